@@ -1,0 +1,1 @@
+//! Durable Salesforce change capture on NATS JetStream.

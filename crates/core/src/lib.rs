@@ -1,0 +1,1 @@
+//! Handoff's envelope, configuration and rules, free of I/O.

@@ -1,0 +1,1 @@
+//! Handoff's capture: sources into the journal.

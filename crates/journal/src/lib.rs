@@ -1,0 +1,1 @@
+//! Handoff's streams, buckets and leases on NATS JetStream.

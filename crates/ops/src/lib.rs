@@ -1,0 +1,1 @@
+//! What Handoff's operator commands do.

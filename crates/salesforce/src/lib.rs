@@ -1,0 +1,1 @@
+//! Handoff's Salesforce client: OAuth, Pub/Sub, Avro decoding and REST.

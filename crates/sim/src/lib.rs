@@ -1,0 +1,1 @@
+//! A simulated Salesforce org for Handoff's demos and tests.

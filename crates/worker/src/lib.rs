@@ -1,0 +1,1 @@
+//! Handoff's delivery: the journal to targets, and the hospital's work.
