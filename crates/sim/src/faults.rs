@@ -1,0 +1,44 @@
+//! Faults that last until they are switched off. One-off faults, such as a cut stream, are methods of [`Org`].
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Org, StreamError};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Faults {
+    /// The token endpoint answers `invalid_grant`.
+    pub refuse_logins: bool,
+    /// GetSchema answers `schema.api.unavailable`.
+    pub fail_get_schema: bool,
+    /// New subscriptions end with this error.
+    pub refuse_subscriptions: Option<StreamError>,
+    /// The most events in one response. 1 puts the siblings of a split event in different responses.
+    pub events_per_response: Option<usize>,
+    /// Counts down with every event sent. At 0, streams get neither events nor keepalives.
+    pub events_left: Option<usize>,
+    pub no_keepalives: bool,
+    /// REST answers 503.
+    pub rest_outage: bool,
+    /// REST answers 403 `REQUEST_LIMIT_EXCEEDED`.
+    pub api_limit: bool,
+    /// REST leaves out `Sforce-Limit-Info`.
+    pub omit_limit_info: bool,
+    /// The most rows in one page of a query.
+    pub page_size: Option<usize>,
+    /// A query that contains this text reads its rows, then waits to answer until the fault is cleared.
+    pub hold_queries: Option<String>,
+    /// The same for Collections retrieves.
+    pub hold_retrieves: bool,
+    /// The `statusCode` with which a Collections update fails, by record id.
+    pub write_errors: BTreeMap<String, String>,
+}
+
+impl Org {
+    /// Reads or changes the faults: `sim.faults(|f| f.rest_outage = true)`.
+    pub fn faults<T>(&self, change: impl FnOnce(&mut Faults) -> T) -> T {
+        self.write(|state| change(&mut state.faults))
+    }
+}

@@ -1,0 +1,100 @@
+//! What a new org holds.
+
+use super::Kind::*;
+use super::{Kind, Object, State};
+
+type FieldList = &'static [(&'static str, Kind)];
+
+const ACCOUNT: FieldList = &[
+    ("Name", Text),
+    ("Type", Picklist),
+    ("ParentId", Reference),
+    ("BillingAddress", Address),
+    ("ShippingAddress", Address),
+    ("Phone", Phone),
+    ("AccountNumber", Text),
+    ("Website", Url),
+    ("Industry", Picklist),
+    ("AnnualRevenue", Currency),
+    ("NumberOfEmployees", Integer),
+    ("Description", LongText),
+    ("Rating", Picklist),
+    ("OwnerId", Reference),
+    ("SSN__c", Text),
+    ("ERP_Id__c", Text),
+    ("ERP_Error__c", LongText),
+    ("Display_Name__c", Formula),
+];
+
+const CONTACT: FieldList = &[
+    ("AccountId", Reference),
+    ("Name", PersonName),
+    ("MailingAddress", Address),
+    ("Phone", Phone),
+    ("Email", Email),
+    ("Title", Text),
+    ("Birthdate", Date),
+    ("Description", LongText),
+];
+
+const OPPORTUNITY: FieldList = &[
+    ("AccountId", Reference),
+    ("Name", Text),
+    ("Description", LongText),
+    ("StageName", Picklist),
+    ("Amount", Currency),
+    ("Probability", Percent),
+    ("CloseDate", Date),
+    ("ERP_Id__c", Text),
+    ("ERP_Error__c", LongText),
+];
+
+const LINE_ITEM: FieldList = &[
+    ("OpportunityId", Reference),
+    ("Product2Id", Reference),
+    ("Quantity", Double),
+    ("UnitPrice", Currency),
+    ("Description", Text),
+    ("ERP_Id__c", Text),
+    ("ERP_Error__c", LongText),
+];
+
+const PRODUCT: FieldList =
+    &[("Name", Text), ("ProductCode", Text), ("Description", LongText), ("IsActive", Boolean), ("Family", Picklist)];
+
+const SITE: FieldList = &[
+    ("Name", Text),
+    ("Account__c", Reference),
+    ("Position__c", Location),
+    ("Address__c", Address),
+    ("Opened__c", Date),
+    ("Inspected__c", DateTime),
+    ("Opens_At__c", Time),
+    ("Occupancy__c", Percent),
+    ("Area__c", Double),
+    ("Active__c", Boolean),
+    ("Services__c", MultiPicklist),
+];
+
+const ORDER_SHIPPED: FieldList = &[
+    ("Order_Number__c", Text),
+    ("Account_Id__c", Text),
+    ("Quantity__c", Double),
+    ("Express__c", Boolean),
+    ("Due__c", Date),
+    ("Shipped_At__c", DateTime),
+];
+
+pub fn install(state: &mut State) {
+    for (name, prefix, fields) in [
+        ("Account", "001", ACCOUNT),
+        ("Contact", "003", CONTACT),
+        ("Opportunity", "006", OPPORTUNITY),
+        ("OpportunityLineItem", "00k", LINE_ITEM),
+        ("Product2", "01t", PRODUCT),
+        ("Site__c", "a00", SITE),
+    ] {
+        state.objects.push(Object::new(name, prefix, fields, &mut state.bus));
+    }
+    state.bus.define_event("Order_Shipped__e", ORDER_SHIPPED);
+}

@@ -1,0 +1,188 @@
+//! One object: its fields, its columns as REST sees them, and its rows.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{Field, Fields, Kind, id};
+use crate::events::{Bus, Layout};
+use crate::{Error, Result};
+
+const AUDIT: [(&str, Kind); 4] = [
+    ("CreatedDate", Kind::DateTime),
+    ("CreatedById", Kind::Reference),
+    ("LastModifiedDate", Kind::DateTime),
+    ("LastModifiedById", Kind::Reference),
+];
+
+pub struct Object {
+    pub name: String,
+    pub prefix: String,
+    pub layout: Arc<Layout>,
+    pub columns: Vec<Column>,
+    pub rows: BTreeMap<Arc<str>, Row>,
+    /// (SystemModstamp, Id) of every row.
+    pub by_stamp: BTreeSet<(Arc<str>, Arc<str>)>,
+    /// When each deleted record was deleted. It outlives the Recycle Bin.
+    pub deletions: BTreeMap<String, Timestamp>,
+    pub hidden_fields: HashSet<String>,
+    pub hidden_records: HashSet<String>,
+    issued_ids: u64,
+}
+
+/// Cheap to clone, so that a query can keep what it read and seeded rows can share their fields.
+#[derive(Clone)]
+pub struct Row {
+    pub id: Arc<str>,
+    pub stamp: Arc<str>,
+    pub deleted: bool,
+    pub fields: Arc<Fields>,
+}
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub source: Source,
+    /// The compound field that this is a part of.
+    pub parent: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Id,
+    IsDeleted,
+    Stamp,
+    Audit,
+    Stored,
+    Derived,
+}
+
+impl Object {
+    pub fn new(name: &str, prefix: &str, fields: &[(&str, Kind)], bus: &mut Bus) -> Self {
+        let layout = bus.define_object(name, Field::list(&[fields, &AUDIT].concat()));
+        Self {
+            name: name.into(),
+            prefix: prefix.into(),
+            columns: columns(&layout.fields),
+            layout,
+            rows: BTreeMap::new(),
+            by_stamp: BTreeSet::new(),
+            deletions: BTreeMap::new(),
+            hidden_fields: HashSet::new(),
+            hidden_records: HashSet::new(),
+            issued_ids: 0,
+        }
+    }
+
+    pub fn set_layout(&mut self, layout: Arc<Layout>) {
+        self.columns = columns(&layout.fields);
+        self.layout = layout;
+    }
+
+    pub fn next_id(&mut self) -> String {
+        self.issued_ids += 1;
+        id::numbered(&self.prefix, self.issued_ids)
+    }
+
+    pub fn put(&mut self, row: Row) {
+        let key = (row.stamp.clone(), row.id.clone());
+        if let Some(old) = self.rows.insert(row.id.clone(), row) {
+            self.by_stamp.remove(&(old.stamp, old.id));
+        }
+        self.by_stamp.insert(key);
+    }
+
+    pub fn remove(&mut self, id: &str) {
+        if let Some(old) = self.rows.remove(id) {
+            self.by_stamp.remove(&(old.stamp, old.id));
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Result<&Column> {
+        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)).ok_or_else(|| self.no_column(name))
+    }
+
+    /// To the user, a hidden field does not exist.
+    pub fn visible_column(&self, name: &str) -> Result<&Column> {
+        let column = self.column(name)?;
+        if self.hides(column) { Err(self.no_column(name)) } else { Ok(column) }
+    }
+
+    pub fn hides(&self, column: &Column) -> bool {
+        self.hidden_fields.contains(column.parent.as_ref().unwrap_or(&column.name))
+    }
+
+    /// Checks a JSON object of values to write, and gives them their proper names and stored forms.
+    pub fn writable(&self, values: &Value) -> Result<Fields> {
+        let pairs = values.as_object().into_iter().flatten().map(|(name, value)| {
+            let column = self.column(name)?;
+            if column.source != Source::Stored {
+                let message = format!("Unable to create/update fields: {}.", column.name);
+                return Err(Error::new("INVALID_FIELD_FOR_INSERT_UPDATE", message));
+            }
+            let stored = column.kind.store(value).ok_or_else(|| {
+                Error::new("INVALID_TYPE_ON_FIELD_IN_RECORD", format!("{name}: value not of required type"))
+            })?;
+            Ok((column.name.clone(), stored))
+        });
+        pairs.collect()
+    }
+
+    fn no_column(&self, name: &str) -> Error {
+        Error::new("INVALID_FIELD", format!("No such column '{name}' on entity '{}'.", self.name))
+    }
+}
+
+impl Row {
+    /// A column's value in its stored form.
+    pub fn get(&self, column: &Column) -> Value {
+        let text = |name: &str| self.fields.get(name).and_then(Value::as_str);
+        match (column.source, column.kind) {
+            (Source::Id, _) => Value::from(&*self.id),
+            (Source::IsDeleted, _) => self.deleted.into(),
+            (Source::Stamp, _) => Value::from(&*self.stamp),
+            (Source::Audit | Source::Stored, _) => self.fields.get(&column.name).cloned().unwrap_or_default(),
+            (Source::Derived, Kind::Formula) => text("Name").map(str::to_uppercase).into(),
+            (Source::Derived, Kind::PersonName) => {
+                ["FirstName", "LastName"].into_iter().filter_map(text).collect::<Vec<_>>().join(" ").into()
+            }
+            (Source::Derived, kind) => self.compound(&Field::new(&column.name, kind)),
+        }
+    }
+
+    fn compound(&self, field: &Field) -> Value {
+        if !field.parts.iter().any(|part| self.fields.contains_key(&part.flat_name)) {
+            return Value::Null;
+        }
+        let parts = field.parts.iter().map(|part| {
+            let (initial, rest) = part.name.split_at(1);
+            (initial.to_lowercase() + rest, self.fields.get(&part.flat_name).cloned().unwrap_or_default())
+        });
+        Value::Object(parts.collect())
+    }
+}
+
+fn columns(fields: &[Field]) -> Vec<Column> {
+    let column = |name: &str, kind, source| Column { name: name.into(), kind, source, parent: None };
+    let mut columns =
+        vec![column("Id", Kind::Reference, Source::Id), column("IsDeleted", Kind::Boolean, Source::IsDeleted)];
+    for field in fields {
+        columns.extend(field.parts.iter().map(|part| Column {
+            parent: Some(field.name.clone()),
+            ..column(&part.flat_name, part.kind, Source::Stored)
+        }));
+        let source = if AUDIT.iter().any(|(name, _)| *name == field.name) {
+            Source::Audit
+        } else if field.kind == Kind::Formula || !field.parts.is_empty() {
+            Source::Derived
+        } else {
+            Source::Stored
+        };
+        columns.push(column(&field.name, field.kind, source));
+    }
+    columns.push(column("SystemModstamp", Kind::DateTime, Source::Stamp));
+    columns
+}

@@ -1,0 +1,67 @@
+//! `sobjects/{Type}/deleted`.
+
+use std::collections::HashMap;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Target, rest_datetime};
+use crate::org::datetime_text;
+use crate::{Error, Org, Result};
+
+const KEPT_SECONDS: i64 = 15 * 24 * 3600;
+const MAX_IDS: usize = 600_000;
+
+impl Org {
+    /// Empties the log of deleted records, and refuses any window that starts before the current minute.
+    pub fn purge_deletions(&self) {
+        let mut state = self.lock();
+        state.api.deletions_purged_at = Some(Timestamp::now());
+        state.objects.iter_mut().for_each(|object| object.deletions.clear());
+    }
+}
+
+pub(super) async fn deleted(
+    State(org): State<Org>,
+    Path(target): Path<Target>,
+    Query(parameters): Query<HashMap<String, String>>,
+) -> Result<Json<Value>> {
+    let refusal = |message: &str| Error::new("INVALID_REPLICATION_DATE", message);
+    let parameter = |name: &str| {
+        let time = parameters.get(name).and_then(|time| time.parse().ok());
+        time.map(minute).ok_or_else(|| refusal(&format!("{name} must be a date and time with an offset")))
+    };
+    let (start, end, now) = (parameter("start")?, parameter("end")?, minute(Timestamp::now()));
+    let mut state = org.lock();
+    let earliest = state.api.deletions_purged_at.map_or(now - KEPT_SECONDS, minute);
+    if start >= end {
+        return Err(refusal("start must precede end by at least a minute"));
+    }
+    if start < earliest {
+        return Err(refusal("start is before the earliest date available"));
+    }
+    let object = state.object(&target.entity)?;
+    let records: Vec<Value> = (object.deletions.iter())
+        .filter(|(id, at)| (start..end).contains(&at.as_second()) && !object.hidden_records.contains(*id))
+        .map(|(id, at)| json!({"id": id, "deletedDate": datetime(at.as_second())}))
+        .collect();
+    if records.len() > MAX_IDS {
+        return Err(Error::new("EXCEEDED_ID_LIMIT", "too many records: ask for a shorter time"));
+    }
+    Ok(Json(json!({
+        "deletedRecords": records,
+        "earliestDateAvailable": datetime(earliest),
+        "latestDateCovered": datetime(end.min(now)),
+    })))
+}
+
+/// The second at which a time's minute began: this call ignores seconds.
+fn minute(time: Timestamp) -> i64 {
+    time.as_second().div_euclid(60) * 60
+}
+
+fn datetime(second: i64) -> String {
+    rest_datetime(&datetime_text(Timestamp::from_second(second).unwrap_or_default()))
+}

@@ -1,0 +1,175 @@
+//! The REST API, and what all its calls share: authentication, limits and the form of a record.
+
+mod collections;
+mod deleted;
+mod describe;
+mod query;
+mod select;
+mod soql;
+
+use std::collections::VecDeque;
+
+use axum::extract::{self, Request};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, patch, post};
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::org::{Column, Kind, Row, State};
+use crate::{Call, Error, Faults, Org, Result};
+
+const MAX_HEAD_BYTES: usize = 16_384;
+
+pub(crate) struct Api {
+    used: u64,
+    allowed: u64,
+    cursors: VecDeque<query::Cursor>,
+    queries: Vec<String>,
+    held: usize,
+    deletions_purged_at: Option<Timestamp>,
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        let (cursors, queries) = (VecDeque::new(), Vec::new());
+        Self { used: 0, allowed: 5_000_000, cursors, queries, held: 0, deletions_purged_at: None }
+    }
+}
+
+impl Org {
+    /// Sets the day's API calls. Each call adds one, and once they are spent every call is refused.
+    pub fn set_api_usage(&self, used: u64, allowed: u64) {
+        let api = &mut self.lock().api;
+        (api.used, api.allowed) = (used, allowed);
+    }
+
+    /// The SOQL of every query so far.
+    pub fn queries(&self) -> Vec<String> {
+        self.lock().api.queries.clone()
+    }
+
+    /// How many responses have read their rows and are being held, by `hold_queries` or `hold_retrieves`.
+    pub fn held_responses(&self) -> usize {
+        self.lock().api.held
+    }
+
+    async fn hold_while(&self, fault: impl Fn(&Faults) -> bool) {
+        struct Held<'a>(&'a Org);
+        impl Drop for Held<'_> {
+            fn drop(&mut self) {
+                self.0.lock().api.held -= 1;
+            }
+        }
+        if fault(&self.lock().faults) {
+            self.lock().api.held += 1;
+            // A guard, since a client that goes away cancels this future.
+            let _held = Held(self);
+            self.until(|state| !fault(&state.faults)).await;
+        }
+    }
+}
+
+/// The parameters in a call's path.
+#[derive(Deserialize)]
+struct Target {
+    version: String,
+    #[serde(default)]
+    entity: String,
+    #[serde(default)]
+    locator: String,
+}
+
+pub(crate) fn routes(org: &Org) -> Router<Org> {
+    let calls: [(&str, Call, MethodRouter<Org>); 9] = [
+        ("sobjects/{entity}/describe", Call::Describe, get(describe::describe)),
+        ("sobjects/{entity}/deleted", Call::Deleted, get(deleted::deleted)),
+        ("composite/sobjects/{entity}", Call::Retrieve, post(collections::retrieve)),
+        ("composite/sobjects", Call::Update, patch(collections::update)),
+        ("query", Call::Query, get(query::query)),
+        ("queryAll", Call::QueryAll, get(query::query_all)),
+        ("query/{locator}", Call::QueryMore, get(query::more)),
+        ("queryAll/{locator}", Call::QueryMore, get(query::more)),
+        ("limits", Call::Limits, get(limits)),
+    ];
+    let router = calls.into_iter().fold(Router::new(), |router, (path, call, handler)| {
+        let handler = handler.layer(middleware::from_fn_with_state((org.clone(), call), admit));
+        let path = format!("/services/data/{{version}}/{path}");
+        router.route(&format!("{path}/"), handler.clone()).route(&path, handler)
+    });
+    router.fallback(async |request: Request| Error::not_found(request.uri().path()))
+}
+
+async fn admit(
+    extract::State((org, call)): extract::State<(Org, Call)>,
+    extract::Path(target): extract::Path<Target>,
+    request: Request,
+    next: Next,
+) -> Response {
+    org.lock().count(call);
+    let uri_bytes = request.uri().to_string().len();
+    let header_bytes: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    if uri_bytes > MAX_HEAD_BYTES {
+        return StatusCode::URI_TOO_LONG.into_response();
+    }
+    if uri_bytes + header_bytes > MAX_HEAD_BYTES {
+        return StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response();
+    }
+    let admitted = org.lock().admit(&target.version, &request);
+    let limit_info = match admitted {
+        Ok(limit_info) => limit_info.map(|info| [("sforce-limit-info", info)]),
+        Err(refusal) => return refusal.into_response(),
+    };
+    (limit_info, next.run(request).await).into_response()
+}
+
+impl State {
+    /// Spends an API call, and returns the `Sforce-Limit-Info` to answer with.
+    fn admit(&mut self, version: &str, request: &Request) -> Result<Option<String>> {
+        let numbers = version.strip_prefix('v').and_then(|version| version.split_once('.'));
+        if !numbers.is_some_and(|(major, minor)| major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok()) {
+            return Err(Error::not_found(version));
+        }
+        if self.faults.rest_outage {
+            return Err(Error::new("SERVER_UNAVAILABLE", "The server is temporarily unavailable."));
+        }
+        if !self.sessions.admits(request.headers()) {
+            return Err(Error::new("INVALID_SESSION_ID", "Session expired or invalid"));
+        }
+        if self.faults.api_limit || self.api.used >= self.api.allowed {
+            return Err(Error::new("REQUEST_LIMIT_EXCEEDED", "TotalRequests Limit exceeded."));
+        }
+        self.api.used += 1;
+        Ok((!self.faults.omit_limit_info).then(|| format!("api-usage={}/{}", self.api.used, self.api.allowed)))
+    }
+}
+
+async fn limits(extract::State(org): extract::State<Org>) -> Json<Value> {
+    const DELIVERIES: u64 = 50_000;
+    let deliveries_left = DELIVERIES.saturating_sub(org.events_sent());
+    let api = &org.lock().api;
+    Json(json!({
+        "DailyApiRequests": {"Max": api.allowed, "Remaining": api.allowed.saturating_sub(api.used)},
+        "DailyDeliveredPlatformEvents": {"Max": DELIVERIES, "Remaining": deliveries_left},
+    }))
+}
+
+fn record_json(version: &str, entity: &str, columns: &[Column], row: &Row) -> Value {
+    let url = format!("/services/data/{version}/sobjects/{entity}/{}", row.id);
+    let mut record = json!({"attributes": {"type": entity, "url": url}});
+    for column in columns {
+        record[&column.name] = match row.get(column) {
+            Value::String(stored) if column.kind == Kind::DateTime => rest_datetime(&stored).into(),
+            value => value,
+        };
+    }
+    record
+}
+
+/// REST's offset has no colon, so it is not RFC 3339.
+fn rest_datetime(stored: &str) -> String {
+    stored.replace('Z', "+0000")
+}

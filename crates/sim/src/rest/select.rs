@@ -1,0 +1,110 @@
+//! Finds a query's rows. Paging by Id or by (SystemModstamp, Id) starts in an index, so it costs only its page.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::soql::{Filter, Query};
+use crate::org::{Column, Kind, Row, Source};
+
+/// Sorts after every id.
+const PAST_ALL_IDS: &str = "~";
+
+pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
+    let Query { object, filter, order, limit, .. } = query;
+    let sorted_by = |index: &[Source]| {
+        order.len() <= index.len() && order.iter().zip(index).all(|((column, down), s)| column.source == *s && !down)
+    };
+    let (candidates, sorted): (Box<dyn Iterator<Item = &Row>>, bool) = if let Some(ids) = filter.only_ids() {
+        (Box::new(ids.into_iter().filter_map(|id| object.rows.get(id))), sorted_by(&[Source::Id]))
+    } else if sorted_by(&[Source::Stamp, Source::Id]) {
+        let (stamp, id) = filter.least_stamp_and_id();
+        let keys = object.by_stamp.range((Arc::from(stamp), Arc::from(id))..);
+        (Box::new(keys.filter_map(|(_, id)| object.rows.get(id))), true)
+    } else {
+        let rows = object.rows.range(Arc::<str>::from(filter.least_id())..);
+        (Box::new(rows.map(|(_, row)| row)), sorted_by(&[Source::Id]))
+    };
+    let visible = |row: &&Row| (with_deleted || !row.deleted) && !object.hidden_records.contains(&*row.id);
+    let matching = candidates.filter(visible).filter(|row| filter.admits(row));
+    if sorted {
+        return matching.take(*limit).collect();
+    }
+    let mut rows: Vec<_> = matching.collect();
+    rows.sort_by(|a, b| {
+        let by_column = |&(column, down): &(&Column, bool)| {
+            let ordering = compare(column, &a.get(column), &b.get(column));
+            if down { ordering.reverse() } else { ordering }
+        };
+        order.iter().map(by_column).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
+    });
+    rows.truncate(*limit);
+    rows
+}
+
+impl Filter<'_> {
+    fn admits(&self, row: &Row) -> bool {
+        match self {
+            Self::All(terms) => terms.iter().all(|term| term.admits(row)),
+            Self::Any(terms) => terms.iter().any(|term| term.admits(row)),
+            Self::Compare(column, orderings, value) => {
+                let own = row.get(column);
+                // A null is equal or unequal to things, but neither less nor greater.
+                let is_range = orderings.contains(&Ordering::Less) != orderings.contains(&Ordering::Greater);
+                !(is_range && (own.is_null() || value.is_null())) && orderings.contains(&compare(column, &own, value))
+            }
+        }
+    }
+
+    /// The ids that alone can match, if the filter lists them.
+    fn only_ids(&self) -> Option<BTreeSet<&str>> {
+        match self {
+            Self::All(terms) => terms.iter().find_map(Self::only_ids),
+            Self::Any(terms) => {
+                let sets = terms.iter().map(Self::only_ids).collect::<Option<Vec<_>>>()?;
+                Some(sets.into_iter().flatten().collect())
+            }
+            Self::Compare(column, [Ordering::Equal], id) if column.source == Source::Id => Some([id.as_str()?].into()),
+            Self::Compare(..) => None,
+        }
+    }
+
+    fn least_id(&self) -> &str {
+        match self {
+            Self::All(terms) => terms.iter().map(Self::least_id).max(),
+            Self::Any(terms) => terms.iter().map(Self::least_id).min(),
+            Self::Compare(..) => self.lower_bound(Source::Id),
+        }
+        .unwrap_or_default()
+    }
+
+    fn least_stamp_and_id(&self) -> (&str, &str) {
+        match self {
+            Self::All(terms) => {
+                let (stamp, id) = terms.iter().map(Self::least_stamp_and_id).max().unwrap_or_default();
+                Some((stamp, id.max(self.least_id())))
+            }
+            Self::Any(terms) => terms.iter().map(Self::least_stamp_and_id).min(),
+            Self::Compare(_, [Ordering::Greater], _) => self.lower_bound(Source::Stamp).map(|at| (at, PAST_ALL_IDS)),
+            Self::Compare(..) => self.lower_bound(Source::Stamp).map(|at| (at, "")),
+        }
+        .unwrap_or_default()
+    }
+
+    fn lower_bound(&self, source: Source) -> Option<&str> {
+        let Self::Compare(column, orderings, value) = self else { return None };
+        value.as_str().filter(|_| column.source == source && !orderings.contains(&Ordering::Less))
+    }
+}
+
+/// Nulls come first. Text ignores case, and ids do not.
+fn compare(column: &Column, a: &Value, b: &Value) -> Ordering {
+    match (a, b) {
+        (Value::String(a), Value::String(b)) if matches!(column.kind, Kind::Reference | Kind::DateTime) => a.cmp(b),
+        (Value::String(a), Value::String(b)) => a.to_lowercase().cmp(&b.to_lowercase()),
+        (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
+        _ => a.as_f64().zip(b.as_f64()).map_or(b.is_null().cmp(&a.is_null()), |(a, b)| a.total_cmp(&b)),
+    }
+}
