@@ -1,1 +1,17 @@
-//! Handoff's envelope, configuration and rules, free of I/O.
+//! Handoff's envelope, configuration and rules. Nothing here touches the network or the disk.
+
+pub mod breaker;
+pub mod config;
+mod envelope;
+pub mod failure;
+pub mod hospital;
+pub mod keys;
+pub mod pace;
+pub mod shards;
+pub mod text;
+pub mod time;
+
+pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction};
+
+/// The version that this release writes into everything it stores, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;

@@ -1,0 +1,115 @@
+//! Where in which file a value stands, so that any later complaint can point at it.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::fmt;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::{Location, RenderOptions, SnippetMode, Spanned, UserMessageFormatter};
+
+use crate::text::printable;
+
+/// It never quotes the file, since the line or its neighbours may hold a secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{place}: {message}")]
+pub struct ConfigError {
+    place: Place,
+    message: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Place {
+    file: Arc<Path>,
+    line: u64,
+    column: u64,
+}
+
+impl Place {
+    pub fn file(file: &Path) -> Self {
+        Self { file: file.into(), line: 0, column: 0 }
+    }
+
+    fn at(&self, location: Location) -> Self {
+        Self { file: self.file.clone(), line: location.line(), column: location.column() }
+    }
+
+    pub fn error(&self, message: impl fmt::Display) -> ConfigError {
+        ConfigError { place: self.clone(), message: printable(&message.to_string(), 2000) }
+    }
+
+    /// Paths in a file are relative to the file.
+    pub fn directory(&self) -> &Path {
+        self.file.parent().unwrap_or(Path::new(""))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => write!(f, "{}", self.file.display()),
+            line => write!(f, "{}:{line}:{}", self.file.display(), self.column),
+        }
+    }
+}
+
+thread_local! {
+    // serde gives a value no way to ask which file it is being read from.
+    static READING: RefCell<Place> = RefCell::new(Place::file(Path::new("")));
+}
+
+pub(super) fn parse<T: DeserializeOwned>(file: &Path, yaml: &[u8]) -> Result<T, ConfigError> {
+    let file = Place::file(file);
+    READING.set(file.clone());
+    serde_saphyr::from_reader(yaml).map_err(|error| {
+        let mut options = RenderOptions::new(&UserMessageFormatter);
+        options.snippets = SnippetMode::Off;
+        error.location().map_or(file.clone(), |at| file.at(at)).error(error.render_with_options(options))
+    })
+}
+
+/// A value and its place. It compares as the value alone.
+#[derive(Clone, Debug)]
+pub struct Located<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+impl<T> Located<T> {
+    pub fn error(&self, message: impl fmt::Display) -> ConfigError {
+        self.place.error(message)
+    }
+}
+
+impl<T> Deref for Located<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<T>::deserialize(deserializer)?;
+        Ok(Self { value: spanned.value, place: READING.with_borrow(|file| file.at(spanned.referenced)) })
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Located<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        generator.subschema_for::<T>()
+    }
+}

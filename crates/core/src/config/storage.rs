@@ -1,0 +1,132 @@
+//! The `nats`, `journal` and `hospital` sections.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{TextOrNumber, parsed, positive};
+use super::{ConfigError, Located, Period, Setting, Size};
+use crate::shards::MAX_SHARDS;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Nats {
+    /// One server, or several with commas between. Left out, `handoff run` starts its own.
+    pub url: Option<Setting>,
+    /// Copies of every stream and bucket: 1, or 3 or 5 on a cluster.
+    #[serde(deserialize_with = "parsed")]
+    #[schemars(with = "TextOrNumber")]
+    pub replicas: u8,
+    pub credentials_file: Option<Setting>,
+    pub token: Option<Setting>,
+    pub user: Option<Setting>,
+    pub password: Option<Setting>,
+    /// Trust this authority, and insist on TLS.
+    pub ca_file: Option<Setting>,
+    /// A client certificate, with `key_file`.
+    pub cert_file: Option<Setting>,
+    pub key_file: Option<Setting>,
+}
+
+impl Default for Nats {
+    fn default() -> Self {
+        Self {
+            url: None,
+            replicas: 1,
+            credentials_file: None,
+            token: None,
+            user: None,
+            password: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+        }
+    }
+}
+
+impl Located<Nats> {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        if !(1..=5).contains(&self.replicas) {
+            return Err(self.error("nats.replicas must be from 1 to 5"));
+        }
+        if self.replicas > 1 && self.url.is_none() {
+            return Err(self.error("nats.replicas above 1 needs a cluster: set nats.url"));
+        }
+        let pairs = [
+            (&self.user, &self.password, "user and password"),
+            (&self.cert_file, &self.key_file, "cert_file and key_file"),
+        ];
+        for (first, second, names) in pairs {
+            if let (Some(alone), None) | (None, Some(alone)) = (first, second) {
+                return Err(alone.error(format!("{names} go together")));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Journal {
+    /// How many events a route can have in flight.
+    #[serde(deserialize_with = "parsed")]
+    #[schemars(with = "TextOrNumber")]
+    pub shards: u32,
+    /// How long delivered events stay. 0 clears them.
+    pub retention: Period,
+    /// Left out: the lesser of 10 GiB and half the server's free store.
+    pub max_bytes: Option<Size>,
+    /// How long the server recognises an event that is journaled again.
+    #[serde(deserialize_with = "positive")]
+    pub dedupe_window: Period,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self {
+            shards: 32,
+            retention: Period::seconds(7 * 86_400),
+            max_bytes: None,
+            dedupe_window: Period::seconds(72 * 3600),
+        }
+    }
+}
+
+impl Located<Journal> {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        if !(1..=MAX_SHARDS).contains(&self.shards) {
+            return Err(self.error(format!("journal.shards must be from 1 to {MAX_SHARDS}")));
+        }
+        if self.dedupe_window.0 < Duration::from_secs(1) {
+            return Err(self.error("journal.dedupe_window must be 1s or more"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hospital {
+    pub payload: HospitalPayload,
+    /// Left out: the lesser of 1 GiB and a twentieth of the server's free store.
+    pub max_bytes: Option<Size>,
+    /// How long a closed case and its audit trail stay.
+    #[serde(deserialize_with = "positive")]
+    pub keep_closed: Period,
+}
+
+impl Default for Hospital {
+    fn default() -> Self {
+        Self { payload: HospitalPayload::Keep, max_bytes: None, keep_closed: Period::seconds(30 * 86_400) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum HospitalPayload {
+    /// Store field values and excerpts of responses.
+    Keep,
+    /// Store neither. A retry reads the record again.
+    Ids,
+}

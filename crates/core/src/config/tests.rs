@@ -1,0 +1,74 @@
+use super::*;
+
+const FILE: &str = "\
+salesforce:
+  login_url: https://acme.my.salesforce.com
+  client_id: id
+  client_secret: hunter2
+sources:
+  accounts:
+    topic: /data/AccountChangeEvent
+routes:
+  erp:
+    from: [accounts]
+    to: {http: {url: \"${HANDOFF_TEST_UNSET}\"}}
+";
+
+fn parse(yaml: &str) -> Result<Config, ConfigError> {
+    Config::parse(Path::new("handoff.yaml"), yaml.as_bytes())
+}
+
+#[test]
+fn mistakes_get_their_line_and_cause_and_never_a_secret() {
+    let topic = "    topic: /data/AccountChangeEvent\n";
+    let with = |line: &str| FILE.replace(topic, &format!("{topic}    {line}\n"));
+    for (yaml, line, cause) in [
+        (with("stat: latest"), 8, "stat"),
+        (with("start: newest"), 8, "newest"),
+        (with("key: recrod"), 8, "recrod"),
+        (with("payload: [Name, 'a b']"), 8, "a b"),
+        (with("reconcile: daily"), 8, "daily"),
+        (with("topic: /data/ContactChangeEvent"), 8, "topic"),
+        (FILE.replace("/data/Acc", "data/Acc"), 7, "not a topic"),
+        (FILE.replace("[accounts]", "[acounts]"), 10, "no source acounts"),
+        (FILE.replace("  erp:", "  e.rp:"), 9, "cannot be a name"),
+        (FILE.replace("client_id: id", "clientid: id"), 3, "clientid"),
+        (format!("{FILE}journal: {{shards: 0}}\n"), 12, "shards"),
+        (format!("{FILE}journal:\n  max_bytes: lots\n"), 13, "lots"),
+    ] {
+        let error = parse(&yaml).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("handoff.yaml:{line}:")) && error.contains(cause), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_variable_is_only_needed_by_whoever_uses_it() {
+    let config = parse(FILE).unwrap();
+    let Target::Http(http) = &config.routes["erp"].to else { panic!("not http") };
+    let error = http.url.resolve().unwrap_err().to_string();
+    assert!(error.starts_with("handoff.yaml:11:") && error.contains("HANDOFF_TEST_UNSET is not set"), "{error}");
+}
+
+#[test]
+fn variables_expand_once_and_can_be_escaped() {
+    let name = env!("CARGO_PKG_NAME");
+    assert_eq!(setting::expand("a${CARGO_PKG_NAME}$${b}$c").unwrap(), format!("a{name}${{b}}$c"));
+    assert!(setting::expand("${unclosed").is_err());
+}
+
+#[test]
+fn credentials_go_in_the_clear_only_on_loopback() {
+    let access =
+        |url| parse(&FILE.replace("https://acme.my.salesforce.com", url))?.salesforce.access(std::fs::read_to_string);
+    assert!(access("http://127.0.0.1:8080").is_ok());
+    assert!(access("http://acme.my.salesforce.com").unwrap_err().to_string().contains("in the clear"));
+}
+
+#[test]
+fn a_custom_objects_topic_names_it() {
+    let object = |topic: &str| topic.parse::<Topic>().unwrap().object();
+    assert_eq!(object("/data/Site__ChangeEvent").as_deref(), Some("Site__c"));
+    assert_eq!(object("/data/ChangeEvents"), None);
+    assert_eq!(object("/data/Sales__chn"), None);
+}

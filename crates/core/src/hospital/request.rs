@@ -1,0 +1,124 @@
+//! What an operator can ask of a case.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{ChangeType, Envelope, Fields, Incomplete};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Retry,
+    Refetch,
+    Repair(Edit),
+    Collapse,
+    Skip,
+    Discard,
+}
+
+impl Verb {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Retry => "retry",
+            Self::Refetch => "refetch",
+            Self::Repair(_) => "repair",
+            Self::Collapse => "collapse",
+            Self::Skip => "skip",
+            Self::Discard => "discard",
+        }
+    }
+
+    pub fn sends(&self) -> bool {
+        !matches!(self, Self::Skip | Self::Discard)
+    }
+}
+
+/// An operator's command. It stays in the case until the shard's owner has carried it out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub verb: Verb,
+    pub who: String,
+    pub why: Option<String>,
+    pub at: Timestamp,
+    /// The owner has taken it up, and only the sending remains.
+    pub accepted: bool,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("it is already closed")]
+    Closed,
+    #[error("it is already skipped")]
+    Skipped,
+    #[error("{who} has asked to {verb} it, and that is not done yet")]
+    Busy { who: String, verb: &'static str },
+    #[error("its event is not a record change, so there is no current state to read")]
+    NoRecord,
+}
+
+/// A new event that is sent in place of the parked one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replacement {
+    pub event_key: String,
+    /// Start from the record's current state. Never unset, since it may stand for events that are gone.
+    pub refetch: bool,
+    pub edit: Option<Edit>,
+}
+
+/// A repair. It is a difference, so that it also applies to values that are only read at delivery.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Edit {
+    pub entity: Option<String>,
+    pub record_id: Option<String>,
+    pub change_type: Option<ChangeType>,
+    pub set: Fields,
+    pub unset: Vec<String>,
+}
+
+impl Edit {
+    pub fn between(before: &Envelope, after: &Envelope) -> Self {
+        let differs = |(name, value): &(&String, &serde_json::Value)| before.fields.get(*name) != Some(*value);
+        Self {
+            entity: Some(after.entity.clone()).filter(|entity| *entity != before.entity),
+            record_id: after.record_id.clone().filter(|_| after.record_id != before.record_id),
+            change_type: Some(after.change_type).filter(|change| *change != before.change_type),
+            set: after.fields.iter().filter(differs).map(|(name, value)| (name.clone(), value.clone())).collect(),
+            unset: before.fields.keys().filter(|name| !after.fields.contains_key(*name)).cloned().collect(),
+        }
+    }
+
+    /// This repair, and then another.
+    pub(super) fn then(mut self, next: Self) -> Self {
+        self.set.retain(|name, _| !next.unset.contains(name));
+        self.unset.retain(|name| !next.set.contains_key(name));
+        self.set.extend(next.set);
+        self.unset.extend(next.unset);
+        Self {
+            entity: next.entity.or(self.entity),
+            record_id: next.record_id.or(self.record_id),
+            change_type: next.change_type.or(self.change_type),
+            ..self
+        }
+    }
+
+    pub fn apply(&self, envelope: &mut Envelope) {
+        if envelope.incomplete == Some(Incomplete::Undecodable) {
+            (envelope.incomplete, envelope.problem, envelope.raw) = (None, None, None);
+        }
+        if let Some(entity) = &self.entity {
+            envelope.entity.clone_from(entity);
+        }
+        envelope.record_id = self.record_id.clone().or(envelope.record_id.take());
+        envelope.change_type = self.change_type.unwrap_or(envelope.change_type);
+        envelope.fields.retain(|name, _| !self.unset.contains(name));
+        envelope.changed.retain(|name| !self.unset.contains(name));
+        for (name, value) in &self.set {
+            envelope.fields.insert(name.clone(), value.clone());
+            if envelope.change_type == ChangeType::Update && !envelope.changed.contains(name) {
+                envelope.changed.push(name.clone());
+            }
+        }
+    }
+}
