@@ -1,1 +1,21 @@
-//! Handoff's Salesforce client: OAuth, Pub/Sub, Avro decoding and REST.
+//! Handoff's Salesforce client: OAuth, Pub/Sub, Avro decoding and REST. Everything starts from an [`Org`].
+
+mod auth;
+mod decode;
+mod error;
+mod http;
+pub mod ids;
+mod jwt;
+mod names;
+mod org;
+mod pubsub;
+mod rest;
+
+pub use decode::{ChangeEvent, ChangeKind, DecodeError, Decoded, EventSchema, Resync};
+pub use error::{Error, ErrorKind, Recovery};
+pub use names::FieldSet;
+pub use org::Org;
+pub use pubsub::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription, Topic};
+pub use rest::{
+    Current, Cursor, Deletion, Deletions, Describe, Field, FieldType, Page, PageQuery, Row, Selection, Update,
+};

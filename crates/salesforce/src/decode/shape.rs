@@ -1,0 +1,127 @@
+//! The plan for reading a payload: its Avro schema with names resolved, and with Salesforce's types for the longs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use apache_avro::Schema;
+use apache_avro::schema::{RecordField, RecordSchema};
+
+use super::DecodeError;
+use crate::FieldType;
+
+const DEEPEST: usize = 32;
+
+#[derive(Clone, Debug)]
+pub(super) enum Shape {
+    Null,
+    Boolean,
+    Int,
+    /// Without a type, it is read as a number.
+    Long(Option<FieldType>),
+    Float,
+    Double,
+    Text,
+    Enum(Arc<[String]>),
+    Array(Box<Shape>),
+    Union(Vec<Shape>),
+    Record(Arc<[Member]>),
+    /// Salesforce uses no such type. Only an event that has a value for it fails.
+    Unsupported,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub name: String,
+    pub shape: Shape,
+}
+
+impl Shape {
+    pub fn branches(&self) -> &[Shape] {
+        match self {
+            Shape::Union(branches) => branches,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    pub fn members(&self) -> Option<&[Member]> {
+        match self {
+            Shape::Record(members) => Some(members),
+            _ => None,
+        }
+    }
+
+    pub fn is_untyped(&self) -> bool {
+        self.branches().iter().any(|branch| matches!(branch, Shape::Long(None)))
+    }
+
+    pub fn give_type(&mut self, field_type: FieldType) {
+        match self {
+            Shape::Long(untyped @ None) => *untyped = Some(field_type),
+            Shape::Union(branches) => branches.iter_mut().for_each(|branch| branch.give_type(field_type)),
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn plan(record: &RecordSchema) -> Result<Vec<Member>, DecodeError> {
+    Planner::default().members(record, 0)
+}
+
+/// Remembers the named types that are complete, so a type that contains itself is unsupported, not endless.
+#[derive(Default)]
+struct Planner(HashMap<String, Shape>);
+
+impl Planner {
+    fn members(&mut self, record: &RecordSchema, depth: usize) -> Result<Vec<Member>, DecodeError> {
+        let member = |field: &RecordField| {
+            let mut shape = self.shape(&field.schema, depth + 1)?;
+            if let Some(field_type) = declared_type(field) {
+                shape.give_type(field_type);
+            }
+            Ok(Member { name: field.name.clone(), shape })
+        };
+        record.fields.iter().map(member).collect()
+    }
+
+    fn shape(&mut self, schema: &Schema, depth: usize) -> Result<Shape, DecodeError> {
+        if depth > DEEPEST {
+            return Err("the schema is nested too deeply".into());
+        }
+        Ok(match schema {
+            Schema::Null => Shape::Null,
+            Schema::Boolean => Shape::Boolean,
+            Schema::Int => Shape::Int,
+            Schema::Long => Shape::Long(None),
+            Schema::Float => Shape::Float,
+            Schema::Double => Shape::Double,
+            Schema::String => Shape::Text,
+            Schema::Array(array) => Shape::Array(Box::new(self.shape(&array.items, depth + 1)?)),
+            Schema::Union(union) => {
+                let branches = union.variants().iter().map(|branch| self.shape(branch, depth + 1));
+                Shape::Union(branches.collect::<Result<_, _>>()?)
+            }
+            Schema::Enum(named) => self.remember(named.name.name(), Shape::Enum(named.symbols.clone().into())),
+            Schema::Record(named) => {
+                let members = self.members(named, depth)?;
+                self.remember(named.name.name(), Shape::Record(members.into()))
+            }
+            Schema::Ref { name } => self.0.get(name.name()).cloned().unwrap_or(Shape::Unsupported),
+            _ => Shape::Unsupported,
+        })
+    }
+
+    fn remember(&mut self, name: &str, shape: Shape) -> Shape {
+        self.0.insert(name.to_owned(), shape.clone());
+        shape
+    }
+}
+
+/// A field's `doc` is `Kind:Type`, perhaps followed by an id.
+fn declared_type(field: &RecordField) -> Option<FieldType> {
+    match (field.doc.as_deref().and_then(|doc| doc.split(':').nth(1)), field.name.as_str()) {
+        (Some("DateTime"), _) | (_, "CreatedDate" | "LastModifiedDate") => Some(FieldType::DateTime),
+        (Some("DateOnly" | "Birthday"), _) => Some(FieldType::Date),
+        (Some("TimeOnly"), _) => Some(FieldType::Time),
+        _ => None,
+    }
+}

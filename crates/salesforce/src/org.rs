@@ -1,0 +1,105 @@
+//! The handle that every call goes through.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use handoff_core::config::SalesforceAccess;
+use tokio::time::Instant;
+
+use crate::auth::{Login, Session};
+use crate::pubsub::PubSub;
+use crate::rest::Rest;
+use crate::{Error, ErrorKind, http, ids};
+
+/// A session of the wrong org is never used, so Salesforce never gets to refuse it.
+const WRONG_ORG_RECHECK: Duration = Duration::from_secs(30);
+
+/// One Salesforce org. Clones share its session, pin and caches.
+#[derive(Clone)]
+pub struct Org(Arc<Shared>);
+
+struct Shared {
+    login: Login,
+    pin: Mutex<Option<Pin>>,
+    pubsub: PubSub,
+    rest: Rest,
+}
+
+struct Pin {
+    org_id: String,
+    recheck_at: Instant,
+}
+
+impl Org {
+    /// Checks the key and the certificates. Connects to nothing.
+    pub fn new(access: SalesforceAccess) -> Result<Self, Error> {
+        let client = http::client(&access)?;
+        Ok(Self(Arc::new(Shared {
+            login: Login::new(client.clone(), &access)?,
+            pin: Mutex::default(),
+            pubsub: PubSub::new(&access)?,
+            rest: Rest::new(client, &access.api_version),
+        })))
+    }
+
+    /// The 18-character id of the org that the credentials lead to, pinned or not.
+    pub async fn org_id(&self) -> Result<String, Error> {
+        Ok(self.0.login.session().await?.org_id.clone())
+    }
+
+    /// From now on, a call that would reach any other org fails with [`ErrorKind::WrongOrg`] and is not sent.
+    pub fn pin(&self, org_id: &str) {
+        let org_id = ids::to_18(org_id).unwrap_or_else(|| org_id.to_owned());
+        let mut pin = lock(&self.0.pin);
+        if pin.as_ref().is_none_or(|pin| pin.org_id != org_id) {
+            *pin = Some(Pin { org_id, recheck_at: Instant::now() });
+        }
+    }
+
+    pub(crate) async fn session(&self) -> Result<Arc<Session>, Error> {
+        let session = self.0.login.session().await?;
+        let mut pin = lock(&self.0.pin);
+        let Some(pin) = pin.as_mut().filter(|pin| pin.org_id != session.org_id) else { return Ok(session) };
+        if pin.recheck_at <= Instant::now() {
+            pin.recheck_at = Instant::now() + WRONG_ORG_RECHECK;
+            session.end();
+        }
+        let message = format!(
+            "the credentials lead to org {}, but the journal belongs to org {}; correct them or, if the change is \
+             meant (a refreshed sandbox), run `handoff org adopt`",
+            session.org_id, pin.org_id
+        );
+        Err(Error::new(ErrorKind::WrongOrg, message))
+    }
+
+    /// Makes a call, and makes it once more with a new session if Salesforce refuses the first.
+    pub(crate) async fn authorised<T, F>(&self, call: impl Fn(Arc<Session>) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut renewed = false;
+        loop {
+            let session = self.session().await?;
+            let outcome = call(session.clone()).await;
+            let refused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::SessionEnded);
+            if refused {
+                session.end();
+            }
+            if !refused || std::mem::replace(&mut renewed, true) {
+                return outcome;
+            }
+        }
+    }
+
+    pub(crate) fn pubsub(&self) -> &PubSub {
+        &self.0.pubsub
+    }
+
+    pub(crate) fn rest(&self) -> &Rest {
+        &self.0.rest
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,167 @@
+//! An object's fields, as the logged-in user sees them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer};
+
+use crate::names::{api_name, is_api_name};
+use crate::{Error, ErrorKind, Org};
+
+/// Standard fields that change without an event, although describe does not call them calculated.
+const DERIVED: [&str; 15] = [
+    "AgeInDays",
+    "HasOpenActivity",
+    "HasOverdueTask",
+    "Id",
+    "IsDeleted",
+    "IsEmailBounced",
+    "IsPriorityRecord",
+    "LastActivityDate",
+    "LastActivityInDays",
+    "LastReferencedDate",
+    "LastStageChangeInDays",
+    "LastViewedDate",
+    "MasterRecordId",
+    "PhotoUrl",
+    "SystemModstamp",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FieldType {
+    #[serde(alias = "reference")]
+    Id,
+    Boolean,
+    #[serde(alias = "long")]
+    Int,
+    #[serde(alias = "currency", alias = "percent")]
+    Double,
+    Date,
+    DateTime,
+    Time,
+    /// An address or a location, whose parts are fields of their own.
+    #[serde(rename = "address", alias = "location")]
+    Compound,
+    Base64,
+    /// Text, picklists and the like.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub field_type: FieldType,
+    #[serde(default)]
+    pub calculated: bool,
+    #[serde(default)]
+    pub updateable: bool,
+    #[serde(default)]
+    pub precision: u32,
+    #[serde(default)]
+    pub scale: i32,
+    /// Whether events reliably carry its changes. They do not for formulas and derived fields.
+    #[serde(skip)]
+    pub in_events: bool,
+    pub(super) compound_field_name: Option<String>,
+    /// A roll-up summary is calculated, but its formula is null.
+    #[serde(default, rename = "calculatedFormula", deserialize_with = "is_null")]
+    null_formula: bool,
+}
+
+fn is_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.is_none())
+}
+
+#[derive(Clone, Debug)]
+pub struct Describe {
+    /// As Salesforce spells it.
+    pub name: String,
+    pub fields: Vec<Field>,
+    /// Whether Salesforce logs its deletions.
+    pub(super) replicateable: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Described {
+    name: Option<String>,
+    replicateable: Option<bool>,
+    fields: Vec<Field>,
+}
+
+impl Describe {
+    pub(super) fn new(object: &str, described: Described) -> Self {
+        let mut fields = described.fields;
+        fields.retain(|field| is_api_name(&field.name));
+        let parent = |field: &Field| field.compound_field_name.clone().filter(|parent| *parent != field.name);
+        let parents: HashSet<String> = fields.iter().filter_map(parent).collect();
+        for field in &mut fields {
+            // A Contact's Name is put together from its parts. An Account's can be written.
+            let assembled = parents.contains(&field.name) && !field.updateable;
+            let formula = field.calculated && !field.null_formula;
+            field.in_events = field.in_records() && !assembled && !formula && !DERIVED.contains(&field.name.as_str());
+        }
+        let name = described.name.filter(|name| name.eq_ignore_ascii_case(object)).unwrap_or_else(|| object.to_owned());
+        Self { name, fields, replicateable: described.replicateable.unwrap_or(true) }
+    }
+
+    /// Case does not matter.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name))
+    }
+
+    pub(super) fn required(&self, name: &str) -> Result<&Field, Error> {
+        self.field(name).ok_or_else(|| {
+            let message = format!("{} has no field `{name:.80}`; check its API name and the user's access", self.name);
+            Error::new(ErrorKind::Rejected, message).with_code("INVALID_FIELD")
+        })
+    }
+}
+
+impl Field {
+    /// Whether it is among a current record's `fields`.
+    pub fn in_records(&self) -> bool {
+        !matches!(self.field_type, FieldType::Compound | FieldType::Base64)
+            && self.name != "Id"
+            && self.name != "IsDeleted"
+    }
+}
+
+impl Org {
+    /// Cached for 15 minutes.
+    pub async fn describe(&self, object: &str) -> Result<Arc<Describe>, Error> {
+        let path = format!("sobjects/{}/describe", api_name(object)?);
+        let key = (self.session().await?.org_id.clone(), object.to_ascii_lowercase());
+        let fetch = Box::pin(async {
+            let described = self.get(&format!("describe {object}"), &path).await?;
+            Ok(Arc::new(Describe::new(object, described)))
+        });
+        self.rest().describes.try_get_with(key, fetch).await.map_err(Arc::unwrap_or_clone)
+    }
+
+    pub async fn forget_describe(&self, object: &str) {
+        let describes = &self.rest().describes;
+        let stale: Vec<_> =
+            describes.iter().map(|(key, _)| key).filter(|key| key.1.eq_ignore_ascii_case(object)).collect();
+        for key in stale {
+            describes.invalidate(&*key).await;
+        }
+    }
+
+    /// Reads with the object's describe, and once more with a new one if a field has gone or come meanwhile.
+    pub(super) async fn described<T, F>(&self, object: &str, read: impl Fn(Arc<Describe>) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        match read(self.describe(object).await?).await {
+            Err(error) if error.code() == "INVALID_FIELD" => {
+                self.forget_describe(object).await;
+                read(self.describe(object).await?).await
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Queries that find particular records.
+
+use std::collections::HashMap;
+
+use handoff_core::Fields;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::row::Columns;
+use super::{Describe, Row, Selection, soql, unexpected};
+use crate::{Error, ErrorKind, Org, ids};
+
+/// A URI and its headers must fit 16,384 bytes.
+pub(super) const LONGEST_PATH: usize = 14_000;
+const IDS_PER_QUERY: usize = 400;
+const MOST_EMPTY_BATCHES: usize = 100;
+const LONGEST_VALUE: usize = 4000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Batch {
+    pub records: Vec<Fields>,
+    pub done: bool,
+    next_records_url: Option<String>,
+}
+
+impl Batch {
+    fn next_path(&mut self, what: &str) -> Result<String, Error> {
+        self.next_records_url.take().ok_or_else(|| unexpected(what, "is unfinished, but links to no more"))
+    }
+}
+
+impl Org {
+    /// The first batch that has records, or else the last.
+    pub(super) async fn batch(&self, object: &str, mut path: String) -> Result<Batch, Error> {
+        let what = format!("query {object}");
+        for _ in 0..MOST_EMPTY_BATCHES {
+            let mut batch: Batch = self.get(&what, &path).await?;
+            if batch.done || !batch.records.is_empty() {
+                return Ok(batch);
+            }
+            path = batch.next_path(&what)?;
+        }
+        Err(unexpected(&what, "goes on without records"))
+    }
+
+    /// Every row of a query that cannot match more than `most`.
+    async fn rows(&self, columns: &Columns<'_>, mut path: String, most: usize) -> Result<Vec<Row>, Error> {
+        let mut rows = Vec::new();
+        loop {
+            let mut batch = self.batch(columns.object, path).await?;
+            for record in batch.records.drain(..) {
+                rows.push(columns.row(record)?);
+            }
+            if batch.done || rows.len() >= most {
+                return Ok(rows);
+            }
+            path = batch.next_path(&format!("query {}", columns.object))?;
+        }
+    }
+
+    /// Recycle Bin included. For a few columns only, since they share the URI with the ids.
+    pub(super) async fn rows_by_id(&self, columns: &Columns<'_>, ids: &[String]) -> Result<Vec<Row>, Error> {
+        let mut rows = Vec::new();
+        for ids in ids.chunks(IDS_PER_QUERY) {
+            let query = format!("{} WHERE {}", columns.select(), soql::id_in(ids));
+            rows.extend(self.rows(columns, soql::path("queryAll", &query), ids.len()).await?);
+        }
+        Ok(rows)
+    }
+
+    /// One field of several records, by 18-character id, Recycle Bin included. A record that cannot be read is left
+    /// out, and an empty field is null.
+    pub async fn field_values(
+        &self,
+        object: &str,
+        field: &str,
+        ids: &[String],
+    ) -> Result<HashMap<String, Value>, Error> {
+        let ids = &ids.iter().filter_map(|id| ids::to_18(id)).collect::<Vec<_>>();
+        let read = self.described(object, |describe| async move {
+            let columns = Columns::new(&describe, [describe.required(field)?])?;
+            self.rows_by_id(&columns, ids).await
+        });
+        Ok(read.await?.into_iter().filter_map(|row| Some((row.id, row.fields.into_values().next()?))).collect())
+    }
+
+    /// The live record whose `field` equals `value`. More than one is an error.
+    pub async fn find(
+        &self,
+        object: &str,
+        field: &str,
+        value: &str,
+        selection: &Selection,
+    ) -> Result<Option<Row>, Error> {
+        if value.len() > LONGEST_VALUE {
+            let message = format!("cannot look up {object} by {field}: the value is over {LONGEST_VALUE} bytes");
+            return Err(Error::new(ErrorKind::Rejected, message));
+        }
+        self.described(object, |describe| async move { self.find_in(&describe, field, value, selection).await }).await
+    }
+
+    async fn find_in(
+        &self,
+        describe: &Describe,
+        field: &str,
+        value: &str,
+        selection: &Selection,
+    ) -> Result<Option<Row>, Error> {
+        let field = describe.required(field)?;
+        let Some(literal) = soql::literal(value, field.field_type) else { return Ok(None) };
+        let path = |columns: &Columns| {
+            soql::path("query", &format!("{} WHERE {} = {literal} LIMIT 2", columns.select(), field.name))
+        };
+        let (wide, narrow) = (Columns::new(describe, describe.selected(selection))?, Columns::new(describe, [])?);
+        let fits = path(&wide).len() <= LONGEST_PATH;
+        let columns = if fits { &wide } else { &narrow };
+        let mut rows = self.rows(columns, path(columns), 2).await?;
+        if rows.len() > 1 {
+            let message =
+                format!("several {} records share this {}; look up by a unique field", describe.name, field.name);
+            return Err(Error::new(ErrorKind::Rejected, message));
+        }
+        match rows.pop() {
+            Some(row) if !fits => Ok(self.read(&wide, &[row.id], 1).await?.pop()),
+            row => Ok(row),
+        }
+    }
+}

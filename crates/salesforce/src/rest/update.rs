@@ -1,0 +1,123 @@
+//! Writes, through Collections.
+
+use handoff_core::Fields;
+use handoff_core::failure::Class;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::refusal::{self, Refusal};
+use super::{Call, unexpected};
+use crate::names::api_name;
+use crate::{Error, ErrorKind, Org, ids};
+
+const MOST_RECORDS: usize = 200;
+const MOST_OBJECTS: usize = 10;
+
+#[derive(Clone, Debug)]
+pub struct Update {
+    pub object: String,
+    pub id: String,
+    /// Null clears a field.
+    pub fields: Fields,
+}
+
+/// An update that has been checked, and its place among the caller's.
+pub(super) struct Write<'a> {
+    pub index: usize,
+    pub id: String,
+    pub update: &'a Update,
+}
+
+#[derive(Deserialize)]
+struct Saved {
+    success: bool,
+    errors: Option<Vec<Refusal>>,
+}
+
+impl Update {
+    fn checked_id(&self) -> Result<String, Error> {
+        let refuse =
+            |problem: &str| Error::new(ErrorKind::Rejected, format!("cannot update {}: {problem}", self.object));
+        api_name(&self.object)?;
+        for name in self.fields.keys() {
+            if ["id", "attributes"].iter().any(|reserved| reserved.eq_ignore_ascii_case(name)) {
+                return Err(refuse(&format!("`{name}` cannot be written")));
+            }
+            api_name(name)?;
+        }
+        ids::to_18(&self.id).ok_or_else(|| refuse("the record's id is not a Salesforce id"))
+    }
+}
+
+impl Write<'_> {
+    fn record(&self) -> Value {
+        let mut record = Fields::new();
+        record.insert("attributes".into(), json!({"type": self.update.object}));
+        record.insert("id".into(), self.id.as_str().into());
+        record.extend(self.update.fields.clone());
+        record.into()
+    }
+}
+
+/// How many of the writes, sorted by object, fit the next call. A record's second write waits for the call after.
+pub(super) fn fitting(writes: &[Write]) -> usize {
+    let mut objects = 0;
+    let overflows = |&at: &usize| {
+        let (earlier, write) = (&writes[..at], &writes[at]);
+        objects += usize::from(earlier.last().is_none_or(|last| last.update.object != write.update.object));
+        at == MOST_RECORDS || objects > MOST_OBJECTS || earlier.iter().any(|other| other.id == write.id)
+    };
+    (0..writes.len()).find(overflows).unwrap_or(writes.len())
+}
+
+impl Org {
+    /// One result for each update, in order. No record fails for another's fault.
+    pub async fn update(&self, updates: &[Update]) -> Vec<Result<(), Error>> {
+        let mut results = vec![Ok(()); updates.len()];
+        let mut writes = Vec::new();
+        for (index, update) in updates.iter().enumerate() {
+            match update.checked_id() {
+                Ok(id) => writes.push(Write { index, id, update }),
+                Err(error) => results[index] = Err(error),
+            }
+        }
+        writes.sort_by_key(|write| &write.update.object);
+        let (mut rest, mut most) = (writes.as_slice(), MOST_RECORDS);
+        while !rest.is_empty() {
+            let mut count = fitting(rest).min(most);
+            let saved = match self.save(&rest[..count]).await {
+                Ok(saved) => saved,
+                // One unknown field or ill-typed value fails the whole call: close in on it.
+                Err(error) if error.kind() == ErrorKind::Rejected && count > 1 => {
+                    most = count / 2;
+                    continue;
+                }
+                Err(error) => {
+                    count = if error.class() == Class::Permanent { count } else { rest.len() };
+                    vec![Err(error); count]
+                }
+            };
+            for (write, result) in rest.iter().zip(saved) {
+                results[write.index] = result;
+            }
+            (rest, most) = (&rest[count..], (most * 2).min(MOST_RECORDS));
+        }
+        results
+    }
+
+    async fn save(&self, writes: &[Write<'_>]) -> Result<Vec<Result<(), Error>>, Error> {
+        let what = "update records";
+        let body = json!({"allOrNone": false, "records": writes.iter().map(Write::record).collect::<Vec<_>>()});
+        let call = Call { what, method: Method::PATCH, path: "composite/sobjects", body: Some(&body) };
+        let saved: Vec<Saved> = self.call(call).await?;
+        if saved.len() != writes.len() {
+            return Err(unexpected(what, "does not have one result for each"));
+        }
+        let result = |(saved, write): (Saved, &Write)| {
+            let what = format!("update {} {}", write.update.object, write.id);
+            if saved.success { Ok(()) } else { Err(refusal::of_record(&what, saved.errors.unwrap_or_default())) }
+        };
+        Ok(saved.into_iter().zip(writes).map(result).collect())
+    }
+}
