@@ -1,1 +1,77 @@
-//! Handoff's streams, buckets and leases on NATS JetStream.
+//! Every subject, stream, bucket and lease that Handoff keeps in NATS. It knows neither Salesforce nor targets.
+
+mod blobs;
+mod bucket;
+mod capture;
+mod connect;
+mod consumer;
+mod error;
+mod feed;
+mod hospital;
+mod lease;
+mod names;
+mod org;
+mod presence;
+mod provision;
+mod routes;
+mod stream;
+
+use std::sync::Arc;
+
+pub use capture::{Outgoing, Resumed, Writer};
+pub use connect::{Connection, MINIMUM_SERVER};
+pub use consumer::ConsumerState;
+pub use error::{Error, Result};
+pub use feed::{Delivery, Feed, Finished};
+pub use hospital::HospitalShard;
+pub use lease::{LEASE, Lease};
+pub use presence::{Board, Member, Problem, Role, RouteView};
+pub use routes::RouteRecord;
+pub use stream::StreamState;
+
+use bucket::Bucket;
+use names::Names;
+use stream::Stream;
+
+/// One installation's stores. Cheap to clone.
+#[derive(Clone)]
+pub struct Journal(Arc<Stores>);
+
+struct Stores {
+    connection: Connection,
+    names: Names,
+    /// Made with the journal stream, so it changes when NATS is rebuilt.
+    id: String,
+    shards: u32,
+    /// The routes that the file had when the journal was made.
+    first_routes: Vec<String>,
+    journal: Stream,
+    hospital: Stream,
+    checkpoints: Bucket,
+    cases: Bucket,
+    leases: Bucket,
+    state: Bucket,
+}
+
+impl Journal {
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub fn shards(&self) -> u32 {
+        self.0.shards
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.0.connection
+    }
+
+    /// How much the journal stream holds, and may hold.
+    pub async fn usage(&self) -> Result<StreamState> {
+        self.0.journal.state().await
+    }
+
+    pub async fn hospital_usage(&self) -> Result<StreamState> {
+        self.0.hospital.state().await
+    }
+}

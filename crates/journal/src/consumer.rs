@@ -1,0 +1,144 @@
+//! The durable consumer that holds one route's place in one shard.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::{Error, Journal, Result, RouteRecord, names};
+
+/// An event that went to a pull which nobody reads any more comes again after this long. It outlasts a pull, so an
+/// owner that is still busy with the event is not sent it twice.
+const ACK_WAIT: Duration = Duration::from_secs(5);
+/// Names the route record that the consumer has been given its starting place for.
+const PLACED: &str = "handoff.placed";
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ConsumerState {
+    name: String,
+    config: Value,
+    delivered: Place,
+    ack_floor: Place,
+    num_ack_pending: u64,
+    num_pending: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Place {
+    stream_seq: u64,
+}
+
+impl ConsumerState {
+    /// Events not yet finished, the one in flight included.
+    pub fn backlog(&self) -> u64 {
+        self.num_pending + self.num_ack_pending
+    }
+
+    /// Everything through this sequence is finished. It is old on an idle consumer.
+    pub fn floor(&self) -> u64 {
+        self.ack_floor.stream_seq
+    }
+
+    pub fn in_flight(&self) -> Option<u64> {
+        (self.num_ack_pending > 0).then_some(self.delivered.stream_seq)
+    }
+}
+
+impl Journal {
+    /// The route's consumers by shard. One that is missing, or has no starting place yet, is left out.
+    pub async fn consumers(&self, route: &RouteRecord) -> Result<BTreeMap<u32, ConsumerState>> {
+        #[derive(Deserialize)]
+        struct Page {
+            total: usize,
+            consumers: Option<Vec<ConsumerState>>,
+        }
+
+        let (mut found, mut offset) = (BTreeMap::new(), 0);
+        loop {
+            let page: Page = self.0.journal.api("CONSUMER.LIST", json!({"offset": offset})).await?;
+            let consumers = page.consumers.unwrap_or_default();
+            offset += consumers.len();
+            let is_last = consumers.is_empty() || offset >= page.total;
+            let placed = consumers.into_iter().filter(|consumer| consumer.config["metadata"][PLACED] == *route.id);
+            found.extend(
+                placed.filter_map(|consumer| Some((consumer.name.rsplit_once('-')?.1.parse().ok()?, consumer))),
+            );
+            if is_last {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Makes the consumer deliver from a sequence, or else from the first event that is not acknowledged.
+    pub async fn reset_consumer(&self, route: &str, shard: u32, from: Option<u64>) -> Result<()> {
+        let body = from.map_or(Value::Null, |sequence| json!({"seq": sequence.max(1)}));
+        self.consumer_api::<IgnoredAny>("RESET", route, shard, body).await.map(drop)
+    }
+
+    /// So that a backlog shows before any worker has run. Consumers that need a reset are left to their shard's owner.
+    pub(crate) async fn make_first_consumers(&self, route: &RouteRecord) -> Result<()> {
+        let existing = self.consumers(route).await?;
+        for (shard, floor) in (0..).zip(self.floors(route).await?) {
+            if floor == 0 && !existing.contains_key(&shard) {
+                match self.put_consumer(route, shard, "create", true).await {
+                    Ok(()) | Err(Error::Refused { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For the shard's owner: makes, places or updates the consumer, and takes back what an earlier owner held.
+    pub(crate) async fn claim_consumer(&self, route: &RouteRecord, shard: u32) -> Result<()> {
+        let found = match self.consumer_api::<ConsumerState>("INFO", &route.name, shard, Value::Null).await {
+            Err(Error::Missing(_)) => Value::Null,
+            found => found?.config,
+        };
+        if found["metadata"][PLACED] != *route.id {
+            // It always delivers "all": a consumer made with a start sequence refuses to be reset before it.
+            self.put_consumer(route, shard, "", false).await?;
+            let floor = self.floors(route).await?[shard as usize];
+            self.reset_consumer(&route.name, shard, Some(floor + 1)).await?;
+            return self.put_consumer(route, shard, "", true).await;
+        }
+        if found["filter_subjects"] != self.filters(route, shard) {
+            self.put_consumer(route, shard, "", true).await?;
+        }
+        self.reset_consumer(&route.name, shard, None).await
+    }
+
+    pub(crate) async fn delete_consumer(&self, route: &str, shard: u32) -> Result<()> {
+        match self.consumer_api::<IgnoredAny>("DELETE", route, shard, Value::Null).await {
+            Err(Error::Missing(_)) => Ok(()),
+            deleted => deleted.map(drop),
+        }
+    }
+
+    async fn put_consumer(&self, route: &RouteRecord, shard: u32, action: &str, is_placed: bool) -> Result<()> {
+        let config = json!({
+            "durable_name": names::consumer(&route.name, shard),
+            "deliver_policy": "all",
+            "ack_policy": "explicit",
+            "ack_wait": ACK_WAIT.as_nanos() as u64,
+            "max_ack_pending": 1,
+            "max_deliver": -1,
+            "filter_subjects": self.filters(route, shard),
+            "metadata": {PLACED: if is_placed { route.id.as_str() } else { "no" }},
+        });
+        let body = json!({"stream_name": self.0.journal.name, "config": config, "action": action});
+        self.consumer_api::<IgnoredAny>("CREATE", &route.name, shard, body).await.map(drop)
+    }
+
+    fn filters(&self, route: &RouteRecord, shard: u32) -> Value {
+        route.sources.iter().map(|source| self.0.names.events(shard, source)).collect()
+    }
+
+    async fn consumer_api<T: DeserializeOwned>(&self, verb: &str, route: &str, shard: u32, body: Value) -> Result<T> {
+        let name = names::consumer(route, shard);
+        let verb = format!("CONSUMER.{verb}.{}.{name}", self.0.journal.name);
+        self.0.connection.api(&verb, &format!("consumer {name}"), body).await
+    }
+}

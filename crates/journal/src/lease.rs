@@ -1,0 +1,164 @@
+//! Sole ownership of a job for as long as it is renewed. The bucket forgets a key that is ten seconds old.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use handoff_core::keys;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::{Bucket, Error, Journal, Result};
+
+pub const LEASE: Duration = Duration::from_secs(10);
+/// The owner stops this much sooner than the server forgets it, for clocks that run at different speeds.
+const TRUSTED: Duration = Duration::from_secs(9);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const RETRY_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Holder {
+    owner: String,
+    /// Tells this tenure from the same owner's others.
+    tenure: String,
+}
+
+/// Renewed in the background until it is released, lost, or dropped by all who hold it.
+#[derive(Clone)]
+pub struct Lease(Arc<Held>);
+
+struct Held {
+    renewal: Renewal,
+    token: u64,
+    _renewing: DropGuard,
+}
+
+#[derive(Clone)]
+struct Renewal {
+    bucket: Bucket,
+    key: String,
+    holder: Holder,
+    trusted_until: watch::Sender<Instant>,
+    ended: CancellationToken,
+}
+
+impl Lease {
+    pub(crate) async fn acquire(bucket: &Bucket, key: &str, owner: &str) -> Result<Option<Self>> {
+        let holder = Holder { owner: owner.to_owned(), tenure: keys::random_id() };
+        let asked = Instant::now();
+        let token = match bucket.swap(key, &holder, 0, None).await {
+            Err(Error::Conflict) => return Ok(None),
+            token => token?,
+        };
+        let (trusted_until, ended) = (watch::Sender::new(asked + TRUSTED), CancellationToken::new());
+        let renewal =
+            Renewal { bucket: bucket.clone(), key: key.to_owned(), holder, trusted_until, ended: ended.clone() };
+        tokio::spawn(renewal.clone().run(token));
+        Ok(Some(Self(Arc::new(Held { renewal, token, _renewing: ended.drop_guard() }))))
+    }
+
+    /// Rises with each new owner, within one journal.
+    pub fn token(&self) -> u64 {
+        self.0.token
+    }
+
+    /// Unique to this holding of the lease, even across rebuilds of NATS.
+    pub fn tenure(&self) -> &str {
+        &self.0.renewal.holder.tenure
+    }
+
+    /// By our own clock, so it is right the instant that a frozen process wakes.
+    pub fn is_held(&self) -> bool {
+        self.0.renewal.is_held()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.is_held() { Ok(()) } else { Err(Error::Fenced) }
+    }
+
+    pub async fn lost(&self) {
+        self.0.renewal.ended.cancelled().await;
+    }
+
+    /// Lets the next owner in now. If that fails, the lease runs out by itself.
+    pub async fn release(&self) {
+        let renewal = &self.0.renewal;
+        renewal.ended.cancel();
+        let removal = async {
+            match renewal.revision_if_ours().await? {
+                Some(revision) => {
+                    renewal.bucket.stream.purge(&renewal.bucket.subject(&renewal.key), Some(revision)).await
+                }
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = removal.await {
+            tracing::debug!("could not release {}: {error}", renewal.key);
+        }
+    }
+}
+
+impl Renewal {
+    fn is_held(&self) -> bool {
+        !self.ended.is_cancelled() && Instant::now() < *self.trusted_until.borrow()
+    }
+
+    async fn run(self, mut revision: u64) {
+        let mut pause = RENEW_EVERY;
+        while self.is_held() {
+            let until = *self.trusted_until.borrow();
+            let renewed = tokio::select! {
+                biased;
+                () = self.ended.cancelled() => break,
+                () = sleep_until(until) => break,
+                renewed = self.renew(&mut revision, pause) => renewed,
+            };
+            pause = match renewed {
+                Ok(asked) if self.is_held() => {
+                    self.trusted_until.send_replace(asked + TRUSTED);
+                    RENEW_EVERY
+                }
+                Ok(_) | Err(Error::Fenced) => break,
+                Err(_) => RETRY_EVERY,
+            };
+        }
+        self.ended.cancel();
+    }
+
+    async fn renew(&self, revision: &mut u64, pause: Duration) -> Result<Instant> {
+        sleep(pause).await;
+        let asked = Instant::now();
+        // A request lost in an election must leave time for another.
+        let swap = timeout(RENEW_EVERY, self.bucket.swap(&self.key, &self.holder, *revision, None));
+        let swapped = swap.await.map_err(Error::unavailable)?;
+        if matches!(swapped, Err(Error::Conflict)) {
+            // An earlier renewal may have been stored without a reply.
+            *revision = self.revision_if_ours().await?.ok_or(Error::Fenced)?;
+        }
+        *revision = swapped?;
+        Ok(asked)
+    }
+
+    async fn revision_if_ours(&self) -> Result<Option<u64>> {
+        let read = self.bucket.read::<Holder>(&self.key).await?;
+        Ok((read.value.as_ref() == Some(&self.holder)).then_some(read.revision))
+    }
+}
+
+impl Journal {
+    /// `None` while another edge is active.
+    pub async fn lease_edge(&self, owner: &str) -> Result<Option<Lease>> {
+        Lease::acquire(&self.0.leases, "edge", owner).await
+    }
+
+    pub async fn lease_shard(&self, shard: u32, owner: &str) -> Result<Option<Lease>> {
+        Lease::acquire(&self.0.leases, &format!("shard.{shard}"), owner).await
+    }
+
+    pub async fn leased_shards(&self) -> Result<BTreeSet<u32>> {
+        let keys = self.0.leases.keys("shard.*").await?;
+        Ok(keys.iter().filter_map(|key| key.strip_prefix("shard.")?.parse().ok()).collect())
+    }
+}

@@ -1,0 +1,108 @@
+//! What the journal remembers of each route, whether or not the file still has it.
+
+use handoff_core::config::{Config, Route, Start};
+use handoff_core::keys;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Journal, Result};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteRecord {
+    pub name: String,
+    /// New each time that the name is taken into use.
+    pub id: String,
+    pub since: Timestamp,
+    /// The route begins after this journal sequence.
+    pub start: u64,
+    pub sources: Vec<String>,
+    /// The edge owes it every existing record of each source, once.
+    pub backfill: bool,
+    pub paused: bool,
+    pub removed: bool,
+    /// Counts operators' changes. Workers restart the route on each, and report the one that they run.
+    pub generation: u64,
+}
+
+/// For each shard, the sequence through which a route was last known to be done.
+#[derive(Serialize, Deserialize)]
+struct Floors {
+    route_id: String,
+    floors: Vec<u64>,
+}
+
+impl Journal {
+    pub(crate) async fn record_routes(&self, config: &Config) -> Result<()> {
+        for (name, route) in config.enabled_routes() {
+            if let Some(record) = self.record_route(name, route).await? {
+                self.make_first_consumers(&record).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn record_route(&self, name: &str, route: &Route) -> Result<Option<RouteRecord>> {
+        let tip = self.usage().await?.last_sequence;
+        let sources: Vec<String> = route.sources().map(str::to_owned).collect();
+        let record = |known: Option<&RouteRecord>| match known {
+            Some(known) if !known.removed => {
+                (known.sources != sources).then(|| RouteRecord { sources: sources.clone(), ..known.clone() })
+            }
+            _ => {
+                let is_original = known.is_none() && self.0.first_routes.iter().any(|first| first == name);
+                Some(RouteRecord {
+                    name: name.to_owned(),
+                    id: keys::random_id(),
+                    since: Timestamp::now(),
+                    start: if is_original || route.start() == Start::Earliest { 0 } else { tip },
+                    sources: sources.clone(),
+                    backfill: route.start() == Start::Backfill,
+                    paused: false,
+                    removed: false,
+                    generation: known.map_or(0, |removed| removed.generation + 1),
+                })
+            }
+        };
+        self.0.state.update(&format!("route.{name}"), |_| None, record).await
+    }
+
+    /// Every route that has been recorded, the removed ones too.
+    pub async fn routes(&self) -> Result<Vec<RouteRecord>> {
+        self.0.state.list("route.*").await
+    }
+
+    /// An operator's change. `None` if there is no such route.
+    pub async fn change_route(&self, name: &str, change: impl Fn(&mut RouteRecord)) -> Result<Option<RouteRecord>> {
+        let changed = |known: Option<&RouteRecord>| {
+            let mut record = known?.clone();
+            change(&mut record);
+            record.generation += 1;
+            Some(record)
+        };
+        self.0.state.update(&format!("route.{name}"), |_| None, changed).await
+    }
+
+    /// Deletes all that a removed route has stored. Workers must have stopped it.
+    pub async fn erase_route(&self, name: &str) -> Result<()> {
+        for shard in 0..self.shards() {
+            self.delete_consumer(name, shard).await?;
+        }
+        self.0.hospital.purge(&self.0.names.subjects(&format!("hospital.{name}")), None).await?;
+        self.0.cases.remove(&format!("{name}.>")).await?;
+        self.0.state.remove(&format!("floors.{name}")).await
+    }
+
+    /// Where each shard's consumer would begin if it had to be made again.
+    pub async fn floors(&self, route: &RouteRecord) -> Result<Vec<u64>> {
+        let recorded = self.0.state.get::<Floors>(&format!("floors.{}", route.name)).await?;
+        let current =
+            recorded.filter(|floors| floors.route_id == route.id && floors.floors.len() == self.shards() as usize);
+        Ok(current.map_or_else(|| vec![route.start; self.shards() as usize], |recorded| recorded.floors))
+    }
+
+    pub async fn record_floors(&self, route: &RouteRecord, floors: Vec<u64>) -> Result<()> {
+        let floors = Floors { route_id: route.id.clone(), floors };
+        self.0.state.put(&format!("floors.{}", route.name), &floors).await.map(drop)
+    }
+}
