@@ -79,7 +79,10 @@ impl Tls {
         server.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         let key = KeyPair::generate()?;
         let chain = vec![server.signed_by(&key, &ca)?.der().clone()];
-        let config = ServerConfig::builder()
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback can do without")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         Ok(Self { ca_pem: ca.pem(), config })

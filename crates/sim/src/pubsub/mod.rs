@@ -2,6 +2,8 @@
 
 mod errors;
 mod subscription;
+#[cfg(test)]
+mod tests;
 
 pub(crate) mod wire {
     tonic::include_proto!("eventbus.v1");
