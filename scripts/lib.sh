@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Shared by the scripts. Sourcing it moves to the repository's root. Tools that are missing go under .tools.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+TOOLS=$PWD/.tools
+export PATH=$TOOLS/bin:$PATH
+
+NATS_VERSION=v2.15.1
+NATS_MINIMUM=v2.14.0
+
+say() { printf '%s\n' "$*" >&2; }
+
+fail() {
+  say "error: $*"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# need COMMAND HOW_TO_GET_IT
+need() { have "$1" || fail "$1 is not on PATH: $2"; }
+
+need_rust() { need cargo "install Rust from https://rustup.rs"; }
+
+nats_server_is_recent() {
+  local version
+  have nats-server && version=$(nats-server --version) && printf '%s\n' "$NATS_MINIMUM" "${version##* }" | sort -CV
+}
+
+# Puts a recent nats-server on PATH: the one already there, else one built by Go, else the official release.
+provide_nats_server() {
+  nats_server_is_recent && return
+  say "Installing nats-server $NATS_VERSION in $TOOLS/bin"
+  mkdir -p "$TOOLS/bin"
+  if ! { have go && GOBIN=$TOOLS/bin go install "github.com/nats-io/nats-server/v2@$NATS_VERSION"; }; then
+    download_nats_server
+  fi
+  hash -r
+}
+
+download_nats_server() {
+  local release=https://github.com/nats-io/nats-server/releases/download/$NATS_VERSION
+  local system machine name expected actual
+  system=$(uname -s | tr '[:upper:]' '[:lower:]')
+  machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  name=nats-server-$NATS_VERSION-$system-$machine
+  need curl "install it, or put nats-server $NATS_MINIMUM or later on PATH"
+  need openssl "install it, or put nats-server $NATS_MINIMUM or later on PATH"
+  curl -fsSL --max-time 300 -o "$TOOLS/$name.tar.gz" "$release/$name.tar.gz" ||
+    fail "cannot download $release/$name.tar.gz: put nats-server $NATS_MINIMUM or later on PATH"
+  expected=$(curl -fsSL --max-time 60 "$release/SHA256SUMS" | awk -v file="$name.tar.gz" '$2 == file { print $1 }') ||
+    fail "cannot download $release/SHA256SUMS"
+  actual=$(openssl dgst -sha256 -r "$TOOLS/$name.tar.gz")
+  [[ ${actual%% *} == "$expected" ]] || fail "$name.tar.gz does not match its published checksum"
+  tar -xzf "$TOOLS/$name.tar.gz" -C "$TOOLS/bin" --strip-components 1 "$name/nats-server"
+  rm "$TOOLS/$name.tar.gz"
+}
+
+provide_node_modules() {
+  need npm "install Node.js 20 or later"
+  [[ tests/node/node_modules/.package-lock.json -nt tests/node/package-lock.json ]] ||
+    (cd tests/node && npm ci --no-audit --no-fund >&2)
+}

@@ -1,0 +1,6 @@
+//! Every test that needs real processes. They link as one binary, which keeps the build short.
+#![allow(clippy::unwrap_used)]
+
+mod harness;
+mod simulator;
+pub mod support;

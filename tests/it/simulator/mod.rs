@@ -1,0 +1,6 @@
+//! The simulated org, as its clients see it.
+
+mod control;
+mod node_client;
+mod oauth;
+mod rest;

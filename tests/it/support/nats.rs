@@ -1,0 +1,109 @@
+//! A real nats-server, alone or as a cluster of three, with fsync on.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use async_nats::jetstream::{self, stream};
+use tempfile::TempDir;
+
+use super::{Port, Process, eventually};
+
+pub struct Nats {
+    pub nodes: Vec<Node>,
+}
+
+pub struct Node {
+    pub process: Process,
+    port: Port,
+    _cluster_port: Option<Port>,
+    dir: TempDir,
+}
+
+impl Nats {
+    pub async fn start() -> Self {
+        Self::with_config("", "").await
+    }
+
+    /// Adds text to the configuration file: at its top level, and inside its `jetstream` block.
+    pub async fn with_config(top: &str, jetstream: &str) -> Self {
+        Self { nodes: vec![Node::start(top, jetstream, None).await] }
+    }
+
+    /// Returns once the cluster can place a stream with three replicas.
+    pub async fn cluster() -> Self {
+        let ports = [(); 3].map(|()| Port::reserve());
+        let routes = ports.each_ref().map(|port| format!("\"nats://{port}\"")).join(", ");
+        let mut nodes = Vec::new();
+        for (index, port) in ports.into_iter().enumerate() {
+            let top =
+                format!("server_name: n{index}\ncluster {{ name: test, listen: \"{port}\", routes: [{routes}] }}");
+            nodes.push(Node::start(&top, "", Some(port)).await);
+        }
+        let nats = Self { nodes };
+        let mut jetstream = nats.jetstream().await;
+        jetstream.set_timeout(std::time::Duration::from_secs(2));
+        let probe = stream::Config { name: "probe".into(), num_replicas: 3, ..Default::default() };
+        eventually("the cluster to form", async || {
+            jetstream.create_stream(probe.clone()).await.is_ok() && jetstream.delete_stream("probe").await.is_ok()
+        })
+        .await;
+        nats
+    }
+
+    /// The first node's URL. Clients learn of the other nodes from it.
+    pub fn url(&self) -> String {
+        self.nodes[0].url()
+    }
+
+    pub async fn client(&self) -> async_nats::Client {
+        async_nats::connect(self.nodes.iter().map(Node::url).collect::<Vec<_>>()).await.unwrap()
+    }
+
+    pub async fn jetstream(&self) -> jetstream::Context {
+        jetstream::new(self.client().await)
+    }
+
+    /// kill -9 of every node.
+    pub fn kill(&mut self) {
+        self.nodes.iter_mut().for_each(|node| node.process.kill());
+    }
+
+    pub async fn restart(&mut self) {
+        self.kill();
+        for node in &mut self.nodes {
+            node.restart().await;
+        }
+    }
+}
+
+impl Node {
+    async fn start(top: &str, jetstream: &str, cluster_port: Option<Port>) -> Self {
+        let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
+        let config = format!(
+            "listen: \"{port}\"\njetstream {{\nstore_dir: store\nsync_interval: always\n{jetstream}\n}}\n{top}\n"
+        );
+        fs::write(dir.path().join("nats.conf"), config).unwrap();
+        Self { process: launch(&dir).await, port, _cluster_port: cluster_port, dir }
+    }
+
+    pub fn url(&self) -> String {
+        format!("nats://{}", self.port)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.dir.path().join("store")
+    }
+
+    /// kill -9, if it still runs, and a start on the same port and store.
+    pub async fn restart(&mut self) {
+        self.process.kill();
+        self.process = launch(&self.dir).await;
+    }
+}
+
+async fn launch(dir: &TempDir) -> Process {
+    let mut process = Process::spawn(Command::new("nats-server").args(["-c", "nats.conf"]).current_dir(dir));
+    process.logged("Server is ready").await;
+    process
+}

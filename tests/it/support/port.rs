@@ -1,0 +1,25 @@
+//! Ports that stay a test's own while their server is down.
+
+use std::fmt;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+
+/// A loopback TCP port, below the range from which the system picks for outgoing connections. Holding the UDP port of
+/// the same number keeps other tests off it, in this process and in others. It displays as `127.0.0.1:N`.
+pub struct Port(UdpSocket);
+
+impl Port {
+    pub fn reserve() -> Self {
+        let claim = |_| {
+            let address = (Ipv4Addr::LOCALHOST, fastrand::u16(15_000..32_000));
+            let claim = UdpSocket::bind(address).ok()?;
+            TcpListener::bind(address).ok().map(|_| Self(claim))
+        };
+        (0..1000).find_map(claim).expect("no free port")
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.local_addr().unwrap().fmt(f)
+    }
+}

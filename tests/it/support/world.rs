@@ -1,0 +1,93 @@
+//! An org, a NATS server, an HTTP target and a folder, and Handoff's programs to run between them.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim};
+use tempfile::TempDir;
+
+use super::{Nats, Output, Process, Receiver, eventually};
+
+pub struct World {
+    pub sim: Sim,
+    pub nats: Nats,
+    pub receiver: Receiver,
+    /// The programs' working directory, which holds `handoff.yaml`.
+    pub dir: TempDir,
+}
+
+impl World {
+    /// See [`World::configure`] for `yaml`.
+    pub async fn new(yaml: &str) -> Self {
+        Self::with(Options::default(), Nats::start().await, yaml).await
+    }
+
+    pub async fn with(sim: Options, nats: Nats, yaml: &str) -> Self {
+        let (sim, dir) = (Sim::start(sim).unwrap(), TempDir::new().unwrap());
+        let world = Self { sim, nats, receiver: Receiver::start().await, dir };
+        world.configure(yaml);
+        world
+    }
+
+    /// Writes `handoff.yaml`: `yaml`, then the sections `name` (`crm`), `nats` and `salesforce` unless it has its own.
+    /// `$RECEIVER`, `$NATS`, `$LOGIN` and `$PUBSUB` stand for the servers' URLs.
+    pub fn configure(&self, yaml: &str) {
+        let salesforce = format!(
+            "\n  login_url: $LOGIN\n  pubsub_url: $PUBSUB\n  client_id: {CLIENT_ID}\n  client_secret: {CLIENT_SECRET}"
+        );
+        let nats = format!("\n  url: $NATS\n  replicas: {}", self.nats.nodes.len());
+        let mut text = format!("{yaml}\n");
+        for (key, section) in [("name:", " crm"), ("nats:", &nats), ("salesforce:", &salesforce)] {
+            if !yaml.lines().any(|line| line.starts_with(key)) {
+                text += &format!("{key}{section}\n");
+            }
+        }
+        let text = text.replace("$RECEIVER", &self.receiver.url()).replace("$NATS", &self.nats.url());
+        let text = text.replace("$LOGIN", &self.sim.login_url()).replace("$PUBSUB", &self.sim.pubsub_url());
+        self.write("handoff.yaml", &text);
+    }
+
+    /// Writes a file into the working directory.
+    pub fn write(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.dir.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// One of the programs, for a test that sets its own environment or arguments.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(Self::program(program));
+        command.current_dir(&self.dir).env("NO_COLOR", "1");
+        command
+    }
+
+    /// Cargo puts the programs one folder above the test's executable.
+    pub fn program(name: &str) -> PathBuf {
+        env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
+    }
+
+    /// Starts `handoff run`.
+    pub fn run(&self) -> Process {
+        Process::spawn(self.command("handoff").arg("run"))
+    }
+
+    pub fn edge(&self) -> Process {
+        Process::spawn(&mut self.command("handoff-edge"))
+    }
+
+    pub fn worker(&self) -> Process {
+        Process::spawn(&mut self.command("handoff-worker"))
+    }
+
+    /// Runs a `handoff` command to its end.
+    pub async fn handoff(&self, arguments: &[&str]) -> Output {
+        Process::run(self.command("handoff").args(arguments)).await
+    }
+
+    /// Waits for this many open streams. A source that starts at `latest` misses what is changed before that.
+    pub async fn subscribed(&self, streams: usize) {
+        eventually(&format!("{streams} subscriptions"), async || self.sim.open_streams() >= streams).await;
+    }
+}
