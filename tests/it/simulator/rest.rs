@@ -53,11 +53,14 @@ async fn paging_by_stamp_and_id_finds_every_row_once() {
 
     let mut seen: Vec<String> = Vec::new();
     let mut filter = format!("SystemModstamp >= {early}");
-    for _ in 0..10 {
+    for page in 0..10 {
         let soql = format!("SELECT Id FROM Account WHERE {filter} ORDER BY SystemModstamp, Id LIMIT 9");
         seen.extend(rest.ids("query", &soql).await);
         let (stamp, id) = (if seen.len() > 70 { late } else { early }, seen.last().unwrap());
-        filter = format!("SystemModstamp > {stamp} OR (SystemModstamp = {stamp} AND Id > '{id}')");
+        filter = match page % 2 {
+            0 => format!("SystemModstamp > {stamp} OR (SystemModstamp = {stamp} AND Id > '{id}')"),
+            _ => format!("SystemModstamp >= {stamp} AND (SystemModstamp > {stamp} OR Id > '{id}')"),
+        };
     }
 
     assert_eq!(seen, expected);

@@ -9,6 +9,9 @@ use serde_json::Value;
 use super::soql::{Filter, Query};
 use crate::org::{Column, Kind, Row, Source};
 
+/// (SystemModstamp, Id).
+type Key<'a> = (&'a str, &'a str);
+
 /// Sorts after every id.
 const PAST_ALL_IDS: &str = "~";
 
@@ -20,7 +23,7 @@ pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
     let (candidates, sorted): (Box<dyn Iterator<Item = &Row>>, bool) = if let Some(ids) = filter.only_ids() {
         (Box::new(ids.into_iter().filter_map(|id| object.rows.get(id))), sorted_by(&[Source::Id]))
     } else if sorted_by(&[Source::Stamp, Source::Id]) {
-        let (stamp, id) = filter.least_stamp_and_id();
+        let (stamp, id) = filter.least_key(Key::default());
         let keys = object.by_stamp.range((Arc::from(stamp), Arc::from(id))..);
         (Box::new(keys.filter_map(|(_, id)| object.rows.get(id))), true)
     } else {
@@ -80,17 +83,17 @@ impl Filter<'_> {
         .unwrap_or_default()
     }
 
-    fn least_stamp_and_id(&self) -> (&str, &str) {
-        match self {
-            Self::All(terms) => {
-                let (stamp, id) = terms.iter().map(Self::least_stamp_and_id).max().unwrap_or_default();
-                Some((stamp, id.max(self.least_id())))
-            }
-            Self::Any(terms) => terms.iter().map(Self::least_stamp_and_id).min(),
-            Self::Compare(_, [Ordering::Greater], _) => self.lower_bound(Source::Stamp).map(|at| (at, PAST_ALL_IDS)),
-            Self::Compare(..) => self.lower_bound(Source::Stamp).map(|at| (at, "")),
-        }
-        .unwrap_or_default()
+    /// The least (SystemModstamp, Id) from `floor` on that can match.
+    fn least_key<'a>(&'a self, floor: Key<'a>) -> Key<'a> {
+        let bound = match self {
+            Self::All(terms) => Some(terms.iter().fold(floor, |floor, term| term.least_key(floor))),
+            Self::Any(terms) => terms.iter().map(|term| term.least_key(floor)).min(),
+            Self::Compare(_, orderings, _) => match self.lower_bound(Source::Stamp) {
+                Some(stamp) => Some((stamp, if orderings.contains(&Ordering::Equal) { "" } else { PAST_ALL_IDS })),
+                None => self.lower_bound(Source::Id).map(|id| (floor.0, id)),
+            },
+        };
+        floor.max(bound.unwrap_or_default())
     }
 
     fn lower_bound(&self, source: Source) -> Option<&str> {
