@@ -1,1 +1,50 @@
-//! Handoff's delivery: the journal to targets, and the hospital's work.
+//! Handoff's delivery: the journal to targets, and the hospital's work. It never knows Pub/Sub.
+
+mod batch;
+mod gate;
+mod lane;
+mod ownership;
+mod pipeline;
+mod refetch;
+mod route;
+mod target;
+
+use std::sync::Arc;
+
+use handoff_core::config::{Config, ConfigError};
+use handoff_core::shards::ShardSet;
+use handoff_journal::{Board, Journal, Member};
+use handoff_salesforce::Org;
+use tokio_util::sync::CancellationToken;
+
+use ownership::Owner;
+use route::Route;
+
+pub struct Worker {
+    org: Org,
+    routes: Vec<Arc<Route>>,
+    pinned: Option<ShardSet>,
+}
+
+impl Worker {
+    /// Resolves and checks all that a worker uses. Connects to nothing.
+    pub fn new(config: &Arc<Config>, pinned: Option<ShardSet>) -> Result<Self, ConfigError> {
+        let shards = config.journal.shards;
+        if let Some(shard) = pinned.as_ref().and_then(|pinned| pinned.beyond(shards)) {
+            return Err(config.journal.error(format!("--shards names {shard}, but the shards are 0-{}", shards - 1)));
+        }
+        let access = config.salesforce.access(std::fs::read_to_string)?;
+        let org = Org::new(access).map_err(|error| config.salesforce.error(error))?;
+        let routes = config.enabled_routes().map(|(name, route)| Route::new(config, name, route, &org).map(Arc::new));
+        Ok(Self { routes: routes.collect::<Result<_, _>>()?, org, pinned })
+    }
+
+    /// Takes its share of the shards and delivers. On `stop` it finishes what is in flight and lets them go.
+    pub async fn run(&self, journal: &Journal, member: Member, board: &Board, stop: &CancellationToken) {
+        Owner::new(self, journal, Member { pinned: self.pinned.clone(), ..member }, board).run(stop).await;
+    }
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

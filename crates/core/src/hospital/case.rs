@@ -30,6 +30,28 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 7] = [
+        Self::RetryableError,
+        Self::PermanentError,
+        Self::ManualReview,
+        Self::Pending,
+        Self::Skipped,
+        Self::Resolved,
+        Self::Discarded,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RetryableError => "RETRYABLE_ERROR",
+            Self::PermanentError => "PERMANENT_ERROR",
+            Self::ManualReview => "MANUAL_REVIEW",
+            Self::Pending => "PENDING",
+            Self::Skipped => "SKIPPED",
+            Self::Resolved => "RESOLVED",
+            Self::Discarded => "DISCARDED",
+        }
+    }
+
     pub fn is_closed(self) -> bool {
         matches!(self, Self::Resolved | Self::Discarded)
     }

@@ -71,6 +71,11 @@ impl Ward {
         Self { policy, lines: HashMap::new(), marks: HashMap::new(), chores: BTreeMap::new(), in_flight: None }
     }
 
+    /// A cheap sign that there is work which should not wait for the owner's next look.
+    pub fn needs_rounds(&self) -> bool {
+        !self.chores.is_empty() || self.lines.len() > self.marks.len()
+    }
+
     pub fn has_cases(&self) -> bool {
         !self.marks.is_empty()
     }

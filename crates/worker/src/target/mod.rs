@@ -1,0 +1,72 @@
+//! Where a route's events go.
+
+mod http;
+mod stdout;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use handoff_core::Envelope;
+use handoff_core::config::{self, Config, ConfigError, Located};
+use handoff_core::failure::Failure;
+use handoff_journal::Lease;
+use handoff_salesforce::Org;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+/// The contract of every kind of target:
+///
+/// - `Ok` means that the target has the event for good. Handoff then forgets it.
+/// - Calls for different keys overlap. Calls for one key do not, and come in order.
+/// - An event may come again, under the same key, when an earlier outcome is unknown.
+/// - Every call has a deadline. It may be dropped at any point, when the shard's lease is lost.
+/// - A target that waits before it sends checks the lease after the wait.
+/// - An error is classed by whose fault it is, and its `error` holds no field value and no secret.
+#[async_trait]
+pub(crate) trait Target: Send + Sync {
+    /// Gives the target's answer, or null if it has none.
+    async fn deliver(&self, delivery: &Arc<Delivery>) -> Result<Value, Failure>;
+}
+
+pub(crate) struct Delivery {
+    /// Always complete.
+    pub envelope: Envelope,
+    /// What the route's transform made of it.
+    pub body: Option<Value>,
+    /// Its sequence in the journal.
+    pub sequence: u64,
+    pub shard: u32,
+    pub lease: Lease,
+}
+
+/// A delivery is written as what the target is to receive.
+impl Serialize for Delivery {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.body {
+            Some(body) => body.serialize(serializer),
+            None => self.envelope.serialize(serializer),
+        }
+    }
+}
+
+impl Delivery {
+    pub fn json(&self) -> Result<Vec<u8>, Failure> {
+        serde_json::to_vec(self).map_err(|_| Failure::permanent("the event cannot be written as JSON"))
+    }
+}
+
+/// What a target is built from.
+pub(crate) struct Context<'a> {
+    pub config: &'a Arc<Config>,
+    pub name: &'a str,
+    pub route: &'a Located<config::Route>,
+    pub org: &'a Org,
+}
+
+/// Resolves and checks the target's settings. Connects to nothing.
+pub(crate) fn build(context: &Context<'_>) -> Result<Box<dyn Target>, ConfigError> {
+    Ok(match &context.route.to {
+        config::Target::Http(settings) => Box::new(http::Http::new(settings, context)?),
+        config::Target::Stdout(_) => Box::new(stdout::Stdout::new()),
+    })
+}
