@@ -1,5 +1,7 @@
 //! `handoff.yaml`: its shape, its defaults, and the checks that need no network.
 
+mod endpoint;
+mod expression;
 mod place;
 mod route;
 mod salesforce;
@@ -17,10 +19,12 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use endpoint::{Auth, ClientAuth, OAuth, Rate};
+pub use expression::{Expression, Piece};
 pub use place::{ConfigError, Located, Place};
 pub use route::{Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
-pub use setting::{Secret, Setting};
+pub use setting::{Secret, Setting, is_loopback};
 pub use source::{Key, Payload, Source, Start, Topic};
 pub use storage::{Hospital, HospitalPayload, Journal, Nats};
 pub use target::{Http, Target};

@@ -7,14 +7,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
-use super::{ConfigError, Located};
+use super::{ConfigError, Located, Place};
 
 /// `${NAME}` is an environment variable, and `$${` is a plain `${`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Setting(Located<String>);
+pub struct Setting(pub(super) Located<String>);
 
 impl Setting {
+    pub fn place(&self) -> &Place {
+        &self.0.place
+    }
+
     pub fn error(&self, message: impl fmt::Display) -> ConfigError {
         self.0.error(message)
     }
@@ -42,7 +46,12 @@ impl Setting {
     }
 
     pub fn http_url(&self) -> Result<Url, ConfigError> {
-        match Url::parse(self.resolve()?.trim()) {
+        self.as_http_url(&self.resolve()?)
+    }
+
+    /// `text`, which was made from this setting, as a URL.
+    pub fn as_http_url(&self, text: &str) -> Result<Url, ConfigError> {
+        match Url::parse(text.trim()) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
             Ok(_) => Err(self.error("this URL must begin with https:// or http://")),
             Err(error) => Err(self.error(format!("this is not a URL ({error}); write it as https://host/path"))),
@@ -52,17 +61,20 @@ impl Setting {
     /// A URL that credentials are sent to.
     pub fn secure_url(&self) -> Result<Url, ConfigError> {
         let url = self.http_url()?;
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        if url.scheme() == "http" && !is_loopback {
+        if url.scheme() == "http" && !is_loopback(&url) {
             return Err(
                 self.error("http:// would send credentials in the clear, and is only for loopback; use https://")
             );
         }
         Ok(url)
+    }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }
 

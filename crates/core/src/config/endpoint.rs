@@ -1,0 +1,84 @@
+//! Settings that everything which calls an HTTP API has in common.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::deserialize_from_str;
+use super::{Period, Setting};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub enum Auth {
+    Basic {
+        user: Setting,
+        /// Left out where the API takes its key as the user.
+        password: Option<Setting>,
+    },
+    Bearer(Setting),
+    /// The client credentials flow.
+    OAuth(Box<OAuth>),
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OAuth {
+    pub token_url: Setting,
+    pub client_id: Setting,
+    pub client_secret: Setting,
+    pub scope: Option<Setting>,
+    pub audience: Option<Setting>,
+    #[serde(default)]
+    #[schemars(with = "Option<ClientAuth>")]
+    pub client_auth: ClientAuth,
+}
+
+/// Where the token request carries the client's id and secret.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientAuth {
+    #[default]
+    Body,
+    Basic,
+}
+
+/// Calls per period, such as `10/s`, `600/m` or `100/15m`.
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema)]
+pub struct Rate(#[schemars(with = "String")] Duration);
+
+deserialize_from_str!(Rate);
+
+impl Rate {
+    /// The time from one call to the next.
+    pub fn spacing(self) -> Duration {
+        self.0
+    }
+}
+
+impl FromStr for Rate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let rate = text.split_once('/').and_then(|(calls, period)| {
+            let period = period.trim();
+            let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+            let Period(period) = format!("{one}{period}").parse().ok()?;
+            period.checked_div(calls.trim().parse().ok()?).filter(|spacing| !spacing.is_zero())
+        });
+        rate.map(Self).ok_or_else(|| format!("{text:?} is not a rate, such as 10/s, 600/m or 100/15m"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_calls_per_period() {
+        let spacing = |text: &str| text.parse().map(|rate: Rate| rate.spacing().as_millis()).ok();
+        assert_eq!(["10/s", "600 / min", "100/15m"].map(spacing), [Some(100), Some(100), Some(9000)]);
+        assert_eq!(["10", "0/s", "1/0s", "-1/s", "5/", "5/often"].map(spacing), [None; 6]);
+    }
+}

@@ -1,0 +1,116 @@
+//! jq in the file: whole expressions, and `{{ placeholders }}` in text.
+
+use std::path::PathBuf;
+use std::{fmt, io};
+
+use schemars::JsonSchema;
+use serde::de::{self, MapAccess};
+use serde::{Deserialize, Deserializer};
+
+use super::setting::expand;
+use super::values::whole_map;
+use super::{ConfigError, Located, Place, Setting};
+
+/// A jq expression, inline or as `{file: path}`. `${...}` means nothing in jq.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Expression(Located<Written>);
+
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(untagged, rename = "Jq")]
+enum Written {
+    Inline(String),
+    File(JqFile),
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct JqFile {
+    /// Relative to the YAML file.
+    file: Setting,
+}
+
+impl Expression {
+    pub fn place(&self) -> &Place {
+        &self.0.place
+    }
+
+    /// The jq text, and the place that complaints about it should name.
+    pub fn text(&self, read: fn(PathBuf) -> io::Result<String>) -> Result<Located<String>, ConfigError> {
+        Ok(match &self.0.value {
+            Written::Inline(text) => Located { value: text.clone(), place: self.0.place.clone() },
+            Written::File(JqFile { file }) => Located {
+                value: file.file(read)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+                place: Place::file(&file.path()?),
+            },
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Written {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(InlineOrFile)
+    }
+}
+
+struct InlineOrFile;
+
+impl<'de> de::Visitor<'de> for InlineOrFile {
+    type Value = Written;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a jq expression in quotes, or {file: path}")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Written, E> {
+        Ok(Written::Inline(text.to_owned()))
+    }
+
+    fn visit_bool<E: de::Error>(self, constant: bool) -> Result<Written, E> {
+        Ok(Written::Inline(constant.to_string()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Written, A::Error> {
+        let advice = "expected {file: path}; a jq expression that begins with { needs quotes around it";
+        whole_map(map).map(Written::File).map_err(|_| de::Error::custom(advice))
+    }
+}
+
+/// A part of a setting that is used as a template.
+pub enum Piece {
+    /// With its variables resolved, so it may hold a secret.
+    Text(String),
+    Jq(String),
+}
+
+impl Setting {
+    /// Placeholders are found before variables are resolved, so a variable's value is never taken for jq.
+    pub fn pieces(&self) -> Result<Vec<Piece>, ConfigError> {
+        let text = |text| expand(text).map(Piece::Text).map_err(|problem| self.error(problem));
+        let (mut pieces, mut rest) = (Vec::new(), self.0.as_str());
+        while let Some((before, after)) = rest.split_once("{{") {
+            let end = placeholder_end(after).ok_or_else(|| self.error("a {{ has no }} to close it"))?;
+            pieces.extend([text(before)?, Piece::Jq(after[..end].trim().to_owned())]);
+            rest = &after[end + 2..];
+        }
+        pieces.push(text(rest)?);
+        Ok(pieces)
+    }
+}
+
+/// The first `}}` that belongs to none of the expression's own objects or strings.
+fn placeholder_end(jq: &str) -> Option<usize> {
+    let (mut depth, mut in_string) = (0_usize, false);
+    let mut bytes = jq.bytes().enumerate();
+    while let Some((at, byte)) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => drop(bytes.next()),
+            (b'{', false) => depth += 1,
+            (b'}', false) if depth == 0 && jq[at..].starts_with("}}") => return Some(at),
+            (b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    None
+}

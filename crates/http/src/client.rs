@@ -1,0 +1,113 @@
+//! A client for one configured endpoint.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use handoff_core::config::{Auth, ConfigError, Setting};
+use handoff_core::failure::Failure;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Method, StatusCode};
+use serde::Serialize;
+use serde_json::Value;
+use url::Url;
+
+use crate::auth::Credentials;
+use crate::transport::Transport;
+use crate::{CallError, HeaderTemplates, Reply, UrlTemplate};
+
+#[derive(Clone, Copy)]
+pub struct Settings<'a> {
+    pub url: &'a Setting,
+    pub headers: &'a BTreeMap<String, Setting>,
+    /// The jq variables, without `$`, that placeholders in the URL and the headers may use.
+    pub variables: &'a [&'a str],
+    pub auth: Option<&'a Auth>,
+    /// Trusted as well as the system's authorities.
+    pub ca_file: Option<&'a Setting>,
+    /// For one request, from connecting to the end of the reply.
+    pub timeout: Duration,
+    /// How many bytes of a reply's body to read.
+    pub reply_limit: usize,
+}
+
+pub struct Client {
+    url: UrlTemplate,
+    headers: HeaderTemplates,
+    credentials: Credentials,
+    transport: Transport,
+}
+
+impl Client {
+    /// It resolves variables and reads files, but does not use the network.
+    pub fn new(settings: Settings<'_>) -> Result<Self, ConfigError> {
+        let own_header = settings.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        if let Some((_, header)) = own_header.filter(|_| settings.auth.is_some()) {
+            return Err(header.error("auth sets the Authorization header; keep one or the other"));
+        }
+        let url = UrlTemplate::compile(settings.url, settings.variables)?;
+        let headers = HeaderTemplates::compile(settings.headers, settings.variables)?;
+        let (credentials, secrets) = Credentials::resolve(&settings)?;
+        Ok(Self { transport: Transport::new(url.sample(), &settings, secrets)?, url, headers, credentials })
+    }
+
+    /// All of the URL that may be shown.
+    pub fn host(&self) -> &str {
+        &self.transport.host
+    }
+
+    /// The configured URL for one event.
+    pub async fn url(&self, input: &impl Serialize, variables: &[&Value]) -> Result<Url, Failure> {
+        self.url.render(input, variables).await
+    }
+
+    /// The configured headers for one event. [`Self::send`] adds the credentials.
+    pub async fn headers(&self, input: &impl Serialize, variables: &[&Value]) -> Result<HeaderMap, Failure> {
+        self.headers.render(input, variables).await
+    }
+
+    /// Where a `link` leads that came in the reply to a request for `from`, unless that is another server.
+    pub fn follow(&self, from: &Url, link: &str) -> Result<Url, Failure> {
+        let url = from.join(link).map_err(|error| Failure::permanent(format!("a link is not a URL: {error}")))?;
+        self.check_origin(&url).map(|()| url)
+    }
+
+    /// A reply of any status is `Ok`. A body is JSON unless the headers say otherwise.
+    pub async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<Reply, CallError> {
+        self.check_origin(url)?;
+        if body.is_some() {
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        }
+        let call = |authorization: Option<HeaderValue>| {
+            let mut headers = headers.clone();
+            headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
+            self.transport.call(method.clone(), url, headers, body.clone())
+        };
+        match &self.credentials {
+            Credentials::None => call(None).await,
+            Credentials::Fixed(header) => call(Some(header.clone())).await,
+            Credentials::OAuth(tokens) => {
+                let token = tokens.header(None).await?;
+                match call(Some(token.clone())).await? {
+                    reply if reply.status != StatusCode::UNAUTHORIZED => Ok(reply),
+                    _ => call(Some(tokens.header(Some(&token)).await?)).await,
+                }
+            }
+        }
+    }
+
+    fn check_origin(&self, url: &Url) -> Result<(), Failure> {
+        let ours = self.url.sample();
+        if url.scheme() == ours.scheme() && url.origin() == ours.origin() {
+            return Ok(());
+        }
+        let refusal = format!("a URL leads away from {}, and is not followed", ours.origin().ascii_serialization());
+        Err(Failure::permanent(refusal).quoting(&format!("it leads to {}", url.origin().ascii_serialization())))
+    }
+}

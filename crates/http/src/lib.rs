@@ -1,0 +1,26 @@
+//! Calls to other people's HTTP APIs. A URL's path and query, header values and credentials are all treated as
+//! secrets: errors name the host alone.
+
+mod auth;
+mod client;
+mod headers;
+mod limits;
+mod oauth;
+mod reply;
+mod secrets;
+mod signature;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod url_template;
+
+pub use client::{Client, Settings};
+pub use handoff_jq::{Escape, Template};
+pub use headers::HeaderTemplates;
+pub use limits::{Limits, Turn};
+pub use reply::Reply;
+pub use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+pub use reqwest::{Method, StatusCode, Url};
+pub use signature::Signer;
+pub use transport::CallError;
+pub use url_template::UrlTemplate;

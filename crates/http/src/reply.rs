@@ -1,0 +1,90 @@
+//! What the other side answered.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use handoff_core::failure::{Failure, class_of_status};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::StatusCode;
+use reqwest::header::{DATE, HeaderMap, HeaderName, RETRY_AFTER};
+use serde_json::Value;
+use url::Url;
+
+use crate::secrets::Secrets;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// Enough for an excerpt, whatever its alphabet.
+const QUOTED_BYTES: usize = 4096;
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    /// There was more of the body than this.
+    pub is_cut: bool,
+    pub(crate) asked: Asked,
+}
+
+/// What is needed to redact the reply, should it ever be quoted.
+pub(crate) struct Asked {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub secrets: Arc<Secrets>,
+}
+
+impl Reply {
+    /// The failure that this reply is, for a caller that does not accept its status.
+    pub fn failure(&self) -> Failure {
+        let (code, reason) = (self.status.as_u16(), self.status.canonical_reason().unwrap_or_default());
+        let advice =
+            if self.status.is_redirection() { "; redirects are not followed, so use the final URL" } else { "" };
+        let failure = Failure::new(class_of_status(code), format!("HTTP {code} {reason}{advice}"));
+        Failure { retry_after: self.retry_after(), ..self.quoted_in(failure) }
+    }
+
+    /// The body, or null if it is empty.
+    pub fn json(&self) -> Result<Value, Failure> {
+        if self.is_cut {
+            return Err(Failure::permanent("the reply is over the size limit"));
+        }
+        match self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii() {
+            [] => Ok(Value::Null),
+            body => serde_json::from_slice(body).map_err(|error| {
+                let is_deep = error.to_string().starts_with("recursion limit");
+                let problem = if is_deep { "is nested too deeply" } else { "is not JSON" };
+                self.quoted_in(Failure::permanent(format!("the reply {problem}")))
+            }),
+        }
+    }
+
+    /// `failure`, with the body as its excerpt.
+    pub fn quoted_in(&self, failure: Failure) -> Failure {
+        failure.quoting(&self.redact(&String::from_utf8_lossy(&self.body)))
+    }
+
+    /// The start of `text`, which came from this reply, without what it echoes of the request's URL and credentials.
+    pub fn redact(&self, text: &str) -> String {
+        let mut secrets = Secrets::clone(&self.asked.secrets);
+        secrets.add_request(&self.asked.url, &self.asked.headers);
+        secrets.redact(text.trim_start(), QUOTED_BYTES)
+    }
+
+    /// At most an hour. A date is measured against the server's clock, which may differ from ours.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let text = |name: HeaderName| self.headers.get(name)?.to_str().ok();
+        let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
+        let wait = match text(RETRY_AFTER)?.parse() {
+            Ok(seconds) => Duration::from_secs(seconds),
+            Err(_) => date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(Timestamp::now)).try_into().ok()?,
+        };
+        Some(wait.min(LONGEST_WAIT))
+    }
+}
+
+impl fmt::Debug for Reply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Reply({})", self.status)
+    }
+}

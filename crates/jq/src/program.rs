@@ -1,0 +1,78 @@
+//! An expression that is known to compile.
+
+use std::fmt;
+use std::sync::Arc;
+
+use handoff_core::config::{ConfigError, Expression, Place};
+use handoff_core::failure::Failure;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use crate::compile::Source;
+use crate::{child, pool};
+
+#[derive(Clone)]
+pub struct Program(Arc<Checked>);
+
+struct Checked {
+    place: Place,
+    /// A [`Source`], as it is sent to a child.
+    source: Vec<u8>,
+    /// For each variable, whether the text names it. The others are not worth sending.
+    mentioned: Vec<bool>,
+    share: Semaphore,
+}
+
+impl Program {
+    /// `variables` are the names, without `$`, of the values that every run is given.
+    pub fn compile(expression: &Expression, variables: &[&str]) -> Result<Self, ConfigError> {
+        let text = expression.text(std::fs::read_to_string)?;
+        Self::compile_text(&text, &text.place, variables)
+    }
+
+    pub fn compile_text(text: &str, place: &Place, variables: &[&str]) -> Result<Self, ConfigError> {
+        let variables = variables.iter().map(|name| format!("${name}")).collect();
+        let source = Source { text: text.to_owned(), variables };
+        source.check().map_err(|problem| place.error(problem))?;
+        Ok(Self(Arc::new(Checked {
+            place: place.clone(),
+            source: serde_json::to_vec(&source).map_err(|error| place.error(error))?,
+            mentioned: source.variables.iter().map(|name| text.contains(name)).collect(),
+            share: Semaphore::new(pool::SHARE),
+        })))
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.0.place
+    }
+
+    /// Its one result, or null if it has none. `variables` go in the order of their names; any left out are null.
+    pub async fn run(&self, input: &impl Serialize, variables: &[&Value]) -> Result<Value, Failure> {
+        let outcome = async {
+            let _share = self.0.share.acquire().await;
+            let arguments = self.arguments(input, variables);
+            let arguments = arguments.map_err(|_| Failure::permanent("was given something that is not JSON"))?;
+            pool::evaluate(&child::frames(&self.0.source, &arguments)).await
+        };
+        outcome.await.map_err(|failure| Failure {
+            excerpt: failure.excerpt,
+            ..Failure::new(failure.class, format!("the jq expression at {} {}", self.0.place, failure.error))
+        })
+    }
+
+    fn arguments(&self, input: &impl Serialize, variables: &[&Value]) -> serde_json::Result<Vec<u8>> {
+        let mut arguments = serde_json::to_vec(input)?;
+        for (index, &mentioned) in self.0.mentioned.iter().enumerate() {
+            arguments.push(b'\n');
+            serde_json::to_writer(&mut arguments, &variables.get(index).filter(|_| mentioned))?;
+        }
+        Ok(arguments)
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Program({})", self.0.place)
+    }
+}
