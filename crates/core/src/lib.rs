@@ -7,6 +7,7 @@ pub mod failure;
 pub mod hospital;
 pub mod keys;
 pub mod pace;
+pub mod position;
 pub mod shards;
 pub mod text;
 pub mod time;

@@ -1,1 +1,116 @@
-//! Handoff's capture: sources into the journal.
+//! Capture: every source into the journal, by the one edge that holds the lease. It knows nothing of targets.
+
+mod archive;
+mod capture;
+mod changes;
+mod janitor;
+mod notice;
+mod source;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use handoff_core::config::{Config, ConfigError};
+use handoff_journal::{Board, Journal, Lease, Member};
+use handoff_salesforce::Org;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use janitor::Janitor;
+
+use capture::Capture;
+use notice::Notice;
+use source::Context;
+
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
+const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Edge {
+    config: Arc<Config>,
+    org: Org,
+    janitor: Janitor,
+}
+
+impl Edge {
+    /// Resolves what an edge uses of the configuration. Connects to nothing.
+    pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
+        let access = config.salesforce.access(std::fs::read_to_string)?;
+        let org = Org::new(access).map_err(|error| config.salesforce.error(error))?;
+        Ok(Self { janitor: Janitor::new(&config)?, config, org })
+    }
+
+    /// Stands by, and captures whenever it holds the lease, until `stop`.
+    pub async fn run(&self, journal: &Journal, member: Member, board: &Board, stop: &CancellationToken) {
+        let (active, is_active) = watch::channel(false);
+        let serve = async {
+            while let Some(lease) = stop.run_until_cancelled(stand_by(journal, &member.id, board)).await {
+                tracing::info!("this edge is active");
+                active.send_replace(true);
+                self.capture(journal, &lease, board, stop).await;
+                active.send_replace(false);
+                lease.release().await;
+            }
+        };
+        tokio::select! {
+            () = serve => {}
+            () = announce(journal, member.clone(), board, is_active) => {}
+        }
+        if let Err(error) = journal.depart(&member).await {
+            tracing::debug!("could not depart: {error}");
+        }
+    }
+
+    async fn capture(&self, journal: &Journal, lease: &Lease, board: &Board, stop: &CancellationToken) {
+        let (end, (fill, fullness)) = (stop.child_token(), watch::channel(0.0));
+        let mut captures = JoinSet::new();
+        for (name, source) in self.config.enabled_sources() {
+            let context = Arc::new(Context {
+                name: name.to_string(),
+                source: source.value.clone(),
+                config: self.config.clone(),
+                org: self.org.clone(),
+                journal: journal.clone(),
+            });
+            let capture = Capture { context, lease: lease.clone(), board: board.clone(), fill: fullness.clone() };
+            captures.spawn(capture.run(end.clone()));
+        }
+        tokio::select! {
+            () = end.cancelled() => {}
+            () = lease.lost() => tracing::warn!("this edge has lost its lease, and stands by"),
+            () = self.janitor.run(journal, board, fill) => {}
+            // A capture ends unasked only by a panic, and a source must not stay stopped unseen.
+            Some(Err(crash)) = captures.join_next() => std::panic::resume_unwind(crash.into_panic()),
+        }
+        end.cancel();
+        captures.join_all().await;
+    }
+}
+
+async fn stand_by(journal: &Journal, id: &str, board: &Board) -> Lease {
+    let (notice, mut has_said) = (Notice::new(board, "edge lease".to_owned()), false);
+    loop {
+        match journal.lease_edge(id).await {
+            Ok(Some(lease)) => return lease,
+            Ok(None) => {
+                notice.clear();
+                if !std::mem::replace(&mut has_said, true) {
+                    tracing::info!("another edge holds the lease; standing by");
+                }
+            }
+            Err(error) => notice.raise(error),
+        }
+        sleep(ASK_FOR_LEASE_EVERY).await;
+    }
+}
+
+async fn announce(journal: &Journal, mut member: Member, board: &Board, mut active: watch::Receiver<bool>) {
+    loop {
+        (member.active, member.problems) = (*active.borrow_and_update(), board.problems());
+        if let Err(error) = journal.announce(&member).await {
+            tracing::debug!("could not announce this edge: {error}");
+        }
+        drop(timeout(ANNOUNCE_EVERY, active.changed()).await);
+    }
+}

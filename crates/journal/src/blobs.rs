@@ -43,7 +43,7 @@ impl Journal {
         Ok(())
     }
 
-    async fn blobs(&self) -> Result<ObjectStore> {
+    pub(crate) async fn blobs(&self) -> Result<ObjectStore> {
         let jetstream = async_nats::jetstream::new(self.0.connection.client.clone());
         jetstream.get_object_store(self.0.names.store("blobs")).await.map_err(Error::unavailable)
     }

@@ -71,6 +71,11 @@ impl Journal {
         }
     }
 
+    /// Whether the consumer has nothing left to do, and has been told of all of the route's sources.
+    pub(crate) fn is_idle(&self, consumer: &ConsumerState, route: &RouteRecord, shard: u32) -> bool {
+        consumer.backlog() == 0 && consumer.config["filter_subjects"] == self.filters(route, shard)
+    }
+
     /// Makes the consumer deliver from a sequence, or else from the first event that is not acknowledged.
     pub async fn reset_consumer(&self, route: &str, shard: u32, from: Option<u64>) -> Result<()> {
         let body = from.map_or(Value::Null, |sequence| json!({"seq": sequence.max(1)}));

@@ -152,7 +152,7 @@ impl Journal {
         self.0.names.parked(&case.route, case.shard, &case.sequence_key)
     }
 
-    async fn parked_after(&self, mut id: u64, filter: &str) -> Result<Option<(u64, Parked)>> {
+    pub(crate) async fn parked_after(&self, mut id: u64, filter: &str) -> Result<Option<(u64, Parked)>> {
         while let Some(message) = self.0.hospital.after(id, filter).await? {
             if !message.subject.ends_with(MARKER) {
                 return Ok(Some((message.sequence, message.decode()?)));

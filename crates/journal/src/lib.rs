@@ -8,11 +8,14 @@ mod consumer;
 mod error;
 mod feed;
 mod hospital;
+mod lanes;
 mod lease;
 mod names;
 mod org;
 mod presence;
 mod provision;
+mod requests;
+mod retention;
 mod routes;
 mod stream;
 
@@ -26,6 +29,7 @@ pub use feed::{Delivery, Feed, Finished};
 pub use hospital::HospitalShard;
 pub use lease::{LEASE, Lease};
 pub use presence::{Board, Member, Problem, Role, RouteView};
+pub use retention::{Journaled, Survey};
 pub use routes::RouteRecord;
 pub use stream::StreamState;
 

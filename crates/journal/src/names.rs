@@ -23,6 +23,10 @@ impl Names {
         format!("{}.journal.{shard}.{source}.*", self.0)
     }
 
+    pub fn source(&self, source: &str) -> String {
+        format!("{}.journal.*.{source}.*", self.0)
+    }
+
     pub fn position(&self, source: &str) -> String {
         format!("{}.position.{source}", self.0)
     }

@@ -15,6 +15,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -85,6 +86,11 @@ impl Config {
 
     pub fn enabled_routes(&self) -> impl Iterator<Item = (&Name, &Located<Route>)> {
         self.routes.iter().filter(|(_, route)| route.enabled)
+    }
+
+    /// How often a source reads what has changed, in case an event was lost. Zero is never.
+    pub fn reconcile_every(&self, source: &str) -> Duration {
+        self.sources.get(source).and_then(|source| source.reconcile).map_or(Duration::ZERO, |every| every.0)
     }
 
     fn check(&self, file: &Place) -> Result<(), ConfigError> {

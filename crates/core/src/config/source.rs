@@ -1,6 +1,6 @@
 //! An entry of the `sources` section.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
@@ -125,6 +125,27 @@ pub enum Key {
     /// For each object, the field that names its parent. Other objects go by record.
     #[schemars(untagged)]
     Parents(BTreeMap<ApiName, ApiName>),
+}
+
+impl Key {
+    /// The same for settings that put events in the same lanes.
+    pub fn rule(&self) -> String {
+        match self {
+            Self::Record => "record".to_owned(),
+            Self::Global => "global".to_owned(),
+            Self::Parents(parents) => {
+                let pairs: BTreeSet<String> =
+                    parents.iter().map(|(object, field)| format!("{object}.{field}").to_lowercase()).collect();
+                crate::keys::digest(pairs.iter().map(String::as_str))[..8].to_owned()
+            }
+        }
+    }
+
+    /// The field that names the parent of an object's records, if they have one.
+    pub fn parent_field(&self, object: &str) -> Option<&str> {
+        let Self::Parents(parents) = self else { return None };
+        parents.iter().find(|(child, _)| child.eq_ignore_ascii_case(object)).map(|(_, field)| &**field)
+    }
 }
 
 impl Shapes for Key {

@@ -75,6 +75,8 @@ pub struct Journal {
     pub shards: u32,
     /// How long delivered events stay. 0 clears them.
     pub retention: Period,
+    /// A directory that gets a record of each event, without its values, before the event is purged.
+    pub archive: Option<Setting>,
     /// Left out: the lesser of 10 GiB and half the server's free store.
     pub max_bytes: Option<Size>,
     /// How long the server recognises an event that is journaled again.
@@ -87,6 +89,7 @@ impl Default for Journal {
         Self {
             shards: 32,
             retention: Period::seconds(7 * 86_400),
+            archive: None,
             max_bytes: None,
             dedupe_window: Period::seconds(72 * 3600),
         }

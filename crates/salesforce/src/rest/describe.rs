@@ -80,13 +80,17 @@ fn is_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error>
 pub struct Describe {
     /// As Salesforce spells it.
     pub name: String,
+    /// How the ids of its records begin.
+    key_prefix: Option<String>,
     pub fields: Vec<Field>,
     /// Whether Salesforce logs its deletions.
     pub(super) replicateable: bool,
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Described {
+    key_prefix: Option<String>,
     name: Option<String>,
     replicateable: Option<bool>,
     fields: Vec<Field>,
@@ -105,7 +109,12 @@ impl Describe {
             field.in_events = field.in_records() && !assembled && !formula && !DERIVED.contains(&field.name.as_str());
         }
         let name = described.name.filter(|name| name.eq_ignore_ascii_case(object)).unwrap_or_else(|| object.to_owned());
-        Self { name, fields, replicateable: described.replicateable.unwrap_or(true) }
+        Self { name, key_prefix: described.key_prefix, fields, replicateable: described.replicateable.unwrap_or(true) }
+    }
+
+    /// Whether an id could be that of one of its records.
+    pub fn owns(&self, id: &str) -> bool {
+        self.key_prefix.as_ref().is_none_or(|prefix| id.starts_with(prefix))
     }
 
     /// Case does not matter.

@@ -1,0 +1,97 @@
+//! How far a source has got. It is stored with every batch, so all of it survives a crash.
+
+mod reconcile;
+mod replay;
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub use reconcile::{Bookmark, Outcome, Reason, Reconciles, Run, Scope, Tally};
+pub use replay::{Arrival, Reading, Replay};
+
+use crate::config::{Source, Start};
+
+/// How far before a watermark reading begins, for slow transactions and clocks that differ.
+pub const OVERLAP: SignedDuration = SignedDuration::from_mins(15);
+/// How long Salesforce keeps events.
+pub const EVENTS_KEPT: SignedDuration = SignedDuration::from_hours(72);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Position {
+    /// Unknown until the first login.
+    pub org: Option<String>,
+    pub topic: String,
+    /// Identifies the `key` setting under which events were journaled.
+    pub key_rule: String,
+    /// The source answers for changes from this time on.
+    pub since: Timestamp,
+    /// When the source last answered, if only with a keepalive. Positions are also written while it does not.
+    pub heard: Option<Timestamp>,
+    /// The newest commit time journaled.
+    pub newest: Option<Timestamp>,
+    /// The objects that events have named.
+    pub entities: BTreeSet<String>,
+    pub replay: Replay,
+    pub reconciles: Reconciles,
+}
+
+impl Position {
+    /// Where a source that has never run begins.
+    pub fn first(source: &Source, now: Timestamp) -> Self {
+        let mut position = Self::at_tip(source, now);
+        match source.start {
+            Start::Latest => {}
+            Start::Earliest => (position.since, position.replay) = (before(now, EVENTS_KEPT), Replay::default()),
+            Start::Backfill => position.reconciles.add(Run::backfill(None)),
+        }
+        position
+    }
+
+    fn at_tip(source: &Source, now: Timestamp) -> Self {
+        Self {
+            org: None,
+            topic: source.topic.to_string(),
+            key_rule: source.key.rule(),
+            since: now,
+            heard: None,
+            newest: None,
+            entities: BTreeSet::new(),
+            replay: Replay::dropping_before(before(now, OVERLAP)),
+            reconciles: Reconciles::new(now),
+        }
+    }
+
+    /// The time through which the stream has been journaled.
+    pub fn reached(&self) -> Timestamp {
+        self.newest.map_or(self.since, |newest| newest.max(self.since))
+    }
+
+    /// Gives up the replay id: the stream is read from its oldest event, and what it has forgotten is reconciled.
+    pub fn lose_place(&mut self) {
+        self.replay = Replay::dropping_before(before(self.reached(), OVERLAP));
+        self.reconciles.add(Run::since(Reason::Expired, self.reached()));
+    }
+
+    /// Starts afresh in another org. Nothing can tell which of the old org's records the new one lacks.
+    pub fn adopt(&mut self, org: &str, source: &Source, now: Timestamp) {
+        let old = std::mem::replace(self, Self::at_tip(source, now));
+        (self.org, self.key_rule, self.entities) = (Some(org.to_owned()), old.key_rule, old.entities);
+        self.reconciles.backfilled_routes = old.reconciles.backfilled_routes;
+        self.reconciles.unreported_deletes = Some(old.since);
+        self.reconciles.add(Run::all(Reason::Adopted, now));
+    }
+
+    /// The objects that a reconcile of the whole source reads.
+    pub fn objects(&self, source: &Source) -> Vec<String> {
+        let listed = source.objects();
+        if listed.is_empty() { self.entities.iter().cloned().collect() } else { listed }
+    }
+}
+
+/// Times from outside may lie at the very start of what a timestamp holds.
+pub fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
+    time.checked_sub(span).unwrap_or(Timestamp::MIN)
+}
