@@ -1,1 +1,62 @@
-//! Durable Salesforce change capture on NATS JetStream.
+//! Handoff's three programs: their command lines, their output and their telemetry. No business rule lives here.
+
+mod cli;
+mod commands;
+mod exit;
+mod health;
+mod load;
+mod own_server;
+mod serve;
+mod telemetry;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Common, EdgeCli, HandoffCli, WorkerCli};
+use exit::{Exit, Result};
+use serve::Service;
+
+pub fn handoff() -> ExitCode {
+    let cli: HandoffCli = command_line();
+    start(&cli.common, commands::dispatch(&cli.common, cli.command))
+}
+
+pub fn edge() -> ExitCode {
+    let cli: EdgeCli = command_line();
+    start(&cli.common, async {
+        let config = load::config(&cli.common)?;
+        let services = vec![Service::edge(&config)?];
+        serve::serve(&config, services, &load::nats_url(&cli.common, &config)?, &cli.serving).await
+    })
+}
+
+pub fn worker() -> ExitCode {
+    let cli: WorkerCli = command_line();
+    start(&cli.common, async {
+        let config = load::config(&cli.common)?;
+        let services = vec![Service::worker(&config, cli.shards)?];
+        serve::serve(&config, services, &load::nats_url(&cli.common, &config)?, &cli.serving).await
+    })
+}
+
+fn command_line<T: Parser>() -> T {
+    // jq runs in copies of this program, which never get past this line.
+    handoff_jq::serve_if_child();
+    T::parse()
+}
+
+fn start(common: &Common, program: impl Future<Output = Result<()>>) -> ExitCode {
+    telemetry::start_logging(common.log_format);
+    #[expect(deprecated, reason = "ring builds with only a C compiler, and no server that we speak to needs more")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    let runtime = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => runtime,
+        Err(error) => return Exit::Failed(format!("cannot start: {error}")).report(),
+    };
+    let outcome = runtime.block_on(program);
+    // A write to a stdout that nobody reads would otherwise hold the exit for ever.
+    runtime.shutdown_background();
+    outcome.map_or_else(Exit::report, |()| ExitCode::SUCCESS)
+}

@@ -36,8 +36,8 @@ struct ApiError {
 }
 
 impl Connection {
-    /// Connects once. From then on the client reconnects for ever.
-    pub async fn open(urls: &Secret, nats: &Nats, program: &str) -> Result<Self> {
+    /// Connects once. From then on the client reconnects for ever. `token` is for a server that the file does not name.
+    pub async fn open(urls: &Secret, token: Option<&Secret>, nats: &Nats, program: &str) -> Result<Self> {
         let mut options = ConnectOptions::new()
             .name(program)
             .max_reconnects(None)
@@ -66,6 +66,9 @@ impl Connection {
                         .map_or(Error::Unsuitable(problem.into()), |url| url.error(problem).into()));
                 }
             }
+        }
+        if let Some(token) = token {
+            options = options.token(token.expose().to_owned());
         }
         options = with_security(options, nats)?;
         let client = options.connect(&servers).await.map_err(|error| {

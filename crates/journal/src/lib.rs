@@ -18,6 +18,7 @@ mod requests;
 mod retention;
 mod routes;
 mod stream;
+mod trial;
 
 use std::sync::Arc;
 

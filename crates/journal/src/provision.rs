@@ -53,15 +53,20 @@ impl Journal {
             made?;
         }
         let journal = Self::attach(connection, config).await?;
-        if journal.shards() != config.journal.shards {
-            let (made, name) = (journal.shards(), &config.name);
+        journal.check_shards(config)?;
+        journal.record_routes(config).await?;
+        Ok(journal)
+    }
+
+    pub fn check_shards(&self, config: &Config) -> Result<()> {
+        if self.shards() != config.journal.shards {
+            let (made, name) = (self.shards(), &config.name);
             let why = format!(
                 "journal {name} was made with {made} shards, and that cannot change; set journal.shards to {made}"
             );
             return Err(config.journal.error(why).into());
         }
-        journal.record_routes(config).await?;
-        Ok(journal)
+        Ok(())
     }
 
     /// Opens stores that exist, and changes nothing.
@@ -249,19 +254,23 @@ impl Plan {
     }
 
     async fn apply(&self, change: Change) -> Result<()> {
-        let (verb, settings) = match change {
-            Change::Create(settings) => ("STREAM.CREATE", settings),
-            Change::Update(settings) => ("STREAM.UPDATE", settings),
-        };
-        let (name, limit) = (&self.stream.name, settings["max_bytes"].clone());
-        match self.stream.api::<IgnoredAny>(verb, settings).await {
-            Err(Error::Full(_) | Error::Refused { code: NO_ROOM, .. }) => Err(Error::Unsuitable(format!(
-                "the NATS server has no room for {name} ({limit} bytes); lower max_bytes, or raise the server's max_file_store"
-            ))),
-            Err(Error::Refused { code: NOT_CLUSTERED, .. }) => {
-                Err(Error::Unsuitable("the NATS server is not in a cluster; set nats.replicas to 1".to_owned()))
-            }
-            applied => applied.map(drop),
+        match change {
+            Change::Create(settings) => make_stream(&self.stream, "STREAM.CREATE", settings).await,
+            Change::Update(settings) => make_stream(&self.stream, "STREAM.UPDATE", settings).await,
         }
+    }
+}
+
+pub(crate) async fn make_stream(stream: &Stream, verb: &str, settings: Value) -> Result<()> {
+    let limit = settings["max_bytes"].clone();
+    match stream.api::<IgnoredAny>(verb, settings).await {
+        Err(Error::Full(_) | Error::Refused { code: NO_ROOM, .. }) => Err(Error::Unsuitable(format!(
+            "the NATS server has no room for {limit} more bytes ({}); lower max_bytes, or raise the server's max_file_store",
+            stream.name
+        ))),
+        Err(Error::Refused { code: NOT_CLUSTERED, .. }) => {
+            Err(Error::Unsuitable("the NATS server is not in a cluster; set nats.replicas to 1".to_owned()))
+        }
+        made => made.map(drop),
     }
 }

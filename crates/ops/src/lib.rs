@@ -1,1 +1,30 @@
-//! What Handoff's operator commands do.
+//! What the operator's commands do. It gives back data, and never knows terminals.
+
+pub mod check;
+pub mod hospital;
+pub mod route;
+
+use handoff_core::config::{Config, ConfigError};
+use handoff_salesforce::Org;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The command asks for something that cannot be.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Journal(#[from] handoff_journal::Error),
+    #[error(transparent)]
+    Salesforce(#[from] handoff_salesforce::Error),
+}
+
+/// The configured org. Nothing is sent yet.
+pub fn org(config: &Config) -> Result<Org, ConfigError> {
+    Org::new(config.salesforce.access(std::fs::read_to_string)?).map_err(|error| config.salesforce.error(error))
+}

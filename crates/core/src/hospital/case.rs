@@ -16,7 +16,7 @@ use crate::{ChangeType, Envelope, keys};
 const OWNER: &str = "handoff";
 const FAILURES_REMEMBERED: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum State {
     RetryableError,

@@ -1,0 +1,92 @@
+//! The command lines, and the options that several commands share.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+use handoff_core::config::Period;
+use handoff_core::shards::ShardSet;
+use jiff::Timestamp;
+
+use crate::commands::Command;
+
+/// Durable Salesforce change capture on NATS JetStream.
+#[derive(Parser)]
+#[command(name = "handoff", version)]
+pub struct HandoffCli {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// Captures sources into the journal. Extra copies stand by.
+#[derive(Parser)]
+#[command(name = "handoff-edge", version)]
+pub struct EdgeCli {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub serving: Serving,
+}
+
+/// Delivers the journal's events to targets. Copies share the shards evenly.
+#[derive(Parser)]
+#[command(name = "handoff-worker", version)]
+pub struct WorkerCli {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(flatten)]
+    pub serving: Serving,
+    /// Own exactly these shards, such as 0-7,12
+    #[arg(long, value_name = "LIST")]
+    pub shards: Option<ShardSet>,
+}
+
+#[derive(Args)]
+#[command(next_display_order = 900)]
+pub struct Common {
+    /// The configuration file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "handoff.yaml")]
+    pub config: PathBuf,
+    /// How logs are written to stderr
+    #[arg(long, global = true, value_name = "FORMAT", env = "HANDOFF_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct Serving {
+    /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Show what would be done, and stop
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+/// An RFC 3339 time, a date (midnight UTC), or a length of time before now.
+pub fn past_time(text: &str) -> Result<Timestamp, String> {
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
+    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok().or_else(ago);
+    time.ok_or_else(|| "write a time as 2h (ago), 2026-03-01 or 2026-03-01T09:30:00Z".to_owned())
+}

@@ -1,0 +1,69 @@
+use std::sync::Arc;
+
+use handoff_core::config::Config;
+use handoff_journal::Journal;
+use handoff_ops::check::{self, Finding};
+
+use crate::cli::{Common, Format};
+use crate::serve::Service;
+use crate::terminal::{count, print, print_json};
+use crate::{Exit, Result, load, own_server};
+
+pub async fn run(common: &Common, format: Format) -> Result<()> {
+    let config = load::config(common).and_then(|config| {
+        Service::edge(&config)?;
+        Service::worker(&config, None)?;
+        config.nats.url.as_ref().map(|url| url.resolve()).transpose()?;
+        Ok(config)
+    });
+    let summary = |config: &Arc<Config>| {
+        format!("{}, {}", count(config.sources.len(), "source"), count(config.routes.len(), "route"))
+    };
+    let mut findings = vec![Finding::new("file", config.as_ref().map(summary))];
+    if let Ok(config) = &config {
+        let journal = nats(common, config, &mut findings).await;
+        findings.extend(check::salesforce(config, journal.as_ref()).await);
+    }
+    if format.json {
+        print_json(&findings)?;
+    } else if config.is_ok() {
+        let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
+        for Finding { check, ok, detail } in &findings {
+            let detail = handoff_core::text::printable(detail, 2000);
+            print(format!("{}  {check:width$}  {detail}", if *ok { "ok  " } else { "FAIL" }));
+        }
+    }
+    config?;
+    match findings.iter().filter(|finding| !finding.ok).count() {
+        0 => Ok(()),
+        failed => Err(Exit::Failed(format!("{} failed", count(failed, "check")))),
+    }
+}
+
+async fn nats(common: &Common, config: &Config, findings: &mut Vec<Finding>) -> Option<Journal> {
+    let Ok(url) = load::nats_url(common, config) else {
+        let version = own_server::installed_version().await;
+        findings.push(Finding::new(
+            "nats",
+            version.map(|version| format!("`handoff run` will start nats-server {version}")),
+        ));
+        findings.push(Finding::new("storage", own_storage(common)));
+        return None;
+    };
+    let connection = url.connect(config, "handoff").await;
+    let version = connection.as_ref().map(|connection| format!("server {}", connection.server_version()));
+    findings.push(Finding::new("nats", version));
+    let (journal, storage) = check::storage(&connection.ok()?, config).await;
+    findings.push(storage);
+    journal
+}
+
+fn own_storage(common: &Common) -> Result<String> {
+    let data = own_server::directory(&common.config);
+    let beside = if data.exists() { data.clone() } else { std::path::Path::new(".").join(&data).with_file_name(".") };
+    let free = rustix::fs::access(&beside, rustix::fs::Access::WRITE_OK).and_then(|()| rustix::fs::statvfs(&beside));
+    let free = free.map_err(|error| {
+        Exit::Failed(format!("cannot write {}: {error}; move the file, or set nats.url", data.display()))
+    })?;
+    Ok(format!("{}, with {} free", data.display(), bytesize::ByteSize(free.f_bavail.saturating_mul(free.f_frsize))))
+}

@@ -1,0 +1,38 @@
+//! The subcommands of `handoff`, one module each.
+
+mod check;
+mod hospital;
+mod init;
+mod route;
+mod run;
+
+use clap::Subcommand;
+
+use crate::Result;
+use crate::cli::{Common, Format, Serving};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a short configuration file to start from
+    Init,
+    /// Check the file, the login, topic access and NATS
+    Check(Format),
+    /// Capture and deliver in one process
+    Run(Serving),
+    /// Look at failed events, and decide what becomes of them
+    #[command(subcommand)]
+    Hospital(Box<hospital::Command>),
+    /// Pause, resume or remove a route
+    #[command(subcommand)]
+    Route(route::Command),
+}
+
+pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
+    match command {
+        Command::Init => init::run(common),
+        Command::Check(format) => check::run(common, format).await,
+        Command::Run(serving) => run::run(common, &serving).await,
+        Command::Hospital(command) => hospital::run(common, *command).await,
+        Command::Route(command) => route::run(common, command).await,
+    }
+}

@@ -1,0 +1,154 @@
+//! The nats-server that `handoff run` supervises when the file names none.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use handoff_core::config::Secret;
+use handoff_core::pace::Backoff;
+use handoff_journal::MINIMUM_SERVER;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::load::NatsUrl;
+use crate::{Exit, Result};
+
+const PROGRAM: &str = "nats-server";
+const ADDRESS_FILE: &str = "server.json";
+const LOG_FILE: &str = "server.log";
+/// A server that was told to stop has this long to do so.
+const STOP_WITHIN: Duration = Duration::from_secs(10);
+/// Ends the server when our end of its stdin closes, which happens even if we are killed.
+const TIED_TO_US: &str = r#"exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 & exec nats-server -c server.conf"#;
+
+#[derive(Serialize, Deserialize)]
+struct Address {
+    url: String,
+    token: String,
+}
+
+pub struct OwnServer {
+    directory: PathBuf,
+    /// Locked. The server writes to it and so shares the lock, which keeps a second server off the same store.
+    log: File,
+    pub url: NatsUrl,
+}
+
+/// `handoff.yaml` keeps its data in `handoff-data`.
+pub fn directory(config: &Path) -> PathBuf {
+    config.with_file_name(format!("{}-data", config.file_stem().unwrap_or_default().to_string_lossy()))
+}
+
+/// The server of a `handoff run` that is running now.
+pub fn find(config: &Path) -> Option<NatsUrl> {
+    let directory = directory(config);
+    File::open(directory.join(LOG_FILE)).ok()?.try_lock_shared().err()?;
+    let address: Address = serde_json::from_slice(&fs::read(directory.join(ADDRESS_FILE)).ok()?).ok()?;
+    Some(address.into())
+}
+
+/// The version of the nats-server on the path, if it will do.
+pub async fn installed_version() -> Result<String> {
+    let (major, minor) = MINIMUM_SERVER;
+    let advice = format!("install {PROGRAM} {major}.{minor} or later (https://nats.io/download), or set nats.url");
+    let output = timeout(STOP_WITHIN, Command::new(PROGRAM).arg("--version").kill_on_drop(true).output()).await;
+    let output = output.unwrap_or_else(|late| Err(late.into()));
+    let output = output.map_err(|error| Exit::Failed(format!("cannot run {PROGRAM}: {error}; {advice}")))?;
+    let said = String::from_utf8_lossy(&output.stdout);
+    let version = said.trim().rsplit('v').next().unwrap_or_default();
+    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+    match (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= MINIMUM_SERVER {
+        true => Ok(version.to_owned()),
+        false => Err(Exit::Failed(format!("the {PROGRAM} on the path is {version}; {advice}"))),
+    }
+}
+
+impl From<Address> for NatsUrl {
+    fn from(address: Address) -> Self {
+        Self { urls: Secret::new(address.url), token: Some(Secret::new(address.token)) }
+    }
+}
+
+impl OwnServer {
+    /// Claims the data directory, and writes the server's configuration there.
+    pub async fn prepare(config: &Path) -> Result<Self> {
+        installed_version().await?;
+        let directory = directory(config);
+        let unusable = |error: io::Error| Exit::Failed(format!("cannot use {}: {error}", directory.display()));
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(unusable)?;
+        let log = OpenOptions::new().create(true).append(true).open(directory.join(LOG_FILE)).map_err(unusable)?;
+        let deadline = Instant::now() + STOP_WITHIN;
+        while log.try_lock().is_err() {
+            if Instant::now() > deadline {
+                return Err(Exit::Failed(format!("another `handoff run` is using {}", directory.display())));
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        let address = log.set_len(0).and_then(|()| configure(&directory)).map_err(unusable)?;
+        tracing::info!("starting {PROGRAM} at {}, with its data in {}", address.url, directory.display());
+        Ok(Self { directory, log, url: address.into() })
+    }
+
+    /// Keeps the server running until `stop`.
+    pub async fn supervise(&self, stop: &CancellationToken) {
+        let mut pace = Backoff::default();
+        loop {
+            match self.run(stop).await {
+                _ if stop.is_cancelled() => return,
+                Ok(status) => {
+                    tracing::warn!("{PROGRAM} ended ({status}); see {}", self.directory.join(LOG_FILE).display())
+                }
+                Err(error) => tracing::warn!("cannot run {PROGRAM}: {error}"),
+            }
+            if stop.run_until_cancelled(sleep(pace.step())).await.is_none() {
+                return;
+            }
+        }
+    }
+
+    async fn run(&self, stop: &CancellationToken) -> io::Result<std::process::ExitStatus> {
+        let mut command = Command::new("sh");
+        // In a group of its own, Ctrl-C reaches only us, and the server stays until deliveries have finished.
+        command.args(["-c", TIED_TO_US]).current_dir(&self.directory).process_group(0);
+        let mut server =
+            command.stdin(Stdio::piped()).stdout(self.log.try_clone()?).stderr(self.log.try_clone()?).spawn()?;
+        let tie = server.stdin.take();
+        if let Some(ended) = stop.run_until_cancelled(server.wait()).await {
+            return ended;
+        }
+        drop(tie);
+        timeout(STOP_WITHIN, server.wait()).await?
+    }
+}
+
+/// The port and the token stay from one run to the next, so that programs which are connected find it again.
+fn configure(directory: &Path) -> io::Result<Address> {
+    let earlier =
+        fs::read(directory.join(ADDRESS_FILE)).ok().and_then(|json| serde_json::from_slice::<Address>(&json).ok());
+    let earlier_port = earlier.as_ref().and_then(|earlier| earlier.url.rsplit(':').next()?.parse().ok());
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let port = bind(earlier_port.unwrap_or(0)).or_else(|_| bind(0))?.local_addr()?.port();
+    let token = match earlier {
+        Some(earlier) => earlier.token,
+        None => {
+            let mut bytes = [0; 16];
+            getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+            format!("{:032x}", u128::from_be_bytes(bytes))
+        }
+    };
+    let settings = format!(
+        "# Written by `handoff run` each time that it starts.\nlisten: \"127.0.0.1:{port}\"\n\
+         authorization {{ token: \"{token}\" }}\njetstream {{ store_dir: \".\", sync_interval: always }}\n"
+    );
+    fs::write(directory.join("server.conf"), settings)?;
+    fs::write(directory.join(".gitignore"), "*\n")?;
+    let address = Address { url: format!("nats://127.0.0.1:{port}"), token };
+    fs::write(directory.join(ADDRESS_FILE), serde_json::to_vec(&address)?)?;
+    Ok(address)
+}
