@@ -5,6 +5,7 @@ mod commands;
 mod exit;
 mod health;
 mod load;
+mod notify;
 mod own_server;
 mod serve;
 mod telemetry;

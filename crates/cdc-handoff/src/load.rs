@@ -1,10 +1,10 @@
 //! From the command line to a configuration, a connection and a journal.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use handoff_core::config::{Config, Secret};
+use handoff_core::config::{Config, ConfigError, Secret, Setting};
 use handoff_journal::{Connection, Journal};
 
 use crate::cli::Common;
@@ -46,7 +46,20 @@ pub fn config(common: &Common) -> Result<Arc<Config>> {
         let path = common.config.display();
         return Err(Exit::Usage(format!("there is no {path}; write one with `handoff init`, or name another with -c")));
     }
-    Ok(Arc::new(Config::parse(&common.config, &file(&common.config)?)?))
+    Ok(Arc::new(Config::parse(&common.config, &file(&common.config)?, included)?))
+}
+
+fn included(include: &Setting) -> Result<Vec<(PathBuf, Vec<u8>)>, ConfigError> {
+    let directory = glob::Pattern::escape(&include.place().directory().to_string_lossy());
+    let pattern = Path::new(&directory).join(include.resolve()?);
+    // Editors, macOS and Kubernetes all leave hidden files beside the real ones.
+    let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut files = Vec::new();
+    for path in glob::glob_with(&pattern.to_string_lossy(), visible).map_err(|error| include.error(error))? {
+        let path = path.map_err(|error| include.error(error))?;
+        files.push((path.clone(), file(&path).map_err(|error| include.error(error))?));
+    }
+    if files.is_empty() { Err(include.error("no file matches this")) } else { Ok(files) }
 }
 
 pub fn nats_url(common: &Common, config: &Config) -> Result<NatsUrl> {

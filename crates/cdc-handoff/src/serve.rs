@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::Serving;
 use crate::load::{self, NatsUrl};
+use crate::notify::Messenger;
 use crate::{Exit, Result, health};
 
 /// A server that starts beside us is not worth a warning yet.
@@ -105,6 +106,8 @@ pub async fn serve(config: &Arc<Config>, services: Vec<Service>, nats: &NatsUrl,
     if let Some(address) = serving.listen {
         health::listen(address, vitals.clone()).await?;
     }
+    let (boards, all_ended) = (vitals.iter().map(|service| service.board.clone()).collect(), CancellationToken::new());
+    let messenger = Messenger::new(config)?.map(|messenger| tokio::spawn(messenger.run(boards, all_ended.clone())));
     let mut running = JoinSet::new();
     for (service, vitals) in services.into_iter().zip(vitals) {
         running.spawn(service.keep_running(config.clone(), nats.clone(), vitals, stop.clone()));
@@ -113,6 +116,10 @@ pub async fn serve(config: &Arc<Config>, services: Vec<Service>, nats: &NatsUrl,
     while let Some(ended) = running.join_next().await {
         stop.cancel();
         outcome = outcome.and(ended.unwrap_or_else(|crash| Err(Exit::Failed(crash.to_string()))));
+    }
+    all_ended.cancel();
+    if let Some(messenger) = messenger {
+        drop(messenger.await);
     }
     outcome
 }

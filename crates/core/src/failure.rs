@@ -29,6 +29,7 @@ pub enum Stage {
     Decode,
     Refetch,
     Filter,
+    Parent,
     Lookup,
     Transform,
     Target,
@@ -49,12 +50,15 @@ pub struct Failure {
     pub needs_review: bool,
     #[serde(skip)]
     pub retry_after: Option<Duration>,
+    /// An object with more for a route's failure writeback, such as a task's last status.
+    #[serde(skip)]
+    pub detail: Option<Box<serde_json::Value>>,
 }
 
 impl Failure {
     pub fn new(class: Class, error: impl AsRef<str>) -> Self {
         let error = printable(error.as_ref(), ERROR_CHARS);
-        Self { class, error, excerpt: None, needs_review: false, retry_after: None }
+        Self { class, error, excerpt: None, needs_review: false, retry_after: None, detail: None }
     }
 
     pub fn outage(error: impl AsRef<str>) -> Self {

@@ -6,6 +6,7 @@ mod envelope;
 pub mod failure;
 pub mod hospital;
 pub mod keys;
+pub mod news;
 pub mod pace;
 pub mod position;
 pub mod shards;

@@ -73,7 +73,7 @@ impl Capture {
             journal.resume::<Position>(name, &self.lease, &self.board).await?;
         let (is_new, now) = (position.is_none() && ahead.is_none(), Timestamp::now());
         if ahead.is_some() {
-            tracing::error!("source {name}: the journal is behind its checkpoint, so NATS has lost data; reconciling");
+            self.context.lost_position("the journal is behind its checkpoint, so NATS has lost data; reconciling");
         }
         let position = match (position, ahead) {
             (None, None) => Position::first(source, now),

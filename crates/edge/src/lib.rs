@@ -72,6 +72,7 @@ impl Edge {
                 config: self.config.clone(),
                 org: self.org.clone(),
                 journal: journal.clone(),
+                board: board.clone(),
             });
             let capture = Capture { context, lease: lease.clone(), board: board.clone(), fill: fullness.clone() };
             captures.spawn(capture.run(end.clone()));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::config::{self, Config};
+use handoff_core::news::{Kind, News};
 use handoff_core::pace::Backoff;
 use handoff_core::position::Position;
 use handoff_journal::{Journal, Outgoing};
@@ -46,6 +47,14 @@ pub struct Context {
     pub config: Arc<Config>,
     pub org: Org,
     pub journal: Journal,
+    pub board: handoff_journal::Board,
+}
+
+impl Context {
+    pub fn lost_position(&self, cause: &str) {
+        tracing::error!("source {}: {cause}", self.name);
+        self.board.tell(News::new(Kind::PositionLost, &self.name, cause));
+    }
 }
 
 /// Why a source cannot go on now. Nothing is given up: it only decides when to try again.

@@ -13,8 +13,9 @@ use serde_json::Value;
 use url::Url;
 
 use crate::auth::Credentials;
+use crate::headers::HeaderTemplates;
 use crate::transport::Transport;
-use crate::{CallError, HeaderTemplates, Reply, UrlTemplate};
+use crate::{CallError, Reply, UrlTemplate};
 
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {

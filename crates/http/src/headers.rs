@@ -39,7 +39,7 @@ impl HeaderTemplates {
     }
 }
 
-pub(crate) fn escape(_before: &str, value: &str) -> Result<String, &'static str> {
+pub fn escape(_before: &str, value: &str) -> Result<String, &'static str> {
     if value.contains(char::is_control) { Err(UNFIT) } else { Ok(value.to_owned()) }
 }
 

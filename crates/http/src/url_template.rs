@@ -44,7 +44,7 @@ pub(crate) fn encoded(text: &str) -> String {
 }
 
 /// Either refusal would otherwise address another resource: the whole collection, or its parent.
-pub(crate) fn escape(before: &str, value: &str) -> Result<String, &'static str> {
+pub fn escape(before: &str, value: &str) -> Result<String, &'static str> {
     match value {
         _ if before.contains('?') => Ok(encoded(value)),
         "" => Err("is empty, and a part of a URL's path cannot be"),

@@ -10,10 +10,12 @@ mod feed;
 mod hospital;
 mod lanes;
 mod lease;
+mod memory;
 mod names;
 mod org;
 mod presence;
 mod provision;
+mod publish;
 mod requests;
 mod retention;
 mod routes;
@@ -29,6 +31,7 @@ pub use error::{Error, Result};
 pub use feed::{Delivery, Feed, Finished};
 pub use hospital::HospitalShard;
 pub use lease::{LEASE, Lease};
+pub use memory::Memory;
 pub use presence::{Board, Member, Problem, Role, RouteView};
 pub use retention::{Journaled, Survey};
 pub use routes::RouteRecord;
@@ -74,6 +77,13 @@ impl Journal {
     /// How much the journal stream holds, and may hold.
     pub async fn usage(&self) -> Result<StreamState> {
         self.0.journal.state().await
+    }
+
+    /// The event at a sequence, unless that is a position or has been purged.
+    pub async fn event(&self, sequence: u64) -> Result<Option<handoff_core::Envelope>> {
+        let events = self.0.names.subjects("journal");
+        let found = self.0.journal.after(sequence.saturating_sub(1), &events).await?;
+        found.filter(|message| message.sequence == sequence).map(|message| message.decode()).transpose()
     }
 
     pub async fn hospital_usage(&self) -> Result<StreamState> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use handoff_core::news::{Digest, News};
 use handoff_core::shards::ShardSet;
 use handoff_core::text::printable;
 use jiff::Timestamp;
@@ -74,12 +75,15 @@ impl Member {
 
 /// Whatever is stuck in this program now. A problem is logged when it appears, changes or ends, not on every retry.
 #[derive(Clone, Default)]
-pub struct Board(watch::Sender<BTreeMap<String, Problem>>);
+pub struct Board {
+    problems: watch::Sender<BTreeMap<String, Problem>>,
+    news: watch::Sender<Digest>,
+}
 
 impl Board {
     pub fn raise(&self, about: &str, cause: impl Display) {
         let cause = printable(&cause.to_string(), 600);
-        self.0.send_if_modified(|problems| {
+        self.problems.send_if_modified(|problems| {
             let earlier = problems.get(about);
             let is_news = earlier.is_none_or(|earlier| earlier.cause != cause);
             if is_news {
@@ -100,11 +104,20 @@ impl Board {
 
     /// The problem is no longer this program's, whether or not it is over.
     pub fn withdraw(&self, about: &str) -> bool {
-        self.0.send_if_modified(|problems| problems.remove(about).is_some())
+        self.problems.send_if_modified(|problems| problems.remove(about).is_some())
+    }
+
+    /// Something that has happened, for whoever is to be notified.
+    pub fn tell(&self, news: News) {
+        self.news.send_modify(|digest| digest.add(news));
+    }
+
+    pub fn take_news(&self) -> Digest {
+        self.news.send_replace(Digest::default())
     }
 
     pub fn problems(&self) -> Vec<Problem> {
-        self.0.borrow().values().cloned().collect()
+        self.problems.borrow().values().cloned().collect()
     }
 }
 

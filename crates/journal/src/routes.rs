@@ -90,6 +90,7 @@ impl Journal {
         }
         self.0.hospital.purge(&self.0.names.subjects(&format!("hospital.{name}")), None).await?;
         self.0.cases.remove(&format!("{name}.>")).await?;
+        self.erase_memories(name).await?;
         self.0.state.remove(&format!("floors.{name}")).await
     }
 

@@ -3,9 +3,12 @@
 use std::sync::Mutex;
 use std::time::Instant;
 
+use handoff_core::Envelope;
 use handoff_core::breaker::{Admission, Breaker, Sender};
 use handoff_core::failure::{Class, Stage};
 use handoff_core::hospital::Setback;
+use handoff_core::news::{Kind, News};
+use handoff_journal::Board;
 use tokio::sync::Notify;
 
 use crate::lock;
@@ -55,12 +58,15 @@ impl Gate {
 
 impl Pass<'_> {
     /// Tells the breaker how the attempt went. A failure that a quick retry may yet cure is not reported.
-    pub fn report(self, key: &str, outcome: &Outcome) {
+    pub fn report(self, event: &Envelope, outcome: &Outcome, board: &Board) {
         let mut breaker = lock(&self.gate.breaker);
         let was_open = breaker.cause().is_some();
         match outcome {
+            // Children that wait for their parents are no sign of an outage.
+            Outcome::Setback(Setback::Failed { stage: Stage::Parent, failure, .. })
+                if failure.class != Class::Outage => {}
             Outcome::Setback(Setback::Failed { failure, .. }) if failure.class != Class::Permanent => {
-                breaker.failed(self.sender, self.is_probe, key, failure, Instant::now());
+                breaker.failed(self.sender, self.is_probe, &event.sequence_key, failure, Instant::now());
             }
             // It never reached the target, so it says nothing of it.
             Outcome::Dropped => {}
@@ -68,11 +74,20 @@ impl Pass<'_> {
                 if !matches!(stage, Stage::Target | Stage::Task) => {}
             Outcome::Delivered | Outcome::Setback(_) => breaker.answered(self.is_probe),
         }
+        let route = &self.gate.route;
         match (was_open, breaker.cause()) {
             (false, Some(cause)) => {
-                tracing::warn!("route {}: breaker open, and events wait in order: {cause}", self.gate.route)
+                let correlation_id = event.correlation_id.clone();
+                tracing::warn!(correlation_id, "route {route}: breaker open, and events wait in order: {cause}");
+                board.tell(News {
+                    correlation_id: Some(correlation_id),
+                    ..News::new(Kind::BreakerOpened, route, cause)
+                });
             }
-            (true, None) => tracing::info!("route {}: breaker closed", self.gate.route),
+            (true, None) => {
+                tracing::info!("route {route}: breaker closed");
+                board.tell(News::new(Kind::BreakerClosed, route, ""));
+            }
             _ => {}
         }
     }

@@ -5,8 +5,9 @@ mod gate;
 mod lane;
 mod ownership;
 mod pipeline;
-mod refetch;
+mod preview;
 mod route;
+mod stages;
 mod target;
 
 use std::sync::Arc;
@@ -17,8 +18,12 @@ use handoff_journal::{Board, Journal, Member};
 use handoff_salesforce::Org;
 use tokio_util::sync::CancellationToken;
 
+pub use preview::Preview;
+pub use stages::Scope;
+
 use ownership::Owner;
 use route::Route;
+use stages::lookup::Lookups;
 
 pub struct Worker {
     org: Org,
@@ -35,7 +40,12 @@ impl Worker {
         }
         let access = config.salesforce.access(std::fs::read_to_string)?;
         let org = Org::new(access).map_err(|error| config.salesforce.error(error))?;
-        let routes = config.enabled_routes().map(|(name, route)| Route::new(config, name, route, &org).map(Arc::new));
+        for route in config.routes.values().filter(|route| !route.enabled) {
+            Preview::new(route)?;
+        }
+        let lookups = Arc::new(Lookups::new(config, &org)?);
+        let routes =
+            config.enabled_routes().map(|(name, route)| Route::new(config, name, route, &org, &lookups).map(Arc::new));
         Ok(Self { routes: routes.collect::<Result<_, _>>()?, org, pinned })
     }
 

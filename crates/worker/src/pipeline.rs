@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use handoff_core::config::Record;
 use handoff_core::failure::{Failure, Stage};
 use handoff_core::hospital::{Edit, Progress, Setback};
-use handoff_core::{Envelope, Incomplete};
+use handoff_core::{ChangeType, Envelope, Incomplete};
 use handoff_journal::Error;
 use handoff_salesforce::FieldSet;
+use serde_json::{Value, json};
 use tracing::Instrument;
 
 use crate::batch::while_held;
 use crate::lane::Lane;
+use crate::stages::Scope;
+use crate::stages::remember::Recall;
 use crate::target::Delivery;
 
 pub(crate) struct Attempt<'a> {
@@ -32,28 +36,90 @@ fn at(stage: Stage) -> impl Fn(Failure) -> Setback {
     move |failure| Setback::Failed { stage, failure, progress: None }
 }
 
+/// Whatever fails once the target has answered, the next attempt must not ask it again.
+fn after(answer: &Value) -> impl Fn(Setback) -> Setback {
+    |setback| match setback {
+        Setback::Failed { stage, failure, .. } => {
+            Setback::Failed { stage, failure, progress: Some(Progress::Answered(answer.clone())) }
+        }
+        pending => pending,
+    }
+}
+
 impl Lane {
     pub async fn attempt(&self, attempt: Attempt<'_>) -> Outcome {
         let (route, correlation_id) = (self.route.name.as_str(), attempt.envelope.correlation_id.as_str());
         let span = tracing::debug_span!("deliver", route, correlation_id);
-        self.stages(attempt).instrument(span).await.unwrap_or_else(Outcome::Setback)
+        let stages = async {
+            match attempt.progress {
+                None => self.begin(attempt.envelope, attempt.sequence, attempt.edit).await,
+                Some(progress) => self.resume(attempt.envelope, attempt.edit, progress).await,
+            }
+        };
+        stages.instrument(span).await.unwrap_or_else(Outcome::Setback)
     }
 
-    async fn stages(
-        &self,
-        Attempt { mut envelope, sequence, edit, progress: _ }: Attempt<'_>,
-    ) -> Result<Outcome, Setback> {
+    async fn begin(&self, mut envelope: Envelope, sequence: u64, edit: Option<&Edit>) -> Result<Outcome, Setback> {
+        let route = &self.route;
         self.complete(&mut envelope, edit).await?;
-        let delivery =
-            Arc::new(Delivery { envelope, body: None, sequence, shard: self.shard, lease: self.lease.clone() });
+        let mut recall = self.recall(&envelope).await.map_err(at(Stage::Lookup))?;
+        let mut scope = Scope { remembered: recall.values(), ..Scope::default() };
+        if !route.settings.takes(&envelope.entity)
+            || !route.mapping.wants(&envelope, &scope).await.map_err(at(Stage::Filter))?
+        {
+            return Ok(Outcome::Dropped);
+        }
+        if let Some(remember) = &route.remember {
+            scope.parent = remember.parent(self, &envelope, &mut recall).await.map_err(at(Stage::Parent))?;
+        }
+        let keys = route.mapping.lookup_keys(&envelope, &scope).await.map_err(at(Stage::Lookup))?;
+        scope.lookups = route.lookups.answer(keys).await.map_err(at(Stage::Lookup))?;
+        let body = route.mapping.body(&envelope, &scope).await.map_err(at(Stage::Transform))?;
+        let (journal, lease) = (self.journal.clone(), self.lease.clone());
+        let delivery = Arc::new(Delivery { envelope, body, scope, sequence, shard: self.shard, journal, lease });
         while_held(&self.lease).await;
-        self.route.target.deliver(&delivery).await.map_err(at(Stage::Target))?;
-        Ok(Outcome::Delivered)
+        let answer = route.target.deliver(&delivery).await.map_err(at(Stage::Target))?;
+        self.await_task(&answer).await?;
+        self.settle(&delivery.envelope, &answer, recall).await.map_err(after(&answer))
+    }
+
+    async fn resume(
+        &self,
+        mut envelope: Envelope,
+        edit: Option<&Edit>,
+        progress: Progress,
+    ) -> Result<Outcome, Setback> {
+        let answer = match (progress, self.route.target.tasks()) {
+            (Progress::Answered(answer), _) => answer,
+            (Progress::Unread(answer), _) => self.await_task(&answer).await.map(|()| answer)?,
+            (Progress::Task(task), Some(tasks)) => tasks.poll(task, &envelope, &self.lease).await?,
+            (progress @ Progress::Task(_), None) => {
+                let failure = Failure::permanent(
+                    "the target has a task for this event, but the route no longer has task settings",
+                );
+                return Err(Setback::Failed { stage: Stage::Task, failure, progress: Some(progress) });
+            }
+        };
+        if !self.route.settings.reads_answers() {
+            return Ok(Outcome::Delivered);
+        }
+        let settled = async {
+            self.complete(&mut envelope, edit).await?;
+            let mut recall = self.recall(&envelope).await.map_err(at(Stage::Remember))?;
+            if let Some(remember) = &self.route.remember {
+                remember.note_parent(&envelope, &mut recall);
+            }
+            self.settle(&envelope, &answer, recall).await
+        };
+        settled.await.map_err(after(&answer))
     }
 
     /// Makes the envelope what a target may see.
     async fn complete(&self, envelope: &mut Envelope, edit: Option<&Edit>) -> Result<(), Setback> {
         self.journal.restore_blob(envelope).await.map_err(stored).map_err(at(Stage::Refetch))?;
+        if self.route.settings.record == Record::Current {
+            envelope.shed_fields(Incomplete::Ids);
+        }
         if let Some(why) = envelope.incomplete.filter(|why| *why != Incomplete::Undecodable) {
             self.route.refetcher.complete(envelope, why, &self.lease).await.map_err(at(Stage::Refetch))?;
         }
@@ -74,10 +140,55 @@ impl Lane {
         }
         Ok(())
     }
+
+    async fn recall(&self, envelope: &Envelope) -> Result<Recall, Failure> {
+        let mut recall =
+            Recall::load(self, envelope.record_id.as_deref().filter(|_| self.route.settings.reads_answers())).await?;
+        if let Some(remember) = &self.route.remember {
+            remember.seed(self, envelope, &mut recall).await?;
+        }
+        Ok(recall)
+    }
+
+    /// Passes if the answer is final. If it names a task, the event must wait for that.
+    async fn await_task(&self, answer: &Value) -> Result<(), Setback> {
+        let Some(tasks) = self.route.target.tasks() else { return Ok(()) };
+        match tasks.named_in(answer).await {
+            Ok(None) => Ok(()),
+            Ok(Some(task)) => Err(Setback::Pending(task)),
+            Err(failure) => {
+                Err(Setback::Failed { stage: Stage::Task, failure, progress: Some(Progress::Unread(answer.clone())) })
+            }
+        }
+    }
+
+    /// Remembers first: once that is stored, a crash can no longer make the target create the record twice.
+    async fn settle(&self, envelope: &Envelope, answer: &Value, mut recall: Recall) -> Result<Outcome, Setback> {
+        if !self.route.settings.reads_answers() {
+            return Ok(Outcome::Delivered);
+        }
+        let event = json!(envelope);
+        if let Some(remember) = self.route.remember.as_ref().filter(|_| envelope.record_id.is_some()) {
+            let is_delete = envelope.change_type == ChangeType::Delete;
+            remember.learn(answer, &event, is_delete, &mut recall).await.map_err(at(Stage::Remember))?;
+            recall.save(self).await.map_err(at(Stage::Remember))?;
+        }
+        if let Some(writeback) = &self.route.writeback {
+            writeback.succeeded(self, envelope, answer, &event, &mut recall).await.map_err(at(Stage::Writeback))?;
+        }
+        Ok(Outcome::Delivered)
+    }
+
+    /// Writes a failure to the event's record, if the route asks for that.
+    pub async fn write_back_failure(&self, envelope: &Envelope, failure: &Value) -> Result<(), Failure> {
+        let Some(writeback) = &self.route.writeback else { return Ok(()) };
+        let mut recall = Recall::load(self, envelope.record_id.as_deref()).await?;
+        writeback.failed(self, envelope, failure, &json!(envelope), &mut recall).await
+    }
 }
 
 /// What trouble with our own stores means for the event.
-fn stored(error: Error) -> Failure {
+pub(crate) fn stored(error: Error) -> Failure {
     match error {
         Error::Missing(_) | Error::Unreadable { .. } | Error::Unsuitable(_) => Failure::permanent(error.to_string()),
         error => Failure::outage(error.to_string()),

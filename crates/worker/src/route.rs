@@ -7,7 +7,11 @@ use handoff_core::config::{self, Config, ConfigError, HospitalPayload, Located, 
 use handoff_salesforce::Org;
 
 use crate::gate::Gate;
-use crate::refetch::Refetcher;
+use crate::stages::lookup::Lookups;
+use crate::stages::mapping::Mapping;
+use crate::stages::refetch::Refetcher;
+use crate::stages::remember::Remember;
+use crate::stages::writeback::Writeback;
 use crate::target::{self, Target};
 
 pub(crate) struct Route {
@@ -16,7 +20,11 @@ pub(crate) struct Route {
     pub settings: config::Route,
     pub gate: Gate,
     pub refetcher: Refetcher,
+    pub mapping: Mapping,
+    pub lookups: Arc<Lookups>,
     pub target: Box<dyn Target>,
+    pub remember: Option<Remember>,
+    pub writeback: Option<Writeback>,
 }
 
 impl Route {
@@ -25,6 +33,7 @@ impl Route {
         name: &str,
         settings: &Located<config::Route>,
         org: &Org,
+        lookups: &Arc<Lookups>,
     ) -> Result<Self, ConfigError> {
         Ok(Self {
             name: name.to_owned(),
@@ -32,13 +41,23 @@ impl Route {
             settings: settings.value.clone(),
             gate: Gate::new(name),
             refetcher: Refetcher::new(config, org),
+            mapping: Mapping::compile(settings)?,
+            lookups: lookups.clone(),
             target: target::build(&target::Context { config, name, route: settings, org })?,
+            remember: settings.remember.as_ref().map(Remember::compile).transpose()?,
+            writeback: settings
+                .writeback
+                .as_ref()
+                .map(|writeback| Writeback::new(config, writeback, org))
+                .transpose()?,
         })
     }
 
     /// Whether the event is for this route at all. One that is not is never parked.
     pub fn concerns(&self, envelope: &Envelope) -> bool {
         envelope.only.as_ref().is_none_or(|only| *only == self.name)
+            && self.settings.concerns(envelope)
+            && !self.writeback.as_ref().is_some_and(|writeback| writeback.is_echo(envelope))
     }
 
     /// Whether a case may quote what a target said, which can repeat any field's value.

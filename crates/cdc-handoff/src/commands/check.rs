@@ -5,6 +5,7 @@ use handoff_journal::Journal;
 use handoff_ops::check::{self, Finding};
 
 use crate::cli::{Common, Format};
+use crate::notify::Messenger;
 use crate::serve::Service;
 use crate::terminal::{count, print, print_json};
 use crate::{Exit, Result, load, own_server};
@@ -13,6 +14,7 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
     let config = load::config(common).and_then(|config| {
         Service::edge(&config)?;
         Service::worker(&config, None)?;
+        Messenger::new(&config)?;
         config.nats.url.as_ref().map(|url| url.resolve()).transpose()?;
         Ok(config)
     });

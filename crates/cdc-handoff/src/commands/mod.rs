@@ -5,6 +5,7 @@ mod hospital;
 mod init;
 mod route;
 mod run;
+mod transform;
 
 use clap::Subcommand;
 
@@ -19,6 +20,8 @@ pub enum Command {
     Check(Format),
     /// Capture and deliver in one process
     Run(Serving),
+    /// Show the request that an event would make, and check it against a file
+    Transform(transform::Args),
     /// Look at failed events, and decide what becomes of them
     #[command(subcommand)]
     Hospital(Box<hospital::Command>),
@@ -32,6 +35,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Init => init::run(common),
         Command::Check(format) => check::run(common, format).await,
         Command::Run(serving) => run::run(common, &serving).await,
+        Command::Transform(args) => transform::run(common, args).await,
         Command::Hospital(command) => hospital::run(common, *command).await,
         Command::Route(command) => route::run(common, command).await,
     }

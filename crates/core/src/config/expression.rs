@@ -70,6 +70,10 @@ impl<'de> de::Visitor<'de> for InlineOrFile {
         Ok(Written::Inline(constant.to_string()))
     }
 
+    fn visit_unit<E: de::Error>(self) -> Result<Written, E> {
+        Ok(Written::Inline("null".to_owned()))
+    }
+
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Written, A::Error> {
         let advice = "expected {file: path}; a jq expression that begins with { needs quotes around it";
         whole_map(map).map(Written::File).map_err(|_| de::Error::custom(advice))

@@ -1,7 +1,11 @@
 //! `handoff.yaml`: its shape, its defaults, and the checks that need no network.
 
+mod answers;
 mod endpoint;
 mod expression;
+mod http;
+mod lookup;
+mod notify;
 mod place;
 mod route;
 mod salesforce;
@@ -14,21 +18,25 @@ mod tests;
 mod values;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use answers::{Remember, Writeback};
 pub use endpoint::{Auth, ClientAuth, OAuth, Rate};
 pub use expression::{Expression, Piece};
+pub use http::{Batch, Http, Method, OnUnknown, Tasks};
+pub use lookup::{Lookup, RecordLookup};
+pub use notify::{Notify, NotifyFormat};
 pub use place::{ConfigError, Located, Place};
-pub use route::{Retry, Route};
+pub use route::{Record, Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
 pub use setting::{Secret, Setting, is_loopback};
 pub use source::{Key, Payload, Source, Start, Topic};
 pub use storage::{Hospital, HospitalPayload, Journal, Nats};
-pub use target::{Http, Target};
+pub use target::{NatsTarget, Target};
 pub use values::{ApiName, Name, Period, Size};
 
 use crate::hospital::Policy;
@@ -47,8 +55,24 @@ struct File {
     #[serde(default)]
     sources: BTreeMap<Name, Located<Source>>,
     #[serde(default)]
+    lookups: BTreeMap<Name, Located<Lookup>>,
+    #[serde(default)]
+    routes: BTreeMap<Name, Located<Route>>,
+    notify: Option<Notify>,
+    /// More files with sources, lookups and routes, such as `routes/*.yaml`.
+    include: Option<Setting>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Included {
+    sources: BTreeMap<Name, Located<Source>>,
+    lookups: BTreeMap<Name, Located<Lookup>>,
     routes: BTreeMap<Name, Located<Route>>,
 }
+
+/// Gives the path and the bytes of each file that an `include` names.
+pub type Includer = fn(&Setting) -> Result<Vec<(PathBuf, Vec<u8>)>, ConfigError>;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -58,14 +82,24 @@ pub struct Config {
     pub hospital: Hospital,
     pub salesforce: Located<Salesforce>,
     pub sources: BTreeMap<Name, Located<Source>>,
+    pub lookups: BTreeMap<Name, Located<Lookup>>,
     pub routes: BTreeMap<Name, Located<Route>>,
+    pub notify: Option<Notify>,
     /// Tells apart programs that run with different files.
     pub hash: String,
 }
 
 impl Config {
-    pub fn parse(path: &Path, yaml: &[u8]) -> Result<Self, ConfigError> {
-        let file: File = place::parse(path, yaml)?;
+    pub fn parse(path: &Path, yaml: &[u8], includer: Includer) -> Result<Self, ConfigError> {
+        let mut file: File = place::parse(path, yaml)?;
+        let mut hash = crate::keys::digest([&*String::from_utf8_lossy(yaml)]);
+        for (path, yaml) in file.include.as_ref().map(includer).transpose()?.unwrap_or_default() {
+            let included = place::parse::<Option<Included>>(&path, &yaml)?.unwrap_or_default();
+            merge(&mut file.sources, included.sources)?;
+            merge(&mut file.lookups, included.lookups)?;
+            merge(&mut file.routes, included.routes)?;
+            hash = crate::keys::digest([&hash, &*String::from_utf8_lossy(&yaml)]);
+        }
         let config = Self {
             name: file.name.unwrap_or_else(|| Name("handoff".to_owned())),
             nats: file.nats.unwrap_or_else(|| Located { value: Nats::default(), place: Place::file(path) }),
@@ -73,8 +107,10 @@ impl Config {
             hospital: file.hospital.unwrap_or_default(),
             salesforce: file.salesforce,
             sources: file.sources,
+            lookups: file.lookups,
             routes: file.routes,
-            hash: crate::keys::digest([&*String::from_utf8_lossy(yaml)])[..8].to_owned(),
+            notify: file.notify,
+            hash: hash[..8].to_owned(),
         };
         config.check(&Place::file(path))?;
         Ok(config)
@@ -103,7 +139,20 @@ impl Config {
             );
         }
         self.sources.values().try_for_each(|source| source.check())?;
-        self.routes.values().try_for_each(|route| self.check_route(route))
+        self.routes.values().try_for_each(|route| self.check_route(route).and_then(|()| self.check_references(route)))
+    }
+
+    fn check_references(&self, route: &Located<Route>) -> Result<(), ConfigError> {
+        if let Some((name, key)) = route.lookups.iter().find(|(name, _)| !self.lookups.contains_key(*name)) {
+            return Err(key.place().error(format!("there is no lookup {name} in the lookups section")));
+        }
+        let Some(remember) = &route.remember else { return Ok(()) };
+        if let Some(parent) = remember.parent.as_ref().map(|parent| &parent.route)
+            && self.routes.get(&parent.value).is_none_or(|parent| parent.remember.is_none())
+        {
+            return Err(parent.error(format!("there is no route {} that remembers anything", parent.value)));
+        }
+        Ok(())
     }
 
     fn check_route(&self, route: &Located<Route>) -> Result<(), ConfigError> {
@@ -140,4 +189,14 @@ impl Config {
             None => Ok(()),
         }
     }
+}
+
+fn merge<T>(all: &mut BTreeMap<Name, Located<T>>, more: BTreeMap<Name, Located<T>>) -> Result<(), ConfigError> {
+    for (name, entry) in more {
+        if let Some(first) = all.get(&name) {
+            return Err(entry.error(format!("{name} is already defined at {}", first.place)));
+        }
+        all.insert(name, entry);
+    }
+    Ok(())
 }

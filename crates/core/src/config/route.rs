@@ -1,18 +1,36 @@
 //! An entry of the `routes` section.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{positive, yes};
-use super::{Located, Name, Period, Start, Target};
+use super::{Expression, Located, Name, Period, Remember, Start, Target, Writeback};
 use crate::hospital::{Policy, Rules};
+use crate::{Envelope, Incomplete};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
     /// The sources whose events it delivers.
     pub from: Vec<Located<Name>>,
+    /// Only these entities' events. Left out, all.
+    #[serde(default)]
+    pub entities: Vec<String>,
+    #[serde(default)]
+    #[schemars(with = "Option<Record>")]
+    pub record: Record,
+    /// Only the events for which this holds.
+    pub when: Option<Expression>,
+    /// For each lookup that the route uses, its key. jq reads the answers as `$lookups`.
+    #[serde(default)]
+    pub lookups: BTreeMap<Name, Expression>,
+    /// What to send. Left out, the envelope.
+    pub transform: Option<Expression>,
     pub to: Target,
+    pub remember: Option<Remember>,
+    pub writeback: Option<Writeback>,
     /// Where a route that is added to an existing journal begins.
     start: Option<Start>,
     on_failure: Option<Policy>,
@@ -38,9 +56,33 @@ impl Route {
         Rules { policy: self.on_failure.unwrap_or(Policy::Block), retry: self.retry }
     }
 
+    pub fn takes(&self, entity: &str) -> bool {
+        self.entities.is_empty() || self.entities.iter().any(|listed| listed.eq_ignore_ascii_case(entity))
+    }
+
+    /// What can be told without jq or Salesforce. An unreadable event might have been of any entity.
+    pub fn concerns(&self, envelope: &Envelope) -> bool {
+        envelope.incomplete == Some(Incomplete::Undecodable) || self.takes(&envelope.entity)
+    }
+
+    pub fn reads_answers(&self) -> bool {
+        self.remember.is_some() || self.writeback.is_some()
+    }
+
     pub fn sources(&self) -> impl Iterator<Item = &str> {
         self.from.iter().map(|source| &*source.value)
     }
+}
+
+/// What an event's `fields` are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Record {
+    /// What the event carries.
+    #[default]
+    Changes,
+    /// The whole record, read at delivery.
+    Current,
 }
 
 /// The schedule of a case with a retryable error.

@@ -27,6 +27,12 @@ impl Setting {
         expand(&self.0).map_err(|problem| self.error(problem))
     }
 
+    /// The same text, in which variables stand for their own names.
+    pub fn as_written(&self) -> Self {
+        let pieces: Vec<String> = self.0.split("$${").map(|piece| piece.replace("${", "$${")).collect();
+        Self(Located { value: pieces.join("$${"), place: self.0.place.clone() })
+    }
+
     /// Surrounding space is dropped: a secret that came from a file usually ends in a line break.
     pub fn secret(&self) -> Result<Secret, ConfigError> {
         match self.resolve()?.trim() {

@@ -1,17 +1,15 @@
 //! A route's `to`.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::positive;
-use super::{Period, Setting};
+use super::{Http, Located, Nats, Setting};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Target {
     Http(Box<Http>),
+    Nats(Box<NatsTarget>),
     /// One line of JSON for each event.
     Stdout(Stdout),
 }
@@ -20,6 +18,7 @@ impl Target {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Http(_) => "http",
+            Self::Nats(_) => "nats",
             Self::Stdout(_) => "stdout",
         }
     }
@@ -31,17 +30,9 @@ pub struct Stdout {}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Http {
-    pub url: Setting,
-    #[serde(default)]
-    pub headers: BTreeMap<String, Setting>,
-    #[serde(default = "timeout", deserialize_with = "positive")]
-    #[schemars(with = "Option<Period>")]
-    pub timeout: Period,
-    /// Trust this authority as well as the system's.
-    pub ca_file: Option<Setting>,
-}
-
-fn timeout() -> Period {
-    Period::seconds(30)
+pub struct NatsTarget {
+    /// It may hold `{{ jq }}`, after its first part.
+    pub subject: Setting,
+    /// Left out, the server that has the journal.
+    pub server: Option<Located<Nats>>,
 }

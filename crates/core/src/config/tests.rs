@@ -15,7 +15,7 @@ routes:
 ";
 
 fn parse(yaml: &str) -> Result<Config, ConfigError> {
-    Config::parse(Path::new("handoff.yaml"), yaml.as_bytes())
+    Config::parse(Path::new("handoff.yaml"), yaml.as_bytes(), |_| Ok(Vec::new()))
 }
 
 #[test]

@@ -89,6 +89,8 @@ pub struct Rules {
 #[serde(rename_all = "camelCase")]
 pub enum Progress {
     Task(Task),
+    /// The target gave this answer, which may name a task.
+    Unread(Value),
     /// The target accepted the event with this answer.
     Answered(Value),
 }
@@ -97,7 +99,6 @@ pub enum Progress {
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub id: Value,
-    pub started: Timestamp,
     pub polls: u32,
     pub next_poll: Timestamp,
 }

@@ -243,6 +243,7 @@ impl Source for Stream {
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback> {
         if std::mem::take(&mut self.is_refused) {
+            self.context.lost_position("Salesforce refuses the replay id; resuming from its oldest event");
             position.lose_place();
             return Ok(None);
         }

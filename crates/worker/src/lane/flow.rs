@@ -50,6 +50,7 @@ impl Shift<'_> {
     /// False if the shift ended first, which leaves the event to come again.
     async fn finish(&self, delivery: &Delivery) -> Result<bool> {
         let (envelope, key) = (&delivery.envelope, delivery.envelope.sequence_key.as_str());
+        self.lane.route.lookups.notice(envelope);
         if !self.lane.route.concerns(envelope) {
             return Ok(true);
         }
@@ -103,7 +104,7 @@ impl Shift<'_> {
                 quick_retries += 1;
                 self.end.run_until_cancelled(tokio::time::sleep(wait)).await;
             } else {
-                pass.report(&delivery.envelope.sequence_key, &outcome);
+                pass.report(&delivery.envelope, &outcome, &self.lane.board);
             }
             match (consequence, outcome) {
                 (Some(Consequence::QuickRetry(_) | Consequence::WaitInPlace), Outcome::Setback(setback)) => {

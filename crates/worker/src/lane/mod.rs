@@ -3,6 +3,7 @@
 
 mod flow;
 mod rounds;
+mod tell;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

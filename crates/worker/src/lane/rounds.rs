@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use handoff_core::breaker::Sender;
 use handoff_core::failure::Class;
-use handoff_core::hospital::{Case, Chore, Parked, Setback, State, Turn};
-use handoff_core::keys;
+use handoff_core::hospital::{Case, Chore, Parked, Setback, Turn};
+use handoff_core::{Envelope, keys};
 use handoff_journal::{Error, Result};
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -54,7 +54,9 @@ impl Shift<'_> {
     async fn do_chore(&self, key: &str, id: u64, chore: Chore) -> Result<()> {
         let Some((parked, case)) = self.read(key, id).await? else { return Ok(()) };
         match (chore, parked.setback) {
-            (Chore::OpenCase, Some(setback)) if case.history.is_empty() => self.set_back(&case, &setback, true).await,
+            (Chore::OpenCase, Some(setback)) if case.history.is_empty() => {
+                self.set_back(&case, &parked.envelope, setback, true).await
+            }
             (Chore::AcceptRequest, _) => {
                 if let Some(request) = &case.request {
                     let (route, correlation_id, who, why) =
@@ -84,10 +86,15 @@ impl Shift<'_> {
             None => {}
         }
         let edit = case.replacement.as_ref().and_then(|replacement| replacement.edit.as_ref());
-        let attempt = Attempt { envelope, sequence: parked.journal_sequence, edit, progress: case.progress.clone() };
+        let attempt = Attempt {
+            envelope: envelope.clone(),
+            sequence: parked.journal_sequence,
+            edit,
+            progress: case.progress.clone(),
+        };
         let outcome = self.lane.attempt(attempt).await;
         let clock_runs = !pass.is_probe;
-        pass.report(&turn.key, &outcome);
+        pass.report(&envelope, &outcome, &self.lane.board);
         let how = match outcome {
             Outcome::Delivered => "delivered",
             Outcome::Dropped => "dropped by the route's filter",
@@ -95,7 +102,7 @@ impl Shift<'_> {
                 let is_outage = matches!(&setback, Setback::Failed { failure, .. } if failure.class == Class::Outage);
                 let setback = if is_outage && !turn.has_case { worth_a_case(setback) } else { Some(setback) };
                 let Some(setback) = setback else { return Ok(()) };
-                return self.set_back(&case, &self.lane.discreet(&case.source, setback), clock_runs).await;
+                return self.set_back(&case, &envelope, setback, clock_runs).await;
             }
         };
         if turn.has_case {
@@ -144,22 +151,17 @@ impl Shift<'_> {
         Ok(Some((parked, case)))
     }
 
-    async fn set_back(&self, before: &Case, setback: &Setback, clock_runs: bool) -> Result<()> {
-        let rules = self.lane.route.settings.rules();
+    async fn set_back(&self, before: &Case, envelope: &Envelope, setback: Setback, clock_runs: bool) -> Result<()> {
+        // Before the case, which a crash would otherwise leave looking as though this had been done.
+        if let Setback::Failed { failure, .. } = &setback
+            && failure.class != Class::Outage
+        {
+            self.lane.write_back(before, envelope, failure).await;
+        }
+        let (setback, rules) = (self.lane.discreet(&before.source, setback), self.lane.route.settings.rules());
         let case =
             self.change(before, |case| case.set_back(setback.clone(), rules, clock_runs, Timestamp::now())).await?;
-        if case.state != before.state && case.state != State::Pending {
-            let (route, record, correlation_id) = (&case.route, &case.record_id, &case.correlation_id);
-            tracing::warn!(
-                route,
-                record,
-                correlation_id,
-                "case {} is {}: {}",
-                case.id,
-                case.state.as_str(),
-                case.error
-            );
-        }
+        self.lane.announce(before, &case);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Where a route's events go.
 
-mod http;
+pub(crate) mod http;
+pub(crate) mod nats;
 mod stdout;
 
 use std::sync::Arc;
@@ -9,10 +10,12 @@ use async_trait::async_trait;
 use handoff_core::Envelope;
 use handoff_core::config::{self, Config, ConfigError, Located};
 use handoff_core::failure::Failure;
-use handoff_journal::Lease;
+use handoff_journal::{Journal, Lease};
 use handoff_salesforce::Org;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
+
+use crate::stages::Scope;
 
 /// The contract of every kind of target:
 ///
@@ -26,6 +29,11 @@ use serde_json::Value;
 pub(crate) trait Target: Send + Sync {
     /// Gives the target's answer, or null if it has none.
     async fn deliver(&self, delivery: &Arc<Delivery>) -> Result<Value, Failure>;
+
+    /// For a target whose answer may only name a task, which has the event for good once it succeeds.
+    fn tasks(&self) -> Option<&http::Tasks> {
+        None
+    }
 }
 
 pub(crate) struct Delivery {
@@ -33,9 +41,11 @@ pub(crate) struct Delivery {
     pub envelope: Envelope,
     /// What the route's transform made of it.
     pub body: Option<Value>,
+    pub scope: Scope,
     /// Its sequence in the journal.
     pub sequence: u64,
     pub shard: u32,
+    pub journal: Journal,
     pub lease: Lease,
 }
 
@@ -50,7 +60,29 @@ impl Serialize for Delivery {
 }
 
 impl Delivery {
+    /// The values of [`crate::stages::VARIABLES`].
+    pub fn variables(&self) -> [&Value; 3] {
+        self.scope.variables()
+    }
+
+    /// What every message to a target says of its event.
+    pub fn headers(&self) -> Vec<(&'static str, String)> {
+        let correlation_id = handoff_core::text::printable(&self.envelope.correlation_id, 256);
+        vec![("Handoff-Sequence", self.sequence.to_string()), ("Handoff-Correlation-Id", correlation_id)]
+    }
+
+    /// A `select` in a transform would otherwise send the word null.
+    pub fn check_body(&self) -> Result<(), Failure> {
+        match self.body {
+            Some(Value::Null) => {
+                Err(Failure::permanent("the transform gave nothing to send; to drop events, use when"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn json(&self) -> Result<Vec<u8>, Failure> {
+        self.check_body()?;
         serde_json::to_vec(self).map_err(|_| Failure::permanent("the event cannot be written as JSON"))
     }
 }
@@ -67,6 +99,7 @@ pub(crate) struct Context<'a> {
 pub(crate) fn build(context: &Context<'_>) -> Result<Box<dyn Target>, ConfigError> {
     Ok(match &context.route.to {
         config::Target::Http(settings) => Box::new(http::Http::new(settings, context)?),
+        config::Target::Nats(settings) => Box::new(nats::Nats::new(settings, context)?),
         config::Target::Stdout(_) => Box::new(stdout::Stdout::new()),
     })
 }

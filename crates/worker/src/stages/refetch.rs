@@ -31,28 +31,31 @@ impl Refetcher {
         Self(Batcher::spawn(MOST_RECORDS, LINGER, move |wanted| read(config.clone(), org.clone(), wanted)))
     }
 
+    pub async fn current(&self, source: &str, entity: &str, id: &str, lease: &Lease) -> Result<Current, Failure> {
+        self.0.submit(Wanted { source: source.to_owned(), entity: entity.to_owned(), id: id.to_owned() }, lease).await
+    }
+
     pub async fn complete(&self, envelope: &mut Envelope, why: Incomplete, lease: &Lease) -> Result<(), Failure> {
         let id = envelope
             .refetchable()
             .ok_or_else(|| Failure::permanent("the event is incomplete, and names no record to read"))?;
-        let wanted = Wanted { source: envelope.source.clone(), entity: envelope.entity.clone(), id: id.to_owned() };
-        match self.0.submit(wanted, lease).await? {
+        match self.current(&envelope.source, &envelope.entity, id, lease).await? {
             Current::Found(row) => fill(envelope, why, row.fields),
             Current::Deleted => {
                 envelope.change_type = ChangeType::Delete;
                 envelope.fields.clear();
                 envelope.changed.clear();
             }
-            Current::Unreadable => {
-                return Err(Failure::permanent(format!(
-                    "Salesforce neither returns this {} nor says that it is deleted; give the integration user access to it",
-                    envelope.entity
-                )));
-            }
+            Current::Unreadable => return Err(unreadable(&envelope.entity)),
         }
         envelope.incomplete = None;
         Ok(())
     }
+}
+
+pub fn unreadable(entity: &str) -> Failure {
+    let advice = "give the integration user access to it";
+    Failure::permanent(format!("Salesforce neither returns this {entity} nor says that it is deleted; {advice}"))
 }
 
 /// Values that the event itself carried stay: later events bring the later ones, in order.

@@ -1,0 +1,125 @@
+use std::path::PathBuf;
+
+use handoff_core::config::Config;
+use handoff_core::{ChangeType, Envelope, Fields};
+use handoff_worker::{Preview, Scope};
+use serde_json::{Value, json};
+
+use crate::cli::{Common, Format};
+use crate::terminal::print_json;
+use crate::{Exit, Result, load};
+
+const DIFFERENCES_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    route: String,
+    /// A sample envelope as JSON. Keys that it leaves out get fixed values
+    #[arg(long, value_name = "FILE", required_unless_present = "seq", conflicts_with = "seq")]
+    event: Option<PathBuf>,
+    /// A journaled event, by the sequence that `handoff events show` gives
+    #[arg(long, value_name = "N")]
+    seq: Option<u64>,
+    /// JSON with the values of $remembered, $parent and $lookups
+    #[arg(long, value_name = "FILE")]
+    vars: Option<PathBuf>,
+    /// Fail unless the request equals the JSON in this file
+    #[arg(long, value_name = "FILE")]
+    expect: Option<PathBuf>,
+    #[command(flatten)]
+    _always_json: Format,
+}
+
+pub async fn run(common: &Common, args: Args) -> Result<()> {
+    let config = load::config(common)?;
+    let Some(route) = config.routes.get(args.route.as_str()) else {
+        let known: Vec<&str> = config.routes.keys().map(|name| &**name).collect();
+        return Err(Exit::Usage(format!("there is no route {:?}; the routes are {}", args.route, known.join(", "))));
+    };
+    let preview = Preview::new(route)?;
+    let mut scope: Scope = args.vars.as_deref().map(load::json_file).transpose()?.unwrap_or_default();
+    let envelope = match &args.event {
+        Some(path) => sample(&config, route.sources().next().unwrap_or_default(), load::json_file(path)?)
+            .map_err(|error| Exit::Usage(format!("{} is not an envelope: {error}", path.display())))?,
+        None => journaled(common, &args, &mut scope).await?,
+    };
+    if envelope.incomplete.is_some() {
+        eprintln!("This event is incomplete: a worker would first read its record from Salesforce.");
+    }
+    let request = preview.request(&envelope, &scope).await.map_err(|failure| {
+        Exit::Failed(failure.excerpt.map_or(failure.error.clone(), |said| format!("{}: {said}", failure.error)))
+    })?;
+    print_json(&request)?;
+    if request.is_null() {
+        eprintln!("The route drops this event.");
+    }
+    let Some(path) = &args.expect else { return Ok(()) };
+    let mut found = Vec::new();
+    differences("", Some(&load::json_file(path)?), Some(&request), &mut found);
+    found.iter().take(DIFFERENCES_SHOWN).for_each(|line| eprintln!("{}", handoff_core::text::printable(line, 400)));
+    if found.is_empty() { Ok(()) } else { Err(Exit::Failed(format!("the request differs from {}", path.display()))) }
+}
+
+/// What a sample leaves out is the same on every run, so that its request is too.
+fn sample(config: &Config, source: &str, given: Fields) -> serde_json::Result<Envelope> {
+    let entity = config.sources.get(source).and_then(|source| source.objects().into_iter().next()).unwrap_or_default();
+    let mut envelope = Envelope::new("sample".to_owned(), source, "", &entity, ChangeType::Update);
+    (envelope.commit_timestamp, envelope.received_at) = Default::default();
+    let mut whole: Fields = serde_json::from_value(json!(envelope))?;
+    if let Some(record) = given.get("recordId").filter(|record| record.is_string()) {
+        whole.insert("sequenceKey".to_owned(), record.clone());
+    }
+    for (key, value) in given {
+        if whole.insert(key.clone(), value).is_none() && !["incomplete", "reason", "only"].contains(&key.as_str()) {
+            return Err(serde::de::Error::custom(format!("it has no key {key:?}; field values go under \"fields\"")));
+        }
+    }
+    serde_json::from_value(whole.into())
+}
+
+async fn journaled(common: &Common, args: &Args, scope: &mut Scope) -> Result<Envelope> {
+    let ((_, journal), sequence) = (load::journal(common).await?, args.seq.unwrap_or_default());
+    let absent = || Exit::Failed(format!("the journal has no event at sequence {sequence}"));
+    let mut envelope = journal.event(sequence).await?.ok_or_else(absent)?;
+    journal.restore_blob(&mut envelope).await?;
+    if let Some(record) = envelope.record_id.as_ref().filter(|_| scope.remembered.is_null()) {
+        scope.remembered = journal.memory(&args.route, record).await?.values.into();
+    }
+    Ok(envelope)
+}
+
+fn differences(path: &str, expected: Option<&Value>, actual: Option<&Value>, found: &mut Vec<String>) {
+    match (expected, actual) {
+        (Some(Value::Object(expected)), Some(Value::Object(actual))) => {
+            for key in expected.keys().chain(actual.keys().filter(|key| !expected.contains_key(*key))) {
+                differences(&format!("{path}.{key}"), expected.get(key), actual.get(key), found);
+            }
+        }
+        (Some(Value::Array(expected)), Some(Value::Array(actual))) => {
+            for index in 0..expected.len().max(actual.len()) {
+                differences(&format!("{path}[{index}]"), expected.get(index), actual.get(index), found);
+            }
+        }
+        (Some(Value::Number(expected)), Some(Value::Number(actual)))
+            if digits(expected.as_str()) == digits(actual.as_str()) => {}
+        _ if expected == actual => {}
+        _ => {
+            let shown = |value: Option<&Value>| value.map_or("nothing".to_owned(), Value::to_string);
+            found.push(format!(
+                "{}: expected {}, got {}",
+                if path.is_empty() { "." } else { path },
+                shown(expected),
+                shown(actual)
+            ));
+        }
+    }
+}
+
+/// 5.0 is 5, and formatters write either. Comparing as doubles would miss a wrong last digit of a long number.
+fn digits(number: &str) -> &str {
+    if number.contains('.') && !number.contains(['e', 'E']) {
+        number.trim_end_matches('0').trim_end_matches('.')
+    } else {
+        number
+    }
+}

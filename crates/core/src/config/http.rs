@@ -1,0 +1,118 @@
+//! The `http` target.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU16;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::positive;
+use super::{Auth, Expression, Located, Period, Rate, Setting};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    /// Its path and query may hold `{{ jq }}`.
+    pub url: Setting,
+    #[serde(default)]
+    #[schemars(with = "Option<Method>")]
+    pub method: Method,
+    /// Other requests to the same server. The first whose `when` holds is made, and if none does, the one above.
+    #[serde(default)]
+    pub requests: Vec<Request>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Setting>,
+    pub auth: Option<Auth>,
+    /// Sign requests as Standard Webhooks, with this `whsec_` secret.
+    pub signing_secret: Option<Setting>,
+    #[serde(default = "timeout", deserialize_with = "positive")]
+    #[schemars(with = "Option<Period>")]
+    pub timeout: Period,
+    /// Trust this authority as well as the system's.
+    pub ca_file: Option<Setting>,
+    /// The most calls that one worker makes, such as `10/s`.
+    pub rate: Option<Rate>,
+    /// The most calls that one worker has in flight.
+    pub concurrency: Option<NonZeroU16>,
+    /// What follows a call that may or may not have been carried out.
+    #[serde(default)]
+    #[schemars(with = "Option<OnUnknown>")]
+    pub on_unknown: OnUnknown,
+    pub batch: Option<Located<Batch>>,
+    pub task: Option<Tasks>,
+}
+
+pub(super) fn timeout() -> Period {
+    Period::seconds(30)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    #[default]
+    #[serde(alias = "post")]
+    Post,
+    #[serde(alias = "put")]
+    Put,
+    #[serde(alias = "patch")]
+    Patch,
+    #[serde(alias = "delete")]
+    Delete,
+    #[serde(alias = "get")]
+    Get,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub when: Expression,
+    pub method: Option<Method>,
+    pub url: Option<Setting>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnUnknown {
+    /// Send it again, under the same idempotency key.
+    #[default]
+    Retry,
+    /// Open a case in MANUAL_REVIEW.
+    Review,
+}
+
+/// Events of different shards go in one request.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Batch {
+    pub size: Option<NonZeroU16>,
+    /// Makes the request's body from the array of the events' bodies.
+    pub body: Option<Expression>,
+    /// Makes, from the response, an array with an object for each event, whose `status` is an HTTP status.
+    pub results: Option<Expression>,
+}
+
+/// For a target that answers with a task to poll.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Tasks {
+    /// The task's id in the response. Null means that the work is already done.
+    pub id: Expression,
+    /// The task's status URL, with `{{ .taskId }}`.
+    pub url: Setting,
+    pub succeeded: Expression,
+    pub failed: Expression,
+    #[serde(default = "poll_every", deserialize_with = "positive")]
+    #[schemars(with = "Option<Period>")]
+    pub every: Period,
+    #[serde(default = "task_timeout", deserialize_with = "positive")]
+    #[schemars(with = "Option<Period>")]
+    pub timeout: Period,
+}
+
+fn poll_every() -> Period {
+    Period::seconds(5)
+}
+
+fn task_timeout() -> Period {
+    Period::seconds(3600)
+}

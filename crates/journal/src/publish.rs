@@ -1,0 +1,31 @@
+//! Publishing to a stream that is not Handoff's.
+
+use async_nats::HeaderMap;
+use serde::Deserialize;
+
+use crate::{Connection, Result};
+
+#[derive(Deserialize)]
+pub struct Published {
+    pub stream: String,
+    #[serde(rename = "seq")]
+    pub sequence: u64,
+}
+
+impl Connection {
+    /// Returns once a stream has stored the message, or knows its id already.
+    pub async fn publish(
+        &self,
+        subject: String,
+        id: &str,
+        headers: &[(&str, String)],
+        payload: Vec<u8>,
+    ) -> Result<Published> {
+        let mut all = HeaderMap::new();
+        all.insert("Nats-Msg-Id", id);
+        for (name, value) in headers {
+            all.insert(*name, value.as_str());
+        }
+        self.request(subject, all, payload.into(), "the target's subject").await
+    }
+}

@@ -1,0 +1,44 @@
+//! A route's `when`, the keys of its lookups, and its `transform`.
+
+use handoff_core::config::{self, ConfigError};
+use handoff_core::failure::Failure;
+use handoff_core::{Envelope, Fields};
+use handoff_jq::Program;
+use serde_json::Value;
+
+use super::{NamedPrograms, Scope, VARIABLES, holds};
+
+pub struct Mapping {
+    when: Option<Program>,
+    lookup_keys: NamedPrograms,
+    transform: Option<Program>,
+}
+
+impl Mapping {
+    pub fn compile(route: &config::Route) -> Result<Self, ConfigError> {
+        // Each sees only the variables that are known by its turn.
+        Ok(Self {
+            when: route.when.as_ref().map(|when| Program::compile(when, &VARIABLES[..1])).transpose()?,
+            lookup_keys: NamedPrograms::compile(&route.lookups, &VARIABLES[..2])?,
+            transform: route.transform.as_ref().map(|transform| Program::compile(transform, &VARIABLES)).transpose()?,
+        })
+    }
+
+    pub async fn wants(&self, envelope: &Envelope, scope: &Scope) -> Result<bool, Failure> {
+        match &self.when {
+            Some(when) => Ok(holds(&when.run(envelope, &scope.variables()).await?)),
+            None => Ok(true),
+        }
+    }
+
+    pub async fn lookup_keys(&self, envelope: &Envelope, scope: &Scope) -> Result<Fields, Failure> {
+        self.lookup_keys.run(envelope, &scope.variables()).await
+    }
+
+    pub async fn body(&self, envelope: &Envelope, scope: &Scope) -> Result<Option<Value>, Failure> {
+        match &self.transform {
+            Some(transform) => transform.run(envelope, &scope.variables()).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
