@@ -2,5 +2,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod harness;
+mod routes;
 mod simulator;
 pub mod support;

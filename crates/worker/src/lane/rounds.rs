@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handoff_core::breaker::Sender;
-use handoff_core::failure::Class;
+use handoff_core::failure::{Class, Stage};
 use handoff_core::hospital::{Case, Chore, Parked, Setback, Turn};
 use handoff_core::{Envelope, keys};
 use handoff_journal::{Error, Result};
@@ -153,8 +153,9 @@ impl Shift<'_> {
 
     async fn set_back(&self, before: &Case, envelope: &Envelope, setback: Setback, clock_runs: bool) -> Result<()> {
         // Before the case, which a crash would otherwise leave looking as though this had been done.
-        if let Setback::Failed { failure, .. } = &setback
+        if let Setback::Failed { stage, failure, .. } = &setback
             && failure.class != Class::Outage
+            && *stage != Stage::Parent
         {
             self.lane.write_back(before, envelope, failure).await;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handoff_core::Envelope;
-use handoff_core::failure::{Class, Failure};
+use handoff_core::failure::{Class, Failure, Stage};
 use handoff_core::hospital::{Case, State};
 use handoff_core::news::{Kind, News};
 use handoff_core::pace::Backoff;
@@ -17,7 +17,9 @@ const WRITEBACK_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Lane {
     pub(super) fn announce(&self, before: &Case, case: &Case) {
-        if case.state == before.state || case.state == State::Pending {
+        let is_routine =
+            case.state == State::Pending || (case.stage, case.state) == (Stage::Parent, State::RetryableError);
+        if case.state == before.state || is_routine {
             return;
         }
         let (route, record, correlation_id) = (&case.route, &case.record_id, &case.correlation_id);

@@ -1,0 +1,174 @@
+//! `remember`, tasks and writeback: nothing that follows the target's answer asks it again.
+
+use handoff_sim::{Call, Change};
+use serde_json::json;
+
+use super::{account, cases, configured, running, written};
+use crate::support::{Received, Reply, World, eventually};
+
+const UPSERT: &str = "to: {http: {url: $RECEIVER/new, requests: [{when: $remembered.id, method: PATCH, url: '$RECEIVER/{{ $remembered.id }}'}]}}";
+const TASK: &str =
+    "task: {id: .task, url: '$RECEIVER/tasks/{{ .taskId }}', succeeded: .done, failed: .broken, every: 100ms";
+
+fn calls(world: &World) -> Vec<String> {
+    world.receiver.requests().iter().map(|request| format!("{} {}", request.method, request.path)).collect()
+}
+
+fn posts(world: &World) -> usize {
+    calls(world).iter().filter(|call| call.starts_with("POST")).count()
+}
+
+fn with_id(_: &Received) -> Reply {
+    Reply::ok().json(json!({"id": "c1"}))
+}
+
+#[tokio::test]
+async fn a_kill_during_writeback_makes_no_second_customer() {
+    let route = format!(
+        "{UPSERT}, remember: {{values: {{id: .id}}}}, writeback: {{on_success: {{ERP_Id__c: $remembered.id}}}}"
+    );
+    let (world, mut handoff) = running(&route, "").await;
+    world.receiver.respond(with_id);
+    world.sim.faults(|faults| faults.rest_outage = true);
+    let id = account(&world, "Acme");
+    handoff.logged("breaker open").await;
+    handoff.kill();
+    world.sim.faults(|faults| faults.rest_outage = false);
+    let _handoff = world.run();
+    assert_eq!(written(&world, &id, "ERP_Id__c").await, "c1");
+    assert_eq!(calls(&world), ["POST /new", "PATCH /c1"]);
+}
+
+#[tokio::test]
+async fn a_refused_writeback_is_retried_without_the_delivery_and_spares_its_batch() {
+    let (world, _handoff) =
+        running("to: {http: {url: $RECEIVER}}, writeback: {on_success: {ERP_Id__c: .id}}", "").await;
+    world.receiver.respond(with_id);
+    let ids: Vec<String> =
+        (0..12).map(|_| world.sim.commit(Change::create("Account", json!({"Name": "a"})).silent()).unwrap()).collect();
+    world.sim.faults(|faults| faults.write_errors.insert(ids[0].clone(), "FIELD_CUSTOM_VALIDATION_EXCEPTION".into()));
+    world.sim.transaction(ids.iter().map(|id| Change::update(id, json!({"Name": "b"})))).unwrap();
+    assert_eq!(cases(&world, "permanent_error", 1).await[0]["stage"], "writeback");
+    world.sim.faults(|faults| faults.write_errors.clear());
+    world.handoff(&["hospital", "retry", "--all", "--yes"]).await.success();
+    for id in &ids {
+        assert_eq!(written(&world, id, "ERP_Id__c").await, "c1");
+    }
+    assert_eq!(posts(&world), 12);
+    assert!(world.sim.calls(Call::Update) < 12);
+}
+
+#[tokio::test]
+async fn routes_that_write_the_time_back_do_not_feed_each_other() {
+    let route = |name, field| {
+        format!(
+            "  {name}: {{from: [all], to: {{http: {{url: $RECEIVER/{name}}}}}, writeback: {{on_success: {{{field}: now | tostring}}}}}}\n"
+        )
+    };
+    let routes = route("a", "Phone") + &route("b", "Website");
+    let world = World::new(&format!("sources: {{all: {{topic: /data/AccountChangeEvent}}}}\nroutes:\n{routes}")).await;
+    let _handoff = world.run();
+    world.subscribed(1).await;
+    let id = account(&world, "Acme");
+    world.receiver.wait_for(4).await;
+    // This comes behind whatever a loop would have sent.
+    world.sim.delete(&id).unwrap();
+    eventually("both deletes", async || {
+        world.receiver.accepted().iter().filter(|event| event["changeType"] == "DELETE").count() == 2
+    })
+    .await;
+    for (path, other) in [("/a", "Website"), ("/b", "Phone")] {
+        let seen: Vec<Received> =
+            world.receiver.requests().into_iter().filter(|request| request.path == path).collect();
+        assert_eq!(seen.len(), 3);
+        assert!(seen[1].json["changed"].as_array().unwrap().contains(&json!(other)));
+    }
+    assert_eq!(world.sim.history().len(), 4);
+}
+
+#[tokio::test]
+async fn seeds_and_parents_are_known_without_a_delivery() {
+    let route = format!(
+        "{UPSERT}, transform: '{{parent: $parent.id}}', remember: {{values: {{id: .id}}, seed: {{id: ERP_Id__c}}}}"
+    );
+    let source = "{topic: /data/ChangeEvents, key: {Opportunity: AccountId}}";
+    let world = World::new(&format!("sources: {{all: {source}}}\nroutes: {{erp: {{from: [all], {route}}}}}")).await;
+    world.receiver.respond(|request| if request.path == "/new" { with_id(request) } else { Reply::status(204) });
+    let _handoff = world.run();
+    world.subscribed(1).await;
+    let old = world.sim.commit(Change::create("Account", json!({"Name": "Old", "ERP_Id__c": "c0"})).silent()).unwrap();
+    world.sim.update(&old, json!({"Name": "Older"})).unwrap();
+    world.sim.create("Opportunity", json!({"Name": "Deal", "AccountId": old})).unwrap();
+    assert_eq!(world.receiver.wait_for(2).await, [json!({"parent": null}), json!({"parent": "c0"})]);
+    assert_eq!(calls(&world), ["PATCH /c0", "POST /new"]);
+}
+
+#[tokio::test]
+async fn an_answer_without_the_id_stops_the_key_under_any_policy() {
+    let (world, _handoff) =
+        running(&format!("{UPSERT}, remember: {{values: {{id: .id}}}}, on_failure: skip"), "").await;
+    world.receiver.respond(|_| Reply::ok().body("<html>created</html>"));
+    let id = account(&world, "Acme");
+    world.sim.update(&id, json!({"Name": "Acme Ltd"})).unwrap();
+    eventually("the update to wait", async || cases(&world, "manual_review", 1).await[0]["parkedBehind"] == 1).await;
+    assert_eq!(calls(&world), ["POST /new"]);
+}
+
+/// Answers a create with the task `t/1`, and a poll with `status`.
+fn with_task(world: &World, status: serde_json::Value) {
+    world.receiver.respond(move |request| match request.json["fields"]["Name"].as_str() {
+        Some("slow") => Reply::status(202).json(json!({"task": "t/1"})),
+        Some(_) => Reply::ok(),
+        None => Reply::ok().json(status.clone()),
+    });
+}
+
+#[tokio::test]
+async fn a_task_holds_its_key_but_not_its_shard_and_survives_a_kill() {
+    let writeback = "writeback: {on_success: {ERP_Id__c: 'if . then [.status, .taskId, .data.done, .attempts > 1] | tojson else \"direct\" end'}}";
+    let world = configured(&format!("to: {{http: {{url: $RECEIVER, {TASK}}}}}}}, {writeback}"), "").await;
+    world.write(
+        "handoff.yaml",
+        &std::fs::read_to_string(world.dir.path().join("handoff.yaml")).unwrap().replace("shards: 8", "shards: 1"),
+    );
+    with_task(&world, json!({}));
+    let mut handoff = world.run();
+    world.subscribed(1).await;
+    let slow = account(&world, "slow");
+    world.sim.update(&slow, json!({"Name": "later"})).unwrap();
+    assert_eq!(written(&world, &account(&world, "other"), "ERP_Id__c").await, "direct");
+    eventually("a few polls", async || calls(&world).iter().filter(|call| *call == "GET /tasks/t%2F1").count() > 2)
+        .await;
+    assert_eq!(posts(&world), 2);
+
+    handoff.kill();
+    with_task(&world, json!({"done": 1}));
+    let _handoff = world.run();
+    eventually("the change behind the task", async || {
+        world.receiver.accepted().iter().any(|event| event["fields"]["Name"] == "later")
+    })
+    .await;
+    assert_eq!(world.receiver.accepted().iter().filter(|event| event["fields"]["Name"] == "slow").count(), 1);
+    assert!(json!(world.sim.history()).to_string().contains(r#"[\"succeeded\",\"t/1\",1,true]"#));
+}
+
+#[tokio::test]
+async fn a_task_that_times_out_is_polled_on_and_one_that_fails_is_submitted_again() {
+    let route = format!(
+        "to: {{http: {{url: $RECEIVER, {TASK}, timeout: 300ms}}}}}}, writeback: {{on_failure: {{ERP_Error__c: .status}}}}"
+    );
+    let (world, _handoff) = running(&route, "").await;
+    with_task(&world, json!({}));
+    let id = account(&world, "slow");
+    cases(&world, "manual_review", 1).await;
+    assert_eq!(written(&world, &id, "ERP_Error__c").await, "timeout");
+
+    with_task(&world, json!({"broken": true}));
+    assert_eq!(world.handoff(&["hospital", "retry", "--all", "--yes"]).await.code, Some(1));
+    assert_eq!((posts(&world), written(&world, &id, "ERP_Error__c").await), (1, json!("failed")));
+
+    with_task(&world, json!({"done": true}));
+    world.handoff(&["hospital", "retry", "--all", "--yes"]).await.success();
+    cases(&world, "resolved", 1).await;
+    assert_eq!(posts(&world), 2);
+}
