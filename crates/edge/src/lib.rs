@@ -36,8 +36,7 @@ pub struct Edge {
 impl Edge {
     /// Resolves what an edge uses of the configuration. Connects to nothing.
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
-        let access = config.salesforce.access(std::fs::read_to_string)?;
-        let org = Org::new(access).map_err(|error| config.salesforce.error(error))?;
+        let org = Org::configured(&config)?;
         Ok(Self { janitor: Janitor::new(&config)?, config, org })
     }
 

@@ -25,6 +25,9 @@ impl Finding {
 
 /// The login, and then each source. With a journal, the org must be the one that it belongs to.
 pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Finding> {
+    if config.salesforce.is_none() {
+        return Vec::new();
+    }
     let login = async {
         let org = crate::org(config)?;
         let id = org.org_id().await?;
@@ -41,15 +44,16 @@ pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Findi
         Err(error) => return vec![Finding::new("login", Err(error))],
     };
     let mut findings = vec![Finding::new("login", Ok::<_, Error>(format!("org {id}")))];
-    for (name, settings) in &config.sources {
+    for (name, settings) in config.sources.iter().filter(|(_, source)| source.reads_salesforce()) {
         findings.push(Finding::new(format!("source {name}"), source(&org, settings).await));
     }
     findings
 }
 
 async fn source(org: &Org, source: &Source) -> Result<String> {
-    let topic = source.topic.as_str();
-    if !org.topic(topic).await?.can_subscribe {
+    if let Some(topic) = source.topic()
+        && !org.topic(topic.as_str()).await?.can_subscribe
+    {
         return Err(Error::Failed(format!("the user may not subscribe to {topic}; grant it View All on the object")));
     }
     let listed = match &source.payload {
@@ -79,7 +83,9 @@ async fn source(org: &Org, source: &Source) -> Result<String> {
             }
         }
     }
-    Ok(format!("may subscribe to {topic}"))
+    Ok(source
+        .topic()
+        .map_or_else(|| format!("may read {}", objects.join(", ")), |topic| format!("may subscribe to {topic}")))
 }
 
 /// The journal, if there is one yet, and what is to be said of the server's storage.

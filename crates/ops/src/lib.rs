@@ -26,5 +26,5 @@ pub enum Error {
 
 /// The configured org. Nothing is sent yet.
 pub fn org(config: &Config) -> Result<Org, ConfigError> {
-    Org::new(config.salesforce.access(std::fs::read_to_string)?).map_err(|error| config.salesforce.error(error))
+    Org::configured(config)
 }

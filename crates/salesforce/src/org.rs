@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use handoff_core::config::SalesforceAccess;
+use handoff_core::config::{Config, ConfigError, SalesforceAccess};
 use tokio::time::Instant;
 
 use crate::auth::{Login, Session};
@@ -19,8 +19,12 @@ const WRONG_ORG_RECHECK: Duration = Duration::from_secs(30);
 pub struct Org(Arc<Shared>);
 
 struct Shared {
-    login: Login,
     pin: Mutex<Option<Pin>>,
+    clients: Option<Clients>,
+}
+
+struct Clients {
+    login: Login,
     pubsub: PubSub,
     rest: Rest,
 }
@@ -34,17 +38,25 @@ impl Org {
     /// Checks the key and the certificates. Connects to nothing.
     pub fn new(access: SalesforceAccess) -> Result<Self, Error> {
         let client = http::client(&access)?;
-        Ok(Self(Arc::new(Shared {
+        let clients = Clients {
             login: Login::new(client.clone(), &access)?,
-            pin: Mutex::default(),
             pubsub: PubSub::new(&access)?,
             rest: Rest::new(client, &access.api_version),
-        })))
+        };
+        Ok(Self(Arc::new(Shared { pin: Mutex::default(), clients: Some(clients) })))
+    }
+
+    /// The file's org. Without a `salesforce` section, it is one to which every call fails, saying so.
+    pub fn configured(config: &Config) -> Result<Self, ConfigError> {
+        let Some(section) = &config.salesforce else {
+            return Ok(Self(Arc::new(Shared { pin: Mutex::default(), clients: None })));
+        };
+        Self::new(section.access(std::fs::read_to_string)?).map_err(|error| section.error(error))
     }
 
     /// The 18-character id of the org that the credentials lead to, pinned or not.
     pub async fn org_id(&self) -> Result<String, Error> {
-        Ok(self.0.login.session().await?.org_id.clone())
+        Ok(self.clients()?.login.session().await?.org_id.clone())
     }
 
     /// From now on, a call that would reach any other org fails with [`ErrorKind::WrongOrg`] and is not sent.
@@ -57,7 +69,7 @@ impl Org {
     }
 
     pub(crate) async fn session(&self) -> Result<Arc<Session>, Error> {
-        let session = self.0.login.session().await?;
+        let session = self.clients()?.login.session().await?;
         let mut pin = lock(&self.0.pin);
         let Some(pin) = pin.as_mut().filter(|pin| pin.org_id != session.org_id) else { return Ok(session) };
         if pin.recheck_at <= Instant::now() {
@@ -91,12 +103,17 @@ impl Org {
         }
     }
 
-    pub(crate) fn pubsub(&self) -> &PubSub {
-        &self.0.pubsub
+    pub(crate) fn pubsub(&self) -> Result<&PubSub, Error> {
+        Ok(&self.clients()?.pubsub)
     }
 
-    pub(crate) fn rest(&self) -> &Rest {
-        &self.0.rest
+    pub(crate) fn rest(&self) -> Result<&Rest, Error> {
+        Ok(&self.clients()?.rest)
+    }
+
+    fn clients(&self) -> Result<&Clients, Error> {
+        let absent = || Error::new(ErrorKind::Config, "this needs Salesforce; add a salesforce section to the file");
+        self.0.clients.as_ref().ok_or_else(absent)
     }
 }
 

@@ -38,8 +38,7 @@ impl Worker {
         if let Some(shard) = pinned.as_ref().and_then(|pinned| pinned.beyond(shards)) {
             return Err(config.journal.error(format!("--shards names {shard}, but the shards are 0-{}", shards - 1)));
         }
-        let access = config.salesforce.access(std::fs::read_to_string)?;
-        let org = Org::new(access).map_err(|error| config.salesforce.error(error))?;
+        let org = Org::configured(config)?;
         for route in config.routes.values().filter(|route| !route.enabled) {
             Preview::new(route)?;
         }

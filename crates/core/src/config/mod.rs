@@ -6,11 +6,14 @@ mod expression;
 mod http;
 mod lookup;
 mod notify;
+mod origin;
 mod place;
 mod route;
 mod salesforce;
+mod schedule;
 mod setting;
 mod source;
+mod source_values;
 mod storage;
 mod target;
 #[cfg(test)]
@@ -30,11 +33,14 @@ pub use expression::{Expression, Piece};
 pub use http::{Batch, Http, Method, OnUnknown, Tasks};
 pub use lookup::{Lookup, RecordLookup};
 pub use notify::{Notify, NotifyFormat};
+pub use origin::{HttpPoll, Origin, Poll, Queue, Subject, Topic};
 pub use place::{ConfigError, Located, Place};
 pub use route::{Record, Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
+pub use schedule::{Cron, Schedule};
 pub use setting::{Secret, Setting, is_loopback};
-pub use source::{Key, Payload, Source, Start, Topic};
+pub use source::{Mapping, Source};
+pub use source_values::{Key, Payload, Pick, Start};
 pub use storage::{Hospital, HospitalPayload, Journal, Nats};
 pub use target::{NatsTarget, Target};
 pub use values::{ApiName, Name, Period, Size};
@@ -51,9 +57,10 @@ struct File {
     nats: Option<Located<Nats>>,
     journal: Option<Located<Journal>>,
     hospital: Option<Hospital>,
-    salesforce: Located<Salesforce>,
+    /// Not needed if every source is a queue or a polled API.
+    salesforce: Option<Located<Salesforce>>,
     #[serde(default)]
-    sources: BTreeMap<Name, Located<Source>>,
+    sources: BTreeMap<Name, Located<source::WrittenSource>>,
     #[serde(default)]
     lookups: BTreeMap<Name, Located<Lookup>>,
     #[serde(default)]
@@ -66,7 +73,7 @@ struct File {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Included {
-    sources: BTreeMap<Name, Located<Source>>,
+    sources: BTreeMap<Name, Located<source::WrittenSource>>,
     lookups: BTreeMap<Name, Located<Lookup>>,
     routes: BTreeMap<Name, Located<Route>>,
 }
@@ -80,7 +87,7 @@ pub struct Config {
     pub nats: Located<Nats>,
     pub journal: Located<Journal>,
     pub hospital: Hospital,
-    pub salesforce: Located<Salesforce>,
+    pub salesforce: Option<Located<Salesforce>>,
     pub sources: BTreeMap<Name, Located<Source>>,
     pub lookups: BTreeMap<Name, Located<Lookup>>,
     pub routes: BTreeMap<Name, Located<Route>>,
@@ -100,13 +107,14 @@ impl Config {
             merge(&mut file.routes, included.routes)?;
             hash = crate::keys::digest([&hash, &*String::from_utf8_lossy(&yaml)]);
         }
+        let sources = file.sources.into_iter().map(|(name, source)| Ok((name, source.resolve()?)));
         let config = Self {
             name: file.name.unwrap_or_else(|| Name("handoff".to_owned())),
             nats: file.nats.unwrap_or_else(|| Located { value: Nats::default(), place: Place::file(path) }),
             journal: file.journal.unwrap_or_else(|| Located { value: Journal::default(), place: Place::file(path) }),
             hospital: file.hospital.unwrap_or_default(),
             salesforce: file.salesforce,
-            sources: file.sources,
+            sources: sources.collect::<Result<_, ConfigError>>()?,
             lookups: file.lookups,
             routes: file.routes,
             notify: file.notify,
@@ -132,13 +140,16 @@ impl Config {
     fn check(&self, file: &Place) -> Result<(), ConfigError> {
         self.nats.check()?;
         self.journal.check()?;
-        self.salesforce.check()?;
+        match (&self.salesforce, self.sources.values().find(|source| source.reads_salesforce())) {
+            (Some(salesforce), _) => salesforce.check()?,
+            (None, Some(source)) => return Err(source.error("this source needs a salesforce section, to log in with")),
+            (None, None) => {}
+        }
         if self.sources.is_empty() {
             return Err(
                 file.error("there is nothing to capture: add sources: {accounts: {topic: /data/AccountChangeEvent}}")
             );
         }
-        self.sources.values().try_for_each(|source| source.check())?;
         self.routes.values().try_for_each(|route| self.check_route(route).and_then(|()| self.check_references(route)))
     }
 
@@ -174,6 +185,11 @@ impl Config {
             if route.rules().policy == Policy::Collapse && !source.has_records() {
                 return Err(name
                     .error(format!("{} has no records to read again, so on_failure cannot be collapse", name.value)));
+            }
+            if route.start() == Start::Backfill && !source.has_records() {
+                return Err(
+                    name.error(format!("{} has no records to backfill; start at latest or earliest", name.value))
+                );
             }
             if route.start() == Start::Backfill && source.objects().is_empty() {
                 return Err(name.error(format!("this route backfills, so source {} must list its objects", name.value)));

@@ -59,8 +59,9 @@ fn variables_expand_once_and_can_be_escaped() {
 
 #[test]
 fn credentials_go_in_the_clear_only_on_loopback() {
-    let access =
-        |url| parse(&FILE.replace("https://acme.my.salesforce.com", url))?.salesforce.access(std::fs::read_to_string);
+    let access = |url| {
+        parse(&FILE.replace("https://acme.my.salesforce.com", url))?.salesforce.unwrap().access(std::fs::read_to_string)
+    };
     assert!(access("http://127.0.0.1:8080").is_ok());
     assert!(access("http://acme.my.salesforce.com").unwrap_err().to_string().contains("in the clear"));
 }
@@ -71,4 +72,42 @@ fn a_custom_objects_topic_names_it() {
     assert_eq!(object("/data/Site__ChangeEvent").as_deref(), Some("Site__c"));
     assert_eq!(object("/data/ChangeEvents"), None);
     assert_eq!(object("/data/Sales__chn"), None);
+}
+
+#[test]
+fn what_makes_no_sense_for_a_kind_of_source_is_refused_at_its_line() {
+    let (event, queue) = ("topic: /event/Paid__e", "queue: {stream: JOBS}");
+    let (object, http) = ("poll: {object: Product2}", "poll: {http: {url: 'https://a.example'}}");
+    for (first, second, line, cause) in [
+        (event, "payload: ids", 8, "payload must be full"),
+        (event, "start: backfill", 8, "latest or earliest"),
+        (event, "key: record", 8, "needs record_id"),
+        (event, "id: Id__c", 8, "means nothing for platform events"),
+        (queue, "payload: [a]", 8, "payload must be full"),
+        (queue, "reconcile: 1h", 8, "means nothing for a queue"),
+        (queue, "key: {A: B}", 8, "not a map"),
+        (queue, "topic: /event/Paid__e", 7, "exactly one"),
+        ("queue:", "  {stream: JOBS, subject: 'a.>.b'}", 8, "not a NATS subject"),
+        (object, "record_id: Name", 8, "means nothing for a polled object"),
+        (object, "start: earliest", 8, "latest or backfill"),
+        (http, "objects: [Account]", 8, "means nothing for a polled API"),
+        (http, "id: ssn\n    exclude: [SSN]", 8, "is excluded"),
+        ("poll:", "  every: 1m", 8, "either object or http"),
+        ("poll:", "  {object: A, every: 0s}", 8, "100ms or more"),
+        ("poll:", "  {object: A, cron: '61 * * * *'}", 8, "no cron schedule"),
+        ("poll:", "  {object: A, cron: '0 0 30 2 *'}", 8, "no time that is still to come"),
+        ("poll:", "  {object: A, cron: '0 * * * *', timezone: Mars/Base}", 8, "Mars/Base"),
+        (queue, "enabled: false\n    start: latest", 9, "start is earliest"),
+    ] {
+        let yaml = FILE.replace("topic: /data/AccountChangeEvent", &format!("{first}\n    {second}"));
+        let error = parse(&yaml).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("handoff.yaml:{line}:")) && error.contains(cause), "{second}: {error}");
+    }
+}
+
+#[test]
+fn only_sources_that_read_salesforce_need_its_section() {
+    assert!(parse("sources: {jobs: {queue: {stream: JOBS}, exclude: [card-number]}}").is_ok());
+    let error = parse("sources: {products: {poll: {object: Product2}}}").unwrap_err();
+    assert!(error.to_string().contains("needs a salesforce section"), "{error}");
 }

@@ -66,6 +66,13 @@ impl FromStr for Name {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 pub struct ApiName(String);
 
+impl ApiName {
+    /// Only for what is excluded from other systems' JSON, whose keys may be any text. It never reaches Salesforce.
+    pub(super) fn json_key(key: String) -> Self {
+        Self(key)
+    }
+}
+
 impl FromStr for ApiName {
     type Err = String;
 

@@ -53,7 +53,7 @@ impl Position {
     fn at_tip(source: &Source, now: Timestamp) -> Self {
         Self {
             org: None,
-            topic: source.topic.to_string(),
+            topic: source.origin.to_string(),
             key_rule: source.key.rule(),
             since: now,
             heard: None,

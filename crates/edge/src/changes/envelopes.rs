@@ -97,7 +97,7 @@ impl Envelopes {
     }
 
     fn blank(&self, key: String, entity: &str, change_type: ChangeType) -> Envelope {
-        Envelope::new(key, &self.context.name, self.context.source.topic.as_str(), entity, change_type)
+        Envelope::new(key, &self.context.name, &self.context.source.origin.to_string(), entity, change_type)
     }
 
     fn restrict(&self, mut envelope: Envelope) -> Envelope {

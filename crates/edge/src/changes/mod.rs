@@ -40,12 +40,12 @@ pub async fn open(
         position.adopt(&pinned, source, Timestamp::now());
         from_tip = true;
     }
-    if position.topic != source.topic.as_str() {
+    if position.topic != source.origin.to_string() {
         tracing::warn!(
             "source {name}: the topic was {}, whose replay id is of no use now; reconciling",
             position.topic
         );
-        position.topic = source.topic.to_string();
+        position.topic = source.origin.to_string();
         position.lose_place();
         if source.start == Start::Backfill {
             position.reconciles.add(Run::backfill(None));

@@ -101,7 +101,8 @@ impl Reconciler {
     }
 
     async fn spare_the_api(&self, object: &str) -> Result<(), Setback> {
-        let (org, share) = (&self.context.org, self.context.config.salesforce.api_share);
+        let Context { org, config, .. } = &*self.context;
+        let share = config.salesforce.as_ref().map_or(100, |salesforce| salesforce.api_share);
         let is_spent = |(used, allowed): (u64, u64)| used.saturating_mul(100) >= allowed.saturating_mul(share.into());
         if org.api_usage().is_some_and(is_spent) {
             // Only a call tells whether the usage has fallen.

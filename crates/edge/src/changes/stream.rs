@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
 use handoff_core::Envelope;
+use handoff_core::config::Topic;
 use handoff_core::position::{Arrival, EVENTS_KEPT, OVERLAP, Position, Reading, Reason, Run, Scope, before};
 use handoff_journal::Outgoing;
 use handoff_salesforce::{ChangeEvent, Decoded, Error, ErrorKind, RawEvent, Resync, Start, Subscription};
@@ -88,7 +89,7 @@ impl Stream {
             Some(id) => (Start::After(id.into()), position.replay.resumed()),
             None => (Start::Earliest, position.replay.resumed()),
         };
-        let subscription = self.context.org.subscribe(self.context.source.topic.as_str(), start, self.credit).await?;
+        let subscription = self.context.org.subscribe(&position.topic, start, self.credit).await?;
         (self.subscription, self.reading) = (Some(subscription), reading);
         (self.accepted_at, self.keepalive_noted) = (Some(Instant::now() + ACCEPTED_AFTER), None);
         Ok(())
@@ -197,7 +198,7 @@ impl Stream {
 
     /// The event's object as far as it is known, and the event or what is wrong with it. A schema is waited for.
     async fn decode(&self, raw: &RawEvent) -> Result<(Option<String>, Result<ChangeEvent, String>), Setback> {
-        let of_topic = self.context.source.topic.object();
+        let of_topic = self.context.source.topic().and_then(Topic::object);
         let schema = match self.context.org.schema(&raw.schema_id).await {
             Err(error) if error.kind() == ErrorKind::Rejected => return Ok((of_topic, Err(error.to_string()))),
             schema => schema?,

@@ -93,7 +93,7 @@ impl Org {
     pub async fn topic(&self, name: &str) -> Result<Topic, Error> {
         let info = self.authorised(|session| async move {
             let request = request(&session, wire::TopicRequest { topic_name: name.to_owned() })?;
-            answer(name, self.pubsub().connect().get_topic(request)).await
+            answer(name, self.pubsub()?.connect().get_topic(request)).await
         });
         let info = info.await?;
         Ok(Topic { can_subscribe: info.can_subscribe, schema_id: Some(info.schema_id).filter(|id| !id.is_empty()) })
@@ -102,14 +102,14 @@ impl Org {
     /// The schema that an event names. Successes are cached.
     pub async fn schema(&self, id: &str) -> Result<Arc<EventSchema>, Error> {
         let fetch = async { Box::pin(self.fetch_schema(id)).await.map(Arc::new) };
-        self.pubsub().schemas.try_get_with_by_ref(id, fetch).await.map_err(Arc::unwrap_or_clone)
+        self.pubsub()?.schemas.try_get_with_by_ref(id, fetch).await.map_err(Arc::unwrap_or_clone)
     }
 
     async fn fetch_schema(&self, id: &str) -> Result<EventSchema, Error> {
         let what = &format!("schema {id:.40}");
         let info = self.authorised(|session| async move {
             let request = request(&session, wire::SchemaRequest { schema_id: id.to_owned() })?;
-            answer(what, self.pubsub().connect().get_schema(request)).await
+            answer(what, self.pubsub()?.connect().get_schema(request)).await
         });
         let mut schema = EventSchema::parse(&info.await?.schema_json)
             .map_err(|cause| Error::new(ErrorKind::Rejected, format!("{what}: {cause}")))?;

@@ -61,7 +61,7 @@ impl Org {
         let session = self.session().await?;
         let (requests, to_send) = mpsc::unbounded_channel();
         let call = request(&session, UnboundedReceiverStream::new(to_send))?;
-        let mut client = self.pubsub().connect();
+        let mut client = self.pubsub()?.connect();
         let mut opening = JoinSet::new();
         opening.spawn(async move { client.subscribe(call).await });
         let mut subscription = Subscription {
@@ -71,7 +71,7 @@ impl Org {
             opening,
             responses: None,
             outstanding: 0,
-            silence_timeout: self.pubsub().silence_timeout,
+            silence_timeout: self.pubsub()?.silence_timeout,
             waiting_since: Instant::now(),
         };
         let (preset, replay_id) = match start {

@@ -148,11 +148,11 @@ impl Org {
             let described = self.get(&format!("describe {object}"), &path).await?;
             Ok(Arc::new(Describe::new(object, described)))
         });
-        self.rest().describes.try_get_with(key, fetch).await.map_err(Arc::unwrap_or_clone)
+        self.rest()?.describes.try_get_with(key, fetch).await.map_err(Arc::unwrap_or_clone)
     }
 
     pub async fn forget_describe(&self, object: &str) {
-        let describes = &self.rest().describes;
+        let Ok(describes) = self.rest().map(|rest| &rest.describes) else { return };
         let stale: Vec<_> =
             describes.iter().map(|(key, _)| key).filter(|key| key.1.eq_ignore_ascii_case(object)).collect();
         for key in stale {

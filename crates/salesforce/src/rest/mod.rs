@@ -112,16 +112,17 @@ fn unexpected(what: &str, problem: &str) -> Error {
 impl Org {
     /// API calls used and allowed in 24 hours, as of the latest reply that said.
     pub fn api_usage(&self) -> Option<(u64, u64)> {
-        lock(&self.rest().observed).api_usage
+        lock(&self.rest().ok()?.observed).api_usage
     }
 
     /// Salesforce's clock, to the second, when it sent its latest REST reply.
     pub fn server_time(&self) -> Option<Timestamp> {
-        lock(&self.rest().observed).server_time
+        lock(&self.rest().ok()?.observed).server_time
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, Error> {
-        let body = self.authorised(|session| self.rest().send(session, &call)).await?;
+        let rest = self.rest()?;
+        let body = self.authorised(|session| rest.send(session, &call)).await?;
         // The parser's own message may quote a value.
         serde_json::from_slice(&body).map_err(|cause| {
             if cause.is_data() {
