@@ -1,9 +1,11 @@
-//! `--listen`: health and readiness over HTTP.
+//! `--listen`: metrics, health and readiness over HTTP.
 
 use std::net::SocketAddr;
 
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
 use handoff_journal::Connection;
@@ -18,8 +20,14 @@ pub async fn listen(address: SocketAddr, vitals: Vec<Vitals>) -> Result<()> {
     tracing::info!("listening on http://{}", listener.local_addr().map_err(unusable)?);
     // A restart mends no outage elsewhere, so being able to answer is all that health means.
     let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
+    let routes = routes.route("/metrics", get(metrics));
     tokio::spawn(axum::serve(listener, routes.with_state(vitals)).into_future());
     Ok(())
+}
+
+async fn metrics() -> impl IntoResponse {
+    let text = crate::export::exposition().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
 }
 
 /// Ready means connected to an open journal. An edge that stands by is ready too.

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod exit;
+mod export;
 mod health;
 mod load;
 mod notify;
@@ -17,6 +18,7 @@ use clap::Parser;
 
 use cli::{Common, EdgeCli, HandoffCli, WorkerCli};
 use exit::{Exit, Result};
+use export::Export;
 use serve::Service;
 
 pub fn handoff() -> ExitCode {
@@ -28,6 +30,7 @@ pub fn edge() -> ExitCode {
     let cli: EdgeCli = command_line();
     start(&cli.common, async {
         let config = load::config(&cli.common)?;
+        let _export = Export::start("handoff-edge", &cli.serving)?;
         let services = vec![Service::edge(&config)?];
         serve::serve(&config, services, &load::nats_url(&cli.common, &config)?, &cli.serving).await
     })
@@ -37,6 +40,7 @@ pub fn worker() -> ExitCode {
     let cli: WorkerCli = command_line();
     start(&cli.common, async {
         let config = load::config(&cli.common)?;
+        let _export = Export::start("handoff-worker", &cli.serving)?;
         let services = vec![Service::worker(&config, cli.shards)?];
         serve::serve(&config, services, &load::nats_url(&cli.common, &config)?, &cli.serving).await
     })

@@ -56,6 +56,7 @@ impl Service {
             Self::Worker(_) => (Role::Worker, "handoff-worker"),
         };
         let board = &vitals.board;
+        crate::export::serve_vitals(role, board, &config.hash);
         let Some(connection) = persist(board, &stop, || nats.connect(&config, program)).await? else { return Ok(()) };
         while let Some(journal) = persist(board, &stop, || Journal::open(&connection, &config)).await? {
             vitals.connection.get_or_init(|| connection.clone());

@@ -10,6 +10,7 @@ pub mod news;
 pub mod pace;
 pub mod position;
 pub mod shards;
+pub mod telemetry;
 pub mod text;
 pub mod time;
 

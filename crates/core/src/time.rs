@@ -7,6 +7,11 @@ pub fn format(time: Timestamp) -> String {
     format!("{time:.3}")
 }
 
+/// Never negative, since clocks differ.
+pub fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
+    later.duration_since(earlier).as_millis().max(0) as f64 / 1000.0
+}
+
 pub fn serialize<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{time:.3}"))
 }

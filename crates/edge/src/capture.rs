@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::changes;
 use crate::janitor::CROWDED;
+use crate::metrics::SourceMetrics;
 use crate::notice::Notice;
 use crate::source::{Context, Events, Retry, Setback, Source, no_events};
 
@@ -33,6 +34,7 @@ struct Ledger {
     writer: Writer,
     position: Position,
     last_write: Duration,
+    metrics: SourceMetrics,
 }
 
 /// Something that fails and is tried again.
@@ -91,7 +93,7 @@ impl Capture {
             }
         };
         writer.append([], &position).await?;
-        Ok((Ledger { writer, position, last_write: Duration::ZERO }, is_new))
+        Ok((Ledger { writer, position, last_write: Duration::ZERO, metrics: self.context.metrics.clone() }, is_new))
     }
 
     async fn serve(&self, ledger: &mut Ledger, is_new: bool, attempts: &mut Attempts) -> Result<Infallible, Setback> {
@@ -145,10 +147,10 @@ impl Capture {
 }
 
 impl Ledger {
-    async fn store(&mut self, events: Events, position: Position) -> Result<(), Setback> {
-        let (mut events, began) = (events.peekable(), Instant::now());
-        if events.peek().is_some() || position != self.position {
-            self.writer.append(events, &position).await?;
+    async fn store(&mut self, events: Events, mut position: Position) -> Result<(), Setback> {
+        let (mut events, began) = (self.metrics.intake(events, &self.position, &mut position), Instant::now());
+        if !events.is_empty() || position != self.position {
+            self.writer.append(&mut events, &position).await.map(|new| events.stored(new))?;
             (self.position, self.last_write) = (position, began.elapsed());
         }
         Ok(())

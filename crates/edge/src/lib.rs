@@ -3,7 +3,9 @@
 mod archive;
 mod capture;
 mod changes;
+mod gauges;
 mod janitor;
+mod metrics;
 mod notice;
 mod source;
 
@@ -21,6 +23,8 @@ use tokio_util::sync::CancellationToken;
 pub use janitor::Janitor;
 
 use capture::Capture;
+use gauges::Gauges;
+use metrics::SourceMetrics;
 use notice::Notice;
 use source::Context;
 
@@ -31,13 +35,15 @@ pub struct Edge {
     config: Arc<Config>,
     org: Org,
     janitor: Janitor,
+    gauges: Gauges,
 }
 
 impl Edge {
     /// Resolves what an edge uses of the configuration. Connects to nothing.
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
         let org = Org::configured(&config)?;
-        Ok(Self { janitor: Janitor::new(&config)?, config, org })
+        org.serve_api_usage("edge");
+        Ok(Self { janitor: Janitor::new(&config)?, gauges: Gauges::new(&config), config, org })
     }
 
     /// Stands by, and captures whenever it holds the lease, until `stop`.
@@ -72,6 +78,7 @@ impl Edge {
                 org: self.org.clone(),
                 journal: journal.clone(),
                 board: board.clone(),
+                metrics: SourceMetrics::new(name),
             });
             let capture = Capture { context, lease: lease.clone(), board: board.clone(), fill: fullness.clone() };
             captures.spawn(capture.run(end.clone()));
@@ -80,6 +87,7 @@ impl Edge {
             () = end.cancelled() => {}
             () = lease.lost() => tracing::warn!("this edge has lost its lease, and stands by"),
             () = self.janitor.run(journal, board, fill) => {}
+            () = self.gauges.run(journal, board) => {}
             // A capture ends unasked only by a panic, and a source must not stay stopped unseen.
             Some(Err(crash)) = captures.join_next() => std::panic::resume_unwind(crash.into_panic()),
         }

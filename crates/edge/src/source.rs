@@ -48,6 +48,7 @@ pub struct Context {
     pub org: Org,
     pub journal: Journal,
     pub board: handoff_journal::Board,
+    pub metrics: crate::metrics::SourceMetrics,
 }
 
 impl Context {

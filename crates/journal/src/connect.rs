@@ -15,7 +15,7 @@ use url::Url;
 use crate::{Error, Result};
 
 pub const MINIMUM_SERVER: (i64, i64) = (2, 14);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Connection {

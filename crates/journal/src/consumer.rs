@@ -28,6 +28,7 @@ pub struct ConsumerState {
 #[derive(Clone, Debug, Deserialize)]
 struct Place {
     stream_seq: u64,
+    consumer_seq: u64,
 }
 
 impl ConsumerState {
@@ -39,6 +40,11 @@ impl ConsumerState {
     /// Everything through this sequence is finished. It is old on an idle consumer.
     pub fn floor(&self) -> u64 {
         self.ack_floor.stream_seq
+    }
+
+    /// Rises with every event that is finished, and starts again at a reset.
+    pub fn finished(&self) -> u64 {
+        self.ack_floor.consumer_seq
     }
 
     pub fn in_flight(&self) -> Option<u64> {
@@ -71,9 +77,9 @@ impl Journal {
         }
     }
 
-    /// Whether the consumer has nothing left to do, and has been told of all of the route's sources.
-    pub(crate) fn is_idle(&self, consumer: &ConsumerState, route: &RouteRecord, shard: u32) -> bool {
-        consumer.backlog() == 0 && consumer.config["filter_subjects"] == self.filters(route, shard)
+    /// Whether the consumer has been told of all of the route's sources.
+    pub(crate) fn is_current(&self, consumer: &ConsumerState, route: &RouteRecord, shard: u32) -> bool {
+        consumer.config["filter_subjects"] == self.filters(route, shard)
     }
 
     /// Makes the consumer deliver from a sequence, or else from the first event that is not acknowledged.

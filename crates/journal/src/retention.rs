@@ -62,14 +62,23 @@ impl Journal {
 
     /// An ack floor can lie far behind the next event that its consumer wants.
     async fn done_through(&self, route: &RouteRecord, shard: u32, consumer: &ConsumerState, last: u64) -> Result<u64> {
-        let mut through = last;
-        if !self.is_idle(consumer, route, shard) {
-            for source in &route.sources {
-                let next = self.0.journal.after(consumer.floor(), &self.0.names.events(shard, source)).await?;
-                through = next.map_or(through, |next| through.min(next.sequence - 1));
-            }
+        let is_idle = consumer.backlog() == 0 && self.is_current(consumer, route, shard);
+        let next = if is_idle { None } else { self.next_wanted(route, shard, consumer.floor()).await? };
+        Ok(next.map_or(last, |(sequence, _)| last.min(sequence - 1)))
+    }
+
+    /// The sequence of the route's first event in a shard after `floor`, and when it was stored.
+    pub(crate) async fn next_wanted(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        floor: u64,
+    ) -> Result<Option<(u64, Timestamp)>> {
+        let mut firsts = Vec::new();
+        for source in &route.sources {
+            firsts.extend(self.0.journal.after(floor, &self.0.names.events(shard, source)).await?);
         }
-        Ok(through)
+        Ok(firsts.iter().map(|event| (event.sequence, event.time)).min())
     }
 
     /// A route that has yet to finish an event of the source, or that has events parked.

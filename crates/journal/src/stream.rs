@@ -188,14 +188,18 @@ impl Message {
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        #[derive(Deserialize)]
-        struct Version {
-            v: u32,
-        }
-
         let bytes = BASE64_STANDARD.decode(&self.data).map_err(|error| Error::unreadable(&self.subject, error))?;
-        let bad_json = |error| Error::bad_json(&self.subject, &error);
-        check_version(&self.subject, serde_json::from_slice::<Version>(&bytes).map_err(bad_json)?.v)?;
-        serde_json::from_slice(&bytes).map_err(bad_json)
+        decode(&self.subject, &bytes)
     }
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(subject: &str, bytes: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        v: u32,
+    }
+
+    let bad_json = |error| Error::bad_json(subject, &error);
+    check_version(subject, serde_json::from_slice::<Version>(bytes).map_err(bad_json)?.v)?;
+    serde_json::from_slice(bytes).map_err(bad_json)
 }

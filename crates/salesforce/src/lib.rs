@@ -6,6 +6,7 @@ mod error;
 mod http;
 pub mod ids;
 mod jwt;
+mod metrics;
 mod names;
 mod org;
 mod pubsub;

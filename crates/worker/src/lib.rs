@@ -3,6 +3,7 @@
 mod batch;
 mod gate;
 mod lane;
+mod metrics;
 mod ownership;
 mod pipeline;
 mod preview;
@@ -29,6 +30,7 @@ pub struct Worker {
     org: Org,
     routes: Vec<Arc<Route>>,
     pinned: Option<ShardSet>,
+    announced: tokio::sync::watch::Sender<Option<Member>>,
 }
 
 impl Worker {
@@ -39,13 +41,14 @@ impl Worker {
             return Err(config.journal.error(format!("--shards names {shard}, but the shards are 0-{}", shards - 1)));
         }
         let org = Org::configured(config)?;
+        org.serve_api_usage("worker");
         for route in config.routes.values().filter(|route| !route.enabled) {
             Preview::new(route)?;
         }
         let lookups = Arc::new(Lookups::new(config, &org)?);
         let routes =
             config.enabled_routes().map(|(name, route)| Route::new(config, name, route, &org, &lookups).map(Arc::new));
-        Ok(Self { routes: routes.collect::<Result<_, _>>()?, org, pinned })
+        Ok(Self { routes: routes.collect::<Result<_, _>>()?, org, pinned, announced: metrics::gauges(config) })
     }
 
     /// Takes its share of the shards and delivers. On `stop` it finishes what is in flight and lets them go.

@@ -122,6 +122,7 @@ impl<'a> Owner<'a> {
         if member.shards != self.member.shards {
             tracing::info!("owning {} of {} shards: {}", member.shards.0.len(), self.journal.shards(), member.shards);
         }
+        self.worker.announced.send_replace(Some(member.clone()));
         self.journal.announce(&member).await?;
         (self.member, self.announced) = (member, Instant::now());
         Ok(())

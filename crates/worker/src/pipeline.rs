@@ -23,6 +23,8 @@ pub(crate) struct Attempt<'a> {
     pub edit: Option<&'a Edit>,
     /// Where an earlier attempt got to.
     pub progress: Option<Progress>,
+    pub is_retry: bool,
+    pub traceparent: Option<String>,
 }
 
 pub(crate) enum Outcome {
@@ -47,19 +49,23 @@ fn after(answer: &Value) -> impl Fn(Setback) -> Setback {
 }
 
 impl Lane {
-    pub async fn attempt(&self, attempt: Attempt<'_>) -> Outcome {
+    pub async fn attempt(&self, mut attempt: Attempt<'_>) -> Outcome {
+        let trace = self.route.metrics.begin(&mut attempt);
         let (route, correlation_id) = (self.route.name.as_str(), attempt.envelope.correlation_id.as_str());
         let span = tracing::debug_span!("deliver", route, correlation_id);
         let stages = async {
             match attempt.progress {
-                None => self.begin(attempt.envelope, attempt.sequence, attempt.edit).await,
+                None => self.begin(attempt).await,
                 Some(progress) => self.resume(attempt.envelope, attempt.edit, progress).await,
             }
         };
-        stages.instrument(span).await.unwrap_or_else(Outcome::Setback)
+        let outcome = stages.instrument(span).await.unwrap_or_else(Outcome::Setback);
+        self.route.metrics.end(trace, &outcome);
+        outcome
     }
 
-    async fn begin(&self, mut envelope: Envelope, sequence: u64, edit: Option<&Edit>) -> Result<Outcome, Setback> {
+    async fn begin(&self, attempt: Attempt<'_>) -> Result<Outcome, Setback> {
+        let Attempt { mut envelope, sequence, edit, traceparent, .. } = attempt;
         let route = &self.route;
         self.complete(&mut envelope, edit).await?;
         let mut recall = self.recall(&envelope).await.map_err(at(Stage::Lookup))?;
@@ -76,9 +82,10 @@ impl Lane {
         scope.lookups = route.lookups.answer(keys).await.map_err(at(Stage::Lookup))?;
         let body = route.mapping.body(&envelope, &scope).await.map_err(at(Stage::Transform))?;
         let (journal, lease) = (self.journal.clone(), self.lease.clone());
-        let delivery = Arc::new(Delivery { envelope, body, scope, sequence, shard: self.shard, journal, lease });
+        let delivery =
+            Arc::new(Delivery { envelope, body, scope, sequence, shard: self.shard, journal, lease, traceparent });
         while_held(&self.lease).await;
-        let answer = route.target.deliver(&delivery).await.map_err(at(Stage::Target))?;
+        let answer = route.metrics.time(route.target.deliver(&delivery)).await.map_err(at(Stage::Target))?;
         self.await_task(&answer).await?;
         self.settle(&delivery.envelope, &answer, recall).await.map_err(after(&answer))
     }

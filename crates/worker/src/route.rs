@@ -7,6 +7,7 @@ use handoff_core::config::{self, Config, ConfigError, HospitalPayload, Located, 
 use handoff_salesforce::Org;
 
 use crate::gate::Gate;
+use crate::metrics::RouteMetrics;
 use crate::stages::lookup::Lookups;
 use crate::stages::mapping::Mapping;
 use crate::stages::refetch::Refetcher;
@@ -19,6 +20,7 @@ pub(crate) struct Route {
     pub config: Arc<Config>,
     pub settings: config::Route,
     pub gate: Gate,
+    pub metrics: RouteMetrics,
     pub refetcher: Refetcher,
     pub mapping: Mapping,
     pub lookups: Arc<Lookups>,
@@ -40,6 +42,7 @@ impl Route {
             config: config.clone(),
             settings: settings.value.clone(),
             gate: Gate::new(name),
+            metrics: RouteMetrics::new(name),
             refetcher: Refetcher::new(config, org),
             mapping: Mapping::compile(settings)?,
             lookups: lookups.clone(),

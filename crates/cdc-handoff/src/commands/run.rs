@@ -1,12 +1,14 @@
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Common, Serving};
+use crate::export::Export;
 use crate::own_server::OwnServer;
 use crate::serve::{Service, serve};
 use crate::{Result, load};
 
 pub async fn run(common: &Common, serving: &Serving) -> Result<()> {
     let config = load::config(common)?;
+    let _export = Export::start("handoff", serving)?;
     let services = vec![Service::edge(&config)?, Service::worker(&config, None)?];
     if config.nats.url.is_some() {
         return serve(&config, services, &load::nats_url(common, &config)?, serving).await;

@@ -121,6 +121,7 @@ pub struct Parked {
     pub setback: Option<Setback>,
     /// It replaces collapsed events of its record.
     pub stand_in: bool,
+    pub traceparent: Option<String>,
 }
 
 /// A line of the audit trail.

@@ -30,6 +30,9 @@ pub struct Position {
     pub since: Timestamp,
     /// When the source last answered, if only with a keepalive. Positions are also written while it does not.
     pub heard: Option<Timestamp>,
+    /// How long after its commit the last event was journaled, or 0 once the source has said that it has no more.
+    #[serde(default)]
+    pub lag_ms: u64,
     /// The newest commit time journaled.
     pub newest: Option<Timestamp>,
     /// The objects that events have named.
@@ -57,6 +60,7 @@ impl Position {
             key_rule: source.key.rule(),
             since: now,
             heard: None,
+            lag_ms: 0,
             newest: None,
             entities: BTreeSet::new(),
             replay: Replay::dropping_before(before(now, OVERLAP)),
@@ -67,6 +71,16 @@ impl Position {
     /// The time through which the stream has been journaled.
     pub fn reached(&self) -> Timestamp {
         self.newest.map_or(self.since, |newest| newest.max(self.since))
+    }
+
+    /// When the source last answered or, if it never has, when it first started.
+    pub fn silent_since(&self) -> Timestamp {
+        self.heard.unwrap_or(self.reconciles.scheduled)
+    }
+
+    /// The time of the place that capture would resume from. Keepalives move it, so a quiet source's is recent.
+    pub fn current_to(&self) -> Timestamp {
+        before(self.silent_since(), SignedDuration::from_millis(self.lag_ms.cast_signed()))
     }
 
     /// Gives up the replay id: the stream is read from its oldest event, and what it has forgotten is reconciled.

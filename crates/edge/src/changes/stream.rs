@@ -234,6 +234,7 @@ impl Source for Stream {
         while self.subscription.is_some() && self.has_room() && self.receive().now_or_never().is_some() {}
         match self.ending.take_if(|_| self.received.is_empty()) {
             Some(error) => {
+                self.context.metrics.reconnects.add(1);
                 self.is_refused = error.kind() == ErrorKind::ReplayRefused;
                 self.caught_up.store(false, Ordering::Relaxed);
                 Err(error.into())

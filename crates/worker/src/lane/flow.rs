@@ -70,8 +70,13 @@ impl Shift<'_> {
                 Some(Outcome::Setback(setback)) => Some(self.lane.discreet(&envelope.source, setback)),
             },
         };
-        let mut parked =
-            Parked { journal_sequence: delivery.sequence, envelope: envelope.clone(), setback, stand_in: false };
+        let mut parked = Parked {
+            journal_sequence: delivery.sequence,
+            envelope: envelope.clone(),
+            setback,
+            stand_in: false,
+            traceparent: delivery.traceparent.clone(),
+        };
         let mut patience = Patience::new(self.lane, ", hospital");
         loop {
             match self.park(&mut parked).await {
@@ -87,12 +92,19 @@ impl Shift<'_> {
     async fn deliver(&self, delivery: &Delivery) -> Option<Outcome> {
         let (mut quick_retries, mut last) = (0, None);
         while let Some(pass) = self.end.run_until_cancelled(self.lane.route.gate.pass(Sender::Journal)).await {
+            let (is_retry, traceparent) = (last.is_some(), delivery.traceparent.clone());
             let progress = match last.take() {
                 Some(Setback::Failed { progress, .. }) => progress,
                 _ => None,
             };
-            let attempt =
-                Attempt { envelope: delivery.envelope.clone(), sequence: delivery.sequence, edit: None, progress };
+            let attempt = Attempt {
+                envelope: delivery.envelope.clone(),
+                sequence: delivery.sequence,
+                edit: None,
+                progress,
+                is_retry,
+                traceparent,
+            };
             let outcome = self.lane.attempt(attempt).await;
             let consequence = match &outcome {
                 Outcome::Setback(Setback::Failed { failure, .. }) => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use handoff_core::breaker::Sender;
 use handoff_core::failure::{Class, Stage};
-use handoff_core::hospital::{Case, Chore, Parked, Setback, Turn};
+use handoff_core::hospital::{Case, Chore, Parked, Setback, State, Turn};
 use handoff_core::{Envelope, keys};
 use handoff_journal::{Error, Result};
 use jiff::Timestamp;
@@ -91,6 +91,8 @@ impl Shift<'_> {
             sequence: parked.journal_sequence,
             edit,
             progress: case.progress.clone(),
+            is_retry: case.attempts > 0 && case.state != State::Pending,
+            traceparent: parked.traceparent,
         };
         let outcome = self.lane.attempt(attempt).await;
         let clock_runs = !pass.is_probe;

@@ -14,6 +14,8 @@ use handoff_salesforce::{FieldSet, Org, Selection, ids};
 use moka::future::Cache;
 use serde_json::Value;
 
+use crate::metrics::CacheMetrics;
+
 const LARGEST_ANSWER: usize = 1 << 20;
 const LONGEST_KEY: usize = 1024;
 const GENERATIONS: usize = 4096;
@@ -26,6 +28,7 @@ struct Lookup {
     cache: Cache<(u64, String), Arc<str>>,
     /// Part of the cache's key. Raising one drops an answer, and also one that is still on its way.
     generations: Vec<AtomicU64>,
+    metrics: CacheMetrics,
 }
 
 enum Origin {
@@ -45,7 +48,7 @@ impl Lookups {
             .lookups
             .iter()
             .filter(|(name, _)| config.enabled_routes().any(|(_, route)| route.lookups.contains_key(*name)));
-        let lookups = used.map(|(name, settings)| Ok((name.to_string(), Lookup::new(config, settings, org)?)));
+        let lookups = used.map(|(name, settings)| Ok((name.to_string(), Lookup::new(config, name, settings, org)?)));
         lookups.collect::<Result<_, _>>().map(Self)
     }
 
@@ -76,7 +79,7 @@ impl Lookups {
 }
 
 impl Lookup {
-    fn new(config: &Config, settings: &Located<config::Lookup>, org: &Org) -> Result<Self, ConfigError> {
+    fn new(config: &Config, name: &str, settings: &Located<config::Lookup>, org: &Org) -> Result<Self, ConfigError> {
         let origin = match (&settings.salesforce, &settings.http) {
             (Some(record), None) => Origin::salesforce(config, record, org),
             (None, Some(http)) => Origin::Http(Box::new(Client::new(Settings {
@@ -96,7 +99,8 @@ impl Lookup {
             .expire_after(Lifetimes { found: settings.ttl.0, missing: settings.miss_ttl.0 });
         // An event names only its record's id, so with any other key a change to one record drops them all.
         let generations = if matches!(origin, Origin::Salesforce { by: None, .. }) { GENERATIONS } else { 1 };
-        Ok(Self { origin, cache: cache.build(), generations: (0..generations).map(|_| AtomicU64::new(0)).collect() })
+        let generations = (0..generations).map(|_| AtomicU64::new(0)).collect();
+        Ok(Self { origin, cache: cache.build(), generations, metrics: CacheMetrics::new(name) })
     }
 
     fn generation(&self, key: &str) -> &AtomicU64 {
@@ -117,8 +121,13 @@ impl Lookup {
             _ => key,
         };
         let fetch = async { Ok::<Arc<str>, Failure>(self.origin.fetch(&key).await?.to_string().into()) };
-        let json = self.cache.try_get_with((self.generation(&key).load(Ordering::Relaxed), key.clone()), fetch).await;
-        json.map_err(Arc::unwrap_or_clone)?.parse().map_err(|_| Failure::permanent("the answer is nested too deeply"))
+        let entry = self.cache.entry((self.generation(&key).load(Ordering::Relaxed), key.clone()));
+        let json = entry.or_try_insert_with(fetch).await;
+        self.metrics.count(json.as_ref().is_ok_and(|json| !json.is_fresh()));
+        json.map_err(Arc::unwrap_or_clone)?
+            .value()
+            .parse()
+            .map_err(|_| Failure::permanent("the answer is nested too deeply"))
     }
 }
 

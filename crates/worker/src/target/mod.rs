@@ -47,6 +47,7 @@ pub(crate) struct Delivery {
     pub shard: u32,
     pub journal: Journal,
     pub lease: Lease,
+    pub traceparent: Option<String>,
 }
 
 /// A delivery is written as what the target is to receive.
@@ -68,7 +69,12 @@ impl Delivery {
     /// What every message to a target says of its event.
     pub fn headers(&self) -> Vec<(&'static str, String)> {
         let correlation_id = handoff_core::text::printable(&self.envelope.correlation_id, 256);
-        vec![("Handoff-Sequence", self.sequence.to_string()), ("Handoff-Correlation-Id", correlation_id)]
+        let mut headers =
+            vec![("Handoff-Sequence", self.sequence.to_string()), ("Handoff-Correlation-Id", correlation_id)];
+        headers.extend(
+            self.traceparent.as_ref().map(|parent| ("traceparent", handoff_core::text::printable(parent, 256))),
+        );
+        headers
     }
 
     /// A `select` in a transform would otherwise send the word null.

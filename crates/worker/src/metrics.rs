@@ -1,0 +1,113 @@
+//! What delivery counts, times and traces.
+
+use std::time::Instant;
+
+use handoff_core::config::Config;
+use handoff_core::failure::Class;
+use handoff_core::hospital::Setback;
+use handoff_core::telemetry::{Counter, Histogram, Span, counter, gauge, latency};
+use handoff_journal::Member;
+use tokio::sync::watch;
+
+use crate::pipeline::{Attempt, Outcome};
+
+pub(crate) struct RouteMetrics {
+    route: String,
+    deliveries: Counter,
+    filtered: Counter,
+    retries: Counter,
+    outages: Counter,
+    retryable: Counter,
+    permanent: Counter,
+    target_latency: Histogram,
+}
+
+pub(crate) struct CacheMetrics {
+    hits: Counter,
+    misses: Counter,
+}
+
+impl RouteMetrics {
+    pub fn new(route: &str) -> Self {
+        let labels = &[("route", route)];
+        let failures = |class| counter("failures", "Attempts that failed", &[("route", route), ("class", class)]);
+        Self {
+            route: route.to_owned(),
+            deliveries: counter("deliveries", "Events that the target accepted", labels),
+            filtered: counter("filtered", "Events that the route's when dropped", labels),
+            retries: counter("retries", "Attempts at an event that had failed before", labels),
+            outages: failures("outage"),
+            retryable: failures("retryable"),
+            permanent: failures("permanent"),
+            target_latency: latency("target_latency_seconds", "How long the target takes to answer or fail", labels),
+        }
+    }
+
+    /// If there is a span, the attempt goes on as its child.
+    pub fn begin(&self, attempt: &mut Attempt<'_>) -> Option<Span> {
+        if attempt.is_retry {
+            self.retries.add(1);
+        }
+        let span = Span::deliver(&self.route, &attempt.envelope, attempt.traceparent.as_deref())?;
+        attempt.traceparent = span.traceparent();
+        Some(span)
+    }
+
+    pub fn end(&self, span: Option<Span>, outcome: &Outcome) {
+        let (counter, name) = match outcome {
+            Outcome::Delivered => (Some(&self.deliveries), "delivered"),
+            Outcome::Dropped => (Some(&self.filtered), "filtered"),
+            Outcome::Setback(Setback::Pending(_)) => (None, "pending"),
+            Outcome::Setback(Setback::Failed { failure, .. }) => {
+                span.iter().for_each(|span| span.fail(&failure.error));
+                match failure.class {
+                    Class::Outage => (Some(&self.outages), "outage"),
+                    Class::Retryable => (Some(&self.retryable), "retryable"),
+                    Class::Permanent => (Some(&self.permanent), "permanent"),
+                }
+            }
+        };
+        counter.inspect(|counter| counter.add(1));
+        span.inspect(|span| span.set_outcome(name));
+    }
+
+    pub async fn time<T>(&self, call: impl Future<Output = T>) -> T {
+        let began = Instant::now();
+        let answer = call.await;
+        self.target_latency.record(began.elapsed().as_secs_f64());
+        answer
+    }
+}
+
+impl CacheMetrics {
+    pub fn new(lookup: &str) -> Self {
+        let labels = &[("lookup", lookup)];
+        Self {
+            hits: counter("cache_hits", "Lookups that the cache answered", labels),
+            misses: counter("cache_misses", "Lookups that had to be fetched", labels),
+        }
+    }
+
+    pub fn count(&self, is_hit: bool) {
+        if is_hit { &self.hits } else { &self.misses }.add(1);
+    }
+}
+
+/// Serves as gauges what the worker last said of itself.
+pub(crate) fn gauges(config: &Config) -> watch::Sender<Option<Member>> {
+    let announced = watch::Sender::new(None::<Member>);
+    let member = announced.subscribe();
+    gauge("owned_shards", "Shards that this worker holds", move |observe| {
+        observe(member.borrow().as_ref().map_or(0, |member| member.shards.0.len()) as f64, &[]);
+    });
+    let (member, routes) = (announced.subscribe(), config.enabled_routes().map(|(name, _)| name.to_string()));
+    let routes: Vec<String> = routes.collect();
+    gauge("breaker_open", "1 while the route waits out an outage", move |observe| {
+        for route in &routes {
+            let is_open =
+                member.borrow().iter().flat_map(|member| member.routes.get(route)).any(|it| it.breaker.is_some());
+            observe(is_open.into(), &[("route", route)]);
+        }
+    });
+    announced
+}
