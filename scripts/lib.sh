@@ -56,6 +56,25 @@ download_nats_server() {
   rm "$TOOLS/$name.tar.gz"
 }
 
+# Debian keeps the server's programs off PATH. The tests look there too.
+has_postgres() { { have initdb && have postgres; } || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; }
+
+# The tests start servers of their own, so only the programs are needed.
+provide_postgres() {
+  has_postgres && return
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  say "Installing PostgreSQL with the system's package manager"
+  if have apt-get; then
+    "${as_root[@]}" sh -c 'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql' >&2
+  elif have dnf; then
+    "${as_root[@]}" dnf install -y -q postgresql-server >&2
+  elif have brew; then
+    brew install postgresql@17 >&2 && PATH=$(brew --prefix postgresql@17)/bin:$PATH
+  fi || true
+  has_postgres || fail "cannot install PostgreSQL: put its initdb and postgres on PATH"
+}
+
 provide_node_modules() {
   need npm "install Node.js 20 or later"
   [[ tests/node/node_modules/.package-lock.json -nt tests/node/package-lock.json ]] ||

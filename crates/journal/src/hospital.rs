@@ -148,6 +148,19 @@ impl Journal {
         Ok(counts)
     }
 
+    /// The journal sequence of each event that a route has parked.
+    pub async fn parked_sequences(&self, route: &str) -> Result<Vec<u64>> {
+        let mut sequences = Vec::new();
+        for shard in 0..self.shards() {
+            let (filter, mut last) = (self.0.names.hospital(route, shard, "*"), 0);
+            while let Some((id, parked)) = self.parked_after(last, &filter).await? {
+                sequences.push(parked.journal_sequence);
+                last = id;
+            }
+        }
+        Ok(sequences)
+    }
+
     pub fn parked_subject(&self, case: &Case) -> String {
         self.0.names.parked(&case.route, case.shard, &case.sequence_key)
     }

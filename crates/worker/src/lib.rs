@@ -51,6 +51,14 @@ impl Worker {
         Ok(Self { routes: routes.collect::<Result<_, _>>()?, org, pinned, announced: metrics::gauges(config) })
     }
 
+    /// Tries each route's target that can be tried without changing anything.
+    pub async fn check_targets(&self) -> Vec<(&str, Result<String, String>)> {
+        let checks = self.routes.iter().map(async |route| {
+            Some((route.name.as_str(), route.target.check().await?.map_err(|failure| failure.error)))
+        });
+        futures_util::future::join_all(checks).await.into_iter().flatten().collect()
+    }
+
     /// Takes its share of the shards and delivers. On `stop` it finishes what is in flight and lets them go.
     pub async fn run(&self, journal: &Journal, member: Member, board: &Board, stop: &CancellationToken) {
         Owner::new(self, journal, Member { pinned: self.pinned.clone(), ..member }, board).run(stop).await;

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use handoff_core::config::Config;
 use handoff_journal::Journal;
 use handoff_ops::check::{self, Finding};
+use handoff_worker::Worker;
 
 use crate::cli::{Common, Format};
 use crate::notify::Messenger;
@@ -25,6 +26,9 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
     if let Ok(config) = &config {
         let journal = nats(common, config, &mut findings).await;
         findings.extend(check::salesforce(config, journal.as_ref()).await);
+        for (route, found) in Worker::new(config, None)?.check_targets().await {
+            findings.push(Finding::new(format!("route {route}"), found));
+        }
     }
     if format.json {
         print_json(&findings)?;

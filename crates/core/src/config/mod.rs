@@ -8,6 +8,7 @@ mod lookup;
 mod notify;
 mod origin;
 mod place;
+mod postgres;
 mod route;
 mod salesforce;
 mod schedule;
@@ -35,6 +36,7 @@ pub use lookup::{Lookup, RecordLookup};
 pub use notify::{Notify, NotifyFormat};
 pub use origin::{HttpPoll, Origin, Poll, Queue, Subject, Topic};
 pub use place::{ConfigError, Located, Place};
+pub use postgres::{Deletes, Postgres};
 pub use route::{Record, Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
 pub use schedule::{Cron, Schedule};
@@ -134,7 +136,10 @@ impl Config {
 
     /// How often a source reads what has changed, in case an event was lost. Zero is never.
     pub fn reconcile_every(&self, source: &str) -> Duration {
-        self.sources.get(source).and_then(|source| source.reconcile).map_or(Duration::ZERO, |every| every.0)
+        let Some(settings) = self.sources.get(source) else { return Duration::ZERO };
+        let mirrors = |route: &Route| route.is_mirror() && route.sources().any(|name| name == source);
+        let is_daily = !settings.objects().is_empty() && self.enabled_routes().any(|(_, route)| mirrors(route));
+        settings.reconcile.map_or(if is_daily { Duration::from_hours(24) } else { Duration::ZERO }, |every| every.0)
     }
 
     fn check(&self, file: &Place) -> Result<(), ConfigError> {
@@ -170,6 +175,9 @@ impl Config {
         if route.from.is_empty() {
             return Err(route.error("from must name at least one source"));
         }
+        if let Target::Postgres(postgres) = &route.to {
+            postgres.check(route)?;
+        }
         for (index, name) in route.from.iter().enumerate() {
             let Some(source) = self.sources.get(&name.value) else {
                 let known: Vec<&str> = self.sources.keys().map(|name| &**name).collect();
@@ -181,6 +189,9 @@ impl Config {
             };
             if route.from[..index].iter().any(|earlier| earlier.value == name.value) {
                 return Err(name.error(format!("{} is listed twice", name.value)));
+            }
+            if route.is_mirror() && !source.has_records() {
+                return Err(name.error(format!("{} has no records to mirror; give the route its own sql", name.value)));
             }
             if route.rules().policy == Policy::Collapse && !source.has_records() {
                 return Err(name

@@ -48,12 +48,17 @@ pub struct Route {
 }
 
 impl Route {
+    pub fn is_mirror(&self) -> bool {
+        matches!(&self.to, Target::Postgres(postgres) if postgres.sql.is_none())
+    }
+
     pub fn start(&self) -> Start {
-        self.start.unwrap_or_default()
+        self.start.unwrap_or(if self.is_mirror() { Start::Backfill } else { Start::Latest })
     }
 
     pub fn rules(&self) -> Rules {
-        Rules { policy: self.on_failure.unwrap_or(Policy::Block), retry: self.retry }
+        let default = if self.is_mirror() { Policy::Collapse } else { Policy::Block };
+        Rules { policy: self.on_failure.unwrap_or(default), retry: self.retry }
     }
 
     pub fn takes(&self, entity: &str) -> bool {

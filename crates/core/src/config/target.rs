@@ -3,13 +3,15 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Http, Located, Nats, Setting};
+use super::{Http, Located, Nats, Postgres, Setting};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Target {
     Http(Box<Http>),
     Nats(Box<NatsTarget>),
+    /// A mirror of the records, or a statement for each event.
+    Postgres(Box<Postgres>),
     /// One line of JSON for each event.
     Stdout(Stdout),
 }
@@ -19,6 +21,7 @@ impl Target {
         match self {
             Self::Http(_) => "http",
             Self::Nats(_) => "nats",
+            Self::Postgres(_) => "postgres",
             Self::Stdout(_) => "stdout",
         }
     }

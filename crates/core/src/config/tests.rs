@@ -111,3 +111,16 @@ fn only_sources_that_read_salesforce_need_its_section() {
     let error = parse("sources: {products: {poll: {object: Product2}}}").unwrap_err();
     assert!(error.to_string().contains("needs a salesforce section"), "{error}");
 }
+
+#[test]
+fn a_mirror_backfills_collapses_and_reconciles_daily_unless_told_otherwise() {
+    let mirror = FILE.replace("http:", "postgres:");
+    let defaults = |yaml: &str| {
+        let config = parse(yaml).unwrap();
+        let route = &config.routes["erp"];
+        (route.start(), route.rules().policy, config.reconcile_every("accounts").as_secs())
+    };
+    assert_eq!(defaults(&mirror), (Start::Backfill, Policy::Collapse, 86_400));
+    assert_eq!(defaults(&mirror.replace("{url:", "{sql: SELECT, url:")), (Start::Latest, Policy::Block, 0));
+    assert_eq!(defaults(&mirror.replace("ChangeEvent", "ChangeEvent\n    reconcile: 0")).2, 0);
+}

@@ -2,6 +2,7 @@
 
 pub(crate) mod http;
 pub(crate) mod nats;
+mod postgres;
 mod stdout;
 
 use std::sync::Arc;
@@ -32,6 +33,11 @@ pub(crate) trait Target: Send + Sync {
 
     /// For a target whose answer may only name a task, which has the event for good once it succeeds.
     fn tasks(&self) -> Option<&http::Tasks> {
+        None
+    }
+
+    /// For `handoff check`: what was found, if the target can be tried without changing anything.
+    async fn check(&self) -> Option<Result<String, Failure>> {
         None
     }
 }
@@ -106,6 +112,7 @@ pub(crate) fn build(context: &Context<'_>) -> Result<Box<dyn Target>, ConfigErro
     Ok(match &context.route.to {
         config::Target::Http(settings) => Box::new(http::Http::new(settings, context)?),
         config::Target::Nats(settings) => Box::new(nats::Nats::new(settings, context)?),
+        config::Target::Postgres(settings) => postgres::build(settings, context)?,
         config::Target::Stdout(_) => Box::new(stdout::Stdout::new()),
     })
 }

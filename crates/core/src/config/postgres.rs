@@ -1,0 +1,56 @@
+//! A route's `to: {postgres: ...}`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::http::timeout;
+use super::values::positive;
+use super::{ApiName, ConfigError, Expression, Located, Period, Route, Setting};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Postgres {
+    /// `postgres://user:password@host/database?sslmode=verify-full`
+    pub url: Setting,
+    /// One statement to run for each event. Without it, the route is a mirror.
+    pub sql: Option<Located<String>>,
+    /// The values of `$1`, `$2` and so on.
+    #[serde(default)]
+    pub params: Vec<Expression>,
+    /// What a mirror does with a deleted record's row.
+    pub deletes: Option<Located<Deletes>>,
+    /// Formulas and derived fields to mirror, although events do not carry them.
+    #[serde(default)]
+    pub derived: Vec<Located<ApiName>>,
+    /// How long one statement may take.
+    #[serde(default = "timeout", deserialize_with = "positive")]
+    #[schemars(with = "Option<Period>")]
+    pub timeout: Period,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Deletes {
+    /// Remove it.
+    Hard,
+    /// Set its `isdeleted`.
+    Soft,
+}
+
+impl Postgres {
+    pub(super) fn check(&self, route: &Located<Route>) -> Result<(), ConfigError> {
+        if let Some(transform) = route.transform.as_ref().filter(|_| route.is_mirror()) {
+            return Err(transform.place().error("a mirror copies records as they are; to transform them, add sql"));
+        }
+        if route.writeback.is_some() && route.is_mirror() {
+            return Err(route.error("a mirror would miss its own writeback; give that to another route"));
+        }
+        let mirror_key = self.deletes.as_ref().map(|key| &key.place).or(self.derived.first().map(|key| &key.place));
+        match (&self.sql, self.params.first(), mirror_key) {
+            (Some(sql), ..) if sql.trim().is_empty() => Err(sql.error("sql is empty; leave it out for a mirror")),
+            (Some(_), _, Some(key)) => Err(key.error("deletes and derived are for a mirror, and this route has sql")),
+            (None, Some(param), _) => Err(param.place().error("params are for sql, and this route has none")),
+            _ => Ok(()),
+        }
+    }
+}
