@@ -16,6 +16,8 @@ pub struct RouteRecord {
     pub since: Timestamp,
     /// The route begins after this journal sequence.
     pub start: u64,
+    /// The journal that `start` counts in. The state bucket can outlive it.
+    pub journal_id: String,
     pub sources: Vec<String>,
     /// The edge owes it every existing record of each source, once.
     pub backfill: bool,
@@ -29,11 +31,16 @@ pub struct RouteRecord {
 #[derive(Serialize, Deserialize)]
 struct Floors {
     route_id: String,
+    journal_id: String,
     floors: Vec<u64>,
 }
 
 impl Journal {
     pub(crate) async fn record_routes(&self, config: &Config) -> Result<()> {
+        for route in self.routes().await?.iter().filter(|route| route.journal_id != self.id()) {
+            let from_the_start = |route: &mut RouteRecord| (route.start, route.journal_id) = (0, self.id().to_owned());
+            self.change_route(&route.name, from_the_start).await?;
+        }
         for (name, route) in config.enabled_routes() {
             if let Some(record) = self.record_route(name, route).await? {
                 self.make_first_consumers(&record).await?;
@@ -56,6 +63,7 @@ impl Journal {
                     id: keys::random_id(),
                     since: Timestamp::now(),
                     start: if is_original || route.start() == Start::Earliest { 0 } else { tip },
+                    journal_id: self.id().to_owned(),
                     sources: sources.clone(),
                     backfill: route.start() == Start::Backfill,
                     paused: false,
@@ -97,13 +105,12 @@ impl Journal {
     /// Where each shard's consumer would begin if it had to be made again.
     pub async fn floors(&self, route: &RouteRecord) -> Result<Vec<u64>> {
         let recorded = self.0.state.get::<Floors>(&format!("floors.{}", route.name)).await?;
-        let current =
-            recorded.filter(|floors| floors.route_id == route.id && floors.floors.len() == self.shards() as usize);
+        let current = recorded.filter(|floors| floors.route_id == route.id && floors.journal_id == self.id());
         Ok(current.map_or_else(|| vec![route.start; self.shards() as usize], |recorded| recorded.floors))
     }
 
     pub async fn record_floors(&self, route: &RouteRecord, floors: Vec<u64>) -> Result<()> {
-        let floors = Floors { route_id: route.id.clone(), floors };
+        let floors = Floors { route_id: route.id.clone(), journal_id: self.id().to_owned(), floors };
         self.0.state.put(&format!("floors.{}", route.name), &floors).await.map(drop)
     }
 }
