@@ -2,6 +2,8 @@
 
 pub mod check;
 pub mod hospital;
+pub mod org;
+pub mod reconcile;
 pub mod route;
 
 use handoff_core::config::{Config, ConfigError};

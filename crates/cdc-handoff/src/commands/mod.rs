@@ -3,6 +3,8 @@
 mod check;
 mod hospital;
 mod init;
+mod org;
+mod reconcile;
 mod route;
 mod run;
 mod transform;
@@ -28,6 +30,11 @@ pub enum Command {
     /// Pause, resume or remove a route
     #[command(subcommand)]
     Route(route::Command),
+    /// Read records from Salesforce again, and send their current state to the routes
+    Reconcile(reconcile::Options),
+    /// Say which org the journal belongs to
+    #[command(subcommand)]
+    Org(org::Command),
 }
 
 pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
@@ -38,5 +45,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Transform(args) => transform::run(common, args).await,
         Command::Hospital(command) => hospital::run(common, *command).await,
         Command::Route(command) => route::run(common, command).await,
+        Command::Reconcile(options) => reconcile::run(common, options).await,
+        Command::Org(command) => org::run(common, command).await,
     }
 }
