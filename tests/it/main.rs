@@ -1,7 +1,10 @@
 //! Every test that needs real processes. They link as one binary, which keeps the build short.
 #![allow(clippy::unwrap_used)]
 
+mod capture;
+mod convergence;
 mod harness;
+mod retention;
 mod routes;
 mod simulator;
 pub mod support;

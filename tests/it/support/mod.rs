@@ -1,5 +1,6 @@
 //! Real servers and processes for tests. Everything here cleans up when it is dropped.
 
+mod inspector;
 mod nats;
 mod port;
 mod process;
@@ -9,6 +10,7 @@ mod world;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use inspector::{Inspector, committed, transactions};
 pub use nats::Nats;
 pub use port::Port;
 pub use process::{Output, Process};
