@@ -4,6 +4,7 @@
 mod capture;
 mod convergence;
 mod harness;
+mod postgres;
 mod retention;
 mod routes;
 mod simulator;

@@ -3,6 +3,7 @@
 mod inspector;
 mod nats;
 mod port;
+mod postgres;
 mod process;
 mod receiver;
 mod world;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use inspector::{Inspector, committed, transactions};
 pub use nats::Nats;
 pub use port::Port;
+pub use postgres::Postgres;
 pub use process::{Output, Process};
 pub use receiver::{Received, Receiver, Reply};
 pub use world::World;
