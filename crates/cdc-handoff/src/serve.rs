@@ -58,7 +58,13 @@ impl Service {
         let board = &vitals.board;
         crate::export::serve_vitals(role, board, &config.hash);
         let Some(connection) = persist(board, &stop, || nats.connect(&config, program)).await? else { return Ok(()) };
-        while let Some(journal) = persist(board, &stop, || Journal::open(&connection, &config)).await? {
+        let open = || async {
+            match role == Role::Worker && config.nats.names_a_user() {
+                true => Journal::join(&connection, &config).await,
+                false => Journal::open(&connection, &config).await,
+            }
+        };
+        while let Some(journal) = persist(board, &stop, open).await? {
             vitals.connection.get_or_init(|| connection.clone());
             tracing::info!("{program} {} is running on journal {}", env!("CARGO_PKG_VERSION"), config.name);
             let (member, run) = (Member::new(role, &load::host_name(), &config.hash), stop.child_token());

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::{Error, Result};
+use crate::{Error, Result, names};
 
 pub const MINIMUM_SERVER: (i64, i64) = (2, 14);
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -166,7 +166,10 @@ fn with_security(mut options: ConnectOptions, nats: &Nats) -> Result<ConnectOpti
         options = options.token(token.secret()?.expose().to_owned());
     }
     if let (Some(user), Some(password)) = (&nats.user, &nats.password) {
-        options = options.user_and_password(user.resolve()?, password.secret()?.expose().to_owned());
+        let user = user.resolve()?;
+        // Replies hold events. With an inbox for each user, the server can keep them from the others.
+        options = options.custom_inbox_prefix(format!("_INBOX.{}", names::token(&user)));
+        options = options.user_and_password(user, password.secret()?.expose().to_owned());
     }
     if let Some(file) = &nats.ca_file {
         options = options.add_root_certificates(readable(file)?).require_tls(true);

@@ -45,7 +45,7 @@ pub(crate) fn consumer(route: &str, shard: u32) -> String {
 }
 
 /// Text from outside as one literal token of a subject.
-fn token(text: &str) -> String {
+pub(crate) fn token(text: &str) -> String {
     let safe = text.chars().take(100).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
     if text.is_empty() { "_".to_owned() } else { safe.collect() }
 }

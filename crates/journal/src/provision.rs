@@ -52,6 +52,23 @@ impl Journal {
             lease.release().await;
             made?;
         }
+        Self::enter(connection, config).await
+    }
+
+    /// Like [`Journal::open`], but leaves making and updating the stores to an edge. Whoever may update a stream may
+    /// empty it, so a worker's NATS user is not given that right.
+    pub async fn join(connection: &Connection, config: &Config) -> Result<Self> {
+        let (leases, plans) = plans(connection, &Names(config.name.to_string()), config);
+        for plan in plans.iter().rev().chain([&leases]) {
+            plan.stream.info().await.map_err(|error| match error {
+                Error::Missing(store) => Error::Missing(format!("{store}, which handoff-edge makes when it starts,")),
+                error => error,
+            })?;
+        }
+        Self::enter(connection, config).await
+    }
+
+    async fn enter(connection: &Connection, config: &Config) -> Result<Self> {
         let journal = Self::attach(connection, config).await?;
         journal.check_shards(config)?;
         journal.record_routes(config).await?;

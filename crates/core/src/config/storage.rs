@@ -45,6 +45,13 @@ impl Default for Nats {
     }
 }
 
+impl Nats {
+    /// Whether the server can tell who connects, and so may limit what they do. A token is the same for all.
+    pub fn names_a_user(&self) -> bool {
+        self.user.is_some() || self.credentials_file.is_some() || self.cert_file.is_some()
+    }
+}
+
 impl Located<Nats> {
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         if !(1..=5).contains(&self.replicas) {
