@@ -1,12 +1,14 @@
 //! The subcommands of `handoff`, one module each.
 
 mod check;
+mod completions;
 mod hospital;
 mod init;
 mod org;
 mod reconcile;
 mod route;
 mod run;
+mod schema;
 mod transform;
 
 use clap::Subcommand;
@@ -20,6 +22,10 @@ pub enum Command {
     Init,
     /// Check the file, the login, topic access and NATS
     Check(Format),
+    /// Print the configuration file's JSON Schema, for editors
+    Schema(schema::Args),
+    /// Print a script that completes this command in a shell
+    Completions(completions::Args),
     /// Capture and deliver in one process
     Run(Serving),
     /// Show the request that an event would make, and check it against a file
@@ -41,6 +47,8 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Init => init::run(common),
         Command::Check(format) => check::run(common, format).await,
+        Command::Schema(args) => schema::run(&args),
+        Command::Completions(args) => completions::run(&args),
         Command::Run(serving) => run::run(common, &serving).await,
         Command::Transform(args) => transform::run(common, args).await,
         Command::Hospital(command) => hospital::run(common, *command).await,

@@ -19,7 +19,7 @@ pub struct Expression(Located<Written>);
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(untagged, rename = "Jq")]
 enum Written {
-    Inline(String),
+    Inline(#[schemars(extend("type" = ["string", "boolean", "null"]))] String),
     File(JqFile),
 }
 

@@ -48,6 +48,7 @@ pub(super) fn timeout() -> Period {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[schemars(extend("enum" = ["POST", "PUT", "PATCH", "DELETE", "GET", "post", "put", "patch", "delete", "get"]))]
 pub enum Method {
     #[default]
     #[serde(alias = "post")]

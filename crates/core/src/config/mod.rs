@@ -12,6 +12,7 @@ mod postgres;
 mod route;
 mod salesforce;
 mod schedule;
+mod schema;
 mod setting;
 mod source;
 mod source_values;
@@ -40,6 +41,7 @@ pub use postgres::{Deletes, Postgres};
 pub use route::{Record, Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
 pub use schedule::{Cron, Schedule};
+pub use schema::{file_schema, included_schema};
 pub use setting::{Secret, Setting, is_loopback};
 pub use source::{Mapping, Source};
 pub use source_values::{Key, Payload, Pick, Start};
@@ -72,8 +74,9 @@ struct File {
     include: Option<Setting>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "A file that a Handoff configuration includes")]
 struct Included {
     sources: BTreeMap<Name, Located<source::WrittenSource>>,
     lookups: BTreeMap<Name, Located<Lookup>>,

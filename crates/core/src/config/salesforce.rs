@@ -27,6 +27,7 @@ pub struct Salesforce {
     /// Trust this authority.
     pub ca_file: Option<Setting>,
     #[serde(default = "api_version")]
+    #[schemars(with = "super::schema::Scalar")]
     pub api_version: String,
     /// Reconciles pause once the org has used this percentage of its daily API calls.
     #[serde(default = "api_share")]

@@ -12,7 +12,7 @@ use super::{ConfigError, Located, Place};
 /// `${NAME}` is an environment variable, and `$${` is a plain `${`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Setting(pub(super) Located<String>);
+pub struct Setting(#[schemars(with = "super::schema::Scalar")] pub(super) Located<String>);
 
 impl Setting {
     pub fn place(&self) -> &Place {
