@@ -3,6 +3,7 @@
 
 mod capture;
 mod convergence;
+mod deploy;
 mod harness;
 mod postgres;
 mod retention;
