@@ -1,6 +1,7 @@
 //! Every test that needs real processes. They link as one binary, which keeps the build short.
 #![allow(clippy::unwrap_used)]
 
+mod asyncapi;
 mod capture;
 mod convergence;
 mod deploy;
@@ -9,4 +10,5 @@ mod postgres;
 mod retention;
 mod routes;
 mod simulator;
+mod sources;
 pub mod support;

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::changes;
 use crate::janitor::CROWDED;
+use crate::kinds;
 use crate::metrics::SourceMetrics;
 use crate::notice::Notice;
 use crate::source::{Context, Events, Retry, Setback, Source, no_events};
@@ -138,7 +138,7 @@ impl Capture {
             }
             journal.forget_lanes(name, &std::mem::replace(&mut position.key_rule, rule)).await?;
         }
-        changes::open(&self.context, position, is_new).await
+        kinds::open(&self.context, position, is_new).await
     }
 
     fn attempts(&self, label: &str) -> Attempts {

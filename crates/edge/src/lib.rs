@@ -5,8 +5,12 @@ mod capture;
 mod changes;
 mod gauges;
 mod janitor;
+mod kinds;
+mod messages;
 mod metrics;
 mod notice;
+mod poll;
+mod queue;
 mod source;
 
 use std::sync::Arc;
@@ -24,6 +28,7 @@ pub use janitor::Janitor;
 
 use capture::Capture;
 use gauges::Gauges;
+use kinds::Kit;
 use metrics::SourceMetrics;
 use notice::Notice;
 use source::Context;
@@ -36,6 +41,8 @@ pub struct Edge {
     org: Org,
     janitor: Janitor,
     gauges: Gauges,
+    /// One for each source, in their order.
+    kits: Vec<Arc<Kit>>,
 }
 
 impl Edge {
@@ -43,7 +50,14 @@ impl Edge {
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
         let org = Org::configured(&config)?;
         org.serve_api_usage("edge");
-        Ok(Self { janitor: Janitor::new(&config)?, gauges: Gauges::new(&config), config, org })
+        let kits = config.sources.iter().map(|(name, source)| Kit::new(&config, name, source).map(Arc::new));
+        Ok(Self {
+            janitor: Janitor::new(&config)?,
+            gauges: Gauges::new(&config),
+            kits: kits.collect::<Result<_, _>>()?,
+            config,
+            org,
+        })
     }
 
     /// Stands by, and captures whenever it holds the lease, until `stop`.
@@ -70,11 +84,14 @@ impl Edge {
     async fn capture(&self, journal: &Journal, lease: &Lease, board: &Board, stop: &CancellationToken) {
         let (end, (fill, fullness)) = (stop.child_token(), watch::channel(0.0));
         let mut captures = JoinSet::new();
-        for (name, source) in self.config.enabled_sources() {
+        for ((name, source), kit) in
+            self.config.sources.iter().zip(&self.kits).filter(|((_, source), _)| source.enabled)
+        {
             let context = Arc::new(Context {
                 name: name.to_string(),
                 source: source.value.clone(),
                 config: self.config.clone(),
+                kit: kit.clone(),
                 org: self.org.clone(),
                 journal: journal.clone(),
                 board: board.clone(),

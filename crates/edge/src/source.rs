@@ -45,6 +45,7 @@ pub struct Context {
     pub name: String,
     pub source: config::Source,
     pub config: Arc<Config>,
+    pub kit: Arc<crate::kinds::Kit>,
     pub org: Org,
     pub journal: Journal,
     pub board: handoff_journal::Board,

@@ -73,13 +73,22 @@ impl Reply {
 
     /// At most an hour. A date is measured against the server's clock, which may differ from ours.
     pub fn retry_after(&self) -> Option<Duration> {
-        let text = |name: HeaderName| self.headers.get(name)?.to_str().ok();
-        let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
-        let wait = match text(RETRY_AFTER)?.parse() {
+        let wait = match self.headers.get(RETRY_AFTER)?.to_str().ok()?.parse() {
             Ok(seconds) => Duration::from_secs(seconds),
-            Err(_) => date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(Timestamp::now)).try_into().ok()?,
+            Err(_) => {
+                self.time(RETRY_AFTER)?.duration_since(self.date().unwrap_or_else(Timestamp::now)).try_into().ok()?
+            }
         };
         Some(wait.min(LONGEST_WAIT))
+    }
+
+    /// The server's clock, to the second.
+    pub fn date(&self) -> Option<Timestamp> {
+        self.time(DATE)
+    }
+
+    fn time(&self, header: HeaderName) -> Option<Timestamp> {
+        DateTimeParser::new().parse_timestamp(self.headers.get(header)?.to_str().ok()?).ok()
     }
 }
 

@@ -13,7 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use crate::stream::{encode, fenced_on};
+use crate::stream::{encode, fenced_on, to_json};
 use crate::{Board, Error, Journal, Lease, Result};
 
 /// The server's limit of 1,000, less the position.
@@ -72,7 +72,32 @@ struct Prepared {
     payload: Bytes,
 }
 
+/// What is left of one atomic batch, for a source whose events must never be stored without their position.
+#[derive(Clone, Copy)]
+pub struct BatchRoom {
+    messages: usize,
+    bytes: usize,
+}
+
+impl BatchRoom {
+    /// Takes the room for an envelope if there is enough. The first always fits.
+    pub fn admit(&mut self, envelope: &Envelope) -> bool {
+        let size = to_json(envelope).map_or(0, |json| json.len());
+        let fits = self.messages == BATCH_MESSAGES || self.messages > 0 && size <= self.bytes;
+        if fits {
+            (self.messages, self.bytes) = (self.messages - 1, self.bytes.saturating_sub(size));
+        }
+        fits
+    }
+}
+
 impl Journal {
+    pub async fn batch_room(&self) -> Result<BatchRoom> {
+        // A small journal must still take several batches, or it could be too full for the next one for ever.
+        let bytes = BATCH_BYTES.min(self.usage().await?.max_bytes / 8) as usize;
+        Ok(BatchRoom { messages: BATCH_MESSAGES, bytes })
+    }
+
     /// A source's last position, and when it was stored.
     pub async fn position<P: DeserializeOwned>(&self, source: &str) -> Result<Option<(P, Timestamp)>> {
         let Some(message) = self.0.journal.last(&self.0.names.position(source)).await? else { return Ok(None) };
@@ -88,8 +113,7 @@ impl Journal {
         let position =
             last.map(|message| message.decode::<PositionMessage<P>>()).transpose()?.map(|last| last.position);
         let ahead = checkpoint.filter(|saved| saved.journal_id != self.id() || saved.journal_sequence > fence);
-        // A small journal must still take several batches, or it could be too full for the next one for ever.
-        let batch_bytes = BATCH_BYTES.min(self.usage().await?.max_bytes / 8) as usize;
+        let batch_bytes = self.batch_room().await?.bytes;
         let (checkpoint, checkpoints) = watch::channel(None);
         let writer = Writer {
             checkpointer: tokio::spawn(keep_checkpoint(

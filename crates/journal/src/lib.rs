@@ -17,16 +17,18 @@ mod overview;
 mod presence;
 mod provision;
 mod publish;
+mod queue;
 mod requests;
 mod retention;
 mod routes;
 mod scan;
+mod seen;
 mod stream;
 mod trial;
 
 use std::sync::Arc;
 
-pub use capture::{Outgoing, Resumed, Writer};
+pub use capture::{BatchRoom, Outgoing, Resumed, Writer};
 pub use connect::{Connection, MINIMUM_SERVER};
 pub use consumer::ConsumerState;
 pub use error::{Error, Result};
@@ -36,6 +38,7 @@ pub use lease::{LEASE, Lease};
 pub use memory::Memory;
 pub use overview::{Census, OpenCase, Overview, RouteOverview, Standing};
 pub use presence::{Board, Member, Problem, Role, RouteView};
+pub use queue::{Queue, QueueMessage, is_own_stream};
 pub use retention::{Journaled, Survey};
 pub use routes::RouteRecord;
 pub use stream::StreamState;

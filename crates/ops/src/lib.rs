@@ -1,5 +1,6 @@
 //! What the operator's commands do. It gives back data, and never knows terminals.
 
+pub mod asyncapi;
 pub mod check;
 pub mod hospital;
 pub mod org;

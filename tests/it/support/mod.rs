@@ -5,6 +5,7 @@ mod nats;
 mod port;
 mod postgres;
 mod process;
+mod proxy;
 mod receiver;
 mod world;
 
@@ -16,6 +17,7 @@ pub use nats::Nats;
 pub use port::Port;
 pub use postgres::Postgres;
 pub use process::{Output, Process};
+pub use proxy::Proxy;
 pub use receiver::{Received, Receiver, Reply};
 pub use world::World;
 

@@ -1,5 +1,6 @@
 //! The subcommands of `handoff`, one module each.
 
+mod asyncapi;
 mod check;
 mod completions;
 mod hospital;
@@ -41,11 +42,14 @@ pub enum Command {
     /// Say which org the journal belongs to
     #[command(subcommand)]
     Org(org::Command),
+    /// Print an AsyncAPI 2.6 document for the configuration
+    Asyncapi(Format),
 }
 
 pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Init => init::run(common),
+        Command::Asyncapi(format) => asyncapi::run(common, format).await,
         Command::Check(format) => check::run(common, format).await,
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => completions::run(&args),

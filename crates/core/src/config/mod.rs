@@ -141,7 +141,9 @@ impl Config {
     pub fn reconcile_every(&self, source: &str) -> Duration {
         let Some(settings) = self.sources.get(source) else { return Duration::ZERO };
         let mirrors = |route: &Route| route.is_mirror() && route.sources().any(|name| name == source);
-        let is_daily = !settings.objects().is_empty() && self.enabled_routes().any(|(_, route)| mirrors(route));
+        let is_daily = settings.topic().is_some()
+            && !settings.objects().is_empty()
+            && self.enabled_routes().any(|(_, route)| mirrors(route));
         settings.reconcile.map_or(if is_daily { Duration::from_hours(24) } else { Duration::ZERO }, |every| every.0)
     }
 

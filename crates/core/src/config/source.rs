@@ -95,7 +95,7 @@ impl Source {
         }
     }
 
-    fn excludes(&self, field: &str) -> bool {
+    pub fn excludes(&self, field: &str) -> bool {
         self.exclude.iter().any(|name| name.eq_ignore_ascii_case(field))
     }
 }

@@ -1,5 +1,7 @@
 //! How far a source has got. It is stored with every batch, so all of it survives a crash.
 
+mod polling;
+mod queued;
 mod reconcile;
 mod replay;
 
@@ -8,6 +10,8 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+pub use polling::{Began, Memory, Polling, Seen};
+pub use queued::Queued;
 pub use reconcile::{Bookmark, Outcome, Reason, Reconciles, Run, Scope, Tally};
 pub use replay::{Arrival, Reading, Replay};
 
@@ -39,6 +43,10 @@ pub struct Position {
     pub entities: BTreeSet<String>,
     pub replay: Replay,
     pub reconciles: Reconciles,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<Queued>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub poll: Option<Polling>,
 }
 
 impl Position {
@@ -46,6 +54,8 @@ impl Position {
     pub fn first(source: &Source, now: Timestamp) -> Self {
         let mut position = Self::at_tip(source, now);
         match source.start {
+            // Queues and polls keep places of their own.
+            _ if source.topic().is_none() => {}
             Start::Latest => {}
             Start::Earliest => (position.since, position.replay) = (before(now, EVENTS_KEPT), Replay::default()),
             Start::Backfill => position.reconciles.add(Run::backfill(None)),
@@ -65,6 +75,8 @@ impl Position {
             entities: BTreeSet::new(),
             replay: Replay::dropping_before(before(now, OVERLAP)),
             reconciles: Reconciles::new(now),
+            queue: None,
+            poll: None,
         }
     }
 
@@ -84,9 +96,21 @@ impl Position {
     }
 
     /// Gives up the replay id: the stream is read from its oldest event, and what it has forgotten is reconciled.
-    pub fn lose_place(&mut self) {
-        self.replay = Replay::dropping_before(before(self.reached(), OVERLAP));
+    pub fn lose_place(&mut self, source: &Source) {
+        // A platform event's time is its publisher's word, and one that is dropped by it is gone for good.
+        let known = if source.has_records() { self.reached() } else { self.since };
+        self.replay = Replay::dropping_before(before(known, OVERLAP));
         self.reconciles.add(Run::since(Reason::Expired, self.reached()));
+    }
+
+    /// For a source that cannot reconcile: drops the runs that it owes, and says whether one was to read everything.
+    pub fn take_total_loss(&mut self) -> bool {
+        std::mem::take(&mut self.reconciles.pending).iter().any(Run::will_read_everything)
+    }
+
+    /// Whether a change that is made from now on is sure to be captured.
+    pub fn is_watching(&self) -> bool {
+        self.poll.is_some() || self.replay.is_anchored()
     }
 
     /// Starts afresh in another org. Nothing can tell which of the old org's records the new one lacks.

@@ -42,6 +42,7 @@ pub enum Reason {
     Adopted,
     Schedule,
     Operator,
+    Poll,
 }
 
 impl Reason {

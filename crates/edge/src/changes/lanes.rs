@@ -107,9 +107,9 @@ fn lane_of(parent: Value) -> Option<String> {
 }
 
 impl Assigned {
-    /// An envelope without a record keeps its lane to itself.
+    /// An envelope that is not a record change keeps the lane that it has.
     pub fn place(&self, mut envelope: Envelope) -> Envelope {
-        if let Some(id) = &envelope.record_id {
+        if let Some(id) = envelope.record_id.as_ref().filter(|_| envelope.refetchable().is_some()) {
             let is_global = self.context.source.key == Key::Global;
             let lane = if is_global { &self.context.name } else { self.parents.get(id).unwrap_or(id) };
             envelope.sequence_key.clone_from(lane);

@@ -1,8 +1,10 @@
-//! Salesforce change capture: a Pub/Sub stream, and the reconciles that make up for what it lacks.
+//! Capture from Salesforce: a Pub/Sub stream or a poll, and the reconciles that make up for what it lacks.
 
 mod envelopes;
 mod lanes;
+mod object_poll;
 mod pages;
+mod platform;
 mod reconciler;
 mod stream;
 mod triggers;
@@ -10,13 +12,16 @@ mod triggers;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use handoff_core::config::Start;
-use handoff_core::position::{Position, Run};
+use handoff_core::config::{Origin, Start};
+use handoff_core::position::{OVERLAP, Position, Run, before};
 use jiff::Timestamp;
 
+use crate::poll::Poller;
 use crate::source::{Context, Setback, Source};
 use envelopes::Envelopes;
 use lanes::Lanes;
+use object_poll::ObjectPoll;
+use platform::Losses;
 use reconciler::Reconciler;
 use stream::Stream;
 use triggers::Triggers;
@@ -40,22 +45,31 @@ pub async fn open(
         position.adopt(&pinned, source, Timestamp::now());
         from_tip = true;
     }
-    if position.topic != source.origin.to_string() {
-        tracing::warn!(
-            "source {name}: the topic was {}, whose replay id is of no use now; reconciling",
-            position.topic
-        );
-        position.topic = source.origin.to_string();
-        position.lose_place();
-        if source.start == Start::Backfill {
-            position.reconciles.add(Run::backfill(None));
-        }
+    let earlier = std::mem::replace(&mut position.topic, source.origin.to_string());
+    let has_moved = earlier != position.topic;
+    if has_moved {
+        tracing::warn!("source {name}: it read {earlier} before, and goes on from the time that it had reached there");
+        position.poll = None;
     }
     let (envelopes, lanes) = (Arc::new(Envelopes::new(context)), Lanes::new(context));
-    let caught_up = Arc::new(AtomicBool::new(false));
-    Ok(vec![
-        Box::new(Stream::new(context, &envelopes, &lanes, from_tip, &caught_up)),
-        Box::new(Triggers::new(context, caught_up)),
-        Box::new(Reconciler::new(context, envelopes, lanes)),
-    ])
+    let caught_up = Arc::new(AtomicBool::new(source.topic().is_none()));
+    let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Triggers::new(context, caught_up.clone()))];
+    if let Origin::Object(poll) = &source.origin {
+        let since = if has_moved { before(position.reached(), OVERLAP) } else { position.since };
+        let poller = Poller::open(context, poll, position, since).await?;
+        sources.push(Box::new(ObjectPoll::new(poller, &poll.of, envelopes.clone(), lanes.clone())));
+    } else {
+        if has_moved {
+            position.lose_place(source);
+            if source.start == Start::Backfill {
+                position.reconciles.add(Run::backfill(None));
+            }
+        }
+        sources.insert(0, Box::new(Stream::new(context, &envelopes, &lanes, from_tip, &caught_up)));
+    }
+    sources.push(match source.has_records() {
+        true => Box::new(Reconciler::new(context, envelopes, lanes)),
+        false => Box::new(Losses(context.clone())),
+    });
+    Ok(sources)
 }

@@ -89,7 +89,8 @@ impl Pages {
             Some((_, log)) => log,
             None => {
                 let since = after.as_ref().map_or(since, |(at, _)| *at);
-                let mut log = self.org.deleted(&of.1, since, Timestamp::now()).await?;
+                let until = Timestamp::now().max(self.org.server_time().unwrap_or_default());
+                let mut log = self.org.deleted(&of.1, since, until).await?;
                 log.records.sort_by(|a, b| (a.at, &a.id).cmp(&(b.at, &b.id)));
                 log
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use handoff_core::position::{Position, Run};
+use handoff_core::position::{Position, Reconciles, Run};
 use handoff_journal::Outgoing;
 use handoff_salesforce::ErrorKind;
 use jiff::Timestamp;
@@ -52,7 +52,7 @@ impl Reconciler {
             position.reconciles.finish(index, Timestamp::now());
             return Ok(no_events());
         };
-        let limit = self.room_in_journal().await?;
+        let limit = room_in_journal(&self.context).await?;
         let describe = match org.describe(&object).await {
             // Only an event named it, so no change to the configuration could ever end this run.
             Err(error) if error.kind() == ErrorKind::NotFound && !source.objects().contains(&object) => {
@@ -62,58 +62,60 @@ impl Reconciler {
             }
             describe => describe?,
         };
-        self.spare_the_api(&object).await?;
+        spare_the_api(&self.context, &object).await?;
 
         let began = Timestamp::now();
         let page = self.pages.next(run, &object, &describe, &self.envelopes.selection(&object), limit).await?;
         let run = run.clone();
-        if !position.replay.is_anchored() {
+        if !position.is_watching() {
             position.reconciles.unwatched.get_or_insert(began);
         }
         if page.lacks_deletes {
-            tracing::warn!(
-                correlationId = run.id,
-                "source {name}: Salesforce cannot report all deletes of {object}; targets may hold deleted records"
-            );
-            let noted = &mut position.reconciles.unreported_deletes;
-            *noted = noted.iter().chain(&run.deleted_since).min().copied();
+            note_missing_deletes(&self.context, &run, &object, &mut position.reconciles);
         }
         let sightings = page.rows.iter().map(|row| Sighting { object: &object, id: &row.id, fields: &row.fields });
         let (lanes, envelopes) = (self.lanes.assign(sightings.collect()).await?, self.envelopes.clone());
         let placed = page.rows.into_iter().map(move |row| lanes.place(envelopes.row(&run, &describe.name, row)));
         Ok(Box::new(placed.map(|envelope| Outgoing { envelope, dedupe: false, traceparent: None })))
     }
+}
 
-    /// How many rows a page may have.
-    async fn room_in_journal(&self) -> Result<usize, Setback> {
-        let journal = &self.context.journal;
-        let usage = journal.usage().await?;
-        let pause = |why| Err(Setback::new(Retry::After(Duration::from_secs(1)), why));
-        if usage.fill() > MOST_UNDELIVERED && journal.survey().await?.undelivered_fill() > MOST_UNDELIVERED {
-            return pause("paused while undelivered events fill half the journal; it goes on as the routes catch up");
-        }
-        if usage.fill() > MOST_FILL {
-            return pause(
-                "paused until delivered events are old enough to purge; raise journal.max_bytes to go faster",
-            );
-        }
-        Ok(usize::try_from(usage.max_bytes / JOURNAL_BYTES_PER_ROW).unwrap_or(usize::MAX).max(1))
-    }
+pub fn note_missing_deletes(Context { name, .. }: &Context, run: &Run, object: &str, reconciles: &mut Reconciles) {
+    tracing::warn!(
+        correlationId = run.id,
+        "source {name}: Salesforce cannot report all deletes of {object}; targets may hold deleted records"
+    );
+    let noted = &mut reconciles.unreported_deletes;
+    *noted = noted.iter().chain(&run.deleted_since).min().copied();
+}
 
-    async fn spare_the_api(&self, object: &str) -> Result<(), Setback> {
-        let Context { org, config, .. } = &*self.context;
-        let share = config.salesforce.as_ref().map_or(100, |salesforce| salesforce.api_share);
-        let is_spent = |(used, allowed): (u64, u64)| used.saturating_mul(100) >= allowed.saturating_mul(share.into());
-        if org.api_usage().is_some_and(is_spent) {
-            // Only a call tells whether the usage has fallen.
-            org.count(object, Some(Timestamp::now())).await?;
-        }
-        if org.api_usage().is_some_and(is_spent) {
-            let cause = format!("paused while {share}% of the org's daily API calls are used (salesforce.api_share)");
-            return Err(Setback::new(Retry::Slowly, cause));
-        }
-        Ok(())
+/// How many rows a page may have.
+pub async fn room_in_journal(context: &Context) -> Result<usize, Setback> {
+    let journal = &context.journal;
+    let usage = journal.usage().await?;
+    let pause = |why| Err(Setback::new(Retry::After(Duration::from_secs(1)), why));
+    if usage.fill() > MOST_UNDELIVERED && journal.survey().await?.undelivered_fill() > MOST_UNDELIVERED {
+        return pause("paused while undelivered events fill half the journal; it goes on as the routes catch up");
     }
+    if usage.fill() > MOST_FILL {
+        return pause("paused until delivered events are old enough to purge; raise journal.max_bytes to go faster");
+    }
+    Ok(usize::try_from(usage.max_bytes / JOURNAL_BYTES_PER_ROW).unwrap_or(usize::MAX).max(1))
+}
+
+pub async fn spare_the_api(context: &Context, object: &str) -> Result<(), Setback> {
+    let Context { org, config, .. } = context;
+    let share = config.salesforce.as_ref().map_or(100, |salesforce| salesforce.api_share);
+    let is_spent = |(used, allowed): (u64, u64)| used.saturating_mul(100) >= allowed.saturating_mul(share.into());
+    if org.api_usage().is_some_and(is_spent) {
+        // Only a call tells whether the usage has fallen.
+        org.count(object, Some(Timestamp::now())).await?;
+    }
+    if org.api_usage().is_some_and(is_spent) {
+        let cause = format!("paused while {share}% of the org's daily API calls are used (salesforce.api_share)");
+        return Err(Setback::new(Retry::Slowly, cause));
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -123,14 +125,14 @@ impl Source for Reconciler {
     }
 
     async fn ready(&mut self, position: &Position, _: u32) -> Result<(), Setback> {
-        if position.replay.is_anchored() {
+        if position.is_watching() {
             self.stream_deadline = None;
         }
         if position.reconciles.pending.is_empty() {
             // Another turn changes the position, and this is then asked again.
             std::future::pending::<()>().await;
         }
-        if !position.replay.is_anchored() {
+        if !position.is_watching() {
             sleep_until(*self.stream_deadline.get_or_insert_with(|| Instant::now() + WAIT_FOR_STREAM)).await;
         }
         Ok(())

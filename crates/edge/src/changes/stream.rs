@@ -8,9 +8,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
-use handoff_core::Envelope;
 use handoff_core::config::Topic;
 use handoff_core::position::{Arrival, EVENTS_KEPT, OVERLAP, Position, Reading, Reason, Run, Scope, before};
+use handoff_core::{Envelope, Fields};
 use handoff_journal::Outgoing;
 use handoff_salesforce::{ChangeEvent, Decoded, Error, ErrorKind, RawEvent, Resync, Start, Subscription};
 use jiff::{SignedDuration, Timestamp};
@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::envelopes::Envelopes;
 use super::lanes::{Lanes, Sighting};
+use super::platform;
 use crate::source::{Context, Events, Setback, Source, no_events};
 
 const NOTE_KEEPALIVE_EVERY: Duration = Duration::from_secs(5);
@@ -54,7 +55,7 @@ enum Received {
 #[expect(clippy::large_enum_variant, reason = "nearly every value is the larger one")]
 enum Kept {
     Change { event: ChangeEvent, replay_id: String },
-    Undecodable(Box<Envelope>),
+    Whole(Box<Envelope>),
 }
 
 impl Stream {
@@ -157,13 +158,22 @@ impl Stream {
     async fn sift(&self, raw: &RawEvent, position: &mut Position, at: &mut Reading) -> Result<Option<Kept>, Setback> {
         let (replay_id, now) = (BASE64_STANDARD.encode(&raw.replay_id), Timestamp::now());
         let (object, decoded) = self.decode(raw).await?;
-        match position.replay.arrive(at, &replay_id, decoded.as_ref().ok().map(|event| event.commit_time), now) {
+        let committed = decoded.as_ref().ok().and_then(|event| match event {
+            Decoded::Change(event) => Some(event.commit_time),
+            Decoded::Platform { fields, .. } => platform::created(fields),
+        });
+        match position.replay.arrive(at, &replay_id, committed, now) {
             Arrival::Drop => return Ok(None),
             Arrival::KeepAfterLoss => self.note_loss(position),
             Arrival::Keep => {}
         }
+        position.newest = position.newest.max(committed.map(|committed| committed.min(now)));
         let mut event = match decoded {
-            Ok(event) => event,
+            Ok(Decoded::Change(event)) => event,
+            Ok(Decoded::Platform { fields, .. }) => return self.keep_platform(raw, object, Ok(fields), position).await,
+            Err(problem) if !self.context.source.has_records() => {
+                return self.keep_platform(raw, object, Err(problem), position).await;
+            }
             Err(problem) => {
                 let entity = object.as_deref().unwrap_or("Unknown");
                 let envelope = self.envelopes.undecodable(raw, &replay_id, entity, problem);
@@ -173,10 +183,9 @@ impl Stream {
                 let (name, problem) = (&self.context.name, envelope.problem.as_deref().unwrap_or_default());
                 tracing::warn!(correlationId = envelope.correlation_id, "source {name}: undecodable event: {problem}");
                 position.reconciles.add(Run { object, ..Run::since(Reason::Undecodable, position.reached()) });
-                return Ok(Some(Kept::Undecodable(envelope.into())));
+                return Ok(Some(Kept::Whole(envelope.into())));
             }
         };
-        position.newest = position.newest.max(Some(event.commit_time.min(now)));
         position.entities.insert(event.entity.clone());
         let ids = std::mem::take(&mut event.record_ids);
         let mut is_new = |id: &str| position.replay.admit(&self.envelopes.change_key(&event, &replay_id, id));
@@ -196,23 +205,34 @@ impl Stream {
         Ok(Some(Kept::Change { event, replay_id }))
     }
 
+    async fn keep_platform(
+        &self,
+        raw: &RawEvent,
+        entity: Option<String>,
+        fields: Result<Fields, String>,
+        position: &mut Position,
+    ) -> Result<Option<Kept>, Setback> {
+        let envelope = platform::envelope(&self.context, raw, entity, fields).await?;
+        Ok(position.replay.admit(&envelope.event_key).then(|| Kept::Whole(envelope.into())))
+    }
+
     /// The event's object as far as it is known, and the event or what is wrong with it. A schema is waited for.
-    async fn decode(&self, raw: &RawEvent) -> Result<(Option<String>, Result<ChangeEvent, String>), Setback> {
+    async fn decode(&self, raw: &RawEvent) -> Result<(Option<String>, Result<Decoded, String>), Setback> {
         let of_topic = self.context.source.topic().and_then(Topic::object);
         let schema = match self.context.org.schema(&raw.schema_id).await {
             Err(error) if error.kind() == ErrorKind::Rejected => return Ok((of_topic, Err(error.to_string()))),
             schema => schema?,
         };
+        let is_expected = schema.is_change() == self.context.source.has_records();
         let decoded = match schema.decode(&raw.payload) {
-            Ok(Decoded::Change(event)) => Ok(event),
-            Ok(Decoded::Platform { .. }) => Err("it is not a change event".to_owned()),
-            Err(error) => Err(error.to_string()),
+            Ok(_) if !is_expected => Err("it is not the kind of event that its topic carries".to_owned()),
+            decoded => decoded.map_err(|error| error.to_string()),
         };
-        Ok((of_topic.or_else(|| schema.is_change().then(|| schema.entity().to_owned())), decoded))
+        Ok((of_topic.or_else(|| is_expected.then(|| schema.entity().to_owned())), decoded))
     }
 
     fn note_loss(&self, position: &mut Position) {
-        tracing::warn!("source {}: the last event that was journaled has expired; reconciling", self.context.name);
+        tracing::warn!("source {}: the last event that was journaled has expired", self.context.name);
         position.reconciles.add(Run::since(Reason::Expired, position.reached()));
     }
 }
@@ -246,7 +266,7 @@ impl Source for Stream {
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback> {
         if std::mem::take(&mut self.is_refused) {
             self.context.lost_position("Salesforce refuses the replay id; resuming from its oldest event");
-            position.lose_place();
+            position.lose_place(&self.context.source);
             return Ok(None);
         }
         if self.received.is_empty() && self.subscription.is_none() {
@@ -273,7 +293,7 @@ impl Kept {
 
     fn expand(self, envelopes: Arc<Envelopes>) -> Box<dyn Iterator<Item = Envelope> + Send> {
         match self {
-            Self::Undecodable(envelope) => Box::new(std::iter::once(*envelope)),
+            Self::Whole(envelope) => Box::new(std::iter::once(*envelope)),
             Self::Change { mut event, replay_id } => {
                 let ids = std::mem::take(&mut event.record_ids);
                 Box::new(ids.into_iter().map(move |id| envelopes.change(&event, &replay_id, id)))

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use handoff_core::position::{Position, Reason, Reconciles, Run};
+use handoff_core::position::{Polling, Position, Reason, Reconciles, Run};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
@@ -26,10 +26,11 @@ impl Triggers {
         Self { context: context.clone(), caught_up, next_look: None, taken: Vec::new() }
     }
 
-    async fn note_routes(&self, reconciles: &mut Reconciles) -> Result<(), Setback> {
+    async fn note_routes(&self, Position { reconciles, poll, .. }: &mut Position) -> Result<(), Setback> {
         let mut routes = self.context.journal.routes().await?;
         routes.retain(|route| route.backfill && !route.removed && route.sources.contains(&self.context.name));
-        let is_covered = reconciles.pending.iter().any(Run::will_read_everything);
+        let is_covered = reconciles.pending.iter().any(Run::will_read_everything)
+            || poll.as_ref().is_some_and(Polling::will_read_everything);
         for route in &routes {
             if !is_covered && !reconciles.backfilled_routes.contains(&route.id) {
                 reconciles.add(Run::backfill(Some(route.name.clone())));
@@ -85,7 +86,7 @@ impl Source for Triggers {
         if self.context.journal.pinned_org().await? != position.org {
             return Err(Setback::new(Retry::Reopen, "the journal's org has changed"));
         }
-        self.note_routes(&mut position.reconciles).await?;
+        self.note_routes(position).await?;
         self.take_requests(&mut position.reconciles).await?;
         self.keep_schedule(&mut position.reconciles);
         Ok(Some(no_events()))

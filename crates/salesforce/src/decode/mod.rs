@@ -137,6 +137,11 @@ impl EventSchema {
         self.has_header
     }
 
+    /// The fields that hold one value of one type, which for a platform event is all of them.
+    pub fn plain_fields(&self) -> impl Iterator<Item = (&str, FieldType)> {
+        self.columns.iter().filter_map(|Column { member, .. }| Some((member.name.as_str(), member.shape.field_type()?)))
+    }
+
     pub(crate) fn has_untyped_fields(&self) -> bool {
         self.columns.iter().any(|column| column.member.shape.is_untyped())
     }

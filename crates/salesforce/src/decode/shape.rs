@@ -50,6 +50,20 @@ impl Shape {
         }
     }
 
+    pub fn field_type(&self) -> Option<FieldType> {
+        match self.branches() {
+            [value] | [Shape::Null, value] | [value, Shape::Null] => match value {
+                Shape::Boolean => Some(FieldType::Boolean),
+                Shape::Long(Some(time @ (FieldType::Date | FieldType::DateTime | FieldType::Time))) => Some(*time),
+                Shape::Int | Shape::Long(_) => Some(FieldType::Int),
+                Shape::Float | Shape::Double => Some(FieldType::Double),
+                Shape::Text | Shape::Enum(_) => Some(FieldType::Other),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     pub fn is_untyped(&self) -> bool {
         self.branches().iter().any(|branch| matches!(branch, Shape::Long(None)))
     }
