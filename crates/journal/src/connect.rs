@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind};
 use bytes::Bytes;
 use handoff_core::config::{Nats, Secret, Setting};
 use handoff_core::text::causes;
@@ -72,7 +72,18 @@ impl Connection {
         }
         options = with_security(options, nats)?;
         let client = options.connect(&servers).await.map_err(|error| {
-            Error::Unavailable(format!("cannot connect to {}: {}", servers.join(", "), causes(&error)))
+            let cause = causes(&error);
+            let advice = match error.kind() {
+                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                    "check nats.token, nats.user and password, or nats.credentials_file"
+                }
+                // A refused certificate comes as an I/O error.
+                kind if kind == ConnectErrorKind::Tls || cause.contains("certificate") => {
+                    "check nats.ca_file, and cert_file and key_file if the server asks for them"
+                }
+                _ => "check nats.url, and that the server is running",
+            };
+            Error::Unavailable(format!("cannot connect to {}: {cause}; {advice}", servers.join(", ")))
         })?;
         let (major, minor) = MINIMUM_SERVER;
         if !client.is_server_compatible(major, minor, 0) {

@@ -103,7 +103,8 @@ impl Journal {
     }
 
     /// For the shard's owner: makes, places or updates the consumer, and takes back what an earlier owner held.
-    pub(crate) async fn claim_consumer(&self, route: &RouteRecord, shard: u32) -> Result<()> {
+    /// Says whether it had to be placed, at a floor that may be old.
+    pub(crate) async fn claim_consumer(&self, route: &RouteRecord, shard: u32) -> Result<bool> {
         let found = match self.consumer_api::<ConsumerState>("INFO", &route.name, shard, Value::Null).await {
             Err(Error::Missing(_)) => Value::Null,
             found => found?.config,
@@ -113,12 +114,12 @@ impl Journal {
             self.put_consumer(route, shard, "", false).await?;
             let floor = self.floors(route).await?[shard as usize];
             self.reset_consumer(&route.name, shard, Some(floor + 1)).await?;
-            return self.put_consumer(route, shard, "", true).await;
+            return self.put_consumer(route, shard, "", true).await.map(|()| true);
         }
         if found["filter_subjects"] != self.filters(route, shard) {
             self.put_consumer(route, shard, "", true).await?;
         }
-        self.reset_consumer(&route.name, shard, None).await
+        self.reset_consumer(&route.name, shard, None).await.map(|()| false)
     }
 
     pub(crate) async fn delete_consumer(&self, route: &str, shard: u32) -> Result<()> {

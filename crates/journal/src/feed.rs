@@ -16,6 +16,8 @@ use crate::{Error, Journal, Lease, Result, RouteRecord, names};
 /// Well within a lease, so a dead owner's pull is gone before the next owner begins.
 const PULL_LASTS: Duration = Duration::from_secs(3);
 const PULL_GRACE: Duration = Duration::from_secs(1);
+/// A count of connections that no client has.
+const NEVER: u64 = u64::MAX;
 
 pub struct Delivery {
     pub sequence: u64,
@@ -42,6 +44,10 @@ struct Mark {
 pub struct Finished(Arc<Mutex<Option<(Mark, u64)>>>);
 
 impl Finished {
+    fn confirm_at(&self, connects: u64) {
+        self.with(|finished| finished.iter_mut().for_each(|(_, seen)| *seen = connects));
+    }
+
     fn with<T>(&self, change: impl FnOnce(&mut Option<(Mark, u64)>) -> T) -> T {
         change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
@@ -91,7 +97,7 @@ impl Feed {
                 // Had the server forgotten acks, it would have sent those events by now.
                 if !std::mem::take(&mut inbox.pull_served) {
                     inbox.is_unused = false;
-                    self.finished.with(|finished| finished.iter_mut().for_each(|(_, seen)| *seen = connects));
+                    self.finished.confirm_at(connects);
                 }
                 break None;
             };
@@ -140,7 +146,10 @@ impl Feed {
 
     async fn claim(&self, connects: u64) -> Result<Inbox> {
         self.lease.check()?;
-        self.journal.claim_consumer(&self.route, self.shard).await?;
+        if self.journal.claim_consumer(&self.route, self.shard).await? {
+            // A deleted consumer has forgotten acks just as a killed server has.
+            self.finished.confirm_at(NEVER);
+        }
         let client = &self.journal.0.connection.client;
         let subject = client.new_inbox();
         let messages = client.subscribe(subject.clone()).await.map_err(Error::unavailable)?;

@@ -94,8 +94,7 @@ impl HospitalShard {
             Some(case)
         };
         let key = case_key(&self.route, self.shard, fresh.id);
-        let case =
-            self.journal.0.cases.update(&key, |case: &Case| case.state.is_closed().then_some(keep), changed).await?;
+        let case = self.journal.0.cases.update(&key, expiry(keep), changed).await?;
         self.lease.check()?;
         case.ok_or(Error::Fenced)
     }
@@ -121,8 +120,13 @@ impl Journal {
     }
 
     /// An operator's revision-checked write. `change` gives the case to store, or `None` to leave it.
-    pub async fn mark_case(&self, case: &Case, mut change: impl FnMut(&Case) -> Option<Case>) -> Result<Option<Case>> {
-        self.0.cases.update(&case_key(&case.route, case.shard, case.id), |_| None, |stored| change(stored?)).await
+    pub async fn mark_case(
+        &self,
+        case: &Case,
+        keep: Duration,
+        mut change: impl FnMut(&Case) -> Option<Case>,
+    ) -> Result<Option<Case>> {
+        self.0.cases.update(&case_key(&case.route, case.shard, case.id), expiry(keep), |stored| change(stored?)).await
     }
 
     pub async fn parked(&self, id: u64) -> Result<Option<Parked>> {
@@ -174,6 +178,10 @@ impl Journal {
         }
         Ok(None)
     }
+}
+
+fn expiry(keep: Duration) -> impl Fn(&Case) -> Option<Duration> {
+    move |case| case.state.is_closed().then_some(keep)
 }
 
 fn case_key(route: &str, shard: u32, id: u64) -> String {

@@ -1,6 +1,6 @@
 //! Which programs are running, and what each says is wrong.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
 use handoff_core::news::{Digest, News};
@@ -128,6 +128,21 @@ impl Journal {
 
     pub async fn depart(&self, member: &Member) -> Result<()> {
         self.0.leases.remove(&format!("member.{}", member.id)).await
+    }
+
+    /// Keeps the running programs by key, each as it was first seen. Only newcomers are read, since every worker
+    /// does this several times a second.
+    pub async fn update_roster(&self, roster: &mut HashMap<String, Member>) -> Result<()> {
+        let keys = self.0.leases.keys("member.*").await?;
+        roster.retain(|key, _| keys.contains(key));
+        for key in keys {
+            if !roster.contains_key(&key)
+                && let Some(member) = self.0.leases.get(&key).await?
+            {
+                roster.insert(key, member);
+            }
+        }
+        Ok(())
     }
 
     pub async fn members(&self, role: Role) -> Result<Vec<Member>> {

@@ -17,6 +17,8 @@ const SURVEY_EVERY: Duration = Duration::from_millis(400);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 /// Longer than a target's default timeout.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(35);
+/// After NATS has been away, the others get this long to come back for the shards that they had.
+const REGROUP: Duration = Duration::from_secs(3);
 const ABOUT: &str = "worker";
 
 pub(crate) struct Owner<'a> {
@@ -25,6 +27,8 @@ pub(crate) struct Owner<'a> {
     board: &'a Board,
     member: Member,
     announced: Instant,
+    regrouping_until: Instant,
+    roster: HashMap<String, Member>,
     records: HashMap<String, RouteRecord>,
     shards: BTreeMap<u32, Owned>,
     /// By shard, route and the route's generation. Kept when a lease lapses, which is when a server forgets acks.
@@ -46,15 +50,19 @@ struct Running {
 
 impl<'a> Owner<'a> {
     pub fn new(worker: &'a Worker, journal: &'a Journal, member: Member, board: &'a Board) -> Self {
-        let (records, shards, finished) = Default::default();
-        Self { worker, journal, board, member, announced: Instant::now() - ANNOUNCE_EVERY, records, shards, finished }
+        let (roster, records, shards, finished) = Default::default();
+        let (announced, regrouping_until) = (Instant::now() - ANNOUNCE_EVERY, Instant::now());
+        Self { worker, journal, board, member, announced, regrouping_until, roster, records, shards, finished }
     }
 
     pub async fn run(mut self, stop: &CancellationToken) {
         while !stop.is_cancelled() {
             match self.survey().await {
                 Ok(()) => self.board.clear(ABOUT),
-                Err(error) => self.board.raise(ABOUT, error),
+                Err(error) => {
+                    self.regrouping_until = Instant::now() + REGROUP;
+                    self.board.raise(ABOUT, error);
+                }
             }
             self.tend().await;
             stop.run_until_cancelled(sleep(SURVEY_EVERY)).await;
@@ -65,14 +73,14 @@ impl<'a> Owner<'a> {
     /// Learns what has changed, says what we are doing, and moves towards our share.
     async fn survey(&mut self) -> Result<()> {
         self.announce().await?;
-        let (records, members, org) =
-            tokio::try_join!(self.journal.routes(), self.journal.members(Role::Worker), self.journal.pinned_org())?;
+        let roster = self.journal.update_roster(&mut self.roster);
+        let (records, (), org) = tokio::try_join!(self.journal.routes(), roster, self.journal.pinned_org())?;
         self.records =
             records.into_iter().filter(|record| !record.removed).map(|record| (record.name.clone(), record)).collect();
         if let Some(org) = org {
             self.worker.org.pin(&org);
         }
-        let others = members.iter().filter(|other| other.id != self.member.id);
+        let others = self.roster.values().filter(|other| other.role == Role::Worker && other.id != self.member.id);
         let others: Vec<_> = others.map(|other| (other.id.as_str(), other.pinned.as_ref())).collect();
         let share = share(self.journal.shards(), &self.member.id, self.member.pinned.as_ref(), &others);
         let mut kept = 0;
@@ -84,7 +92,11 @@ impl<'a> Owner<'a> {
             return Ok(());
         }
         let leased = self.journal.leased_shards().await?;
-        let free = share.eligible.difference(&leased).filter(|shard| !self.shards.contains_key(shard));
+        // Only a shard's last owner knows which acks a killed server has forgotten.
+        let is_regrouping = Instant::now() < self.regrouping_until;
+        let may_take = |shard: u32| !is_regrouping || self.finished.keys().any(|(had, ..)| *had == shard);
+        let free =
+            share.eligible.difference(&leased).filter(|shard| !self.shards.contains_key(shard) && may_take(**shard));
         let (journal, id) = (self.journal, self.member.id.as_str());
         let attempts =
             free.take(share.quota - kept).map(|&shard| async move { (shard, journal.lease_shard(shard, id).await) });
@@ -119,11 +131,11 @@ impl<'a> Owner<'a> {
         if member == self.member && self.announced.elapsed() < ANNOUNCE_EVERY {
             return Ok(());
         }
+        self.worker.announced.send_replace(Some(member.clone()));
+        self.journal.announce(&member).await?;
         if member.shards != self.member.shards {
             tracing::info!("owning {} of {} shards: {}", member.shards.0.len(), self.journal.shards(), member.shards);
         }
-        self.worker.announced.send_replace(Some(member.clone()));
-        self.journal.announce(&member).await?;
         (self.member, self.announced) = (member, Instant::now());
         Ok(())
     }

@@ -296,6 +296,16 @@ impl Case {
         Ok(())
     }
 
+    /// Both halves, for a case whose event is gone.
+    pub fn give_up(&mut self, request: Request) -> Result<(), Refusal> {
+        if request.verb != Verb::Discard && !self.state.is_closed() {
+            return Err(Refusal::NoEvent);
+        }
+        let now = request.at;
+        self.request = None;
+        self.ask(request).map(|()| self.accept(now))
+    }
+
     /// The owner's half: takes up the request that waits, if one does.
     pub fn accept(&mut self, now: Timestamp) {
         let Some(request) = self.request.take_if(|request| !request.accepted) else { return };

@@ -54,6 +54,8 @@ pub enum Refusal {
     Busy { who: String, verb: &'static str },
     #[error("its event is not a record change, so there is no current state to read")]
     NoRecord,
+    #[error("its event is no longer in the hospital, so it can only be discarded")]
+    NoEvent,
 }
 
 /// A new event that is sent in place of the parked one.

@@ -64,11 +64,14 @@ pub struct Ward {
     chores: BTreeMap<u64, (String, Chore)>,
     /// The key whose event is on its way straight from the journal.
     in_flight: Option<String>,
+    /// The parked event that is being sent now.
+    leaving: Option<u64>,
 }
 
 impl Ward {
     pub fn new(policy: Policy) -> Self {
-        Self { policy, lines: HashMap::new(), marks: HashMap::new(), chores: BTreeMap::new(), in_flight: None }
+        let (lines, marks, chores) = Default::default();
+        Self { policy, lines, marks, chores, in_flight: None, leaving: None }
     }
 
     /// A cheap sign that there is work which should not wait for the owner's next look.
@@ -88,10 +91,25 @@ impl Ward {
         self.waiting(key).next().is_some()
     }
 
-    /// Whether this journal entry is parked now. One that was skipped, and comes again on a replay, is not.
+    /// Whether this journal entry is parked now. One that was skipped, and comes again on a replay, is not. Nor is
+    /// one that is leaving while a replay has parked older ones, since those would otherwise end on top of it.
     pub fn is_parked(&self, key: &str, journal_sequence: u64) -> bool {
         let same_entry = (journal_sequence, 0)..=(journal_sequence, u64::MAX);
-        self.lines.get(key).is_some_and(|line| line.range(same_entry).any(|((_, id), _)| !self.is_skipped(*id)))
+        let head = self.waiting(key).next().map(|(id, _)| id);
+        let stays = |id: u64| self.leaving != Some(id) && self.marks.get(&id).is_none_or(|mark| mark.state.holds_key());
+        self.lines
+            .get(key)
+            .is_some_and(|line| line.range(same_entry).any(|((_, id), _)| head == Some(*id) || stays(*id)))
+    }
+
+    /// The journal sequence of the newest event that is parked.
+    pub fn newest(&self) -> Option<u64> {
+        let entries = self.lines.values().flat_map(BTreeMap::keys);
+        entries.filter(|(_, id)| !self.is_skipped(*id)).map(|(sequence, _)| *sequence).max()
+    }
+
+    pub fn set_leaving(&mut self, id: Option<u64>) {
+        self.leaving = id;
     }
 
     pub fn set_in_flight(&mut self, key: Option<&str>) {

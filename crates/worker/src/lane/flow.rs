@@ -9,19 +9,20 @@ use super::{Patience, Shift};
 use crate::pipeline::{Attempt, Outcome};
 
 impl Shift<'_> {
-    pub(super) async fn flow(&self) -> Result<()> {
+    /// `inherited` is the newest event that was parked when the shift began. A crash may have come before its ack.
+    pub(super) async fn flow(&self, inherited: Option<u64>) -> Result<()> {
         let lane = self.lane;
         if lane.record.paused {
             return Ok(());
         }
         let mut feed =
             Feed::new(&lane.journal, lane.record.clone(), lane.shard, lane.lease.clone(), lane.finished.clone());
-        let drained = self.drain(&mut feed).await;
+        let drained = self.drain(&mut feed, inherited).await;
         feed.close().await;
         drained
     }
 
-    async fn drain(&self, feed: &mut Feed) -> Result<()> {
+    async fn drain(&self, feed: &mut Feed, mut inherited: Option<u64>) -> Result<()> {
         let mut patience = Patience::new(self.lane, ", journal");
         while let Some(next) = self.end.run_until_cancelled(feed.next()).await {
             let next = match next {
@@ -32,7 +33,13 @@ impl Shift<'_> {
                 }
             };
             patience.succeeded();
+            let inherited = inherited.take();
             let Some(delivery) = next else { continue };
+            // The rounds may have released or skipped it by now, so the ward cannot be asked.
+            if inherited == Some(delivery.sequence) {
+                feed.ack(delivery).await?;
+                continue;
+            }
             let finished = self.finish(&delivery).await;
             if finished.as_ref().is_ok_and(|finished| *finished) {
                 feed.ack(delivery).await?;
@@ -59,8 +66,10 @@ impl Shift<'_> {
             if ward.is_parked(key, delivery.sequence) {
                 return Ok(true);
             }
-            ward.set_in_flight(Some(key));
-            ward.holds(key)
+            // A held key's releases must go on while this waits to be parked: in a full hospital they make its room.
+            let is_held = ward.holds(key);
+            ward.set_in_flight((!is_held).then_some(key));
+            is_held
         };
         let setback = match is_held {
             true => None,

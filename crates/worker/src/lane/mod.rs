@@ -73,7 +73,9 @@ impl Lane {
         };
         let Some(revision) = self.stop.run_until_cancelled(shift.load()).await.transpose()? else { return Ok(()) };
         patience.succeeded();
-        let (flow, rounds) = tokio::join!(shift.until_error(shift.flow()), shift.until_error(shift.rounds(revision)));
+        let inherited = shift.ward().newest();
+        let (flow, rounds) =
+            tokio::join!(shift.until_error(shift.flow(inherited)), shift.until_error(shift.rounds(revision)));
         flow.and(rounds)
     }
 

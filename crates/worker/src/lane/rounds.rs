@@ -40,7 +40,9 @@ impl Shift<'_> {
                     Ok(until_due) => rest = rest.min(until_due),
                     Err(_) => {
                         if let Ok(pass) = self.lane.route.gate.try_pass(Sender::Case) {
+                            self.ward().set_leaving(Some(turn.id));
                             self.take_turn(&turn, pass).await?;
+                            self.ward().set_leaving(None);
                             continue;
                         }
                     }
