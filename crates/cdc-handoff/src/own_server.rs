@@ -35,6 +35,8 @@ struct Address {
 
 pub struct OwnServer {
     directory: PathBuf,
+    /// Locked by this process alone, which tells a running `handoff run` from a server that is on its way out.
+    _claim: File,
     /// Locked. The server writes to it and so shares the lock, which keeps a second server off the same store.
     log: File,
     pub url: NatsUrl,
@@ -82,17 +84,21 @@ impl OwnServer {
         let directory = directory(config);
         let unusable = |error: io::Error| Exit::Failed(format!("cannot use {}: {error}", directory.display()));
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(unusable)?;
+        let claim = File::open(&directory).map_err(unusable)?;
+        if claim.try_lock().is_err() {
+            return Err(Exit::Failed(format!("another `handoff run` is using {}", directory.display())));
+        }
         let log = OpenOptions::new().create(true).append(true).open(directory.join(LOG_FILE)).map_err(unusable)?;
         let deadline = Instant::now() + STOP_WITHIN;
         while log.try_lock().is_err() {
             if Instant::now() > deadline {
-                return Err(Exit::Failed(format!("another `handoff run` is using {}", directory.display())));
+                return Err(Exit::Failed(format!("an earlier {PROGRAM} is still using {}", directory.display())));
             }
             sleep(Duration::from_millis(50)).await;
         }
         let address = log.set_len(0).and_then(|()| configure(&directory)).map_err(unusable)?;
         tracing::info!("starting {PROGRAM} at {}, with its data in {}", address.url, directory.display());
-        Ok(Self { directory, log, url: address.into() })
+        Ok(Self { directory, _claim: claim, log, url: address.into() })
     }
 
     /// Keeps the server running until `stop`.

@@ -40,7 +40,15 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table
         .add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell, if N > 2 { WIDEST_CELL } else { 2000 }))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    if let Some(columns) = columns().filter(|_| N == 2) {
+        table.set_content_arrangement(comfy_table::ContentArrangement::Dynamic).set_width(columns);
+    }
     table.trim_fmt()
+}
+
+/// The width of the terminal, if stdout is one.
+pub fn columns() -> Option<u16> {
+    dialoguer::console::Term::stdout().size_checked().map(|(_, columns)| columns)
 }
 
 /// Such as `3m`.

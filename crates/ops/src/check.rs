@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use handoff_core::config::{ApiName, Config, Key, Payload, Source};
 use handoff_journal::{Connection, Journal};
-use handoff_salesforce::{FieldSet, Org};
+use handoff_salesforce::{ErrorKind, FieldSet, Org};
 use serde::Serialize;
 
 use crate::{Error, Result};
@@ -30,7 +30,10 @@ pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Findi
     }
     let login = async {
         let org = crate::org(config)?;
-        let id = org.org_id().await?;
+        let id = org.org_id().await.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => Error::Failed(format!("{error}; check login_url, and any proxy or firewall")),
+            _ => error.into(),
+        })?;
         if let Some(journal) = journal
             && let Some(pinned) = journal.pinned_org().await?.filter(|pinned| *pinned != id)
         {

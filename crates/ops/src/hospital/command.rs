@@ -10,6 +10,8 @@ use tokio::time::{Instant, sleep};
 use crate::Result;
 
 const CONCURRENCY: usize = 32;
+/// How much of a line is watched for movement: more than its head, which may be a skipped event that stays.
+const FRONT: usize = 4;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Serialize)]
@@ -37,11 +39,12 @@ pub async fn carry_out(
     journal: &Journal,
     cases: Vec<Case>,
     request: impl Fn(&Case) -> Request,
+    keep_closed: Duration,
     patience: Duration,
     progress: impl Fn(usize),
 ) -> Result<Report> {
     let mut report = Report::default();
-    let asked = stream::iter(&cases).map(|case| ask(journal, case, request(case))).buffered(CONCURRENCY);
+    let asked = stream::iter(&cases).map(|case| ask(journal, case, request(case), keep_closed)).buffered(CONCURRENCY);
     let mut waiting = Vec::new();
     for asked in asked.try_collect::<Vec<_>>().await? {
         match asked {
@@ -76,20 +79,27 @@ pub async fn carry_out(
     report.outcomes.sort_by_key(|outcome| outcome.id);
     if report.gave_up.is_none() {
         await_releases(journal, freed, patience, &mut report).await?;
+        report.new_cases.sort_unstable();
     }
     Ok(report)
 }
 
-async fn ask(journal: &Journal, case: &Case, request: Request) -> Result<Result<Case, Outcome>> {
+/// Gives the case as it waits for its owner or, if there is nothing to wait for, the outcome.
+async fn ask(journal: &Journal, case: &Case, request: Request, keep: Duration) -> Result<Result<Case, Outcome>> {
+    // An owner closes a case before it removes the event. One that is open without its event has no owner.
+    let has_event = journal.parked(case.id).await?.is_some();
     let mut refusal = None;
-    let stored = journal.mark_case(case, |stored| {
+    let stored = journal.mark_case(case, keep, |stored| {
         let mut asked = stored.clone();
-        refusal = asked.ask(request.clone()).err();
+        refusal = if has_event { asked.ask(request.clone()) } else { asked.give_up(request.clone()) }.err();
         refusal.is_none().then_some(asked)
     });
     let refused = |state, detail| Err(Outcome { id: case.id, ok: false, state, detail });
     Ok(match (stored.await?, refusal) {
-        (Some(stored), None) => Ok(stored),
+        (Some(stored), None) if has_event => Ok(stored),
+        (Some(stored), None) => {
+            Err(Outcome { id: case.id, ok: true, state: stored.state, detail: "discarded".to_owned() })
+        }
         (Some(stored), Some(refusal)) => refused(stored.state, format!("refused: {refusal}")),
         (None, _) => refused(case.state, "refused: the case is gone".to_owned()),
     })
@@ -155,7 +165,7 @@ async fn await_releases(
     patience: Duration,
     report: &mut Report,
 ) -> Result<()> {
-    let (mut least, mut moved) = (u64::MAX, Instant::now());
+    let (mut least, mut front, mut moved) = (u64::MAX, Vec::new(), Instant::now());
     loop {
         let mut counts = journal.parked_counts().await?;
         freed.retain(|case| counts.contains_key(&journal.parked_subject(case)));
@@ -175,9 +185,13 @@ async fn await_releases(
         let count = |case: &Case| counts.get(&journal.parked_subject(case)).copied().unwrap_or(0);
         freed.retain(|case| count(case) > 0);
         let left = freed.iter().map(count).sum();
-        if left < least {
+        // A busy key's line can move without getting shorter.
+        let Some(watched) = freed.first() else { return Ok(()) };
+        let now_front: Vec<u64> = journal.parked_with(watched, FRONT).await?.into_iter().map(|(id, _)| id).collect();
+        if left < least || !now_front.starts_with(&front) {
             (least, moved) = (left, Instant::now());
         }
+        front = now_front;
         if let Some(obstacle) = obstacle(journal, &freed, moved.elapsed() > patience).await? {
             report.gave_up = Some(format!("{left} parked events are still to be released: {obstacle}"));
             return Ok(());

@@ -39,6 +39,8 @@ pub struct Group<'a> {
     pub cases: usize,
     pub parked_behind: u64,
     pub oldest: Timestamp,
+    /// For each kind of response, a case that got it and how many did. The commonest is first.
+    pub responses: Vec<(&'a Case, usize)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,18 +89,36 @@ pub async fn list(journal: &Journal, filter: &Filter) -> Result<Vec<Listed>> {
 }
 
 /// Largest first.
-pub fn group(cases: &[Listed]) -> Vec<Group<'_>> {
-    let mut groups: HashMap<(&str, State, Stage, &str), Group<'_>> = HashMap::new();
-    for Listed { case, parked_behind } in cases {
-        let first = Group { example: case, cases: 0, parked_behind: 0, oldest: case.first_failure };
-        let group = groups.entry((&case.route, case.state, case.stage, &case.error)).or_insert(first);
-        group.cases += 1;
-        group.parked_behind += parked_behind;
-        group.oldest = group.oldest.min(case.first_failure);
+pub fn group<'a>(cases: &'a [Listed]) -> Vec<Group<'a>> {
+    let mut causes: HashMap<(&str, State, Stage, &str), Vec<&Listed>> = HashMap::new();
+    for listed @ Listed { case, .. } in cases {
+        causes.entry((&case.route, case.state, case.stage, &case.error)).or_default().push(listed);
     }
-    let mut groups: Vec<_> = groups.into_values().collect();
+    let group = |alike: Vec<&'a Listed>| {
+        Some(Group {
+            example: &alike.first()?.case,
+            cases: alike.len(),
+            parked_behind: alike.iter().map(|listed| listed.parked_behind).sum(),
+            oldest: alike.iter().map(|listed| listed.case.first_failure).min()?,
+            responses: responses(&alike),
+        })
+    };
+    let mut groups: Vec<_> = causes.into_values().filter_map(group).collect();
     groups.sort_by_key(|group| (std::cmp::Reverse(group.cases), group.example.id));
     groups
+}
+
+/// Responses are of a kind if they differ only in words with digits, as ids, amounts and times do.
+fn responses<'a>(cases: &[&'a Listed]) -> Vec<(&'a Case, usize)> {
+    let mut kinds = HashMap::new();
+    for Listed { case, .. } in cases {
+        let words = case.response.iter().flat_map(|said| said.split(|c: char| !c.is_alphanumeric() && c != '-'));
+        let kind: Vec<&str> = words.filter(|word| !word.contains(char::is_numeric)).collect();
+        kinds.entry(kind).or_insert((case, 0)).1 += 1;
+    }
+    let mut kinds: Vec<_> = kinds.into_values().collect();
+    kinds.sort_by_key(|(example, count)| (std::cmp::Reverse(*count), example.id));
+    kinds
 }
 
 pub async fn by_id(journal: &Journal, id: u64) -> Result<Case> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
-use handoff_core::config::Period;
+use handoff_core::config::{Config, Period};
 use handoff_core::hospital::{Case, Request, Verb};
 use handoff_core::text::printable;
 use handoff_journal::Journal;
@@ -41,6 +41,7 @@ pub struct Selection {
 
 /// `verbs` gives what is to be asked of each chosen case.
 pub async fn run(
+    config: &Config,
     journal: &Journal,
     selection: Selection,
     name: &str,
@@ -75,7 +76,9 @@ pub async fn run(
         accepted: false,
     };
     let bar = progress_bar(cases.len() as u64, "cases");
-    let report = hospital::carry_out(journal, cases, request, wait.0, |done| bar.set_position(done as u64)).await?;
+    let keep = config.hospital.keep_closed.0;
+    let report =
+        hospital::carry_out(journal, cases, request, keep, wait.0, |done| bar.set_position(done as u64)).await?;
     drop(bar);
     if format.json {
         print_json(&report)?
@@ -95,7 +98,7 @@ fn summary(report: &Report) -> String {
         by_detail.entry(&outcome.detail).or_default().push(outcome.id);
     }
     if !report.new_cases.is_empty() {
-        by_detail.insert("now in the way, since a released event failed too", report.new_cases.clone());
+        by_detail.insert("opened by the release", report.new_cases.clone());
     }
     let lines = by_detail.into_iter().map(|(detail, ids)| {
         let shown: Vec<String> = ids.iter().take(IDS_SHOWN).map(u64::to_string).collect();

@@ -86,7 +86,7 @@ fn state(text: &str) -> Result<State, String> {
 }
 
 pub async fn run(common: &Common, command: Command) -> Result<()> {
-    let (_, journal) = load::journal(common).await?;
+    let (config, journal) = load::journal(common).await?;
     let (selection, verb) = match command {
         Command::List { filters, each, format } => {
             let cases =
@@ -96,10 +96,14 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
         }
         Command::Show { case, format } => {
             let detail = hospital::detail(&journal, case).await?;
-            return if format.json { json(&detail) } else { view::detail(&detail) }.map(print);
+            print(if format.json { json(&detail)? } else { view::detail(&detail) });
+            return Ok(());
         }
         Command::Repair { selection, changes } => {
-            return act::run(&journal, selection, "repair", async |cases| changes.verbs(&journal, cases).await).await;
+            return act::run(&config, &journal, selection, "repair", async |cases| {
+                changes.verbs(&journal, cases).await
+            })
+            .await;
         }
         Command::Retry(selection) => (selection, Verb::Retry),
         Command::Refetch(selection) => (selection, Verb::Refetch),
@@ -107,5 +111,5 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
         Command::Skip(selection) => (selection, Verb::Skip),
         Command::Discard(selection) => (selection, Verb::Discard),
     };
-    act::run(&journal, selection, verb.name(), async |cases| Ok(vec![verb.clone(); cases.len()])).await
+    act::run(&config, &journal, selection, verb.name(), async |cases| Ok(vec![verb.clone(); cases.len()])).await
 }
