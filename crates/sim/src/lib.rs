@@ -13,6 +13,7 @@ mod org;
 mod pubsub;
 mod rest;
 mod server;
+mod tally;
 mod traffic;
 
 pub use error::{Error, Result};
@@ -22,4 +23,5 @@ pub use oauth::{CLIENT_ID, CLIENT_SECRET, USERNAME};
 pub use org::{Announcement, Call, Change, Fields, HistoryEntry, Kind, Operation, Org};
 pub use pubsub::{StreamError, SubscribeRequest};
 pub use server::{Options, Sim};
+pub use tally::Tally;
 pub use traffic::Traffic;

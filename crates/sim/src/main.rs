@@ -1,5 +1,7 @@
 //! `handoff-sim`: the simulated org as a program.
 
+mod receiver;
+
 use std::error::Error;
 use std::net::SocketAddr;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -8,14 +10,16 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim, Traffic, USERNAME};
 use serde_json::json;
 
 /// A simulated Salesforce org, for demos and tests. Prints its URLs and credentials as one line of JSON.
 #[derive(Parser)]
-#[command(name = "handoff-sim", version)]
+#[command(name = "handoff-sim", version, args_conflicts_with_subcommands = true)]
 struct Arguments {
+    #[command(subcommand)]
+    instead: Option<Instead>,
     /// Where to serve OAuth, REST and the control API, which asks for no login; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7480")]
     listen: SocketAddr,
@@ -48,13 +52,28 @@ struct Arguments {
     seed: u64,
 }
 
+#[derive(Subcommand)]
+enum Instead {
+    /// Be an HTTP target instead of an org. Prints its URL, then a line for each event
+    Receive {
+        /// Where to serve /events and /tally; port 0 picks a free one
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7481")]
+        listen: SocketAddr,
+    },
+}
+
 fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse());
+    let arguments = Arguments::parse();
+    let served = match arguments.instead {
+        Some(Instead::Receive { listen }) => receiver::serve(listen),
+        None => run(arguments),
+    };
+    let Err(error) = served else { return ExitCode::SUCCESS };
     eprintln!("handoff-sim: {error}");
     ExitCode::FAILURE
 }
 
-fn run(arguments: Arguments) -> Result<std::convert::Infallible, Box<dyn Error>> {
+fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let sim = Sim::start(Options {
         http: arguments.listen,
         pubsub: arguments.pubsub_listen,
