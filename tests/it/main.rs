@@ -4,9 +4,12 @@
 mod asyncapi;
 mod capture;
 mod convergence;
+mod delivery;
 mod deploy;
 mod harness;
+mod hospital;
 mod postgres;
+mod programs;
 mod retention;
 mod routes;
 mod simulator;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use async_nats::jetstream::{self, stream};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Port, Process, eventually};
@@ -62,6 +63,13 @@ impl Nats {
 
     pub async fn jetstream(&self) -> jetstream::Context {
         jetstream::new(self.client().await)
+    }
+
+    /// What `nats consumer reset` does, to a consumer of `crm-journal`.
+    pub async fn reset_consumer(&self, consumer: &str, sequence: u64) {
+        let (verb, body) = (format!("CONSUMER.RESET.crm-journal.{consumer}"), json!({"seq": sequence}));
+        let reply: Value = self.jetstream().await.request(verb, &body).await.unwrap();
+        assert_eq!(reply.get("error"), None);
     }
 
     /// kill -9 of every node.

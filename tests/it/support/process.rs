@@ -132,6 +132,13 @@ impl Output {
         self.stdout
     }
 
+    /// Checks that the command failed with this code, and said this on stderr.
+    #[track_caller]
+    pub fn fails(self, code: i32, saying: &str) -> Self {
+        assert!(self.code == Some(code) && self.stderr.contains(saying), "expected {code} and {saying:?}: {self:?}");
+        self
+    }
+
     #[track_caller]
     pub fn json(self) -> Value {
         serde_json::from_str(&self.success()).unwrap()

@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Port, eventually_some};
+use super::{Port, eventually};
 
 pub struct Receiver {
     port: Port,
@@ -77,7 +77,10 @@ impl Receiver {
     /// Waits until at least `count` requests are accepted, and returns all that are.
     pub async fn wait_for(&self, count: usize) -> Vec<Value> {
         let what = format!("{count} accepted requests");
-        eventually_some(&what, async || Some(self.accepted()).filter(|accepted| accepted.len() >= count)).await
+        let accepted =
+            || self.shared.lock().unwrap().received.iter().filter(|request| request.status / 100 == 2).count();
+        eventually(&what, async || accepted() >= count).await;
+        self.accepted()
     }
 
     /// Closes the port and its connections. Delayed replies go out at once.

@@ -1,0 +1,81 @@
+//! The journal to targets: in order, through crashes, and shared among workers.
+
+mod crashes;
+mod routes;
+mod sharing;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use handoff_core::keys;
+use handoff_sim::{Tally, Traffic};
+use serde_json::{Value, json};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::support::{Process, World, eventually, eventually_some};
+
+const SHARDS: u32 = 4;
+const ERP: &str = "  erp: {from: [accounts], to: {http: {url: $RECEIVER/erp}}}\n";
+
+fn file(routes: &str) -> String {
+    let sources = "sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}";
+    format!("journal: {{shards: {SHARDS}}}\n{sources}\nroutes:\n{routes}")
+}
+
+/// Changes Accounts until it is dropped.
+fn traffic(world: &World) -> DropGuard {
+    let (org, stop) = (world.sim.org(), CancellationToken::new());
+    tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+        let mut traffic = Traffic::new(1, 20);
+        for _ in 0..10_000 {
+            traffic.step(&org).unwrap();
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+    }));
+    stop.drop_guard()
+}
+
+fn burst(world: &World, changes: usize) {
+    let mut traffic = Traffic::new(2, 20);
+    (0..changes).for_each(|_| drop(traffic.step(&world.sim).unwrap()));
+}
+
+fn accepted_at(world: &World, path: &str) -> Vec<Value> {
+    let requests = world.receiver.requests().into_iter();
+    requests.filter(|request| request.path == path && request.status == 200).map(|request| request.json).collect()
+}
+
+/// Waits until every change so far has reached the path, and checks that none came out of order.
+async fn caught_up(world: &World, path: &str) -> Tally {
+    let history: Vec<Value> = world.sim.history().iter().map(|change| json!(change)).collect();
+    let complete = async || {
+        // The receiver shares this thread, so counting must leave it time.
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        Some(Tally::new(&history, &accepted_at(world, path))).filter(|tally| tally.lost() == 0)
+    };
+    let tally = eventually_some("every change to arrive", complete).await;
+    assert_eq!(tally.out_of_order, 0, "out of order, with {} repeats", tally.repeated.len());
+    tally
+}
+
+/// Waits until more has been delivered, and then until there is no backlog.
+async fn flowing(world: &World) -> Tally {
+    let before = world.sim.history().len();
+    eventually("more changes", async || world.sim.history().len() > before + 20).await;
+    caught_up(world, "/erp").await
+}
+
+#[track_caller]
+fn assert_repeats(tally: &Tally, most_per_shard: usize) {
+    let mut repeats = HashMap::new();
+    for record in &tally.repeated {
+        *repeats.entry(keys::shard(record, SHARDS)).or_insert(0) += 1;
+    }
+    assert!(repeats.values().all(|count| *count <= most_per_shard), "repeats by shard: {repeats:?}");
+}
+
+/// Waits until the last that the worker has said of its shards starts like this.
+async fn owning(worker: &Process, shards: &str) {
+    let says_so = async || worker.log().rsplit_once("owning ").is_some_and(|(_, last)| last.starts_with(shards));
+    eventually(&format!("a worker to own {shards}"), says_so).await;
+}

@@ -1,0 +1,124 @@
+use std::time::Instant;
+
+use handoff_sim::Options;
+
+use super::*;
+use crate::support::{Nats, Reply};
+
+#[tokio::test]
+async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
+    let world = World::new(&file(ERP)).await;
+    world.receiver.respond(|_| Reply::ok().after(Duration::from_millis(10)));
+    let (_edge, mut killed, survivor, _traffic) = (world.edge(), world.worker(), world.worker(), traffic(&world));
+    owning(&killed, "2 of 4").await;
+    flowing(&world).await;
+
+    killed.kill();
+    let began = Instant::now();
+    owning(&survivor, "4 of 4").await;
+    eprintln!("the shards moved after {:?}", began.elapsed());
+    assert_repeats(&flowing(&world).await, 1);
+}
+
+#[tokio::test]
+async fn acks_that_a_killed_server_forgets_cause_no_repeats() {
+    let mut world = World::new(&file(ERP)).await;
+    let _programs = (world.edge(), world.worker());
+    for _ in 0..3 {
+        let before = world.receiver.accepted().len();
+        burst(&world, 120);
+        world.receiver.wait_for(before + 40).await;
+        world.nats.restart().await;
+        let began = Instant::now();
+        assert_repeats(&caught_up(&world, "/erp").await, 0);
+        eprintln!("caught up {:?} after the server's restart", began.elapsed());
+    }
+}
+
+#[tokio::test]
+async fn workers_take_their_own_shards_back_after_a_server_outlasts_their_leases() {
+    let mut world = World::new(&file(ERP)).await;
+    let (_edge, first, second) = (world.edge(), world.worker(), world.worker());
+    owning(&first, "2 of 4").await;
+    owning(&second, "2 of 4").await;
+    burst(&world, 200);
+    world.receiver.wait_for(80).await;
+
+    world.nats.kill();
+    tokio::time::sleep(handoff_journal::LEASE + Duration::from_secs(1)).await;
+    world.nats.restart().await;
+    burst(&world, 20);
+    assert_repeats(&caught_up(&world, "/erp").await, 1);
+}
+
+#[tokio::test]
+async fn a_frozen_worker_that_wakes_sends_nothing_stale() {
+    let world = World::new(&file(ERP)).await;
+    // Each shard is left with one request that will fail, and be due for a quick retry, when the worker wakes.
+    world.receiver.respond(|_| Reply::status(500).after(Duration::from_secs(5)));
+    burst(&world, 60);
+    let (_edge, mut frozen) = (world.edge(), world.worker());
+    eventually("a request from each shard", async || world.receiver.requests().len() >= SHARDS as usize).await;
+    frozen.freeze();
+    world.receiver.respond(|_| Reply::ok());
+    let _successor = world.worker();
+    caught_up(&world, "/erp").await;
+
+    frozen.thaw();
+    let _traffic = traffic(&world);
+    owning(&frozen, "2 of 4").await;
+    assert_repeats(&flowing(&world).await, 0);
+}
+
+#[tokio::test]
+async fn a_cluster_delivers_through_the_loss_of_the_journal_s_leader() {
+    let mut world = World::with(Options::default(), Nats::cluster().await, &file(ERP)).await;
+    let (_edge, _worker, _traffic) = (world.edge(), world.worker(), traffic(&world));
+    flowing(&world).await;
+
+    let journal = world.nats.jetstream().await.get_stream("crm-journal").await.unwrap();
+    let leader = journal.cached_info().cluster.clone().unwrap().leader.unwrap();
+    world.nats.nodes[leader[1..].parse::<usize>().unwrap()].process.kill();
+    let began = Instant::now();
+    let tally = flowing(&world).await;
+    eprintln!("caught up {:?} after the node was killed", began.elapsed());
+    assert_repeats(&tally, 1);
+}
+
+/// A new record arrives, as its own event or as a reconciled row.
+async fn delivers_again(world: &World) {
+    let id = world.sim.create("Account", json!({"Name": "After"})).unwrap();
+    eventually("the new record", async || world.receiver.accepted().iter().any(|event| event["recordId"] == *id)).await;
+}
+
+#[tokio::test]
+async fn running_programs_make_the_stores_again_when_nats_is_rebuilt() {
+    let mut world = World::new(&file(ERP)).await;
+    let (mut edge, mut worker) = (world.edge(), world.worker());
+    burst(&world, 50);
+    caught_up(&world, "/erp").await;
+
+    world.nats.kill();
+    std::fs::remove_dir_all(world.nats.nodes[0].store()).unwrap();
+    world.nats.restart().await;
+    delivers_again(&world).await;
+    edge.logged("making the stores again").await;
+    worker.logged("making the stores again").await;
+}
+
+#[tokio::test]
+async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
+    let world = World::new(&file("  old: {from: [accounts], to: {stdout: {}}}")).await;
+    let mut first = world.run();
+    burst(&world, 200);
+    eventually("the first route", async || first.json_lines().len() == 200).await;
+    first.terminate().await;
+    world.sim.expire_events(0);
+
+    world.configure(&file(ERP));
+    let mut second = world.run();
+    owning(&second, "4 of 4").await;
+    world.nats.jetstream().await.delete_stream("crm-journal").await.unwrap();
+    second.logged("making the stores again").await;
+    delivers_again(&world).await;
+}

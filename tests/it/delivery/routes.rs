@@ -1,0 +1,88 @@
+use super::*;
+use crate::support::Reply;
+
+fn route(name: &str, more: &str) -> String {
+    format!("  {name}: {{from: [accounts], to: {{http: {{url: $RECEIVER/{name}}}}}, {more}}}\n")
+}
+
+#[tokio::test]
+async fn a_route_that_is_down_holds_up_no_other() {
+    let world = World::new(&file(&(route("erp", "") + &route("down", "")))).await;
+    world.receiver.respond(|request| Reply::status(if request.path == "/down" { 503 } else { 200 }));
+    let _handoff = world.run();
+    burst(&world, 100);
+    assert_repeats(&caught_up(&world, "/erp").await, 0);
+
+    world.receiver.respond(|_| Reply::ok());
+    assert_repeats(&caught_up(&world, "/down").await, 0);
+}
+
+#[tokio::test]
+async fn a_route_that_is_added_starts_from_then_unless_it_says_earliest() {
+    let world = World::new(&file(&(route("erp", "") + &route("late", "enabled: false")))).await;
+    let mut handoff = world.run();
+    burst(&world, 40);
+    caught_up(&world, "/erp").await;
+    handoff.terminate().await;
+
+    world.configure(&file(&[route("erp", ""), route("late", ""), route("whole", "start: earliest")].concat()));
+    burst(&world, 60);
+    let _handoff = world.run();
+    assert_repeats(&caught_up(&world, "/erp").await, 0);
+    caught_up(&world, "/whole").await;
+    let later: Vec<Value> = world.sim.history()[40..].iter().map(|change| json!(change)).collect();
+    let tally = async || Some(Tally::new(&later, &accepted_at(&world, "/late"))).filter(|tally| tally.lost() == 0);
+    assert_eq!(eventually_some("the later changes", tally).await.others, 0);
+}
+
+#[tokio::test]
+async fn a_request_has_its_headers_and_is_sent_again_after_its_timeout() {
+    let http = r#"{url: $RECEIVER, timeout: 1s, headers: {X-Api-Key: "${ERP_KEY}"}}"#;
+    let world = World::new(&file(&format!("  erp: {{from: [accounts], to: {{http: {http}}}}}"))).await;
+    let mut delay = Duration::from_secs(600);
+    world.receiver.respond(move |_| Reply::ok().after(std::mem::take(&mut delay)));
+    burst(&world, 1);
+    let _handoff = Process::spawn(world.command("handoff").arg("run").env("ERP_KEY", "sesame"));
+
+    world.receiver.wait_for(2).await;
+    let requests = world.receiver.requests();
+    for request in &requests {
+        assert_eq!(request.header("x-api-key"), Some("sesame"));
+        assert_eq!(request.header("content-type"), Some("application/json"));
+        assert_eq!(request.header("idempotency-key"), requests[0].json["eventKey"].as_str());
+    }
+    let sequence = requests[1].header("handoff-sequence").unwrap().parse().unwrap();
+    let journal = world.nats.jetstream().await.get_stream("crm-journal").await.unwrap();
+    let journaled = journal.get_raw_message(sequence).await.unwrap().payload;
+    assert_eq!(serde_json::from_slice::<Value>(&journaled).unwrap(), requests[1].json);
+}
+
+#[tokio::test]
+async fn a_deleted_consumer_is_made_again_where_it_was() {
+    let world = World::new(&file(ERP)).await;
+    let (_handoff, _traffic) = (world.run(), traffic(&world));
+    flowing(&world).await;
+
+    let journal = world.nats.jetstream().await.get_stream("crm-journal").await.unwrap();
+    for shard in 0..SHARDS {
+        journal.delete_consumer(&format!("erp-{shard}")).await.unwrap();
+    }
+    assert_repeats(&flowing(&world).await, 0);
+}
+
+#[tokio::test]
+async fn a_consumer_that_is_reset_under_a_running_worker_replays() {
+    let world = World::new(&file(ERP).replace("shards: 4", "shards: 1")).await;
+    let _handoff = world.run();
+    burst(&world, 30);
+    let mut expected = world.receiver.wait_for(30).await;
+    let requests = world.receiver.requests();
+
+    // The last event alone is the hard case, since it looks like an ack that was lost.
+    for from in [0, 29, 29, 10] {
+        let sequence = requests[from].header("handoff-sequence").unwrap().parse().unwrap();
+        world.nats.reset_consumer("erp-0", sequence).await;
+        expected.extend_from_within(from..30);
+        assert_eq!(world.receiver.wait_for(expected.len()).await, expected);
+    }
+}

@@ -1,0 +1,100 @@
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::*;
+
+const EVERY_STATE: &str = "--state retryable_error,permanent_error,manual_review,skipped,resolved";
+
+#[tokio::test]
+async fn an_outage_opens_no_case_and_uses_no_retry_time() {
+    let mut world = World::new(&file("retry: {for: 1ms}")).await;
+    world.receiver.down().await;
+    let (a, mut handoff) = (create(&world, 1), world.run());
+    update(&world, &a, 2);
+    handoff.logged("breaker open").await;
+    refuse(&world, 503, |_| true);
+    world.receiver.up().await;
+    eventually("a probe", async || !tries(&world, 1).is_empty()).await;
+
+    mend(&world);
+    arrived(&world, &[1, 2]).await;
+    assert_eq!(list(&world, EVERY_STATE).await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn a_probe_honours_retry_after() {
+    let world = World::new(&file("")).await;
+    let times = Arc::new(Mutex::new(Vec::new()));
+    let noted = times.clone();
+    world.receiver.respond(move |_| {
+        let mut times = noted.lock().unwrap();
+        times.push(Instant::now());
+        if times.len() == 1 { Reply::status(429).header("retry-after", "4") } else { Reply::ok() }
+    });
+    let (_, _handoff) = (create(&world, 1), world.run());
+    arrived(&world, &[1]).await;
+    // A slow machine can only lengthen the wait.
+    let times = times.lock().unwrap();
+    assert!(times[1] - times[0] >= Duration::from_secs(4));
+}
+
+#[tokio::test]
+async fn ten_poison_records_in_a_row_do_not_stall_the_shard() {
+    let run = async |status, state| {
+        let world = World::new(&file("")).await;
+        refuse(&world, status, |number| number <= 10);
+        (1..=12).for_each(|number| drop(create(&world, number)));
+        let _handoff = world.run();
+        arrived(&world, &[11, 12]).await;
+        cases(&world, state, 10).await;
+    };
+    tokio::join!(run(400, "permanent_error"), run(500, "retryable_error"));
+}
+
+#[tokio::test]
+async fn a_target_that_answers_500_to_everything_recovers_without_an_operator() {
+    let world = World::new(&file("retry: {first: 1s, max: 2s}")).await;
+    refuse(&world, 500, |_| true);
+    let records: Vec<String> = (0..8).map(|record| create(&world, record * 10)).collect();
+    records.iter().zip(0..).for_each(|(id, record)| update(&world, id, record * 10 + 1));
+    let mut handoff = world.run();
+    handoff.logged("breaker open").await;
+
+    mend(&world);
+    let mut numbers: Vec<u64> = world.receiver.wait_for(16).await.iter().map(number).collect();
+    numbers.sort_by_key(|number| number / 10);
+    assert!(numbers.is_sorted_by(|a, b| a < b), "{numbers:?}");
+    cases(&world, "retryable_error,manual_review", 0).await;
+}
+
+#[tokio::test]
+async fn scheduled_retries_survive_a_restart_and_end_in_manual_review() {
+    let world = World::new(&file("retry: {for: 4s, first: 1s, max: 1s}")).await;
+    story(&world);
+    refuse(&world, 500, |number| number == 2);
+    let mut handoff = world.run();
+    handoff.logged("RETRYABLE_ERROR").await;
+    assert!(tries(&world, 2).len() >= 4, "three quick retries come first");
+    handoff.terminate().await;
+    let before = list(&world, "").await.remove(0);
+
+    let _handoff = world.run();
+    let after = cases(&world, "manual_review", 1).await.remove(0);
+    assert_eq!((&after["id"], &after["firstFailure"]), (&before["id"], &before["firstFailure"]));
+    assert!((5..=7).contains(&after["attempts"].as_u64().unwrap()), "{after}");
+    assert_eq!(tries(&world, 2).len() as u64, after["attempts"].as_u64().unwrap() + 3);
+    arrived(&world, &[1, 11]).await;
+}
+
+#[tokio::test]
+async fn a_route_can_class_statuses_its_own_way() {
+    let world = World::new(&file("retry_on: [409], success_on: [404], retry: {first: 1h, max: 1h}")).await;
+    world.receiver.respond(|request| Reply::status(number(&request.json) as u16));
+    [404, 409, 410, 200].into_iter().for_each(|status| drop(create(&world, status)));
+    let _handoff = world.run();
+    arrived(&world, &[200]).await;
+
+    let open = cases(&world, "retryable_error,permanent_error", 2).await;
+    assert_eq!([&open[0]["state"], &open[1]["state"]], ["RETRYABLE_ERROR", "PERMANENT_ERROR"]);
+    assert_eq!([404, 409, 410].map(|status| tries(&world, status).len()), [1, 4, 1]);
+}
