@@ -101,6 +101,10 @@ impl Feed {
                 }
                 break None;
             };
+            // A pull that waited out a reconnection is answered by a server that may have forgotten acks.
+            if self.journal.connection().connects() != connects {
+                return Err(Error::Unavailable("the connection was lost during a pull".to_owned()));
+            }
             let unexpected = || Error::unreadable(message.subject.as_str(), "it did not come from a consumer");
             let subject = message.reply.clone().ok_or_else(unexpected)?;
             let account = Account::parse(&subject).ok_or_else(unexpected)?;
