@@ -29,7 +29,7 @@ fn is_write(subject: &str) -> bool {
 
 /// Each shard has one record, with changes 1 to 6, and a worker that is killed after that shard's number of writes.
 /// `fails` is told a change and how often it has been sent. Gives what was accepted of each record.
-async fn sweep(more: &str, status: u16, fails: fn(u64, usize) -> bool) -> (World, Vec<Vec<u64>>) {
+async fn sweep(more: &str, status: u16, fails: fn(u64, usize) -> bool, left_open: usize) -> Vec<Vec<u64>> {
     let world = World::new(&file_for_proxies(more).replace("shards: 1", &format!("shards: {STEPS}"))).await;
     let mut records = HashMap::new();
     while records.len() < STEPS as usize {
@@ -71,9 +71,9 @@ async fn sweep(more: &str, status: u16, fails: fn(u64, usize) -> bool) -> (World
     }
     records.values().for_each(|id| update(&world, id, 6));
     eventually("every record's last change", async || (0..STEPS).all(|shard| has_arrived(shard, 6))).await;
-    let accepted = by_shard.lock().unwrap().clone();
     world.configure(&file(more));
-    (world, accepted)
+    cases(&world, "retryable_error,permanent_error,manual_review,skipped", left_open).await;
+    by_shard.lock().unwrap().clone()
 }
 
 #[track_caller]
@@ -87,23 +87,20 @@ fn assert_once_in_order(accepted: Vec<Vec<u64>>, expected: &[u64]) {
 
 #[tokio::test]
 async fn order_survives_a_kill_at_every_step_of_parking_and_releasing() {
-    let (world, accepted) = sweep("retry: {first: 300ms}", 500, |number, times| number == 2 && times <= 5).await;
+    let accepted = sweep("retry: {first: 300ms}", 500, |number, times| number == 2 && times <= 5, 0).await;
     assert_once_in_order(accepted, &[1, 2, 3, 4, 5, 6]);
-    assert_eq!(list(&world, "").await, [] as [Value; 0]);
 }
 
 #[tokio::test]
 async fn a_kill_at_every_step_of_skipping_leaves_one_case() {
-    let (world, accepted) = sweep("on_failure: skip", 422, |number, _| number == 2).await;
+    let accepted = sweep("on_failure: skip", 422, |number, _| number == 2, STEPS as usize).await;
     assert_once_in_order(accepted, &[1, 3, 4, 5, 6]);
-    assert_eq!(list(&world, "--state skipped").await.len(), STEPS as usize);
 }
 
 #[tokio::test]
 async fn a_kill_at_every_step_of_collapsing_ends_in_current_state() {
-    let (world, accepted) = sweep("on_failure: collapse", 422, |number, _| number == 2).await;
+    let accepted = sweep("on_failure: collapse", 422, |number, _| number == 2, 0).await;
     assert!(accepted.iter().all(|numbers| numbers.last() == Some(&6)), "{accepted:?}");
-    assert_eq!(list(&world, "").await, [] as [Value; 0]);
 }
 
 #[tokio::test]
