@@ -7,6 +7,7 @@ export PATH=$TOOLS/bin:$PATH
 
 NATS_VERSION=v2.15.1
 NATS_MINIMUM=v2.14.0
+NATS_CLI_VERSION=v0.5.0
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -73,6 +74,23 @@ provide_postgres() {
     brew install postgresql@17 >&2 && PATH=$(brew --prefix postgresql@17)/bin:$PATH
   fi || true
   has_postgres || fail "cannot install PostgreSQL: put its initdb and postgres on PATH"
+}
+
+provide_nats_cli() {
+  have nats && return
+  need go "install it, or put the nats CLI on PATH"
+  say "Installing the nats CLI $NATS_CLI_VERSION in $TOOLS/bin"
+  GOBIN=$TOOLS/bin go install "github.com/nats-io/natscli/nats@$NATS_CLI_VERSION"
+}
+
+# Debian's package is only unpacked, since installing it starts a server.
+provide_promtool() {
+  have promtool && return
+  need apt-get "put Prometheus's promtool on PATH"
+  mkdir -p "$TOOLS/bin"
+  (cd "$TOOLS" && { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; })
+  dpkg-deb --fsys-tarfile "$TOOLS"/prometheus_*.deb | tar -x -C "$TOOLS/bin" --strip-components 3 ./usr/bin/promtool
+  rm "$TOOLS"/prometheus_*.deb
 }
 
 provide_node_modules() {

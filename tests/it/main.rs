@@ -8,6 +8,7 @@ mod delivery;
 mod deploy;
 mod harness;
 mod hospital;
+mod operations;
 mod postgres;
 mod programs;
 mod retention;

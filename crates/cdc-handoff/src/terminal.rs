@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use handoff_core::text::printable;
+pub use handoff_core::text::{count, span};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -32,6 +33,31 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 
 /// Aligned columns. Cells may come from outside, so they are made printable here.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    grid(header, rows).trim_fmt()
+}
+
+/// The same, with cells wrapped so that it fits.
+pub fn table_within<const N: usize>(
+    width: u16,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    grid(header, rows).set_content_arrangement(comfy_table::ContentArrangement::Dynamic).set_width(width).trim_fmt()
+}
+
+/// Wrapped text that hangs from a label of ours.
+pub fn paragraph(width: u16, label: &str, text: &str) -> String {
+    let indent = label.chars().count() + 2;
+    let wrapped = table_within(width.saturating_sub(indent as u16).max(20), [""], [[text.to_owned()]]);
+    format!("{label}  {}", wrapped.replace('\n', &format!("\n{:indent$}", "")))
+}
+
+/// The terminal's, or so much that nothing is wrapped for a pipe.
+pub fn width() -> u16 {
+    dialoguer::console::Term::stdout().size_checked().map_or(4000, |(_, columns)| columns)
+}
+
+fn grid<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> comfy_table::Table {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
     if header.iter().any(|title| !title.is_empty()) {
@@ -43,7 +69,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     if let Some(columns) = columns().filter(|_| N == 2) {
         table.set_content_arrangement(comfy_table::ContentArrangement::Dynamic).set_width(columns);
     }
-    table.trim_fmt()
+    table
 }
 
 /// The width of the terminal, if stdout is one.
@@ -54,21 +80,6 @@ pub fn columns() -> Option<u16> {
 /// Such as `3m`.
 pub fn age(since: Timestamp) -> String {
     span(Timestamp::now().duration_since(since).as_secs())
-}
-
-pub fn span(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
-/// Such as `1 case` or `3 cases`.
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Whether to go on, after the command has shown what it would do.

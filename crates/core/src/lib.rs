@@ -13,8 +13,10 @@ pub mod shards;
 pub mod telemetry;
 pub mod text;
 pub mod time;
+mod verdict;
 
 pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction};
+pub use verdict::Verdict;
 
 /// The version that this release writes into everything it stores, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;

@@ -81,12 +81,8 @@ impl Gauges {
         self.per_source("ingestion_lag_seconds", "How long after their commit events are journaled", |position| {
             position.lag_ms as f64 / 1000.0
         });
-        self.per_source("checkpoint_age_seconds", "The age of the place that capture would resume from", |position| {
-            seconds_between(position.current_to(), Timestamp::now())
-        });
-        self.per_source("source_silence_seconds", "Time since the source sent an event or a keepalive", |position| {
-            seconds_between(position.silent_since(), Timestamp::now())
-        });
+        self.per_topic("checkpoint_age_seconds", "The age of the place to resume from", Position::current_to);
+        self.per_topic("source_silence_seconds", "Time since an event or a keepalive", Position::silent_since);
         self.per_source("reconciles_pending", "Reconciles that are running or waiting", |position| {
             position.reconciles.pending.len() as f64
         });
@@ -140,6 +136,18 @@ impl Gauges {
     fn per_source(&self, name: &str, help: &'static str, value: fn(&Position) -> f64) {
         self.gauge(name, help, move |reading, observe| {
             reading.positions.iter().for_each(|(source, position)| observe(value(position), &[("source", source)]));
+        });
+    }
+
+    /// An age. Only Pub/Sub forgets events after 72 hours, and promises to say something every few minutes.
+    fn per_topic(&self, name: &str, help: &'static str, since: fn(&Position) -> Timestamp) {
+        let config = self.config.clone();
+        self.gauge(name, help, move |reading, observe| {
+            for (source, position) in &reading.positions {
+                if config.sources.get(source.as_str()).is_some_and(|source| source.topic().is_some()) {
+                    observe(seconds_between(since(position), Timestamp::now()), &[("source", source)]);
+                }
+            }
         });
     }
 

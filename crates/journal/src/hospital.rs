@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::stream::{encode, fenced_on, to_json};
 use crate::{Error, Journal, Lease, Result};
 
-const MARKER: &str = "owner";
+pub(crate) const MARKER: &str = "owner";
 
 /// One route's share of the hospital in one shard, held by that shard's owner.
 pub struct HospitalShard {

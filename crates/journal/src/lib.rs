@@ -23,6 +23,7 @@ mod retention;
 mod routes;
 mod scan;
 mod seen;
+mod search;
 mod stream;
 mod trial;
 

@@ -1,5 +1,7 @@
 //! What the journal remembers of each route, whether or not the file still has it.
 
+use std::collections::BTreeMap;
+
 use handoff_core::config::{Config, Route, Start};
 use handoff_core::keys;
 use jiff::Timestamp;
@@ -19,9 +21,15 @@ pub struct RouteRecord {
     /// The journal that `start` counts in. The state bucket can outlive it.
     pub journal_id: String,
     pub sources: Vec<String>,
+    /// For each source that was added to the route later, the journal's last sequence at the time.
+    #[serde(default)]
+    pub joined: BTreeMap<String, u64>,
     /// The edge owes it every existing record of each source, once.
     pub backfill: bool,
     pub paused: bool,
+    /// It is paused only for a replay, which is to resume it.
+    #[serde(default)]
+    pub replaying: bool,
     pub removed: bool,
     /// Counts operators' changes. Workers restart the route on each, and report the one that they run.
     pub generation: u64,
@@ -38,7 +46,9 @@ struct Floors {
 impl Journal {
     pub(crate) async fn record_routes(&self, config: &Config) -> Result<()> {
         for route in self.routes().await?.iter().filter(|route| route.journal_id != self.id()) {
-            let from_the_start = |route: &mut RouteRecord| (route.start, route.journal_id) = (0, self.id().to_owned());
+            let from_the_start = |route: &mut RouteRecord| {
+                (route.start, route.joined, route.journal_id) = (0, BTreeMap::new(), self.id().to_owned());
+            };
             self.change_route(&route.name, from_the_start).await?;
         }
         for (name, route) in config.enabled_routes() {
@@ -54,7 +64,10 @@ impl Journal {
         let sources: Vec<String> = route.sources().map(str::to_owned).collect();
         let record = |known: Option<&RouteRecord>| match known {
             Some(known) if !known.removed => {
-                (known.sources != sources).then(|| RouteRecord { sources: sources.clone(), ..known.clone() })
+                let added = sources.iter().filter(|source| !known.sources.contains(source));
+                let joined =
+                    known.joined.clone().into_iter().chain(added.map(|source| (source.clone(), tip))).collect();
+                (known.sources != sources).then(|| RouteRecord { sources: sources.clone(), joined, ..known.clone() })
             }
             _ => {
                 let is_original = known.is_none() && self.0.first_routes.iter().any(|first| first == name);
@@ -66,7 +79,9 @@ impl Journal {
                     journal_id: self.id().to_owned(),
                     sources: sources.clone(),
                     backfill: route.start() == Start::Backfill,
+                    joined: BTreeMap::new(),
                     paused: false,
+                    replaying: false,
                     removed: false,
                     generation: known.map_or(0, |removed| removed.generation + 1),
                 })

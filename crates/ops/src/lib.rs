@@ -2,10 +2,13 @@
 
 pub mod asyncapi;
 pub mod check;
+pub mod events;
 pub mod hospital;
 pub mod org;
 pub mod reconcile;
+pub mod replay;
 pub mod route;
+pub mod status;
 
 use handoff_core::config::{Config, ConfigError};
 use handoff_salesforce::Org;

@@ -29,7 +29,7 @@ pub async fn find(journal: &Journal, name: &str) -> Result<RouteRecord> {
 }
 
 pub async fn set_paused(journal: &Journal, route: &RouteRecord, paused: bool) -> Result<()> {
-    change(journal, route, |route| route.paused = paused).await
+    change(journal, route, |route| (route.paused, route.replaying) = (paused, false)).await
 }
 
 pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings> {

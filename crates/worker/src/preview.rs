@@ -2,12 +2,13 @@
 
 use handoff_core::config::{self, ConfigError, Setting};
 use handoff_core::failure::Failure;
-use handoff_core::{Envelope, Fields};
+use handoff_core::{Envelope, Fields, Verdict};
 use handoff_http::{Escape, Template, escape_in_header, escape_in_url};
+use handoff_jq::Program;
 use serde_json::{Value, json};
 
 use crate::stages::mapping::Mapping;
-use crate::stages::{Scope, VARIABLES};
+use crate::stages::{Scope, VARIABLES, writeback};
 use crate::target::http::requests::{Requests, has_body};
 use crate::target::nats;
 
@@ -15,6 +16,8 @@ pub struct Preview {
     route: config::Route,
     mapping: Mapping,
     shape: Shape,
+    /// Whether `when` gives the same answer today as it gave at delivery.
+    is_repeatable: bool,
 }
 
 enum Shape {
@@ -39,7 +42,34 @@ impl Preview {
             config::Target::Nats(target) => Shape::Nats(nats::subject(&target.subject.as_written())?),
             _ => Shape::Body,
         };
-        Ok(Self { route: route.clone(), mapping: Mapping::compile(route)?, shape })
+        let mut is_repeatable = true;
+        if let Some(when) = &route.when {
+            let reads_clock =
+                when.text(std::fs::read_to_string)?.split(|c: char| !c.is_alphanumeric()).any(|word| word == "now");
+            is_repeatable = !reads_clock && Program::compile(when, &[]).is_ok();
+        }
+        Ok(Self { route: route.clone(), mapping: Mapping::compile(route)?, shape, is_repeatable })
+    }
+
+    /// What the route's writeback and `when` made of a journaled event.
+    pub async fn verdict(&self, envelope: &Envelope) -> Verdict {
+        let mut envelope = envelope.clone();
+        if self.route.writeback.as_ref().is_some_and(|settings| writeback::is_echo(settings, &envelope)) {
+            return Verdict::Dropped("it only echoes the route's writeback");
+        }
+        if self.route.record == config::Record::Current {
+            envelope.shed_fields(handoff_core::Incomplete::Ids);
+        }
+        match self.route.when {
+            None => Verdict::Wanted,
+            _ if envelope.incomplete.is_some() => Verdict::Unknown("when saw the record as it was read at delivery"),
+            _ if !self.is_repeatable => Verdict::Unknown("when depends on $remembered or the time"),
+            _ => match self.mapping.wants(&envelope, &Scope::default()).await {
+                Ok(true) => Verdict::Wanted,
+                Ok(false) => Verdict::Dropped("the route's when drops it"),
+                Err(_) => Verdict::Unknown("when fails on it now"),
+            },
+        }
     }
 
     /// Null if the route drops the event.

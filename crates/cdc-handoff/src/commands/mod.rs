@@ -3,13 +3,16 @@
 mod asyncapi;
 mod check;
 mod completions;
+mod events;
 mod hospital;
 mod init;
 mod org;
 mod reconcile;
+mod replay;
 mod route;
 mod run;
 mod schema;
+mod status;
 mod transform;
 
 use clap::Subcommand;
@@ -29,6 +32,13 @@ pub enum Command {
     Completions(completions::Args),
     /// Capture and deliver in one process
     Run(Serving),
+    /// Show whether everything is keeping up, and what is wrong
+    Status(status::Args),
+    /// Look up what became of events
+    #[command(subcommand)]
+    Events(events::Command),
+    /// Send a route's events again
+    Replay(replay::Args),
     /// Show the request that an event would make, and check it against a file
     Transform(transform::Args),
     /// Look at failed events, and decide what becomes of them
@@ -54,6 +64,9 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => completions::run(&args),
         Command::Run(serving) => run::run(common, &serving).await,
+        Command::Status(args) => status::run(common, args).await,
+        Command::Events(command) => events::run(common, command).await,
+        Command::Replay(args) => replay::run(common, args).await,
         Command::Transform(args) => transform::run(common, args).await,
         Command::Hospital(command) => hospital::run(common, *command).await,
         Command::Route(command) => route::run(common, command).await,

@@ -50,7 +50,7 @@ impl Writeback {
             object: settings.object.as_ref().map(ToString::to_string),
             on_success: NamedPrograms::compile(&settings.on_success, &ANSWER_VARIABLES)?,
             on_failure: NamedPrograms::compile(&settings.on_failure, &ANSWER_VARIABLES)?,
-            own: FieldSet::new(settings.fields().chain(AUDIT_FIELDS)),
+            own: own_fields(settings),
             anyones: FieldSet::new(all.chain(AUDIT_FIELDS)),
             writes: Batcher::spawn(MOST_RECORDS, LINGER, write),
         })
@@ -138,6 +138,15 @@ impl Writeback {
         recall.memory.written.extend(digests);
         recall.save(lane).await
     }
+}
+
+/// As [`Writeback::is_echo`], for one who has only the settings.
+pub fn is_echo(settings: &config::Writeback, envelope: &Envelope) -> bool {
+    changes_only(envelope, &own_fields(settings))
+}
+
+fn own_fields(settings: &config::Writeback) -> FieldSet {
+    FieldSet::new(settings.fields().chain(AUDIT_FIELDS))
 }
 
 fn changes_only(envelope: &Envelope, fields: &FieldSet) -> bool {
