@@ -29,7 +29,12 @@ salesforce:
   client_secret: ${SF_CLIENT_SECRET}
 sources:
   accounts: {topic: /data/AccountChangeEvent}
+  jobs: {queue: {stream: inbound}}
 routes:
+  work:
+    from: [jobs]
+    transform: "{length: .fields.text | length}"
+    to: {http: {url: "$RECEIVER"}}
   erp:
     from: [accounts]
     to: {http: {url: "$RECEIVER"}}
@@ -130,9 +135,12 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     let site = Site::start(nodes).await;
     let mut admin = jetstream::new(site.client("admin").await);
     admin.set_timeout(std::time::Duration::from_secs(2));
-    let subjects = vec!["outbound.>".into()];
-    let outbound = stream::Config { name: "outbound".into(), subjects, num_replicas: nodes, ..Default::default() };
-    let mut outbound = eventually_some("JetStream", async || admin.create_stream(outbound.clone()).await.ok()).await;
+    let own_stream = async |name: &str| {
+        let subjects = vec![format!("{name}.>")];
+        let config = stream::Config { name: name.into(), subjects, num_replicas: nodes, ..Default::default() };
+        eventually_some("JetStream", async || admin.create_stream(config.clone()).await.ok()).await
+    };
+    let (mut outbound, inbound) = (own_stream("outbound").await, own_stream("inbound").await);
     site.operate("check").await.success();
 
     let mut worker = site.spawn("worker");
@@ -151,9 +159,22 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     assert_eq!(site.receiver.wait_for(2).await[1]["fields"]["Name"], "Acme Ltd");
     eventually("both on the bus", async || outbound.info().await.is_ok_and(|info| info.state.messages == 2)).await;
 
-    for line in ["check", "route pause erp", "route resume erp", "route remove bus --yes"] {
+    // With its envelope this is too large for one message, so it goes through the object store.
+    let length = (1 << 20) - 200;
+    let job = json!({"recordType": "Job", "message": {"text": "x".repeat(length)}});
+    admin.publish("inbound.jobs", job.to_string().into()).await.unwrap().await.unwrap();
+    assert_eq!(site.receiver.wait_for(3).await[2], json!({"length": length}));
+    assert!(admin.get_stream("OBJ_crm-blobs").await.unwrap().cached_info().state.messages > 0);
+    let is_acknowledged =
+        async || inbound.consumer_info("crm-jobs").await.is_ok_and(|it| it.ack_floor.stream_sequence == 1);
+    eventually("the queue's message to be acknowledged", is_acknowledged).await;
+
+    let (show, reconcile) = (format!("events show {id}"), format!("reconcile --ids {id}"));
+    let replay = "replay --route erp --all --yes";
+    for line in ["check", "status", &show, &reconcile, replay, "route pause erp", "route resume erp"] {
         site.operate(line).await.success();
     }
+    site.operate("route remove bus --yes").await.success();
     eventually("retention", async || site.sweep_as_edge().await.oldest_event().await.unwrap().is_none()).await;
 
     assert!(edge.terminate().await.success());
@@ -163,6 +184,8 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     eventually("the change", async || site.receiver.accepted().iter().any(|it| it["fields"]["Name"] == "Acme Inc"))
         .await;
     assert_eq!(admin.get_stream("crm-hospital").await.unwrap().cached_info().config.max_bytes, 10 << 20);
+    site.sim.set_org_id("00Dxx0000000002").unwrap();
+    assert_eq!(site.operate("org adopt --yes --json").await.json()["adopted"], true);
     assert!(worker.terminate().await.success());
 
     for log in site.servers.iter().map(Process::log) {
