@@ -3,6 +3,7 @@
 
 mod asyncapi;
 mod capture;
+mod checker;
 mod convergence;
 mod delivery;
 mod deploy;

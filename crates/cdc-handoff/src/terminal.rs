@@ -54,7 +54,7 @@ pub fn paragraph(width: u16, label: &str, text: &str) -> String {
 
 /// The terminal's, or so much that nothing is wrapped for a pipe.
 pub fn width() -> u16 {
-    dialoguer::console::Term::stdout().size_checked().map_or(4000, |(_, columns)| columns)
+    columns().unwrap_or(4000)
 }
 
 fn grid<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> comfy_table::Table {

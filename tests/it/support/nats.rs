@@ -33,12 +33,18 @@ impl Nats {
 
     /// Returns once the cluster can place a stream with three replicas.
     pub async fn cluster() -> Self {
+        Self::cluster_with("").await
+    }
+
+    /// Adds text to each node's `cluster` block.
+    pub async fn cluster_with(more: &str) -> Self {
         let ports = [(); 3].map(|()| Port::reserve());
         let routes = ports.each_ref().map(|port| format!("\"nats://{port}\"")).join(", ");
         let mut nodes = Vec::new();
         for (index, port) in ports.into_iter().enumerate() {
-            let top =
-                format!("server_name: n{index}\ncluster {{ name: test, listen: \"{port}\", routes: [{routes}] }}");
+            let top = format!(
+                "server_name: n{index}\ncluster {{ name: test, listen: \"{port}\", routes: [{routes}]\n{more} }}"
+            );
             nodes.push(Node::start(&top, "", Some(port)).await);
         }
         let nats = Self { nodes };

@@ -106,7 +106,7 @@ impl Process {
         .await;
     }
 
-    fn signal(&mut self, signal: Signal) {
+    pub fn signal(&mut self, signal: Signal) {
         assert!(self.is_running(), "{} has already exited", self.name);
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

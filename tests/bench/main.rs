@@ -1,0 +1,94 @@
+//! Handoff beside bare JetStream, with the same server, messages and shards. Linux only, since it reads /proc.
+#![allow(clippy::unwrap_used)]
+
+mod bare;
+mod camel;
+mod rig;
+mod scale;
+mod speed;
+#[path = "../it/support/mod.rs"]
+pub mod support;
+
+use clap::Parser;
+use serde_json::{Map, Value, json};
+
+use support::World;
+
+const QUICK: [&str; 6] = ["capture", "drain", "mirror", "slow_target", "latency_p99_ms", "binary_mib"];
+const SLOW: [&str; 6] = ["three_nodes", "eight_routes", "memory_mib", "backfill", "open_cases", "camel"];
+
+#[derive(Parser)]
+#[command(name = "scripts/bench")]
+struct Args {
+    /// Fewer events, and only the main measures
+    #[arg(long)]
+    quick: bool,
+    #[arg(long)]
+    json: bool,
+    /// Only these measures
+    #[arg(value_parser = [QUICK, SLOW].concat())]
+    measures: Vec<String>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main]
+async fn main() {
+    let args = Args::parse();
+    let usual = QUICK.iter().chain(SLOW.iter().filter(|_| !args.quick)).map(ToString::to_string);
+    let events = if args.quick { 30_000 } else { 60_000 };
+    let mut results = Map::new();
+    for name in if args.measures.is_empty() { usual.collect() } else { args.measures } {
+        let result = measure(&name, events).await;
+        let line = format!(
+            "{name:16}{}",
+            result.to_string().replace(['"', '{', '}'], "").replace(':', " ").replace(',', ", ")
+        );
+        if args.json {
+            eprintln!("{line}")
+        } else {
+            println!("{line}")
+        }
+        results.insert(name, result);
+    }
+    if args.json {
+        println!("{:#}", Value::from(results));
+    }
+}
+
+async fn measure(name: &str, events: usize) -> Value {
+    match name {
+        "capture" => speed::capture(1, events).await,
+        "drain" => speed::drain(1, 1, events).await,
+        "mirror" => speed::mirror(events / 2).await,
+        "slow_target" => speed::slow_target(events / 4).await,
+        "latency_p99_ms" => speed::latency(events / 6).await,
+        "three_nodes" => {
+            json!({"capture": speed::capture(3, events / 2).await, "drain": speed::drain(3, 1, events / 6).await})
+        }
+        "eight_routes" => speed::drain(1, 8, events / 6).await,
+        "memory_mib" => scale::memory(events / 3).await,
+        "backfill" => scale::backfill().await,
+        "open_cases" => scale::open_cases(events / 2).await,
+        "camel" => camel::capture(events).await,
+        _ => {
+            let size = |program| mib(std::fs::metadata(World::program(program)).unwrap().len());
+            ["handoff", "handoff-edge", "handoff-worker"].into_iter().map(|program| (program, size(program))).collect()
+        }
+    }
+}
+
+fn rounded(number: f64, places: i32) -> f64 {
+    (number * 10_f64.powi(places)).round() / 10_f64.powi(places)
+}
+
+fn mib(bytes: u64) -> f64 {
+    rounded(bytes as f64 / f64::from(1 << 20), 1)
+}
+
+/// Rates are in events a second.
+fn beside(handoff: f64, bare: f64) -> Value {
+    let places = if bare < 100.0 { 2 } else { 0 };
+    json!({"handoff": rounded(handoff, places), "bare": rounded(bare, places), "ratio": rounded(handoff / bare, 2)})
+}

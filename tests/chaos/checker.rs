@@ -1,0 +1,166 @@
+//! Compares what the org did with what a target saw. It knows Handoff only by its documented promises.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use sha2::{Digest, Sha256};
+
+/// A record's version, which is the number of the change that last set it. `None` is deleted.
+pub type Rows = BTreeMap<String, Option<usize>>;
+
+/// One change in the org. Its number is its index in the history.
+#[derive(Clone)]
+pub struct Change {
+    pub record: String,
+    pub transaction: String,
+    /// The record's version after it. An undelete brings back an earlier one.
+    pub version: usize,
+}
+
+/// A request that the target accepted.
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub record: String,
+    pub event_key: String,
+    /// A reconciled row has none.
+    pub transaction: Option<String>,
+    /// It carries the record's state at some later time, in place of the change's own values.
+    pub is_reread: bool,
+    pub version: Option<usize>,
+    /// How many changes the org had made when it arrived.
+    pub made: usize,
+    /// The faults that leave a delivery's outcome unknown and had begun lately, by their places in the run.
+    pub faults: std::ops::Range<usize>,
+}
+
+#[derive(Clone, Default)]
+pub struct Run {
+    pub shards: u64,
+    pub history: Vec<Change>,
+    pub seen: Vec<Seen>,
+    pub org: Rows,
+    pub mirror: Rows,
+    /// How many changes had been made each time that Salesforce forgot its events.
+    pub expiries: Vec<usize>,
+    /// The changes that the target refused for a while, which an operator may have replaced by current state.
+    pub refused: HashSet<usize>,
+    /// The faults in which a worker was frozen, by their place among those of `Seen::faults`.
+    pub freezes: BTreeSet<usize>,
+    /// The server went back to an older copy, so everything since comes again.
+    pub was_restored: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub violations: Vec<String>,
+    pub repeats: usize,
+    /// Repeats that a frozen worker had already begun to send, and that arrived after a later event.
+    pub late_repeats: usize,
+    /// Changes that arrived only as part of a later reading of their record.
+    pub superseded: usize,
+}
+
+impl Run {
+    pub fn check(&self) -> Verdict {
+        let numbers: HashMap<&str, usize> =
+            self.history.iter().enumerate().map(|(number, change)| (change.transaction.as_str(), number)).collect();
+        let number = |seen: &Seen| numbers.get(seen.transaction.as_deref()?).copied();
+        let mut verdict = Verdict::default();
+        let (mut keys, mut spent) = (HashSet::new(), HashSet::new());
+        let (mut newest, mut target, mut delivered) = (HashMap::<&str, usize>::new(), Rows::new(), BTreeSet::new());
+        for seen in &self.seen {
+            let (record, number) = (seen.record.as_str(), number(seen));
+            let is_behind = number.is_some_and(|number| newest.get(record).is_some_and(|newest| number < *newest));
+            if !keys.insert(&seen.event_key) {
+                self.judge_repeat(seen, is_behind, &mut spent, &mut verdict);
+                continue;
+            }
+            match number {
+                Some(number) if is_behind => {
+                    verdict.violations.push(format!("change {number} of {record} came after a later one"))
+                }
+                // A replacement for a refused change is a new event, and may follow an attempt of unknown outcome.
+                Some(number) if !delivered.insert(number) && !self.refused.contains(&number) => {
+                    verdict.violations.push(format!("change {number} came under two event keys"));
+                }
+                Some(number) => drop(newest.insert(record, number)),
+                None if seen.transaction.is_some() => {
+                    verdict.violations.push(format!("{} is no change of the org's", seen.event_key))
+                }
+                None if seen.version.is_some_and(|version| {
+                    newest.get(record).is_some_and(|newest| version < self.history[*newest].version)
+                }) =>
+                {
+                    verdict.violations.push(format!("a stale row of {record} landed on a later change"));
+                }
+                None => {}
+            }
+            target.insert(seen.record.clone(), seen.version);
+        }
+        self.judge_losses(&delivered, &number, &mut verdict);
+        for (name, rows) in [("the target", &target), ("the mirror", &self.mirror)] {
+            let records: BTreeSet<&String> = self.org.keys().chain(rows.keys()).collect();
+            let version = |rows: &Rows, record: &String| rows.get(record).copied().flatten();
+            let differing = records.into_iter().filter(|record| version(rows, record) != version(&self.org, record));
+            verdict.violations.extend(differing.map(|record| {
+                format!(
+                    "{name} has {record} at {:?}, and the org at {:?}",
+                    version(rows, record),
+                    version(&self.org, record)
+                )
+            }));
+        }
+        verdict
+    }
+
+    /// Each fault may repeat one event of each shard, and one more that the shard was sending from the hospital.
+    fn judge_repeat(
+        &self,
+        seen: &Seen,
+        is_behind: bool,
+        spent: &mut HashSet<(usize, u64, bool)>,
+        verdict: &mut Verdict,
+    ) {
+        verdict.repeats += 1;
+        if self.was_restored {
+            return;
+        }
+        let hash = Sha256::digest(&seen.record)[..8].iter().fold(0_u64, |hash, byte| hash << 8 | u64::from(*byte));
+        let had_case = self.refused.iter().any(|number| self.history[*number].record == seen.record);
+        let mut excuses = seen.faults.clone().filter(|fault| !is_behind || self.freezes.contains(fault));
+        let mut spend = |fault, from_hospital| spent.insert((fault, hash % self.shards, from_hospital));
+        match excuses.any(|fault| had_case && spend(fault, true) || spend(fault, false)) {
+            true => verdict.late_repeats += usize::from(is_behind),
+            false if is_behind => {
+                verdict.violations.push(format!("{} was repeated after a later event", seen.event_key))
+            }
+            false => verdict.violations.push(format!("{} was repeated with no fault to explain it", seen.event_key)),
+        }
+    }
+
+    fn judge_losses(
+        &self,
+        delivered: &BTreeSet<usize>,
+        number: &dyn Fn(&Seen) -> Option<usize>,
+        verdict: &mut Verdict,
+    ) {
+        let mut rereads: HashMap<&str, Vec<&Seen>> = HashMap::new();
+        for seen in self.seen.iter().filter(|seen| seen.is_reread) {
+            rereads.entry(&seen.record).or_default().push(seen);
+        }
+        for (missing, change) in self.history.iter().enumerate().filter(|(number, _)| !delivered.contains(number)) {
+            // Capture is in order, so Salesforce can only have forgotten a change if it forgot all that followed it too.
+            let may_have_expired =
+                self.expiries.iter().any(|made| missing < *made && delivered.range(missing..*made).next().is_none());
+            let covers = |seen: &&Seen| {
+                let replaces = number(seen).is_some_and(|head| head <= missing && self.refused.contains(&head));
+                (may_have_expired || replaces)
+                    && missing < seen.made
+                    && seen.version.is_none_or(|version| version >= change.version)
+            };
+            match rereads.get(change.record.as_str()).is_some_and(|rereads| rereads.iter().any(covers)) {
+                true => verdict.superseded += 1,
+                false => verdict.violations.push(format!("change {missing} of {} is lost", change.record)),
+            }
+        }
+    }
+}
