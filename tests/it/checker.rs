@@ -46,11 +46,11 @@ fn it_finds_a_loss_a_swap_and_a_stale_row() {
     assert!(violations(|run| run.seen.swap(1, 2)).starts_with("change 1 of a came after a later one"));
     assert_eq!(violations(|run| run.seen.insert(3, row(1))), "a stale row of a landed on a later change");
     assert_eq!(
-        violations(|run| drop(run.mirror.insert("a".into(), Some(2)))),
+        violations(|run| _ = run.mirror.insert("a".into(), Some(2))),
         "the mirror has a at Some(2), and the org at Some(3)"
     );
     assert_eq!(
-        violations(|run| drop(run.mirror.insert("b".into(), Some(2)))),
+        violations(|run| _ = run.mirror.insert("b".into(), Some(2))),
         "the mirror has b at Some(2), and the org at None"
     );
 }

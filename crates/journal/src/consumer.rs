@@ -14,6 +14,7 @@ use crate::{Error, Journal, Result, RouteRecord, names};
 const ACK_WAIT: Duration = Duration::from_secs(5);
 /// Names the route record that the consumer has been given its starting place for.
 const PLACED: &str = "handoff.placed";
+const UNPLACED: &str = "no";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct ConsumerState {
@@ -77,6 +78,12 @@ impl Journal {
         }
     }
 
+    /// The id of the record that the route's consumers were placed for, if they outlived it.
+    pub(crate) async fn placed_for(&self, route: &str) -> Result<Option<String>> {
+        let config = self.consumer_config(route, 0).await?;
+        Ok(config["metadata"][PLACED].as_str().filter(|id| *id != UNPLACED).map(str::to_owned))
+    }
+
     /// Whether the consumer has been told of all of the route's sources.
     pub(crate) fn is_current(&self, consumer: &ConsumerState, route: &RouteRecord, shard: u32) -> bool {
         consumer.config["filter_subjects"] == self.filters(route, shard)
@@ -105,10 +112,7 @@ impl Journal {
     /// For the shard's owner: makes, places or updates the consumer, and takes back what an earlier owner held.
     /// Says whether it had to be placed, at a floor that may be old.
     pub(crate) async fn claim_consumer(&self, route: &RouteRecord, shard: u32) -> Result<bool> {
-        let found = match self.consumer_api::<ConsumerState>("INFO", &route.name, shard, Value::Null).await {
-            Err(Error::Missing(_)) => Value::Null,
-            found => found?.config,
-        };
+        let found = self.consumer_config(&route.name, shard).await?;
         if found["metadata"][PLACED] != *route.id {
             // It always delivers "all": a consumer made with a start sequence refuses to be reset before it.
             self.put_consumer(route, shard, "", false).await?;
@@ -129,6 +133,14 @@ impl Journal {
         }
     }
 
+    /// Null if there is no such consumer.
+    async fn consumer_config(&self, route: &str, shard: u32) -> Result<Value> {
+        match self.consumer_api::<ConsumerState>("INFO", route, shard, Value::Null).await {
+            Err(Error::Missing(_)) => Ok(Value::Null),
+            found => Ok(found?.config),
+        }
+    }
+
     async fn put_consumer(&self, route: &RouteRecord, shard: u32, action: &str, is_placed: bool) -> Result<()> {
         let config = json!({
             "durable_name": names::consumer(&route.name, shard),
@@ -138,7 +150,7 @@ impl Journal {
             "max_ack_pending": 1,
             "max_deliver": -1,
             "filter_subjects": self.filters(route, shard),
-            "metadata": {PLACED: if is_placed { route.id.as_str() } else { "no" }},
+            "metadata": {PLACED: if is_placed { route.id.as_str() } else { UNPLACED }},
         });
         let body = json!({"stream_name": self.0.journal.name, "config": config, "action": action});
         self.consumer_api::<IgnoredAny>("CREATE", &route.name, shard, body).await.map(drop)

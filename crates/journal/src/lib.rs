@@ -22,8 +22,8 @@ mod requests;
 mod retention;
 mod routes;
 mod scan;
-mod seen;
 mod search;
+mod seen;
 mod stream;
 mod trial;
 

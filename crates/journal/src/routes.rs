@@ -61,6 +61,8 @@ impl Journal {
 
     async fn record_route(&self, name: &str, route: &Route) -> Result<Option<RouteRecord>> {
         let tip = self.usage().await?.last_sequence;
+        // If the state bucket has been lost, the consumers still know the route's place.
+        let survivor = self.placed_for(name).await?;
         let sources: Vec<String> = route.sources().map(str::to_owned).collect();
         let record = |known: Option<&RouteRecord>| match known {
             Some(known) if !known.removed => {
@@ -70,12 +72,14 @@ impl Journal {
                 (known.sources != sources).then(|| RouteRecord { sources: sources.clone(), joined, ..known.clone() })
             }
             _ => {
+                let survivor = survivor.as_ref().filter(|_| known.is_none());
                 let is_original = known.is_none() && self.0.first_routes.iter().any(|first| first == name);
+                let reads_all = is_original || survivor.is_some() || route.start() == Start::Earliest;
                 Some(RouteRecord {
                     name: name.to_owned(),
-                    id: keys::random_id(),
+                    id: survivor.cloned().unwrap_or_else(keys::random_id),
                     since: Timestamp::now(),
-                    start: if is_original || route.start() == Start::Earliest { 0 } else { tip },
+                    start: if reads_all { 0 } else { tip },
                     journal_id: self.id().to_owned(),
                     sources: sources.clone(),
                     backfill: route.start() == Start::Backfill,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use handoff_core::config::{Grant, SalesforceAccess, Secret};
+use handoff_core::config::{Grant, SalesforceAccess, Secret, is_loopback};
 use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use tokio::sync::Mutex;
@@ -151,7 +151,7 @@ fn session_from(body: &[u8], token_url: &Url) -> Result<Session, Error> {
     let unusable = |what: &str| Error::new(ErrorKind::Login, format!("the login's reply {what}; check login_url"));
     let granted: Granted = serde_json::from_slice(body).map_err(|_| unusable("is not an OAuth token"))?;
     let instance_url = Url::parse(&granted.instance_url).map_err(|_| unusable("has no valid instance_url"))?;
-    let local = instance_url.scheme() == "http" && http::is_loopback(&instance_url) && http::is_loopback(token_url);
+    let local = instance_url.scheme() == "http" && is_loopback(&instance_url) && is_loopback(token_url);
     if instance_url.scheme() != "https" && !local {
         return Err(unusable("has an instance_url that is not https"));
     }

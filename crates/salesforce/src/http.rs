@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use handoff_core::config::SalesforceAccess;
+use handoff_core::config::{SalesforceAccess, is_loopback};
 use reqwest::{Certificate, Client, Response};
-use url::{Host, Url};
 
 use crate::{Error, ErrorKind};
 
@@ -32,15 +31,6 @@ pub(crate) fn client(access: &SalesforceAccess) -> Result<Client, Error> {
 
 pub(crate) fn tls_unusable(cause: &dyn std::error::Error) -> Error {
     Error::caused(ErrorKind::Config, "cannot set up TLS for Salesforce; check the CA file or the system's roots", cause)
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 pub(crate) async fn body(mut response: Response) -> Result<Vec<u8>, Error> {

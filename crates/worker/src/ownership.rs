@@ -75,8 +75,7 @@ impl<'a> Owner<'a> {
         self.announce().await?;
         let roster = self.journal.update_roster(&mut self.roster);
         let (records, (), org) = tokio::try_join!(self.journal.routes(), roster, self.journal.pinned_org())?;
-        self.records =
-            records.into_iter().filter(|record| !record.removed).map(|record| (record.name.clone(), record)).collect();
+        self.records = records.into_iter().map(|record| (record.name.clone(), record)).collect();
         if let Some(org) = org {
             self.worker.org.pin(&org);
         }
@@ -121,10 +120,9 @@ impl<'a> Owner<'a> {
         for route in &self.worker.routes {
             let running =
                 self.shards.values().filter_map(|owned| owned.lanes.get(&route.name)).map(|lane| &lane.record);
-            let Some(generation) = running.chain(self.records.get(&route.name)).map(|record| record.generation).min()
-            else {
-                continue;
-            };
+            // A route is listed before its record is first read, so that a command which changes it waits for us.
+            let generation = running.chain(self.records.get(&route.name)).map(|record| record.generation).min();
+            let generation = generation.unwrap_or(0);
             let breaker = route.gate.cause().filter(|_| !self.shards.is_empty());
             member.routes.insert(route.name.clone(), RouteView { generation, breaker });
         }
@@ -151,10 +149,8 @@ impl<'a> Owner<'a> {
                 !lane.task.is_finished()
             });
             for route in self.worker.routes.iter().filter(|_| !is_over) {
-                let Some(record) = self.records.get(&route.name).filter(|_| !owned.lanes.contains_key(&route.name))
-                else {
-                    continue;
-                };
+                let is_due = |record: &&RouteRecord| !record.removed && !owned.lanes.contains_key(&route.name);
+                let Some(record) = self.records.get(&route.name).filter(is_due) else { continue };
                 let stop = CancellationToken::new();
                 let lane = Lane {
                     journal: self.journal.clone(),

@@ -36,6 +36,29 @@ async fn a_route_that_is_added_starts_from_then_unless_it_says_earliest() {
 }
 
 #[tokio::test]
+async fn a_route_that_was_added_keeps_its_backlog_when_the_state_bucket_is_lost() {
+    let world = World::new(&file(&route("erp", ""))).await;
+    let mut handoff = world.run();
+    burst(&world, 1);
+    caught_up(&world, "/erp").await;
+    handoff.terminate().await;
+    world.configure(&file(&(route("erp", "") + &route("late", ""))));
+    let mut handoff = world.run();
+    world.subscribed(1).await;
+    burst(&world, 1);
+    eventually("the route to begin", async || !accepted_at(&world, "/late").is_empty()).await;
+    world.handoff(&["route", "pause", "late"]).await.success();
+    burst(&world, 40);
+    caught_up(&world, "/erp").await;
+    handoff.terminate().await;
+
+    world.nats.jetstream().await.delete_key_value("crm-state").await.unwrap();
+    let _handoff = world.run();
+    eventually("the backlog", async || accepted_at(&world, "/late").len() == 41).await;
+    assert_repeats(&caught_up(&world, "/erp").await, 0);
+}
+
+#[tokio::test]
 async fn a_request_has_its_headers_and_is_sent_again_after_its_timeout() {
     let http = r#"{url: $RECEIVER, timeout: 1s, headers: {X-Api-Key: "${ERP_KEY}"}}"#;
     let world = World::new(&file(&format!("  erp: {{from: [accounts], to: {{http: {http}}}}}"))).await;

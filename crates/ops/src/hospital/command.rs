@@ -143,7 +143,7 @@ async fn obstacle(journal: &Journal, cases: &[Case], is_overdue: bool) -> Result
         let mut views = workers.iter().filter_map(|worker| worker.routes.get(route)).peekable();
         if workers.is_empty() {
             return Ok(Some("no worker is running; start `handoff run` or `handoff-worker`".to_owned()));
-        } else if views.peek().is_none() && workers.iter().all(|worker| !worker.routes.is_empty()) {
+        } else if views.peek().is_none() {
             obstacles.push(format!("no worker runs route {route}; enable it in the configuration"));
         } else if needs_sending && records.iter().any(|record| record.name == route && record.paused) {
             obstacles.push(format!("route {route} is paused; run `handoff route resume {route}`"));
