@@ -15,7 +15,8 @@ use serde_json::{Map, Value, json};
 use support::World;
 
 const QUICK: [&str; 6] = ["capture", "drain", "mirror", "slow_target", "latency_p99_ms", "binary_mib"];
-const SLOW: [&str; 6] = ["three_nodes", "eight_routes", "memory_mib", "backfill", "open_cases", "camel"];
+const SLOW: [&str; 7] =
+    ["three_nodes", "eight_routes", "failover_seconds", "memory_mib", "backfill", "open_cases", "camel"];
 
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
@@ -26,7 +27,7 @@ struct Args {
     #[arg(long)]
     json: bool,
     /// Only these measures
-    #[arg(value_parser = [QUICK, SLOW].concat())]
+    #[arg(value_parser = [&QUICK[..], &SLOW].concat())]
     measures: Vec<String>,
     /// Cargo passes this
     #[arg(long, hide = true)]
@@ -68,6 +69,7 @@ async fn measure(name: &str, events: usize) -> Value {
             json!({"capture": speed::capture(3, events / 2).await, "drain": speed::drain(3, 1, events / 6).await})
         }
         "eight_routes" => speed::drain(1, 8, events / 6).await,
+        "failover_seconds" => speed::failover().await,
         "memory_mib" => scale::memory(events / 3).await,
         "backfill" => scale::backfill().await,
         "open_cases" => scale::open_cases(events / 2).await,

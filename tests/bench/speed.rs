@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::bare::{self, Bare};
-use crate::beside;
 use crate::rig::{self, SHARDS, STDOUT};
-use crate::support::{Postgres, Reply, World};
+use crate::support::{Postgres, Reply, World, eventually};
+use crate::{beside, rounded};
 
 pub const HTTP: &str = "{http: {url: $RECEIVER}}";
 
@@ -96,4 +96,24 @@ pub async fn latency(events: usize) -> Value {
     let handoff = rig::p99(events, async |number| rig::create(&world, number..number + 1), receive).await;
     drop((edge, worker));
     beside(handoff, Bare::beside(&world).await.latency(events).await)
+}
+
+/// From a kill -9 until changes to every shard arrive, with a standby and a second worker already running.
+pub async fn failover() -> Value {
+    let world = rig::world(1, 1, HTTP, "earliest").await;
+    let (mut edge, mut worker, mut made) = (world.edge(), world.worker(), 0);
+    let delivered = counting(&world, |_| Some(Reply::ok()));
+    edge.logged("this edge is active").await;
+    let _others = (world.edge(), world.worker());
+    worker.logged("owning 16 of").await;
+    let mut seconds = Map::new();
+    for (name, process) in [("edge", &mut edge), ("worker", &mut worker)] {
+        process.kill();
+        let began = Instant::now();
+        made += 500;
+        rig::create(&world, 0..500);
+        eventually("every change", async || delivered.load(Relaxed) >= made).await;
+        seconds.insert(name.to_owned(), rounded(began.elapsed().as_secs_f64(), 1).into());
+    }
+    seconds.into()
 }

@@ -129,13 +129,7 @@ impl Fault {
             Self::Pause(route) => {
                 fleet.commands.push(Process::spawn(&mut fleet.command(&format!("route pause {route}"))))
             }
-            Self::Restore => {
-                let node = &mut fleet.world.nats.nodes[0];
-                node.process.kill();
-                let (store, copy) = (node.store(), node.store().with_extension("copy"));
-                Process::run(std::process::Command::new("cp").arg("-R").args([store, copy])).await.success();
-                node.restart().await;
-            }
+            Self::Restore => fleet.world.nats.nodes[0].back_up().await,
         }
     }
 
@@ -161,11 +155,7 @@ impl Fault {
                 fleet.commands.push(Process::spawn(&mut fleet.command(&format!("route resume {route}"))))
             }
             Self::Restore => {
-                let node = &mut fleet.world.nats.nodes[0];
-                node.process.kill();
-                std::fs::remove_dir_all(node.store()).unwrap();
-                std::fs::rename(node.store().with_extension("copy"), node.store()).unwrap();
-                node.restart().await;
+                fleet.world.nats.nodes[0].restore().await;
                 run.was_restored = true;
             }
             Self::Kill(_) | Self::StepDown(_) | Self::RevokeTokens | Self::Command(_) => {}

@@ -1,6 +1,7 @@
 //! Targets end up equal to the org: backfills, reconciles, and what starts them.
 
 pub mod model;
+mod refetch;
 mod storing;
 
 use std::process::Command;
@@ -273,4 +274,13 @@ async fn another_org_stops_capture_until_it_is_adopted_even_without_the_state_bu
     assert_eq!(finished(&inspector, Reason::Adopted).await.org, Some(world.sim.org_id()));
     world.sim.commit(Change::create("Account", json!({"Name": "refetched"})).gap()).unwrap();
     delivers_the_org(&world).await;
+}
+
+#[tokio::test]
+async fn status_says_when_deletes_are_older_than_salesforce_can_report() {
+    let (world, inspector, _edge) = capturing(ACCOUNTS).await;
+    world.sim.purge_deletions();
+    world.handoff(&["reconcile", "--since", "2h", "--yes"]).await.success();
+    finished(&inspector, Reason::Operator).await;
+    assert!(world.handoff(&["status"]).await.stdout.contains("may hold records deleted since"));
 }

@@ -6,6 +6,7 @@ mod limits;
 mod policies;
 mod retries;
 mod routes;
+mod stores;
 
 use std::time::Duration;
 

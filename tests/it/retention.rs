@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::capture::{ACCOUNTS, capturing, flow};
-use crate::support::{Inspector, Reply, World, committed, eventually, transactions};
+use crate::support::{Inspector, Proxy, Reply, World, committed, eventually, transactions};
 
 const WEEK: i64 = 7 * 24 * 60;
 
@@ -168,4 +168,33 @@ async fn a_blob_goes_once_neither_the_journal_nor_the_hospital_has_its_event() {
     assert_eq!(stored().await, [false, true]);
     let objects = inspector.jetstream.get_stream("OBJ_crm-blobs").await.unwrap();
     assert!(objects.cached_info().state.bytes < 3 << 19, "the chunks go too");
+}
+
+#[tokio::test]
+async fn a_sweep_that_has_begun_spares_what_a_replay_wants() {
+    let (world, inspector, mut edge) = capturing(ACCOUNTS).await;
+    let mut worker = world.worker();
+    deliver(&world, &inspector, &mut Traffic::new(5, 5), 20).await;
+    assert!(worker.terminate().await.success() && edge.terminate().await.success());
+
+    // It records the routes' floors after it has asked how far they are.
+    inspector
+        .jetstream
+        .get_stream("KV_crm-state")
+        .await
+        .unwrap()
+        .purge()
+        .filter("$KV.crm-state.floors.*")
+        .await
+        .unwrap();
+    let proxy = Proxy::start(&world.nats, |subject| subject.ends_with("floors.erp")).await;
+    let slow = Inspector::at(&world, proxy.url()).await;
+    let replay = async {
+        eventually("the sweep to begin", async || proxy.is_holding()).await;
+        for shard in 0..4 {
+            world.nats.reset_consumer(&format!("erp-{shard}"), 1).await;
+        }
+        proxy.release();
+    };
+    assert_eq!(tokio::join!(sweep(&slow, 2 * WEEK), replay).0, 20);
 }

@@ -4,6 +4,11 @@ use serde::{Deserialize, Serialize};
 /// Flat REST field names and their values. Absent means leave alone; null means cleared.
 pub type Fields = serde_json::Map<String, serde_json::Value>;
 
+/// A field by a name as a user wrote it, whose case need not be Salesforce's.
+pub fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a serde_json::Value> {
+    fields.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
 /// One change to one record: what the journal stores, and what filters, transforms and targets see.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

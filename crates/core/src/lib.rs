@@ -1,5 +1,6 @@
 //! Handoff's envelope, configuration and rules. Nothing here touches the network or the disk.
 
+pub mod archive;
 pub mod breaker;
 pub mod config;
 mod envelope;
@@ -15,8 +16,13 @@ pub mod text;
 pub mod time;
 mod verdict;
 
-pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction};
+pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction, field};
 pub use verdict::Verdict;
 
 /// The version that this release writes into everything it stores, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// Nothing that Handoff keeps behind a mutex is left half-changed by a panic.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

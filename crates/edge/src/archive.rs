@@ -1,10 +1,10 @@
-//! A record of each purged event, without its values, in files of JSON lines.
+//! Writing the records of purged events.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use handoff_core::time;
+use handoff_core::archive::{Record, file_name};
 use handoff_journal::{Error, Journaled, Survey};
 use jiff::Timestamp;
 use serde_json::json;
@@ -16,7 +16,7 @@ impl Archive {
     pub async fn write(&self, id: &str, stored: Timestamp, events: &[Journaled], survey: &Survey) -> Result<(), Error> {
         let Some(first) = events.first() else { return Ok(()) };
         let day = self.0.join(stored.strftime("%F").to_string());
-        let name = format!("{id}-{:020}.jsonl", first.sequence);
+        let name = file_name(id, first.sequence);
         let lines: String = events.iter().map(|event| line(event, survey)).collect();
         let written = tokio::task::spawn_blocking(move || write_durably(&day, &name, &lines)).await;
         written.unwrap_or_else(|crash| Err(crash.into())).map_err(|cause| {
@@ -34,17 +34,7 @@ fn line(Journaled { sequence, envelope }: &Journaled, survey: &Survey) -> String
             && route.sources.contains(&envelope.source)
             && envelope.only.as_ref().is_none_or(|only| *only == route.name)
     });
-    let record = json!({
-        "sequence": sequence,
-        "eventKey": envelope.event_key,
-        "source": envelope.source,
-        "entity": envelope.entity,
-        "recordId": envelope.record_id,
-        "changeType": envelope.change_type,
-        "commitTimestamp": time::format(envelope.commit_timestamp),
-        "correlationId": envelope.correlation_id,
-        "routes": routes.map(|route| &route.name).collect::<Vec<_>>(),
-    });
+    let record = json!(Record::new(*sequence, envelope, routes.map(|route| route.name.clone()).collect()));
     format!("{record}\n")
 }
 

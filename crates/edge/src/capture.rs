@@ -74,6 +74,9 @@ impl Capture {
         let Resumed { mut writer, position, ahead } =
             journal.resume::<Position>(name, &self.lease, &self.board).await?;
         let (is_new, now) = (position.is_none() && ahead.is_none(), Timestamp::now());
+        if is_new {
+            self.await_listeners().await?;
+        }
         if ahead.is_some() {
             self.context.lost_position("the journal is behind its checkpoint, so NATS has lost data; reconciling");
         }
@@ -94,6 +97,18 @@ impl Capture {
         };
         writer.append([], &position).await?;
         Ok((Ledger { writer, position, last_write: Duration::ZERO, metrics: self.context.metrics.clone() }, is_new))
+    }
+
+    /// A new source's first events must not pass by a route that it has just been added to.
+    async fn await_listeners(&self) -> Result<(), Setback> {
+        let Context { name, journal, .. } = &*self.context;
+        for route in journal.routes().await?.iter().filter(|route| !route.removed) {
+            if !journal.is_listening(route, name).await? {
+                let cause = format!("it begins once every worker knows that route {} reads it", route.name);
+                return Err(Setback::new(Retry::Soon, cause));
+            }
+        }
+        Ok(())
     }
 
     async fn serve(&self, ledger: &mut Ledger, is_new: bool, attempts: &mut Attempts) -> Result<Infallible, Setback> {

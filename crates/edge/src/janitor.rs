@@ -62,13 +62,16 @@ impl Janitor {
         let is_crowded = survey.usage.fill() > CROWDED;
         // The newest events always stay: a server that restarts forgets the ids of those that were purged.
         let age = if is_crowded { OVERLAP } else { self.retention.max(OVERLAP) };
-        let through = journal.stored_before(before(now, age), survey.delivered()).await?;
+        let mut through = journal.stored_before(before(now, age), survey.delivered()).await?;
         while let Some((first, stored)) = journal.oldest_event().await?.filter(|(first, _)| *first <= through) {
             let last = through.min(first + PURGE_STEP - 1);
             if let Some(archive) = &self.archive {
                 let events = journal.headings(first..=last).await?;
                 archive.write(journal.id(), stored, &events, &survey).await?;
             }
+            // A replay or a new route may have come to need these since the sweep began.
+            through = through.min(journal.survey().await?.delivered());
+            let last = last.min(through);
             journal.purge_events(last).await?;
             journal.purge_positions(last).await?;
         }

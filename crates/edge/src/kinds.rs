@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use handoff_core::config::{self, Config, ConfigError, Origin};
 use handoff_core::position::Position;
-use handoff_journal::is_own_stream;
+use handoff_journal::Names;
 use jiff::Timestamp;
 
 use crate::messages::Mapper;
@@ -22,7 +22,7 @@ impl Kit {
     /// A source that is not enabled is checked too, but its variables need not be set.
     pub fn new(config: &Config, name: &str, source: &config::Source) -> Result<Self, ConfigError> {
         let api = match &source.origin {
-            Origin::Queue(queue) if is_own_stream(&config.name, &queue.stream) => {
+            Origin::Queue(queue) if Names(config.name.to_string()).is_own_stream(&queue.stream) => {
                 return Err(queue.stream.error("this stream is Handoff's own; a queue reads a stream of yours"));
             }
             Origin::Http(poll) => {

@@ -47,12 +47,13 @@ impl Jobs {
         })
     }
 
-    async fn outgoing(&self, message: &QueueMessage, place: &Queued) -> Result<Outgoing, Setback> {
+    async fn outgoing(&self, message: &QueueMessage) -> Result<Outgoing, Setback> {
         let (name, mapper) = (self.context.name.as_str(), &self.context.kit.mapper);
         let lowered = message.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.as_str().into()));
         let headers = Value::Object(lowered.collect::<Fields>());
         let correlation_id = CORRELATION_HEADERS.iter().find_map(|name| headers[name].as_str());
-        let by_place = keys::digest([name, &place.created.to_string(), &message.sequence.to_string()]);
+        // A stream that is made again, or restored from a copy, uses sequences again.
+        let by_place = keys::digest([name, &message.time.to_string(), &message.sequence.to_string()]);
         let variables = [&message.subject.as_str().into(), &headers];
         let envelope = match mapper.map(json::parse(&message.payload), &variables).await? {
             Ok(mapped) => {
@@ -93,7 +94,7 @@ impl Source for Jobs {
         let (mut events, mut room, mut given) = (Vec::new(), self.room, 0);
         for message in &self.in_hand {
             if !place.has(&message.subject, message.sequence) {
-                let event = self.outgoing(message, place).await?;
+                let event = self.outgoing(message).await?;
                 if !room.admit(&event.envelope) {
                     break;
                 }
@@ -101,6 +102,7 @@ impl Source for Jobs {
                 events.push(event);
             }
             place.through.insert(queue.filter().to_owned(), message.sequence);
+            place.newest = place.newest.max(message.time);
             given += 1;
         }
         let now = Timestamp::now();

@@ -17,7 +17,7 @@ mod url_template;
 
 pub use client::{Client, Settings};
 pub use handoff_jq::{Escape, Template};
-pub use headers::escape as escape_in_header;
+pub use headers::{HeaderTemplates, escape as escape_in_header};
 pub use limits::{Limits, Turn};
 pub use notifier::Notifier;
 pub use reply::Reply;

@@ -17,6 +17,8 @@ use crate::secrets::Secrets;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// Enough for an excerpt, whatever its alphabet.
 const QUOTED_BYTES: usize = 4096;
+/// A case wraps an answer in more levels, and must still be within the parser's limit of 128.
+const DEEPEST: usize = 64;
 
 pub struct Reply {
     pub status: StatusCode,
@@ -49,18 +51,18 @@ impl Reply {
         if self.is_cut {
             return Err(Failure::permanent("the reply is over the size limit"));
         }
-        match self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii() {
-            [] => Ok(Value::Null),
-            body => serde_json::from_slice(body).map_err(|error| {
-                let is_deep = error.to_string().starts_with("recursion limit");
-                let problem = if is_deep { "is nested too deeply" } else { "is not JSON" };
-                self.quoted_in(Failure::permanent(format!("the reply {problem}")))
-            }),
-        }
+        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii();
+        let problem = match serde_json::from_slice(body) {
+            _ if body.is_empty() => return Ok(Value::Null),
+            Ok(json) if depth(&json) <= DEEPEST => return Ok(json),
+            Err(error) if !error.to_string().starts_with("recursion limit") => "is not JSON",
+            _ => "is nested too deeply",
+        };
+        Err(self.quoted_in(Failure::permanent(format!("the reply {problem}"))))
     }
 
     /// `failure`, with the body as its excerpt.
-    pub fn quoted_in(&self, failure: Failure) -> Failure {
+    fn quoted_in(&self, failure: Failure) -> Failure {
         failure.quoting(&self.redact(&String::from_utf8_lossy(&self.body)))
     }
 
@@ -89,6 +91,14 @@ impl Reply {
 
     fn time(&self, header: HeaderName) -> Option<Timestamp> {
         DateTimeParser::new().parse_timestamp(self.headers.get(header)?.to_str().ok()?).ok()
+    }
+}
+
+fn depth(json: &Value) -> usize {
+    match json {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

@@ -1,6 +1,5 @@
 //! A shard's events for one route, one at a time, as its owner takes them.
 
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_nats::{Message, Request, StatusCode, Subject, Subscriber};
@@ -10,6 +9,7 @@ use handoff_core::{ChangeType, Envelope, Incomplete, keys};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
+use crate::finished::{Finished, Mark};
 use crate::stream::check_version;
 use crate::{Error, Journal, Lease, Result, RouteRecord, names};
 
@@ -29,28 +29,6 @@ pub struct Delivery {
 struct Receipt {
     subject: Subject,
     mark: Mark,
-}
-
-/// The time is part of it because a journal that is restored from a copy uses sequences again.
-#[derive(Clone, Copy, PartialEq)]
-struct Mark {
-    sequence: u64,
-    stored_at: u64,
-}
-
-/// The last event that this process finished, and how often it had connected by then. A lone server that is killed
-/// forgets its last acks, so this outlives feeds and lapsed leases.
-#[derive(Clone, Default)]
-pub struct Finished(Arc<Mutex<Option<(Mark, u64)>>>);
-
-impl Finished {
-    fn confirm_at(&self, connects: u64) {
-        self.with(|finished| finished.iter_mut().for_each(|(_, seen)| *seen = connects));
-    }
-
-    fn with<T>(&self, change: impl FnOnce(&mut Option<(Mark, u64)>) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
 }
 
 pub struct Feed {
@@ -110,7 +88,9 @@ impl Feed {
             let account = Account::parse(&subject).ok_or_else(unexpected)?;
             inbox.pull_served = true;
             let follows_claim = std::mem::take(&mut inbox.is_unused);
-            if self.is_finished(&account, follows_claim, connects) {
+            let somebody_reset = account.consumer_sequence == 1 && !follows_claim;
+            let is_redelivery = follows_claim || account.deliveries > 1;
+            if !somebody_reset && self.finished.covers(account.mark, is_redelivery, connects) {
                 self.send_ack(subject).await?;
                 continue;
             }
@@ -129,7 +109,7 @@ impl Feed {
     /// Needs no reply: the next event's arrival confirms it, and a lost one is made up for.
     pub async fn ack(&mut self, delivery: Delivery) -> Result<()> {
         let connects = self.inbox.as_ref().map_or(0, |inbox| inbox.connects);
-        self.finished.with(|finished| *finished = Some((delivery.receipt.mark, connects)));
+        self.finished.note(delivery.receipt.mark, connects);
         self.send_ack(delivery.receipt.subject).await
     }
 
@@ -149,7 +129,8 @@ impl Feed {
     }
 
     async fn claim(&self, connects: u64) -> Result<Inbox> {
-        self.lease.check()?;
+        self.lease.confirm().await?;
+        self.finished.pass_to(&self.lease);
         if self.journal.claim_consumer(&self.route, self.shard).await? {
             // A deleted consumer has forgotten acks just as a killed server has.
             self.finished.confirm_at(NEVER);
@@ -192,15 +173,6 @@ impl Feed {
                 message.description.unwrap_or_default()
             ))),
         }
-    }
-
-    /// Tells an event that comes again because an ack was lost from one that comes again because it is replayed.
-    fn is_finished(&self, account: &Account, follows_claim: bool, connects: u64) -> bool {
-        let Some((last, connects_then)) = self.finished.with(|finished| *finished) else { return false };
-        let somebody_reset = account.consumer_sequence == 1 && !follows_claim;
-        let is_behind = account.mark.sequence <= last.sequence && account.mark.stored_at <= last.stored_at;
-        let lost_last_ack = account.mark == last && (follows_claim || account.deliveries > 1);
-        !somebody_reset && (lost_last_ack || is_behind && connects != connects_then)
     }
 }
 

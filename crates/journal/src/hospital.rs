@@ -7,8 +7,8 @@ use async_nats::HeaderMap;
 use handoff_core::hospital::{Case, Parked};
 use serde_json::json;
 
-use crate::stream::{encode, fenced_on, to_json};
-use crate::{Error, Journal, Lease, Result};
+use crate::stream::{Message, encode, fenced_on, to_json};
+use crate::{Bucket, Error, Journal, Lease, Result};
 
 pub(crate) const MARKER: &str = "owner";
 
@@ -130,7 +130,7 @@ impl Journal {
     }
 
     pub async fn parked(&self, id: u64) -> Result<Option<Parked>> {
-        self.0.hospital.at(id).await?.map(|message| message.decode()).transpose()
+        self.0.hospital.at(id).await?.map(|message| self.read_parked(&message)).transpose()
     }
 
     /// Up to `limit` of the events parked under a case's key, its own included, with their ids, in parking order.
@@ -172,12 +172,23 @@ impl Journal {
     pub(crate) async fn parked_after(&self, mut id: u64, filter: &str) -> Result<Option<(u64, Parked)>> {
         while let Some(message) = self.0.hospital.after(id, filter).await? {
             if !message.subject.ends_with(MARKER) {
-                return Ok(Some((message.sequence, message.decode()?)));
+                return Ok(Some((message.sequence, self.read_parked(&message)?)));
             }
             id = message.sequence;
         }
         Ok(None)
     }
+
+    fn read_parked(&self, message: &Message) -> Result<Parked> {
+        let parked: Parked = message.decode()?;
+        Ok(if parked.journal_id == self.id() { parked } else { Parked { journal_sequence: 0, ..parked } })
+    }
+}
+
+/// A new hospital stream must begin after this, since cases can outlive the last one.
+pub(crate) async fn last_case_id(cases: &Bucket) -> Result<Option<u64>> {
+    let keys = cases.keys("*.*.*").await?;
+    Ok(keys.iter().filter_map(|key| key.rsplit('.').next()?.parse::<u64>().ok()).max())
 }
 
 fn expiry(keep: Duration) -> impl Fn(&Case) -> Option<Duration> {

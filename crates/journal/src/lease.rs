@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
 use handoff_core::keys;
 use serde::{Deserialize, Serialize};
@@ -40,22 +41,37 @@ struct Renewal {
     bucket: Bucket,
     key: String,
     holder: Holder,
-    trusted_until: watch::Sender<Instant>,
+    /// That of its last write.
+    revision: Arc<AtomicU64>,
+    trusted_until: watch::Sender<Moment>,
     ended: CancellationToken,
+}
+
+/// By both clocks, since the steady one stands still while the host is suspended.
+type Moment = (Instant, SystemTime);
+
+fn trusted_from_now() -> Moment {
+    (Instant::now() + TRUSTED, SystemTime::now() + TRUSTED)
 }
 
 impl Lease {
     pub(crate) async fn acquire(bucket: &Bucket, key: &str, owner: &str) -> Result<Option<Self>> {
         let holder = Holder { owner: owner.to_owned(), tenure: keys::random_id() };
-        let asked = Instant::now();
+        let until = trusted_from_now();
         let token = match bucket.swap(key, &holder, 0, None).await {
             Err(Error::Conflict) => return Ok(None),
             token => token?,
         };
-        let (trusted_until, ended) = (watch::Sender::new(asked + TRUSTED), CancellationToken::new());
-        let renewal =
-            Renewal { bucket: bucket.clone(), key: key.to_owned(), holder, trusted_until, ended: ended.clone() };
-        tokio::spawn(renewal.clone().run(token));
+        let ended = CancellationToken::new();
+        let renewal = Renewal {
+            bucket: bucket.clone(),
+            key: key.to_owned(),
+            holder,
+            revision: Arc::new(token.into()),
+            trusted_until: watch::Sender::new(until),
+            ended: ended.clone(),
+        };
+        tokio::spawn(renewal.clone().run());
         Ok(Some(Self(Arc::new(Held { renewal, token, _renewing: ended.drop_guard() }))))
     }
 
@@ -76,6 +92,23 @@ impl Lease {
 
     pub fn check(&self) -> Result<()> {
         if self.is_held() { Ok(()) } else { Err(Error::Fenced) }
+    }
+
+    /// Asks the server, until it answers or the lease runs out. No clock sees a paused machine or a restored server.
+    pub async fn confirm(&self) -> Result<()> {
+        while self.is_held() {
+            match self.0.renewal.revision_if_ours().await {
+                Ok(Some(_)) => break,
+                Ok(None) => self.0.renewal.ended.cancel(),
+                Err(_) => sleep(RETRY_EVERY).await,
+            }
+        }
+        self.check()
+    }
+
+    /// The revision of its last renewal, which can be read after it has ended.
+    pub(crate) fn revision(&self) -> &Arc<AtomicU64> {
+        &self.0.renewal.revision
     }
 
     pub async fn lost(&self) {
@@ -102,22 +135,23 @@ impl Lease {
 
 impl Renewal {
     fn is_held(&self) -> bool {
-        !self.ended.is_cancelled() && Instant::now() < *self.trusted_until.borrow()
+        let (steady, wall) = *self.trusted_until.borrow();
+        !self.ended.is_cancelled() && Instant::now() < steady && SystemTime::now() < wall
     }
 
-    async fn run(self, mut revision: u64) {
+    async fn run(self) {
         let mut pause = RENEW_EVERY;
         while self.is_held() {
-            let until = *self.trusted_until.borrow();
+            let (until, _) = *self.trusted_until.borrow();
             let renewed = tokio::select! {
                 biased;
                 () = self.ended.cancelled() => break,
                 () = sleep_until(until) => break,
-                renewed = self.renew(&mut revision, pause) => renewed,
+                renewed = self.renew(pause) => renewed,
             };
             pause = match renewed {
-                Ok(asked) if self.is_held() => {
-                    self.trusted_until.send_replace(asked + TRUSTED);
+                Ok(until) if self.is_held() => {
+                    self.trusted_until.send_replace(until);
                     RENEW_EVERY
                 }
                 Ok(_) | Err(Error::Fenced) => break,
@@ -127,23 +161,25 @@ impl Renewal {
         self.ended.cancel();
     }
 
-    async fn renew(&self, revision: &mut u64, pause: Duration) -> Result<Instant> {
+    async fn renew(&self, pause: Duration) -> Result<Moment> {
         sleep(pause).await;
-        let asked = Instant::now();
+        let (until, revision) = (trusted_from_now(), self.revision.load(Relaxed));
         // A request lost in an election must leave time for another.
-        let swap = timeout(RENEW_EVERY, self.bucket.swap(&self.key, &self.holder, *revision, None));
+        let swap = timeout(RENEW_EVERY, self.bucket.swap(&self.key, &self.holder, revision, None));
         let swapped = swap.await.map_err(Error::unavailable)?;
         if matches!(swapped, Err(Error::Conflict)) {
             // An earlier renewal may have been stored without a reply.
-            *revision = self.revision_if_ours().await?.ok_or(Error::Fenced)?;
+            self.revision.store(self.revision_if_ours().await?.ok_or(Error::Fenced)?, Relaxed);
         }
-        *revision = swapped?;
-        Ok(asked)
+        self.revision.store(swapped?, Relaxed);
+        Ok(until)
     }
 
+    /// A server that has gone back to an older copy of it no longer has this lease.
     async fn revision_if_ours(&self) -> Result<Option<u64>> {
+        let known = self.revision.load(Relaxed);
         let read = self.bucket.read::<Holder>(&self.key).await?;
-        Ok((read.value.as_ref() == Some(&self.holder)).then_some(read.revision))
+        Ok((read.value.as_ref() == Some(&self.holder) && read.revision >= known).then_some(read.revision))
     }
 }
 

@@ -1,12 +1,14 @@
 //! Every subject, stream, bucket and lease that Handoff keeps in NATS. It knows neither Salesforce nor targets.
 
 mod blobs;
+mod board;
 mod bucket;
 mod capture;
 mod connect;
 mod consumer;
 mod error;
 mod feed;
+mod finished;
 mod hospital;
 mod lanes;
 mod lease;
@@ -29,23 +31,25 @@ mod trial;
 
 use std::sync::Arc;
 
+pub use board::{Board, Problem};
 pub use capture::{BatchRoom, Outgoing, Resumed, Writer};
 pub use connect::{Connection, MINIMUM_SERVER};
 pub use consumer::ConsumerState;
 pub use error::{Error, Result};
-pub use feed::{Delivery, Feed, Finished};
+pub use feed::{Delivery, Feed};
+pub use finished::Finished;
 pub use hospital::HospitalShard;
 pub use lease::{LEASE, Lease};
 pub use memory::Memory;
+pub use names::Names;
 pub use overview::{Census, OpenCase, Overview, RouteOverview, Standing};
-pub use presence::{Board, Member, Problem, Role, RouteView};
-pub use queue::{Queue, QueueMessage, is_own_stream};
+pub use presence::{Member, Role, RouteView};
+pub use queue::{Queue, QueueMessage};
 pub use retention::{Journaled, Survey};
 pub use routes::RouteRecord;
 pub use stream::StreamState;
 
 use bucket::Bucket;
-use names::Names;
 use stream::Stream;
 
 /// One installation's stores. Cheap to clone.

@@ -1,16 +1,11 @@
 //! Which programs are running, and what each says is wrong.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
 
-use handoff_core::news::{Digest, News};
 use handoff_core::shards::ShardSet;
-use handoff_core::text::printable;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
 
-use crate::{Journal, Result};
+use crate::{Journal, Problem, Result, RouteRecord};
 
 /// What a running edge or worker says of itself. It is forgotten ten seconds after it last said it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,15 +41,6 @@ pub struct RouteView {
     pub breaker: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Problem {
-    /// Such as `source accounts` or `route erp`.
-    pub about: String,
-    pub cause: String,
-    #[serde(with = "handoff_core::time")]
-    pub since: Timestamp,
-}
-
 impl Member {
     pub fn new(role: Role, host: &str, config_hash: &str) -> Self {
         Self {
@@ -70,54 +56,6 @@ impl Member {
             routes: BTreeMap::new(),
             problems: Vec::new(),
         }
-    }
-}
-
-/// Whatever is stuck in this program now. A problem is logged when it appears, changes or ends, not on every retry.
-#[derive(Clone, Default)]
-pub struct Board {
-    problems: watch::Sender<BTreeMap<String, Problem>>,
-    news: watch::Sender<Digest>,
-}
-
-impl Board {
-    pub fn raise(&self, about: &str, cause: impl Display) {
-        let cause = printable(&cause.to_string(), 600);
-        self.problems.send_if_modified(|problems| {
-            let earlier = problems.get(about);
-            let is_news = earlier.is_none_or(|earlier| earlier.cause != cause);
-            if is_news {
-                tracing::warn!("{about}: {cause}");
-                let since = earlier.map_or_else(Timestamp::now, |earlier| earlier.since);
-                problems.insert(about.to_owned(), Problem { about: about.to_owned(), cause, since });
-            }
-            is_news
-        });
-    }
-
-    /// The problem is over.
-    pub fn clear(&self, about: &str) {
-        if self.withdraw(about) {
-            tracing::info!("{about}: recovered");
-        }
-    }
-
-    /// The problem is no longer this program's, whether or not it is over.
-    pub fn withdraw(&self, about: &str) -> bool {
-        self.problems.send_if_modified(|problems| problems.remove(about).is_some())
-    }
-
-    /// Something that has happened, for whoever is to be notified.
-    pub fn tell(&self, news: News) {
-        self.news.send_modify(|digest| digest.add(news));
-    }
-
-    pub fn take_news(&self) -> Digest {
-        self.news.send_replace(Digest::default())
-    }
-
-    pub fn problems(&self) -> Vec<Problem> {
-        self.problems.borrow().values().cloned().collect()
     }
 }
 
@@ -149,5 +87,11 @@ impl Journal {
         let mut members: Vec<Member> = self.0.leases.list("member.*").await?;
         members.retain(|member| member.role == role);
         Ok(members)
+    }
+
+    /// A running worker that has not yet acted on this state of a route.
+    pub async fn lagging_worker(&self, route: &RouteRecord) -> Result<Option<Member>> {
+        let lags = |worker: &Member| worker.routes.get(&route.name).is_some_and(|it| it.generation < route.generation);
+        Ok(self.members(Role::Worker).await?.into_iter().find(lags))
     }
 }

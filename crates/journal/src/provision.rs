@@ -8,6 +8,7 @@ use handoff_core::{FORMAT_VERSION, keys};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use crate::hospital::last_case_id;
 use crate::stream::{Stream, check_version};
 use crate::{Bucket, Connection, Error, Journal, LEASE, Lease, Names, Result, Stores};
 
@@ -48,7 +49,7 @@ impl Journal {
                     None => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             };
-            let made = make(&leases, &plans).await;
+            let made = make(&names, &leases, &plans).await;
             lease.release().await;
             made?;
         }
@@ -198,7 +199,7 @@ async fn is_ready(plans: &[Plan]) -> Result<bool> {
     Ok(true)
 }
 
-async fn make(leases: &Plan, plans: &[Plan]) -> Result<()> {
+async fn make(names: &Names, leases: &Plan, plans: &[Plan]) -> Result<()> {
     let mut changes = Vec::new();
     for plan in plans {
         changes.extend(plan.wanted().await?.map(|change| (plan, change)));
@@ -210,6 +211,10 @@ async fn make(leases: &Plan, plans: &[Plan]) -> Result<()> {
     for (plan, mut change) in changes {
         if let (Change::Create(settings), None) = (&mut change, plan.current.get("max_bytes")) {
             settings["max_bytes"] = plan.share.0.min(free / plan.share.1).max(MIB).into();
+        }
+        if let (Change::Create(settings), true) = (&mut change, plan.stream.name == names.store("hospital")) {
+            let cases = Bucket::new(&plan.stream.connection, &names.store("cases"));
+            settings["first_seq"] = last_case_id(&cases).await?.map_or(0, |id| id + 1).into();
         }
         plan.apply(change).await?;
     }

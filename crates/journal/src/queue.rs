@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::stream::{Stream, StreamState};
-use crate::{ConsumerState, Error, Journal, Names, Result};
+use crate::{ConsumerState, Error, Journal, Result};
 
 const EVERY_SUBJECT: &str = ">";
 const PULL_LASTS: Duration = Duration::from_secs(1);
@@ -50,14 +50,6 @@ struct Info {
     created: Timestamp,
     config: Value,
     state: StreamState,
-}
-
-/// Whether a stream is one in which the installation called `name` keeps its own data.
-pub fn is_own_stream(name: &str, stream: &str) -> bool {
-    let names = Names(name.to_owned());
-    let buckets = ["checkpoints", "cases", "leases", "state"].map(|kind| ("KV_", kind));
-    let mut own = [("", "journal"), ("", "hospital"), ("OBJ_", "blobs")].into_iter().chain(buckets);
-    own.any(|(prefix, kind)| stream.strip_prefix(prefix) == Some(&names.store(kind)))
 }
 
 impl Journal {
@@ -96,9 +88,12 @@ impl Journal {
             }
             *place = Queued { created, ..Queued::default() };
         }
-        for through in place.through.values_mut().filter(|through| **through > state.last_sequence) {
+        let later = place.newest.saturating_add(Duration::from_nanos(1)).unwrap_or(Timestamp::MAX);
+        let unseen = queue.stream.get(json!({"start_time": later, "next_by_subj": queue.filter})).await?;
+        let seen = unseen.map_or(state.last_sequence, |message| message.sequence - 1);
+        for through in place.through.values_mut().filter(|through| **through > seen) {
             tracing::warn!("source {source}: stream {stream} has lost its newest messages, and reuses their numbers");
-            *through = state.last_sequence;
+            *through = seen;
         }
         // Where an acknowledgement is what removes a message, none may be passed over.
         let owed = if config["retention"] == "limits" { u64::MAX } else { consumer.floor() };

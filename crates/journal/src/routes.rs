@@ -31,7 +31,7 @@ pub struct RouteRecord {
     #[serde(default)]
     pub replaying: bool,
     pub removed: bool,
-    /// Counts operators' changes. Workers restart the route on each, and report the one that they run.
+    /// Counts its changes. Workers restart the route on each, and report the one that they run.
     pub generation: u64,
 }
 
@@ -69,7 +69,8 @@ impl Journal {
                 let added = sources.iter().filter(|source| !known.sources.contains(source));
                 let joined =
                     known.joined.clone().into_iter().chain(added.map(|source| (source.clone(), tip))).collect();
-                (known.sources != sources).then(|| RouteRecord { sources: sources.clone(), joined, ..known.clone() })
+                let (sources, generation) = (sources.clone(), known.generation + 1);
+                (known.sources != sources).then(|| RouteRecord { sources, joined, generation, ..known.clone() })
             }
             _ => {
                 let survivor = survivor.as_ref().filter(|_| known.is_none());
@@ -97,6 +98,11 @@ impl Journal {
     /// Every route that has been recorded, the removed ones too.
     pub async fn routes(&self) -> Result<Vec<RouteRecord>> {
         self.0.state.list("route.*").await
+    }
+
+    /// Whether the workers know that a route reads this source. Until then its consumers pass over the source's events.
+    pub async fn is_listening(&self, route: &RouteRecord, source: &str) -> Result<bool> {
+        Ok(!route.joined.contains_key(source) || self.lagging_worker(route).await?.is_none())
     }
 
     /// An operator's change. `None` if there is no such route.

@@ -3,10 +3,11 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use handoff_core::failure::Failure;
+use handoff_core::lock;
 use rustix::process::Signal;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
@@ -29,7 +30,7 @@ static IDLE: Mutex<Vec<Evaluator>> = Mutex::new(Vec::new());
 pub(crate) async fn evaluate(request: &[u8]) -> Result<Value, Failure> {
     let _room = ROOM.acquire().await;
     let attempts = async {
-        let idle = IDLE.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let idle = lock(&IDLE).pop();
         // An idle child may have been killed since its last use, which is no fault of this event.
         if let Some(evaluator) = idle
             && let Ok(outcome) = evaluator.ask(request).await
@@ -71,7 +72,7 @@ impl Evaluator {
     /// The outer error is the process's, and the inner one the expression's.
     async fn ask(mut self, request: &[u8]) -> io::Result<Result<Value, Failure>> {
         let Ok((result, failure)) = self.exchange(request).await else { return self.cause_of_death().await.map(Err) };
-        IDLE.lock().unwrap_or_else(PoisonError::into_inner).push(self);
+        lock(&IDLE).push(self);
         Ok(match failure.is_empty() {
             true => serde_json::from_slice(&result).map_err(|_| Failure::permanent("gave a result that is not JSON")),
             false => Err(serde_json::from_slice(&failure)?),

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use handoff_core::config::{Config, Origin, Queue, Route, Source, Target};
+use handoff_journal::Names;
 use handoff_salesforce::{FieldSet, FieldType, Org, Selection};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -50,10 +51,7 @@ pub async fn describe(config: &Config) -> Result<Description> {
         if let Origin::Queue(queue) = &source.origin {
             channels.insert(format!("queues/{name}"), queue_channel(name, source, queue));
         }
-        channels.insert(
-            format!("{}.journal.{{shard}}.{name}.{{entity}}", config.name),
-            journal_channel(config, name, source),
-        );
+        channels.insert(Names(config.name.to_string()).event_template(name), journal_channel(config, name, source));
     }
     for (name, route) in &config.routes {
         channels.insert(format!("routes/{name}"), route_channel(name, route));
@@ -81,7 +79,7 @@ async fn entities(org: &Org, source: &Source) -> Result<Entities> {
         let fields = schema.plain_fields().filter(|(field, _)| !source.excludes(field));
         entities.push((schema.entity().to_owned(), fields.map(|(field, kind)| (field.to_owned(), kind)).collect()));
     }
-    let selection = Selection { exclude: FieldSet::new(source.exclude.iter().map(|name| &**name)), only: None };
+    let selection = Selection { exclude: FieldSet::excluded_by(source), only: None };
     for object in source.objects() {
         let describe = org.describe(&object).await?;
         let fields = describe.selected(&selection).map(|field| (field.name.clone(), field.field_type));

@@ -9,6 +9,7 @@ pub mod reconcile;
 pub mod replay;
 pub mod route;
 pub mod status;
+pub mod transform;
 
 use handoff_core::config::{Config, ConfigError};
 use handoff_salesforce::Org;

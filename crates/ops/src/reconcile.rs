@@ -130,7 +130,7 @@ fn run(which: Which) -> Result<Run> {
 impl Request {
     /// Also notes which of the ids that were asked for belong to these objects.
     async fn estimate(&mut self, org: &Org, source: &Source, owned: &mut BTreeSet<String>) -> Result<()> {
-        let selection = Selection { exclude: FieldSet::new(source.exclude.iter().map(|name| &**name)), only: None };
+        let selection = Selection { exclude: FieldSet::excluded_by(source), only: None };
         for object in &self.objects {
             let describe = org.describe(object).await?;
             let records = match &self.run.scope {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use handoff_journal::{ConsumerState, Journal, Role, RouteRecord};
+use handoff_journal::{ConsumerState, Journal, RouteRecord};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
@@ -50,14 +50,10 @@ pub async fn remove(journal: &Journal, route: &RouteRecord) -> Result<()> {
 /// Changes the route's record, and waits until every running worker has acted on it.
 pub async fn change(journal: &Journal, route: &RouteRecord, change: impl Fn(&mut RouteRecord)) -> Result<()> {
     let gone = || Error::Failed(format!("route {} is no longer recorded", route.name));
-    let generation = journal.change_route(&route.name, change).await?.ok_or_else(gone)?.generation;
+    let changed = journal.change_route(&route.name, change).await?.ok_or_else(gone)?;
     let deadline = Instant::now() + WORKERS_FOLLOW_WITHIN;
     loop {
-        let workers = journal.members(Role::Worker).await?;
-        let lags = |worker: &&handoff_journal::Member| {
-            worker.routes.get(&route.name).is_some_and(|view| view.generation < generation)
-        };
-        match workers.iter().find(lags) {
+        match journal.lagging_worker(&changed).await? {
             None => return Ok(()),
             Some(worker) if Instant::now() > deadline => {
                 let (host, pid) = (&worker.host, worker.pid);

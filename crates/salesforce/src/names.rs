@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use handoff_core::config::Source;
+
 use crate::{Error, ErrorKind};
 
 const NAME_PARTS: [&str; 5] = ["Salutation", "FirstName", "MiddleName", "LastName", "Suffix"];
@@ -57,6 +59,11 @@ pub(crate) fn flat_name(compound: &str, part: &str) -> Option<String> {
 pub struct FieldSet(HashSet<String>);
 
 impl FieldSet {
+    /// What must never be stored, logged or delivered.
+    pub fn excluded_by(source: &Source) -> Self {
+        Self::new(source.exclude.iter().map(|name| &**name))
+    }
+
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let mut set = HashSet::new();
         for name in names {

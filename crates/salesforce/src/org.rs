@@ -1,9 +1,10 @@
 //! The handle that every call goes through.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use handoff_core::config::{Config, ConfigError, SalesforceAccess};
+use handoff_core::lock;
 use tokio::time::Instant;
 
 use crate::auth::{Login, Session};
@@ -115,8 +116,4 @@ impl Org {
         let absent = || Error::new(ErrorKind::Config, "this needs Salesforce; add a salesforce section to the file");
         self.0.clients.as_ref().ok_or_else(absent)
     }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,8 +11,8 @@ use handoff_core::news::{Kind, News};
 use handoff_journal::Board;
 use tokio::sync::Notify;
 
-use crate::lock;
 use crate::pipeline::Outcome;
+use handoff_core::lock;
 
 pub(crate) struct Gate {
     route: String,
@@ -78,7 +78,10 @@ impl Pass<'_> {
         match (was_open, breaker.cause()) {
             (false, Some(cause)) => {
                 let correlation_id = event.correlation_id.clone();
-                tracing::warn!(correlation_id, "route {route}: breaker open, and events wait in order: {cause}");
+                tracing::warn!(
+                    correlationId = correlation_id,
+                    "route {route}: breaker open, and events wait in order: {cause}"
+                );
                 board.tell(News {
                     correlation_id: Some(correlation_id),
                     ..News::new(Kind::BreakerOpened, route, cause)

@@ -64,7 +64,3 @@ impl Worker {
         Owner::new(self, journal, Member { pinned: self.pinned.clone(), ..member }, board).run(stop).await;
     }
 }
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use handoff_core::config::Record;
 use handoff_core::failure::{Failure, Stage};
 use handoff_core::hospital::{Edit, Progress, Setback};
-use handoff_core::{ChangeType, Envelope, Incomplete};
+use handoff_core::{ChangeType, Envelope, Fields, Incomplete};
 use handoff_journal::Error;
 use handoff_salesforce::FieldSet;
 use serde_json::{Value, json};
@@ -41,10 +41,10 @@ fn at(stage: Stage) -> impl Fn(Failure) -> Setback {
 /// Whatever fails once the target has answered, the next attempt must not ask it again.
 fn after(answer: &Value) -> impl Fn(Setback) -> Setback {
     |setback| match setback {
-        Setback::Failed { stage, failure, .. } => {
+        Setback::Failed { stage, failure, progress: None } => {
             Setback::Failed { stage, failure, progress: Some(Progress::Answered(answer.clone())) }
         }
-        pending => pending,
+        further => further,
     }
 }
 
@@ -52,7 +52,7 @@ impl Lane {
     pub async fn attempt(&self, mut attempt: Attempt<'_>) -> Outcome {
         let trace = self.route.metrics.begin(&mut attempt);
         let (route, correlation_id) = (self.route.name.as_str(), attempt.envelope.correlation_id.as_str());
-        let span = tracing::debug_span!("deliver", route, correlation_id);
+        let span = tracing::debug_span!("deliver", route, correlationId = correlation_id);
         let stages = async {
             match attempt.progress {
                 None => self.begin(attempt).await,
@@ -99,6 +99,7 @@ impl Lane {
         let answer = match (progress, self.route.target.tasks()) {
             (Progress::Answered(answer), _) => answer,
             (Progress::Unread(answer), _) => self.await_task(&answer).await.map(|()| answer)?,
+            (Progress::Unwritten(fields), _) => return self.write_back_success(&envelope, fields, None).await,
             (Progress::Task(task), Some(tasks)) => tasks.poll(task, &envelope, &self.lease).await?,
             (progress @ Progress::Task(_), None) => {
                 let failure = Failure::permanent(
@@ -141,7 +142,7 @@ impl Lane {
         if let Some(source) =
             self.route.config.sources.get(envelope.source.as_str()).filter(|source| !source.exclude.is_empty())
         {
-            let excluded = FieldSet::new(source.exclude.iter().map(|name| &**name));
+            let excluded = FieldSet::excluded_by(source);
             envelope.fields.retain(|name, _| !excluded.contains(name));
             envelope.changed.retain(|name| !excluded.contains(name));
         }
@@ -180,9 +181,30 @@ impl Lane {
             remember.learn(answer, &event, is_delete, &mut recall).await.map_err(at(Stage::Remember))?;
             recall.save(self).await.map_err(at(Stage::Remember))?;
         }
-        if let Some(writeback) = &self.route.writeback {
-            writeback.succeeded(self, envelope, answer, &event, &mut recall).await.map_err(at(Stage::Writeback))?;
-        }
+        let Some(writeback) = &self.route.writeback else { return Ok(Outcome::Delivered) };
+        let fields = writeback.of_success(envelope, answer, &event, &mut recall).await.map_err(at(Stage::Writeback))?;
+        self.write_back_success(envelope, fields, Some(recall)).await
+    }
+
+    /// Without a recall it goes on from an earlier attempt. Where the answer may be kept, that is better, since a
+    /// retry then works out the values with today's configuration.
+    async fn write_back_success(
+        &self,
+        envelope: &Envelope,
+        fields: Fields,
+        recall: Option<Recall>,
+    ) -> Result<Outcome, Setback> {
+        let Some(writeback) = &self.route.writeback else { return Ok(Outcome::Delivered) };
+        let keeps_answer = recall.is_some() && self.route.keeps_answers(&envelope.source);
+        let progress = (!keeps_answer).then(|| Progress::Unwritten(fields.clone()));
+        let written = async {
+            let mut recall = match recall {
+                Some(recall) => recall,
+                None => Recall::load(self, envelope.record_id.as_deref()).await?,
+            };
+            writeback.write(self, envelope, fields, &mut recall).await
+        };
+        written.await.map_err(|failure| Setback::Failed { stage: Stage::Writeback, failure, progress })?;
         Ok(Outcome::Delivered)
     }
 

@@ -63,8 +63,8 @@ impl Route {
             && !self.writeback.as_ref().is_some_and(|writeback| writeback.is_echo(envelope))
     }
 
-    /// Whether a case may quote what a target said, which can repeat any field's value.
-    pub fn keeps_excerpts(&self, source: &str) -> bool {
+    /// Whether a case may hold what a target said, which can repeat any field's value.
+    pub fn keeps_answers(&self, source: &str) -> bool {
         self.config.hospital.payload == HospitalPayload::Keep
             && self.config.sources.get(source).is_some_and(|source| source.payload == Payload::Full)
     }

@@ -1,13 +1,11 @@
 //! What is stored of a record, and in which lane.
 
-use std::process::Command;
-
 use handoff_sim::Change;
 use serde_json::{Value, json};
 
 use super::{minutes_ago, source_with};
 use crate::capture::{ACCOUNTS, capturing};
-use crate::support::{Inspector, Process, World, eventually};
+use crate::support::{Inspector, World, eventually};
 
 const NAME: &str = "Zanzibar Holdings";
 const SSN: &str = "078-05-1120";
@@ -27,8 +25,7 @@ async fn carry(settings: &str) -> (Vec<Value>, [bool; 2]) {
 
     let mut found = [false; 2];
     for (found, value) in found.iter_mut().zip([NAME, SSN]) {
-        let search = Process::run(Command::new("grep").args(["-rqF", value]).arg(world.nats.nodes[0].store())).await;
-        *found = search.code != Some(1) || (edge.log() + &worker.log()).contains(value);
+        *found = world.nats.nodes[0].has_on_disk(value).await || (edge.log() + &worker.log()).contains(value);
     }
     (delivered, found)
 }

@@ -1,9 +1,7 @@
-use std::time::Instant;
-
 use handoff_sim::Options;
 
 use super::*;
-use crate::support::{Nats, Reply};
+use crate::support::{Inspector, Nats, Reply};
 
 #[tokio::test]
 async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
@@ -14,9 +12,7 @@ async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
     flowing(&world).await;
 
     killed.kill();
-    let began = Instant::now();
     owning(&survivor, "4 of 4").await;
-    eprintln!("the shards moved after {:?}", began.elapsed());
     assert_repeats(&flowing(&world).await, 1);
 }
 
@@ -29,9 +25,7 @@ async fn acks_that_a_killed_server_forgets_cause_no_repeats() {
         burst(&world, 120);
         world.receiver.wait_for(before + 40).await;
         world.nats.restart().await;
-        let began = Instant::now();
         assert_repeats(&caught_up(&world, "/erp").await, 0);
-        eprintln!("caught up {:?} after the server's restart", began.elapsed());
     }
 }
 
@@ -79,10 +73,7 @@ async fn a_cluster_delivers_through_the_loss_of_the_journal_s_leader() {
     let journal = world.nats.jetstream().await.get_stream("crm-journal").await.unwrap();
     let leader = journal.cached_info().cluster.clone().unwrap().leader.unwrap();
     world.nats.nodes[leader[1..].parse::<usize>().unwrap()].process.kill();
-    let began = Instant::now();
-    let tally = flowing(&world).await;
-    eprintln!("caught up {:?} after the node was killed", began.elapsed());
-    assert_repeats(&tally, 1);
+    assert_repeats(&flowing(&world).await, 1);
 }
 
 /// A new record arrives, as its own event or as a reconciled row.
@@ -121,4 +112,15 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
     world.nats.jetstream().await.delete_stream("crm-journal").await.unwrap();
     second.logged("making the stores again").await;
     delivers_again(&world).await;
+}
+
+/// As a machine that was paused finds it: no time has passed by its own clocks.
+#[tokio::test]
+async fn a_lease_that_the_server_has_forgotten_is_not_confirmed() {
+    let world = World::new(&file(ERP)).await;
+    let inspector = Inspector::new(&world).await;
+    let lease = inspector.journal.lease_shard(0, "paused").await.unwrap().unwrap();
+    lease.confirm().await.unwrap();
+    inspector.jetstream.get_stream("KV_crm-leases").await.unwrap().purge().await.unwrap();
+    assert!(lease.confirm().await.is_err() && !lease.is_held());
 }

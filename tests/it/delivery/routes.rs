@@ -109,3 +109,32 @@ async fn a_consumer_that_is_reset_under_a_running_worker_replays() {
         assert_eq!(world.receiver.wait_for(expected.len()).await, expected);
     }
 }
+
+#[tokio::test]
+async fn a_source_that_is_added_to_a_busy_route_begins_only_when_its_workers_know() {
+    let world = World::new(&file(ERP)).await;
+    let (mut edge, mut worker, _traffic) = (world.edge(), world.worker(), traffic(&world));
+    flowing(&world).await;
+    let id = world.sim.create("Contact", json!({"LastName": "Ng"})).unwrap();
+    edge.terminate().await;
+
+    let contacts = "sources: {contacts: {topic: /data/ContactChangeEvent, start: earliest}, ";
+    world.configure(&file(&ERP.replace("accounts", "accounts, contacts")).replace("sources: {", contacts));
+    worker.freeze();
+    let mut edge = world.edge();
+    edge.logged("once every worker knows that route erp reads it").await;
+    worker.thaw();
+    eventually("the contact", async || world.receiver.accepted().iter().any(|event| event["recordId"] == *id)).await;
+}
+
+#[tokio::test]
+async fn an_event_from_a_newer_release_waits_and_says_so() {
+    let world = World::new(&file(ERP)).await;
+    let mut handoff = world.run();
+    world.subscribed(1).await;
+    let jetstream = world.nats.jetstream().await;
+    jetstream.publish("crm.journal.0.accounts.Account", r#"{"v": 2}"#.into()).await.unwrap().await.unwrap();
+    handoff.logged("a newer Handoff wrote it, in format 2").await;
+    let consumer = jetstream.get_stream("crm-journal").await.unwrap().consumer_info("erp-0").await.unwrap();
+    assert_eq!(consumer.num_pending + consumer.num_ack_pending as u64, 1);
+}

@@ -98,3 +98,21 @@ async fn a_route_can_class_statuses_its_own_way() {
     assert_eq!([&open[0]["state"], &open[1]["state"]], ["RETRYABLE_ERROR", "PERMANENT_ERROR"]);
     assert_eq!([404, 409, 410].map(|status| tries(&world, status).len()), [1, 4, 1]);
 }
+
+#[tokio::test]
+async fn salesforce_s_api_limit_opens_no_case() {
+    let world = World::new(&file("")).await;
+    world.sim.faults(|faults| faults.api_limit = true);
+    let gap = handoff_sim::Change::create("Account", json!({"NumberOfEmployees": 1})).gap();
+    world.sim.commit(gap).unwrap();
+    let mut handoff = Process::spawn(world.command("handoff").args(["run", "--log-format", "json"]));
+    handoff.logged("breaker open").await;
+    let lines: Vec<Value> = handoff.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        json!(lines).to_string().contains(&format!(r#""correlationId":"{}""#, world.sim.history()[0].transaction_key))
+    );
+
+    world.sim.faults(|faults| (faults.api_limit, faults.omit_limit_info) = (false, true));
+    arrived(&world, &[1]).await;
+    assert_eq!(list(&world, "--state retryable_error,resolved").await.len(), 0);
+}

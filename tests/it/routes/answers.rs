@@ -172,3 +172,49 @@ async fn a_task_that_times_out_is_polled_on_and_one_that_fails_is_submitted_agai
     cases(&world, "resolved", 1).await;
     assert_eq!(posts(&world), 2);
 }
+
+#[tokio::test]
+async fn with_ids_an_answer_that_echoes_the_record_is_not_stored_and_its_writeback_still_resumes() {
+    const VALUE: &str = "078-05-1120";
+    let route = format!("{UPSERT}, remember: {{values: {{id: .id}}}}, writeback: {{on_success: {{ERP_Id__c: .id}}}}");
+    let source = "{topic: /data/AccountChangeEvent, payload: ids, start: earliest}";
+    let world = World::new(&format!("sources: {{all: {source}}}\nroutes: {{erp: {{from: [all], {route}}}}}")).await;
+    world.receiver.respond(|request| {
+        let id = (request.json["fields"]["Name"] == "known").then_some("c1");
+        Reply::ok().json(json!({"id": id, "echo": request.json}))
+    });
+    let create = |name| world.sim.create("Account", json!({"Name": name, "SSN__c": VALUE})).unwrap();
+    let (known, _) = (create("known"), create("nameless"));
+    world.sim.faults(|faults| faults.write_errors.insert(known.clone(), "FIELD_CUSTOM_VALIDATION_EXCEPTION".into()));
+    let _handoff = world.run();
+    let case = cases(&world, "permanent_error", 1).await[0]["id"].to_string();
+    assert!(cases(&world, "manual_review", 1).await[0]["error"].as_str().unwrap().ends_with("a retry sends it again"));
+    assert!(!world.nats.nodes[0].has_on_disk(VALUE).await);
+
+    world.sim.faults(|faults| faults.write_errors.clear());
+    world.handoff(&["hospital", "retry", &case]).await.success();
+    assert_eq!((written(&world, &known, "ERP_Id__c").await, calls(&world).len()), (json!("c1"), 2));
+}
+
+#[tokio::test]
+async fn an_answer_that_is_nested_too_deeply_to_store_costs_only_its_key() {
+    let (world, _handoff) = running(&format!("{UPSERT}, remember: {{values: {{id: .id}}}}"), "").await;
+    world.receiver.respond(|_| Reply::ok().body(format!("{}1{}", "{\"a\":".repeat(126), "}".repeat(126))));
+    account(&world, "Acme");
+    cases(&world, "manual_review", 1).await;
+}
+
+#[tokio::test]
+async fn a_kill_after_a_task_has_succeeded_submits_no_second() {
+    let writeback = "writeback: {on_success: {ERP_Id__c: .taskId}}";
+    let (world, mut handoff) = running(&format!("to: {{http: {{url: $RECEIVER, {TASK}}}}}}}, {writeback}"), "").await;
+    with_task(&world, json!({"done": true}));
+    world.sim.faults(|faults| faults.rest_outage = true);
+    let id = account(&world, "slow");
+    eventually("the poll", async || calls(&world).len() > 1).await;
+    handoff.kill();
+    world.sim.faults(|faults| faults.rest_outage = false);
+    let _handoff = world.run();
+    assert_eq!((written(&world, &id, "ERP_Id__c").await, posts(&world)), (json!("t/1"), 1));
+    assert!(world.receiver.requests()[1].header("handoff-correlation-id").is_some());
+}

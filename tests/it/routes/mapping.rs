@@ -120,3 +120,14 @@ async fn transform_shows_a_journaled_events_request_and_says_what_differs() {
     );
     assert!(!differs.stdout.contains("hunter2"));
 }
+
+#[tokio::test]
+async fn a_lookup_by_another_field_keeps_its_key_text() {
+    let route = format!("{TO}, lookups: {{twin: .fields.Name}}, transform: '[$lookups.twin.Phone]'");
+    let lookups = "lookups: {twin: {salesforce: {object: Account, by: ERP_Id__c, fields: [Phone]}}}";
+    let (world, _handoff) = running(&route, lookups).await;
+    let key = "x' OR Name != '\\";
+    world.sim.commit(Change::create("Account", json!({"ERP_Id__c": key, "Phone": "7"})).silent()).unwrap();
+    world.sim.update(&account(&world, key), json!({"Name": "nobody's"})).unwrap();
+    assert_eq!(json!(world.receiver.wait_for(2).await), json!([["7"], [null]]));
+}

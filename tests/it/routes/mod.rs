@@ -30,8 +30,8 @@ fn account(world: &World, name: &str) -> String {
 /// Waits for exactly this many cases in a state.
 async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
     eventually_some(&format!("{count} cases in {state}"), async || {
-        let listed = world.handoff(&["hospital", "list", "--json", "--state", state]).await.json();
-        listed.as_array().filter(|cases| cases.len() == count).cloned()
+        let listed = world.handoff(&["hospital", "list", "--json", "--state", state]).await.stdout;
+        serde_json::from_str::<Vec<Value>>(&listed).ok().filter(|cases| cases.len() == count)
     })
     .await
 }

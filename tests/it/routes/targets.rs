@@ -7,7 +7,7 @@ use handoff_sim::Change;
 use serde_json::{Value, json};
 
 use super::{account, cases, configured, running};
-use crate::support::{Receiver, Reply, World, eventually, eventually_some};
+use crate::support::{Nats, Receiver, Reply, World, eventually, eventually_some};
 
 const NASTY: &str = "a/../b?c=d&e#f %41 'x\" 😀";
 
@@ -160,4 +160,16 @@ async fn trouble_reaches_the_chat_in_a_few_messages() {
     world.sim.expire_events(0);
     let _handoff = world.run();
     eventually("news of the lost position", async || heard("positionLost") == 1).await;
+}
+
+#[tokio::test]
+async fn the_nats_target_can_be_another_server() {
+    let other = Nats::start().await;
+    let settings = stream::Config { name: "OUT".into(), subjects: vec!["out".into()], ..Default::default() };
+    let out = other.jetstream().await.create_stream(settings).await.unwrap();
+    let (world, _handoff) =
+        running(&format!("to: {{nats: {{subject: out, server: {{url: '{}'}}}}}}", other.url()), "").await;
+    let id = account(&world, "Acme");
+    let message = eventually_some("the message", async || out.get_raw_message(1).await.ok()).await;
+    assert_eq!(serde_json::from_slice::<Value>(&message.payload).unwrap()["recordId"], id);
 }

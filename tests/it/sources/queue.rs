@@ -274,3 +274,24 @@ routes:
     assert_eq!(stream.info().await.unwrap().state.consumer_count, 1);
     assert_eq!(world.receiver.requests().iter().map(|request| &request.path).collect::<Vec<_>>(), ["/out"; 3]);
 }
+
+#[tokio::test]
+async fn a_stream_that_has_lost_its_tail_and_grown_again_loses_no_new_message() {
+    let mut world = World::new(QUEUE).await;
+    jobs(&world, Limits).await;
+    send(&world, "jobs.new", &numbered([1])).await;
+    world.nats.nodes[0].back_up().await;
+    let mut edge = world.edge();
+    send(&world, "jobs.new", &numbered(2..=3)).await;
+    journaled(&world, 3).await;
+    assert!(edge.terminate().await.success());
+
+    world.nats.kill();
+    let store = world.nats.nodes[0].store();
+    let [now, then] = ["store", "copy"].map(|it| store.with_file_name(it).join("jetstream/$G/streams/JOBS"));
+    std::fs::remove_dir_all(&now).and_then(|()| std::fs::rename(then, now)).unwrap();
+    world.nats.restart().await;
+    send(&world, "jobs.new", &numbered(4..=6)).await;
+    let _edge = world.edge();
+    assert_eq!(numbers(&world, 6).await, json!([1, 2, 3, 4, 5, 6]));
+}

@@ -22,9 +22,14 @@ pub struct Inspector {
 impl Inspector {
     /// Makes the stores, as the first program to start would.
     pub async fn new(world: &World) -> Self {
+        Self::at(world, world.nats.url()).await
+    }
+
+    /// Its `journal` reaches the server by this URL.
+    pub async fn at(world: &World, url: String) -> Self {
         let path = world.dir.path().join("handoff.yaml");
         let config = Config::parse(&path, &fs::read(&path).unwrap(), |_| Ok(Vec::new())).unwrap();
-        let connection = Connection::open(&Secret::new(world.nats.url()), None, &config.nats, "test").await.unwrap();
+        let connection = Connection::open(&Secret::new(url), None, &config.nats, "test").await.unwrap();
         let journal = Journal::open(&connection, &config).await.unwrap();
         Self { config, journal, jetstream: world.nats.jetstream().await }
     }

@@ -109,6 +109,26 @@ impl Node {
         self.dir.path().join("store")
     }
 
+    /// Whether the text is anywhere in its data folder.
+    pub async fn has_on_disk(&self, text: &str) -> bool {
+        Process::run(Command::new("grep").args(["-rqF", "--", text]).arg(self.store())).await.code != Some(1)
+    }
+
+    /// Copies its data while it is down.
+    pub async fn back_up(&mut self) {
+        self.process.kill();
+        Process::run(Command::new("cp").args(["-R", "store", "copy"]).current_dir(&self.dir)).await.success();
+        self.restart().await;
+    }
+
+    /// Goes back to that copy.
+    pub async fn restore(&mut self) {
+        self.process.kill();
+        fs::remove_dir_all(self.store()).unwrap();
+        fs::rename(self.dir.path().join("copy"), self.store()).unwrap();
+        self.restart().await;
+    }
+
     /// kill -9, if it still runs, and a start on the same port and store.
     pub async fn restart(&mut self) {
         self.process.kill();

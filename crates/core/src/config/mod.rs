@@ -141,9 +141,7 @@ impl Config {
     pub fn reconcile_every(&self, source: &str) -> Duration {
         let Some(settings) = self.sources.get(source) else { return Duration::ZERO };
         let mirrors = |route: &Route| route.is_mirror() && route.sources().any(|name| name == source);
-        let is_daily = settings.topic().is_some()
-            && !settings.objects().is_empty()
-            && self.enabled_routes().any(|(_, route)| mirrors(route));
+        let is_daily = settings.topic().is_some() && self.enabled_routes().any(|(_, route)| mirrors(route));
         settings.reconcile.map_or(if is_daily { Duration::from_hours(24) } else { Duration::ZERO }, |every| every.0)
     }
 
@@ -207,8 +205,9 @@ impl Config {
                     name.error(format!("{} has no records to backfill; start at latest or earliest", name.value))
                 );
             }
-            if route.start() == Start::Backfill && source.objects().is_empty() {
-                return Err(name.error(format!("this route backfills, so source {} must list its objects", name.value)));
+            if (route.start() == Start::Backfill || route.is_mirror()) && source.objects().is_empty() {
+                let why = if route.is_mirror() { "is a mirror" } else { "backfills" };
+                return Err(name.error(format!("this route {why}, so source {} must list its objects", name.value)));
             }
         }
         if let Some(status) =

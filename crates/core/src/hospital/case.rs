@@ -11,7 +11,7 @@ use super::{Refusal, Replacement, Request, Verb};
 use crate::config::Retry;
 use crate::failure::{Class, Failure, Stage};
 use crate::pace::Backoff;
-use crate::{ChangeType, Envelope, keys};
+use crate::{ChangeType, Envelope, Fields, keys};
 
 const OWNER: &str = "handoff";
 const FAILURES_REMEMBERED: usize = 20;
@@ -93,6 +93,8 @@ pub enum Progress {
     Unread(Value),
     /// The target accepted the event with this answer.
     Answered(Value),
+    /// These values are still to be written back. It stands for an answer that may not be stored.
+    Unwritten(Fields),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,10 +113,24 @@ pub enum Setback {
     Pending(Task),
 }
 
+impl Setback {
+    /// Drops all that the target said, which can repeat any field's value.
+    pub fn withhold_answer(&mut self) {
+        let Self::Failed { failure, progress, .. } = self else { return };
+        failure.excerpt = None;
+        if progress.take_if(|progress| matches!(progress, Progress::Answered(_) | Progress::Unread(_))).is_some() {
+            failure.error += "; the target has the event, but its answer may not be stored, so a retry sends it again";
+            (failure.class, failure.needs_review) = (Class::Permanent, true);
+        }
+    }
+}
+
 /// An event in the hospital.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Parked {
+    pub journal_id: String,
+    /// It is read as 0 once that journal has been replaced, which puts it before every event of the new one.
     pub journal_sequence: u64,
     pub envelope: Envelope,
     /// Set on the event that failed, so that its case can be opened after a crash. The rest only wait.

@@ -90,8 +90,14 @@ impl Model {
         self.org.insert(record.to_owned(), self.events);
         let mut envelope = Envelope::new(self.events.to_string(), "s", "t", "Account", ChangeType::Update);
         (envelope.record_id, envelope.sequence_key) = (Some(record.to_owned()), record[..1].to_owned());
-        let parked =
-            Parked { journal_sequence: self.events, envelope, setback: None, stand_in: false, traceparent: None };
+        let parked = Parked {
+            journal_id: String::new(),
+            journal_sequence: self.events,
+            envelope,
+            setback: None,
+            stand_in: false,
+            traceparent: None,
+        };
         if self.ward.holds(&record[..1]) {
             self.park(parked);
         } else if let Err(setback) = self.send(&parked, false) {
@@ -204,7 +210,14 @@ fn every_history_ends_in_order_and_equal_to_the_org() {
 fn retries_are_spent_only_while_the_clock_runs() {
     let model = Model::new(0, Policy::Block);
     let envelope = Envelope::new("key".into(), "s", "t", "Account", ChangeType::Update);
-    let parked = Parked { journal_sequence: 1, envelope, setback: None, stand_in: false, traceparent: None };
+    let parked = Parked {
+        journal_id: String::new(),
+        journal_sequence: 1,
+        envelope,
+        setback: None,
+        stand_in: false,
+        traceparent: None,
+    };
     let mut case = Case::new(1, "erp", 0, "http", &parked, model.now);
     let failed = || Setback::Failed { stage: Stage::Target, failure: Failure::retryable("500"), progress: None };
     for _ in 0..100 {

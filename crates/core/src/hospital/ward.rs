@@ -128,7 +128,8 @@ impl Ward {
     /// Takes note of a case as it is stored. One whose event has left is of no concern.
     pub fn observe(&mut self, case: &Case) {
         let key = &case.sequence_key;
-        if !self.lines.get(key).is_some_and(|line| line.contains_key(&(case.journal_sequence, case.id))) {
+        let places = [case.journal_sequence, 0].map(|sequence| (sequence, case.id));
+        if !self.lines.get(key).is_some_and(|line| places.iter().any(|place| line.contains_key(place))) {
             return;
         }
         match &case.request {

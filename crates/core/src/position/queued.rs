@@ -11,6 +11,8 @@ pub struct Queued {
     pub created: Timestamp,
     /// For each subject filter that the source has had, the last sequence journaled under it.
     pub through: BTreeMap<String, u64>,
+    /// When the stream stored the newest of those messages.
+    pub newest: Timestamp,
 }
 
 impl Queued {

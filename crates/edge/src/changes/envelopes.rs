@@ -22,7 +22,7 @@ impl Envelopes {
             Payload::Only(fields) => Some(FieldSet::new(fields.iter().map(|field| &**field))),
             Payload::Full | Payload::Ids => None,
         };
-        let excluded = FieldSet::new(context.source.exclude.iter().map(|field| &**field));
+        let excluded = FieldSet::excluded_by(&context.source);
         Self { context: context.clone(), excluded, listed }
     }
 

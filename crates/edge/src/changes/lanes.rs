@@ -54,8 +54,7 @@ impl Lanes {
             if let Some(lane) = self.cache.get(id).await {
                 parents.insert(id.to_owned(), lane);
             } else {
-                let parent = fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(field));
-                let child = || Child { object: object.to_owned(), parent: parent.map(|(_, value)| value.clone()) };
+                let child = || Child { object: object.to_owned(), parent: handoff_core::field(fields, field).cloned() };
                 unplaced.entry(id.to_owned()).or_insert_with(child);
             }
         }

@@ -31,12 +31,19 @@ impl Triggers {
         routes.retain(|route| route.backfill && !route.removed && route.sources.contains(&self.context.name));
         let is_covered = reconciles.pending.iter().any(Run::will_read_everything)
             || poll.as_ref().is_some_and(Polling::will_read_everything);
-        for route in &routes {
-            if !is_covered && !reconciles.backfilled_routes.contains(&route.id) {
-                reconciles.add(Run::backfill(Some(route.name.clone())));
+        let mut served = Vec::new();
+        for route in routes {
+            if !reconciles.backfilled_routes.contains(&route.id) {
+                if !self.context.journal.is_listening(&route, &self.context.name).await? {
+                    continue;
+                }
+                if !is_covered {
+                    reconciles.add(Run::backfill(Some(route.name)));
+                }
             }
+            served.push(route.id);
         }
-        reconciles.backfilled_routes = routes.into_iter().map(|route| route.id).collect();
+        reconciles.backfilled_routes = served.into_iter().collect();
         Ok(())
     }
 

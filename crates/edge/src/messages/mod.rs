@@ -202,10 +202,9 @@ impl Getter {
             Self::Jq(program) => return program.run(message, variables).await,
             Self::Fixed(value) => Some(value),
             Self::Part(pointer) => message.pointer(pointer),
-            Self::Field(name) => std::iter::once(fields).chain(message.as_object()).find_map(|object| {
-                let in_any_case = || object.iter().find(|(other, _)| other.eq_ignore_ascii_case(name));
-                object.get_key_value(name).or_else(in_any_case).map(|(_, value)| value)
-            }),
+            Self::Field(name) => std::iter::once(fields)
+                .chain(message.as_object())
+                .find_map(|object| object.get(name).or_else(|| handoff_core::field(object, name))),
         };
         Ok(found.cloned().unwrap_or_default())
     }

@@ -2,6 +2,8 @@
 
 mod command;
 mod find;
+mod repair;
 
 pub use command::{Outcome, Report, carry_out};
 pub use find::{Detail, Filter, Group, Listed, by_id, detail, group, list};
+pub use repair::Repair;

@@ -8,7 +8,7 @@ use handoff_core::position::{EVENTS_KEPT, Position};
 use handoff_core::shards::ShardSet;
 use handoff_core::text::{count, span};
 use handoff_core::time;
-use handoff_journal::{Member, Problem, RouteOverview};
+use handoff_journal::{Member, Names, Problem, RouteOverview};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -120,7 +120,7 @@ impl Facts<'_> {
                 "The {store} store is {} full. When it is full, work that needs it waits.",
                 percent(usage.fill())
             );
-            let stream = format!("{}_{}-{store}", if *store == "blobs" { "OBJ" } else { "KV" }, self.config.name);
+            let stream = Names(self.config.name.to_string()).stream(store);
             all.push(match *store {
                 "hospital" => Finding::new(
                     "store-filling",

@@ -30,8 +30,8 @@ pub use row::{Row, Selection};
 pub use update::Update;
 
 use crate::auth::Session;
-use crate::org::lock;
 use crate::{Error, ErrorKind, Org, http};
+use handoff_core::lock;
 
 const CACHED_DESCRIBES: u64 = 256;
 const DESCRIBE_LIFETIME: Duration = Duration::from_mins(15);

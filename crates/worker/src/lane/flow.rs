@@ -10,19 +10,21 @@ use crate::pipeline::{Attempt, Outcome};
 
 impl Shift<'_> {
     /// `inherited` is the newest event that was parked when the shift began. A crash may have come before its ack.
-    pub(super) async fn flow(&self, inherited: Option<u64>) -> Result<()> {
+    /// `shifts` is told once this one has got further than the last, which may have ended on the same event.
+    pub(super) async fn flow(&self, inherited: Option<u64>, shifts: &mut Patience<'_>) -> Result<()> {
         let lane = self.lane;
         if lane.record.paused {
+            shifts.succeeded();
             return Ok(());
         }
         let mut feed =
             Feed::new(&lane.journal, lane.record.clone(), lane.shard, lane.lease.clone(), lane.finished.clone());
-        let drained = self.drain(&mut feed, inherited).await;
+        let drained = self.drain(&mut feed, inherited, shifts).await;
         feed.close().await;
         drained
     }
 
-    async fn drain(&self, feed: &mut Feed, mut inherited: Option<u64>) -> Result<()> {
+    async fn drain(&self, feed: &mut Feed, mut inherited: Option<u64>, shifts: &mut Patience<'_>) -> Result<()> {
         let mut patience = Patience::new(self.lane, ", journal");
         while let Some(next) = self.end.run_until_cancelled(feed.next()).await {
             let next = match next {
@@ -34,7 +36,10 @@ impl Shift<'_> {
             };
             patience.succeeded();
             let inherited = inherited.take();
-            let Some(delivery) = next else { continue };
+            let Some(delivery) = next else {
+                shifts.succeeded();
+                continue;
+            };
             // The rounds may have released or skipped it by now, so the ward cannot be asked.
             if inherited == Some(delivery.sequence) {
                 feed.ack(delivery).await?;
@@ -50,6 +55,7 @@ impl Shift<'_> {
                 self.ward_changed.notify_one();
             }
             finished?;
+            shifts.succeeded();
         }
         Ok(())
     }
@@ -80,6 +86,7 @@ impl Shift<'_> {
             },
         };
         let mut parked = Parked {
+            journal_id: self.lane.journal.id().to_owned(),
             journal_sequence: delivery.sequence,
             envelope: envelope.clone(),
             setback,

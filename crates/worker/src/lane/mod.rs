@@ -72,17 +72,16 @@ impl Lane {
             end: self.stop.child_token(),
         };
         let Some(revision) = self.stop.run_until_cancelled(shift.load()).await.transpose()? else { return Ok(()) };
-        patience.succeeded();
         let inherited = shift.ward().newest();
         let (flow, rounds) =
-            tokio::join!(shift.until_error(shift.flow(inherited)), shift.until_error(shift.rounds(revision)));
+            tokio::join!(shift.until_error(shift.flow(inherited, patience)), shift.until_error(shift.rounds(revision)));
         flow.and(rounds)
     }
 
     /// Drops from a setback what the configuration keeps out of NATS.
     fn discreet(&self, source: &str, mut setback: Setback) -> Setback {
-        if let Setback::Failed { failure, .. } = &mut setback {
-            failure.excerpt.take_if(|_| !self.route.keeps_excerpts(source));
+        if !self.route.keeps_answers(source) {
+            setback.withhold_answer();
         }
         setback
     }
@@ -90,7 +89,7 @@ impl Lane {
 
 impl Shift<'_> {
     fn ward(&self) -> MutexGuard<'_, Ward> {
-        crate::lock(&self.ward)
+        handoff_core::lock(&self.ward)
     }
 
     async fn until_error(&self, half: impl Future<Output = Result<()>>) -> Result<()> {

@@ -63,7 +63,14 @@ impl Shift<'_> {
                 if let Some(request) = &case.request {
                     let (route, correlation_id, who, why) =
                         (&case.route, &case.correlation_id, &request.who, &request.why);
-                    tracing::info!(route, correlation_id, who, why, "case {id}: {}", request.verb.name());
+                    tracing::info!(
+                        route,
+                        correlationId = correlation_id,
+                        who,
+                        why,
+                        "case {id}: {}",
+                        request.verb.name()
+                    );
                 }
                 self.change(&case, |case| case.accept(Timestamp::now())).await.map(drop)
             }
@@ -156,6 +163,7 @@ impl Shift<'_> {
     }
 
     async fn set_back(&self, before: &Case, envelope: &Envelope, setback: Setback, clock_runs: bool) -> Result<()> {
+        let (setback, rules) = (self.lane.discreet(&before.source, setback), self.lane.route.settings.rules());
         // Before the case, which a crash would otherwise leave looking as though this had been done.
         if let Setback::Failed { stage, failure, .. } = &setback
             && failure.class != Class::Outage
@@ -163,7 +171,6 @@ impl Shift<'_> {
         {
             self.lane.write_back(before, envelope, failure).await;
         }
-        let (setback, rules) = (self.lane.discreet(&before.source, setback), self.lane.route.settings.rules());
         let case =
             self.change(before, |case| case.set_back(setback.clone(), rules, clock_runs, Timestamp::now())).await?;
         self.lane.announce(before, &case);
@@ -174,7 +181,7 @@ impl Shift<'_> {
         if !case.history.is_empty() {
             tracing::info!(
                 route = case.route,
-                correlation_id = case.correlation_id,
+                correlationId = case.correlation_id,
                 "case {} is resolved: {how}",
                 case.id
             );

@@ -23,7 +23,15 @@ impl Lane {
             return;
         }
         let (route, record, correlation_id) = (&case.route, &case.record_id, &case.correlation_id);
-        tracing::warn!(route, record, correlation_id, "case {} is {}: {}", case.id, case.state.as_str(), case.error);
+        tracing::warn!(
+            route,
+            record,
+            correlationId = correlation_id,
+            "case {} is {}: {}",
+            case.id,
+            case.state.as_str(),
+            case.error
+        );
         let kind = match before.state {
             State::Pending => Kind::CasesOpened,
             State::RetryableError => Kind::CasesStuck,
@@ -44,7 +52,13 @@ impl Lane {
         let written = tokio::time::timeout(WRITEBACK_PATIENCE, self.keep_writing(envelope, &input)).await;
         if let Err(failure) = written.unwrap_or_else(|_| Err(Failure::outage("Salesforce did not answer in time"))) {
             let (route, correlation_id) = (&case.route, &case.correlation_id);
-            tracing::warn!(route, correlation_id, "case {}: its error is not written back: {}", case.id, failure.error);
+            tracing::warn!(
+                route,
+                correlationId = correlation_id,
+                "case {}: its error is not written back: {}",
+                case.id,
+                failure.error
+            );
         }
     }
 

@@ -62,8 +62,3 @@ impl NamedPrograms {
         Ok(values)
     }
 }
-
-/// A field by a name as a user wrote it, whose case need not be Salesforce's.
-pub fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a Value> {
-    fields.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
-}

@@ -88,8 +88,7 @@ async fn read(config: Arc<Config>, org: Org, wanted: Vec<Wanted>) -> Vec<Result<
         // Without the source's entry we would not know what it excludes.
         let states = match config.sources.get(source) {
             Some(source) => {
-                let selection =
-                    Selection { exclude: FieldSet::new(source.exclude.iter().map(|name| &**name)), only: None };
+                let selection = Selection { exclude: FieldSet::excluded_by(source), only: None };
                 org.retrieve(entity, &ids, &selection).await.map_err(Failure::from)
             }
             None => Err(Failure::permanent(format!("source {source} is no longer in the configuration"))),

@@ -2,12 +2,12 @@
 
 use handoff_core::config::{self, ConfigError};
 use handoff_core::failure::Failure;
-use handoff_core::{ChangeType, Envelope, Fields};
+use handoff_core::{ChangeType, Envelope, Fields, field};
 use handoff_journal::Memory;
 use handoff_salesforce::{Current, ids};
 use serde_json::Value;
 
-use super::{ANSWER_VARIABLES, NamedPrograms, field};
+use super::{ANSWER_VARIABLES, NamedPrograms};
 use crate::batch::while_held;
 use crate::lane::Lane;
 use crate::pipeline::stored;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use handoff_core::config::{self, Config, ConfigError};
 use handoff_core::failure::Failure;
-use handoff_core::{ChangeType, Envelope, Fields, keys};
+use handoff_core::{ChangeType, Envelope, Fields, field, keys};
 use handoff_salesforce::{FieldSet, Org, Update};
 use serde_json::Value;
 
 use super::remember::Recall;
-use super::{ANSWER_VARIABLES, NamedPrograms, field};
+use super::{ANSWER_VARIABLES, NamedPrograms};
 use crate::batch::Batcher;
 use crate::lane::Lane;
 
@@ -65,14 +65,14 @@ impl Writeback {
         !self.on_failure.is_empty()
     }
 
-    pub async fn succeeded(
+    /// What to write after a delivery.
+    pub async fn of_success(
         &self,
-        lane: &Lane,
         envelope: &Envelope,
         answer: &Value,
         event: &Value,
         recall: &mut Recall,
-    ) -> Result<(), Failure> {
+    ) -> Result<Fields, Failure> {
         let mut fields = self.on_success.run(answer, &[event, &recall.values()]).await?;
         // Another route's write, or a trigger's addition to ours, is delivered. If it were also answered with a new
         // value, such as the time, that would be delivered in turn, for ever.
@@ -80,7 +80,7 @@ impl Writeback {
         if is_ours || self.is_same_row(envelope, recall) || changes_only(envelope, &self.anyones) {
             fields.retain(|name, value| value.is_null() || !recall.memory.written.contains_key(name));
         }
-        self.write(lane, envelope, fields, recall).await
+        Ok(fields)
     }
 
     /// A row that is read again does not say what has changed, and it may be only what was written back.
@@ -107,7 +107,7 @@ impl Writeback {
         self.write(lane, envelope, fields, recall).await
     }
 
-    async fn write(
+    pub async fn write(
         &self,
         lane: &Lane,
         envelope: &Envelope,
@@ -119,6 +119,8 @@ impl Writeback {
         };
         let digest = |value: &Value| keys::digest([value.to_string().as_str()]);
         let written = &mut recall.memory.written;
+        // Values that have waited in a case may be for a field that the route no longer writes.
+        fields.retain(|name, _| self.own.contains(name));
         fields.retain(|name, value| {
             // A CREATE carries every field that is not empty.
             let seen =

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use handoff_core::Envelope;
 use handoff_core::config::{self, Config, ConfigError, Located};
 use handoff_core::failure::Failure;
+use handoff_core::text::printable;
 use handoff_journal::{Journal, Lease};
 use handoff_salesforce::Org;
 use serde::{Serialize, Serializer};
@@ -74,12 +75,8 @@ impl Delivery {
 
     /// What every message to a target says of its event.
     pub fn headers(&self) -> Vec<(&'static str, String)> {
-        let correlation_id = handoff_core::text::printable(&self.envelope.correlation_id, 256);
-        let mut headers =
-            vec![("Handoff-Sequence", self.sequence.to_string()), ("Handoff-Correlation-Id", correlation_id)];
-        headers.extend(
-            self.traceparent.as_ref().map(|parent| ("traceparent", handoff_core::text::printable(parent, 256))),
-        );
+        let mut headers = vec![("Handoff-Sequence", self.sequence.to_string()), correlation_header(&self.envelope)];
+        headers.extend(self.traceparent.as_ref().map(|parent| ("traceparent", printable(parent, 256))));
         headers
     }
 
@@ -97,6 +94,10 @@ impl Delivery {
         self.check_body()?;
         serde_json::to_vec(self).map_err(|_| Failure::permanent("the event cannot be written as JSON"))
     }
+}
+
+fn correlation_header(envelope: &Envelope) -> (&'static str, String) {
+    ("Handoff-Correlation-Id", printable(&envelope.correlation_id, 256))
 }
 
 /// What a target is built from.

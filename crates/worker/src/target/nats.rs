@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use handoff_core::config::{self, ConfigError, Secret, Setting};
 use handoff_core::failure::Failure;
 use handoff_core::keys;
-use handoff_journal::{Connection, Error};
+use handoff_journal::{Connection, Error, Names};
 use handoff_jq::Template;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -39,9 +39,9 @@ impl Nats {
                 .subject
                 .error("a subject is parts joined by dots, with no spaces or wildcards, and no $ or _ first"));
         }
-        let is_own = |kind| format!("{}.{kind}.", context.config.name);
+        let own_prefixes = Names(context.config.name.to_string()).own_prefixes();
         let may_be_own = |own: String| start.starts_with(&own) || !subject.is_fixed() && own.starts_with(start);
-        if settings.server.is_none() && ["journal", "position", "hospital"].map(is_own).into_iter().any(may_be_own) {
+        if settings.server.is_none() && own_prefixes.into_iter().any(may_be_own) {
             return Err(settings
                 .subject
                 .error("this could be one of Handoff's own subjects; begin it with something else"));

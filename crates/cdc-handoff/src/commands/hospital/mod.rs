@@ -14,6 +14,7 @@ use crate::terminal::{json, print};
 use crate::{Result, load};
 use act::Selection;
 
+/// A task that is still pending holds its key too, but needs nobody.
 const HOLDING: [State; 3] = [State::RetryableError, State::PermanentError, State::ManualReview];
 
 #[derive(Subcommand)]

@@ -11,7 +11,8 @@ use handoff_core::config::{self, ConfigError, OnUnknown};
 use handoff_core::failure::{Class, Failure, class_of_status};
 use handoff_http::header::CONTENT_TYPE;
 use handoff_http::{
-    CallError, Client, HeaderMap, HeaderValue, Limits, Method, Reply, Settings, Signer, Url, UrlTemplate,
+    CallError, Client, HeaderMap, HeaderTemplates, HeaderValue, Limits, Method, Reply, Settings, Signer, Url,
+    UrlTemplate,
 };
 use handoff_journal::Lease;
 use serde_json::Value;
@@ -54,6 +55,10 @@ struct Call {
 
 impl Http {
     pub fn new(settings: &config::Http, context: &Context<'_>) -> Result<Self, ConfigError> {
+        if settings.task.is_some() {
+            // The headers go with every poll too, which has only the event.
+            HeaderTemplates::compile(&settings.headers, &[])?;
+        }
         let client = Client::new(Settings {
             url: &settings.url,
             headers: &settings.headers,

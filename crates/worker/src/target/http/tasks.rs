@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::Server;
 use crate::stages::holds;
+use crate::target::correlation_header;
 
 pub(crate) struct Tasks {
     server: Arc<Server>,
@@ -85,7 +86,12 @@ impl Tasks {
 
     async fn ask(&self, task: &Task, envelope: &Envelope, lease: &Lease) -> Result<(Status, Value), Failure> {
         let url = self.url.render(&json!({"taskId": task.id}), &[]).await?;
-        let data = self.server.get(&url, self.server.client.headers(envelope, &[]).await?, lease).await?;
+        let mut headers = self.server.client.headers(envelope, &[]).await?;
+        let (name, correlation_id) = correlation_header(envelope);
+        if let Ok(value) = correlation_id.try_into() {
+            headers.insert(name, value);
+        }
+        let data = self.server.get(&url, headers, lease).await?;
         let status = if holds(&self.failed.run(&data, &[]).await?) {
             Status::Failed
         } else if holds(&self.succeeded.run(&data, &[]).await?) {

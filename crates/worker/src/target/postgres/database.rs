@@ -14,7 +14,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::refusal::Refusal;
 use super::{Identity, address};
-use crate::lock;
+use handoff_core::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much longer than a statement's own limit we wait for the server to say that it has run out.

@@ -18,9 +18,9 @@ use super::own_tables;
 use super::refusal::Refusal;
 use super::values::Literal;
 use super::writer::{Write, Writer};
-use crate::lock;
 use crate::stages::VARIABLES;
 use crate::target::{Delivery, Target};
+use handoff_core::lock;
 
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 

@@ -100,7 +100,10 @@ async fn write_together<W: Write>(database: &Database, jobs: &[Job<W>]) -> Resul
         if !jobs.iter().all(|job| job.lease.is_held()) {
             return Ok(None);
         }
-        fence::claim(database, &shards).await?;
+        // Even a claim that seems to fail may have landed, and after a later owner's.
+        let claimed = fence::claim(database, &shards).await;
+        futures_util::future::join_all(shards.values().map(|lease| lease.confirm())).await;
+        claimed?;
     }
     Err(Failure::outage(
         "PostgreSQL: another worker keeps claiming this route's shards; two installations must not share a name",

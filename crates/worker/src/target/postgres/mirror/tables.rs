@@ -87,8 +87,8 @@ impl Tables {
     }
 
     async fn provide(&self, source: &str, describe: &Describe) -> Result<Arc<Table>, Failure> {
-        let excluded = self.config.sources.get(source).map_or(&[][..], |source| &source.exclude);
-        let selection = Selection { exclude: FieldSet::new(excluded.iter().map(|name| &**name)), only: None };
+        let exclude = self.config.sources.get(source).map(|source| FieldSet::excluded_by(source));
+        let selection = Selection { exclude: exclude.unwrap_or_default(), only: None };
         let is_asked_for = |field: &str| self.derived.iter().any(|name| name.eq_ignore_ascii_case(field));
         let fields: Vec<_> =
             describe.selected(&selection).filter(|field| field.in_events || is_asked_for(&field.name)).collect();
