@@ -15,8 +15,17 @@ use serde_json::{Map, Value, json};
 use support::World;
 
 const QUICK: [&str; 6] = ["capture", "drain", "mirror", "slow_target", "latency_p99_ms", "binary_mib"];
-const SLOW: [&str; 7] =
-    ["three_nodes", "eight_routes", "failover_seconds", "memory_mib", "backfill", "open_cases", "camel"];
+const SLOW: [&str; 9] = [
+    "three_nodes_capture",
+    "three_nodes_drain",
+    "three_nodes_latency_p99_ms",
+    "eight_routes",
+    "failover_seconds",
+    "memory_mib",
+    "backfill",
+    "open_cases",
+    "camel",
+];
 
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
@@ -38,12 +47,12 @@ struct Args {
 async fn main() {
     let args = Args::parse();
     let usual = QUICK.iter().chain(SLOW.iter().filter(|_| !args.quick)).map(ToString::to_string);
-    let events = if args.quick { 30_000 } else { 60_000 };
+    let (events, rounds) = if args.quick { (30_000, 1) } else { (60_000, 5) };
     let mut results = Map::new();
     for name in if args.measures.is_empty() { usual.collect() } else { args.measures } {
-        let result = measure(&name, events).await;
+        let result = median(&name, events, rounds).await;
         let line = format!(
-            "{name:16}{}",
+            "{name:28}{}",
             result.to_string().replace(['"', '{', '}'], "").replace(':', " ").replace(',', ", ")
         );
         if args.json {
@@ -58,16 +67,31 @@ async fn main() {
     }
 }
 
+/// A measure that has a ratio is made several times, and the round with the middle ratio is given, with their range.
+async fn median(name: &str, events: usize, rounds: usize) -> Value {
+    let mut results = vec![measure(name, events).await];
+    while results.len() < rounds && results[0].get("ratio").is_some() {
+        results.push(measure(name, events).await);
+    }
+    let ratio = |result: &Value| result["ratio"].as_f64().unwrap_or_default();
+    results.sort_by(|one, other| ratio(one).total_cmp(&ratio(other)));
+    let mut middle = results[results.len() / 2].clone();
+    if let [lowest, .., highest] = &results[..] {
+        middle["ratios"] = json!([ratio(lowest), ratio(highest)]);
+    }
+    middle
+}
+
 async fn measure(name: &str, events: usize) -> Value {
     match name {
         "capture" => speed::capture(1, events).await,
         "drain" => speed::drain(1, 1, events).await,
         "mirror" => speed::mirror(events / 2).await,
         "slow_target" => speed::slow_target(events / 4).await,
-        "latency_p99_ms" => speed::latency(events / 6).await,
-        "three_nodes" => {
-            json!({"capture": speed::capture(3, events / 2).await, "drain": speed::drain(3, 1, events / 6).await})
-        }
+        "latency_p99_ms" => speed::latency(1, events / 12).await,
+        "three_nodes_capture" => speed::capture(3, events / 2).await,
+        "three_nodes_drain" => speed::drain(3, 1, events / 12).await,
+        "three_nodes_latency_p99_ms" => speed::latency(3, events / 12).await,
         "eight_routes" => speed::drain(1, 8, events / 6).await,
         "failover_seconds" => speed::failover().await,
         "memory_mib" => scale::memory(events / 3).await,

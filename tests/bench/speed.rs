@@ -83,8 +83,8 @@ pub async fn slow_target(events: usize) -> Value {
 }
 
 /// From a commit in the org to a line on the worker's stdout.
-pub async fn latency(events: usize) -> Value {
-    let world = rig::world(1, 1, STDOUT, "earliest").await;
+pub async fn latency(nodes: usize, events: usize) -> Value {
+    let world = rig::world(nodes, 1, STDOUT, "earliest").await;
     let (edge, (worker, mut lines)) = (world.edge(), rig::piped(&world, "handoff-worker"));
     let mut receive = async || {
         let line = lines.next_line().await.unwrap().unwrap();

@@ -56,7 +56,9 @@ fn start(common: &Common, program: impl Future<Output = Result<()>>) -> ExitCode
     telemetry::start_logging(common.log_format);
     #[expect(deprecated, reason = "ring builds with only a C compiler, and no server that we speak to needs more")]
     drop(rustls::crypto::ring::default_provider().install_default());
-    let runtime = match tokio::runtime::Runtime::new() {
+    // The work is mostly waiting. More threads spend their time waking each other, and each has a heap of its own.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+    let runtime = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return Exit::Failed(format!("cannot start: {error}")).report(),
     };

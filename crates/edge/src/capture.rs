@@ -1,6 +1,7 @@
 //! The one capture loop: take over a source's position, then store what it reads with the position that follows.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -202,7 +203,12 @@ impl Reader {
             Err(setback) => return self.rest(setback),
         };
         let is_healthy = events.is_some();
-        ledger.store(events.unwrap_or_else(no_events), position).await?;
+        let mut storing = pin!(ledger.store(events.unwrap_or_else(no_events), position));
+        tokio::select! {
+            biased;
+            stored = &mut storing => stored?,
+            () = self.source.read_ahead() => storing.await?,
+        }
         self.gives_way_until = Instant::now() + began.elapsed();
         match self.source.stored().await {
             Ok(()) if is_healthy => self.attempts.succeeded(),
@@ -222,7 +228,7 @@ impl Reader {
     }
 }
 
-/// Fewer as the journal fills or slows. While a write fails, nothing is asked for at all.
+/// Fewer as the journal fills or slows. While a write fails, nothing is asked for beyond the next turn.
 fn credit(fill: f64, last_write: Duration) -> u32 {
     let room = ((1.0 - fill) / (1.0 - CROWDED)).min(1.0);
     let speed = SLOW_WRITE.div_duration_f64(last_write.max(SLOW_WRITE));

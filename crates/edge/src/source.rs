@@ -34,6 +34,9 @@ pub trait Source: Send {
     /// put back. `None` says nothing of the source's health, whereas even no events end its problem on the board.
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback>;
 
+    /// Runs while what `read` gave is being stored, and is cancelled when that is done. It must lose nothing by that.
+    async fn read_ahead(&mut self) {}
+
     /// The journal has what `read` gave, so its origin may forget it.
     async fn stored(&mut self) -> Result<(), Setback> {
         Ok(())

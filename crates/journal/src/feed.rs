@@ -1,5 +1,6 @@
 //! A shard's events for one route, one at a time, as its owner takes them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{Message, Request, StatusCode, Subject, Subscriber};
@@ -21,7 +22,7 @@ const NEVER: u64 = u64::MAX;
 
 pub struct Delivery {
     pub sequence: u64,
-    pub envelope: Envelope,
+    pub envelope: Arc<Envelope>,
     pub traceparent: Option<String>,
     receipt: Receipt,
 }
@@ -97,7 +98,7 @@ impl Feed {
             let traceparent = message.headers.as_ref().and_then(|headers| headers.get("traceparent"));
             break Some(Delivery {
                 sequence: account.mark.sequence,
-                envelope: read_envelope(&message, account.mark)?,
+                envelope: read_envelope(&message, account.mark)?.into(),
                 traceparent: traceparent.map(ToString::to_string),
                 receipt: Receipt { subject, mark: account.mark },
             });

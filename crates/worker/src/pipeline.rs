@@ -18,7 +18,7 @@ use crate::stages::remember::Recall;
 use crate::target::Delivery;
 
 pub(crate) struct Attempt<'a> {
-    pub envelope: Envelope,
+    pub envelope: Arc<Envelope>,
     pub sequence: u64,
     pub edit: Option<&'a Edit>,
     /// Where an earlier attempt got to.
@@ -92,7 +92,7 @@ impl Lane {
 
     async fn resume(
         &self,
-        mut envelope: Envelope,
+        mut envelope: Arc<Envelope>,
         edit: Option<&Edit>,
         progress: Progress,
     ) -> Result<Outcome, Setback> {
@@ -123,7 +123,14 @@ impl Lane {
     }
 
     /// Makes the envelope what a target may see.
-    async fn complete(&self, envelope: &mut Envelope, edit: Option<&Edit>) -> Result<(), Setback> {
+    async fn complete(&self, envelope: &mut Arc<Envelope>, edit: Option<&Edit>) -> Result<(), Setback> {
+        let source = self.route.config.sources.get(envelope.source.as_str());
+        let excluding = source.filter(|source| !source.exclude.is_empty());
+        let is_whole = envelope.blob.is_none() && envelope.incomplete.is_none();
+        if is_whole && self.route.settings.record != Record::Current && edit.is_none() && excluding.is_none() {
+            return Ok(());
+        }
+        let envelope = Arc::make_mut(envelope);
         self.journal.restore_blob(envelope).await.map_err(stored).map_err(at(Stage::Refetch))?;
         if self.route.settings.record == Record::Current {
             envelope.shed_fields(Incomplete::Ids);
@@ -139,9 +146,7 @@ impl Lane {
             return Err(at(Stage::Decode)(Failure::permanent(format!("unreadable event: {problem}"))));
         }
         // The journal may be older than the exclusion.
-        if let Some(source) =
-            self.route.config.sources.get(envelope.source.as_str()).filter(|source| !source.exclude.is_empty())
-        {
+        if let Some(source) = excluding {
             let excluded = FieldSet::excluded_by(source);
             envelope.fields.retain(|name, _| !excluded.contains(name));
             envelope.changed.retain(|name| !excluded.contains(name));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use handoff_core::config::Payload;
 use handoff_core::position::Run;
-use handoff_core::{ChangeType, Envelope, Incomplete, Transaction, keys};
+use handoff_core::{ChangeType, Envelope, Fields, Incomplete, Transaction, keys};
 use handoff_salesforce::{ChangeEvent, ChangeKind, FieldSet, RawEvent, Row, Selection};
 
 use crate::source::Context;
@@ -40,7 +40,7 @@ impl Envelopes {
     }
 
     /// One record's part in a change event.
-    pub fn change(&self, event: &ChangeEvent, replay_id: &str, record_id: String) -> Envelope {
+    pub fn change(&self, event: &ChangeEvent, replay_id: &str, record_id: String, fields: Fields) -> Envelope {
         let (change_type, is_gap) = change_type(event);
         let mut envelope = self.blank(self.change_key(event, replay_id, &record_id), &event.entity, change_type);
         envelope.replay_id = Some(replay_id.to_owned());
@@ -60,7 +60,7 @@ impl Envelopes {
             envelope.incomplete = Some(Incomplete::Gap);
             return envelope;
         }
-        (envelope.fields, envelope.changed) = (event.fields.clone(), event.changed.clone());
+        (envelope.fields, envelope.changed) = (fields, event.changed.clone());
         for name in event.diffed.iter().filter(|name| !self.excluded.contains(name)) {
             envelope.incomplete = Some(Incomplete::Diff);
             if !envelope.changed.contains(name) {

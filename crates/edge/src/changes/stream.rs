@@ -26,6 +26,8 @@ const NOTE_KEEPALIVE_EVERY: Duration = Duration::from_secs(5);
 const ACCEPTED_AFTER: Duration = Duration::from_secs(10);
 /// A busy stream gets no keepalives. It has caught up when its events are this fresh.
 const FRESH: SignedDuration = SignedDuration::from_mins(1);
+/// A batch costs the server a sync whatever its size, so a turn takes up to this many credits' worth.
+const CREDITS_IN_A_TURN: usize = 5;
 const MOST_BYTES_IN_A_TURN: usize = 4 << 20;
 
 pub struct Stream {
@@ -113,7 +115,9 @@ impl Stream {
             Received::Event(event) => event.payload.len(),
             Received::Keepalive(_) => 0,
         });
-        self.received.len() < self.credit as usize && sizes.sum::<usize>() < MOST_BYTES_IN_A_TURN
+        self.subscription.is_some()
+            && self.received.len() < self.credit as usize * CREDITS_IN_A_TURN
+            && sizes.sum::<usize>() < MOST_BYTES_IN_A_TURN
     }
 
     /// Moves the position past what was received, and gives what of it belongs in the journal.
@@ -251,7 +255,7 @@ impl Source for Stream {
                 None => self.receive().await,
             }
         }
-        while self.subscription.is_some() && self.has_room() && self.receive().now_or_never().is_some() {}
+        while self.has_room() && self.receive().now_or_never().is_some() {}
         match self.ending.take_if(|_| self.received.is_empty()) {
             Some(error) => {
                 self.context.metrics.reconnects.add(1);
@@ -283,6 +287,12 @@ impl Source for Stream {
         }
         self.journal(position).await.map(Some).inspect_err(|_| self.caught_up.store(false, Ordering::Relaxed))
     }
+
+    async fn read_ahead(&mut self) {
+        while self.has_room() {
+            self.receive().await;
+        }
+    }
 }
 
 impl Kept {
@@ -296,7 +306,9 @@ impl Kept {
             Self::Whole(envelope) => Box::new(std::iter::once(*envelope)),
             Self::Change { mut event, replay_id } => {
                 let ids = std::mem::take(&mut event.record_ids);
-                Box::new(ids.into_iter().map(move |id| envelopes.change(&event, &replay_id, id)))
+                let values = std::iter::repeat_n(std::mem::take(&mut event.fields), ids.len());
+                let records = ids.into_iter().zip(values);
+                Box::new(records.map(move |(id, fields)| envelopes.change(&event, &replay_id, id, fields)))
             }
         }
     }

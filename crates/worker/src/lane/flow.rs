@@ -1,5 +1,6 @@
 //! The one delivery loop: each event is delivered, dropped by the filter or parked, and only then acknowledged.
 
+use handoff_core::Envelope;
 use handoff_core::breaker::Sender;
 use handoff_core::failure::{Class, Consequence};
 use handoff_core::hospital::{Parked, Setback};
@@ -88,7 +89,7 @@ impl Shift<'_> {
         let mut parked = Parked {
             journal_id: self.lane.journal.id().to_owned(),
             journal_sequence: delivery.sequence,
-            envelope: envelope.clone(),
+            envelope: Envelope::clone(envelope),
             setback,
             stand_in: false,
             traceparent: delivery.traceparent.clone(),

@@ -96,7 +96,7 @@ impl Shift<'_> {
         }
         let edit = case.replacement.as_ref().and_then(|replacement| replacement.edit.as_ref());
         let attempt = Attempt {
-            envelope: envelope.clone(),
+            envelope: envelope.clone().into(),
             sequence: parked.journal_sequence,
             edit,
             progress: case.progress.clone(),

@@ -45,7 +45,7 @@ pub(crate) trait Target: Send + Sync {
 
 pub(crate) struct Delivery {
     /// Always complete.
-    pub envelope: Envelope,
+    pub envelope: Arc<Envelope>,
     /// What the route's transform made of it.
     pub body: Option<Value>,
     pub scope: Scope,

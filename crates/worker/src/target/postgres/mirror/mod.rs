@@ -63,7 +63,7 @@ impl Mirror {
 impl Target for Mirror {
     async fn deliver(&self, delivery: &Arc<Delivery>) -> Result<Value, Failure> {
         if self.apply(&delivery.envelope, delivery).await? == Applied::NeedsRecord {
-            let mut current = delivery.envelope.clone();
+            let mut current = Envelope::clone(&delivery.envelope);
             self.refetcher.complete(&mut current, Incomplete::Gap, &delivery.lease).await?;
             self.apply(&current, delivery).await?;
         }
