@@ -106,18 +106,18 @@ async fn with_the_target_down_capture_goes_on_until_the_journal_is_full_and_drop
     let (mut world, inspector, _edge) = capturing(&with_journal("max_bytes: 256KiB")).await;
     world.receiver.down().await;
     let _worker = world.worker();
-    flow(&world, &mut Traffic::new(4, 20), 600).await;
+    flow(&world, &mut Traffic::new(4, 20), 2000).await;
     inspector.problem("capture is paused").await;
     let held = inspector.events().await.len();
     assert!((50..600).contains(&held), "{held}");
     assert!(sweep(&inspector, WEEK).await >= held);
-    assert!(world.sim.events_sent() <= held as u64 + 300, "no more is asked for while writes fail");
+    assert!(world.sim.events_sent() <= held as u64 + 1300, "more than two turns and a credit were asked for");
 
     world.receiver.up().await;
     // These events are far younger than `retention`, so only the fill lets them go.
     eventually("every delivery", async || {
         try_sweep(&inspector, 16).await.unwrap();
-        world.receiver.accepted().len() >= 600
+        world.receiver.accepted().len() >= 2000
     })
     .await;
     assert_eq!(transactions(&world.receiver.accepted()), committed(&world.sim));

@@ -34,6 +34,7 @@ use notice::Notice;
 use source::Context;
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
+const LOOK_AT_ROUTES_EVERY: Duration = Duration::from_secs(5);
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Edge {
@@ -104,12 +105,24 @@ impl Edge {
             () = end.cancelled() => {}
             () = lease.lost() => tracing::warn!("this edge has lost its lease, and stands by"),
             () = self.janitor.run(journal, board, fill) => {}
+            () = follow_rollouts(journal, &self.config, board) => {}
             () = self.gauges.run(journal, board) => {}
             // A capture ends unasked only by a panic, and a source must not stay stopped unseen.
             Some(Err(crash)) = captures.join_next() => std::panic::resume_unwind(crash.into_panic()),
         }
         end.cancel();
         captures.join_all().await;
+    }
+}
+
+async fn follow_rollouts(journal: &Journal, config: &Config, board: &Board) {
+    let notice = Notice::new(board, "routes".to_owned());
+    loop {
+        sleep(LOOK_AT_ROUTES_EVERY).await;
+        match journal.drop_sources(config).await {
+            Ok(()) => notice.clear(),
+            Err(error) => notice.raise(error),
+        }
     }
 }
 

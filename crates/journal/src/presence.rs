@@ -89,6 +89,10 @@ impl Journal {
         Ok(members)
     }
 
+    pub(crate) async fn all_have_config(&self, hash: &str) -> Result<bool> {
+        Ok(self.0.leases.list::<Member>("member.*").await?.iter().all(|member| member.config_hash == hash))
+    }
+
     /// A running worker that has not yet acted on this state of a route.
     pub async fn lagging_worker(&self, route: &RouteRecord) -> Result<Option<Member>> {
         let lags = |worker: &Member| worker.routes.get(&route.name).is_some_and(|it| it.generation < route.generation);

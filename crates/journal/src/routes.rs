@@ -56,6 +56,20 @@ impl Journal {
                 self.make_first_consumers(&record).await?;
             }
         }
+        self.drop_sources(config).await
+    }
+
+    /// Takes from each route the sources that the file no longer gives it, once every running program has this file.
+    /// During a rollout nothing says which file is the newer, and events that a route passes over do not come again.
+    pub async fn drop_sources(&self, config: &Config) -> Result<()> {
+        let records = self.routes().await?;
+        for (name, route) in config.enabled_routes() {
+            let is_listed = |source: &String| route.sources().any(|listed| listed == source);
+            let has_others = |record: &RouteRecord| record.name == **name && !record.sources.iter().all(is_listed);
+            if records.iter().any(has_others) && self.all_have_config(&config.hash).await? {
+                self.change_route(name, |record| record.sources.retain(is_listed)).await?;
+            }
+        }
         Ok(())
     }
 
@@ -66,11 +80,12 @@ impl Journal {
         let sources: Vec<String> = route.sources().map(str::to_owned).collect();
         let record = |known: Option<&RouteRecord>| match known {
             Some(known) if !known.removed => {
-                let added = sources.iter().filter(|source| !known.sources.contains(source));
-                let joined =
-                    known.joined.clone().into_iter().chain(added.map(|source| (source.clone(), tip))).collect();
-                let (sources, generation) = (sources.clone(), known.generation + 1);
-                (known.sources != sources).then(|| RouteRecord { sources, joined, generation, ..known.clone() })
+                let mut record = RouteRecord { generation: known.generation + 1, ..known.clone() };
+                for added in sources.iter().filter(|source| !known.sources.contains(source)) {
+                    record.sources.push(added.clone());
+                    record.joined.insert(added.clone(), tip);
+                }
+                (record.sources != known.sources).then_some(record)
             }
             _ => {
                 let survivor = survivor.as_ref().filter(|_| known.is_none());

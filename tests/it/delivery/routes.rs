@@ -1,5 +1,5 @@
 use super::*;
-use crate::support::Reply;
+use crate::support::{Inspector, Reply};
 
 fn route(name: &str, more: &str) -> String {
     format!("  {name}: {{from: [accounts], to: {{http: {{url: $RECEIVER/{name}}}}}, {more}}}\n")
@@ -125,6 +125,25 @@ async fn a_source_that_is_added_to_a_busy_route_begins_only_when_its_workers_kno
     edge.logged("once every worker knows that route erp reads it").await;
     worker.thaw();
     eventually("the contact", async || world.receiver.accepted().iter().any(|event| event["recordId"] == *id)).await;
+}
+
+#[tokio::test]
+async fn a_source_leaves_a_route_only_when_every_program_s_file_agrees() {
+    let contacts = "sources: {contacts: {topic: /data/ContactChangeEvent, start: earliest}, ";
+    let with_routes = |routes: &str| file(routes).replace("sources: {", contacts);
+    let world = World::new(&with_routes(&ERP.replace("accounts", "accounts, contacts"))).await;
+    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    world.subscribed(2).await;
+    world.configure(&with_routes(ERP));
+    let mut standby = world.edge();
+    let _worker = world.worker();
+    standby.logged("standing by").await;
+    world.sim.create("Contact", json!({"LastName": "Ng"})).unwrap();
+    assert_eq!(world.receiver.wait_for(1).await[0]["source"], "contacts");
+
+    edge.terminate().await;
+    eventually("the source to leave", async || inspector.journal.routes().await.unwrap()[0].sources == ["accounts"])
+        .await;
 }
 
 #[tokio::test]

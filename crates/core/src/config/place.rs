@@ -68,7 +68,9 @@ pub(super) fn parse<T: DeserializeOwned>(file: &Path, yaml: &[u8]) -> Result<T, 
     serde_saphyr::from_reader(yaml).map_err(|error| {
         let mut options = RenderOptions::new(&UserMessageFormatter);
         options.snippets = SnippetMode::Off;
-        error.location().map_or(file.clone(), |at| file.at(at)).error(error.render_with_options(options))
+        let (place, cause) =
+            (error.location().map_or(file.clone(), |at| file.at(at)), error.render_with_options(options));
+        place.error(cause.trim_end_matches(&format!(" at line {}, column {}", place.line, place.column)))
     })
 }
 
