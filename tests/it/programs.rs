@@ -7,7 +7,7 @@ mod security;
 use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options};
 use serde_json::{Value, json};
 
-use crate::support::{Nats, Port, Process, World, eventually, eventually_some, http_client};
+use crate::support::{Inspector, Nats, Port, Process, World, eventually, eventually_some, http_client};
 
 const FILE: &str = "journal: {shards: 2}
 sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}
@@ -110,4 +110,35 @@ async fn a_changed_shard_count_is_refused() {
     world.configure(&FILE.replace("shards: 2", "shards: 3"));
     world.handoff(&["run"]).await.fails(2, "set journal.shards to 2");
     assert!(check::failure(&world, "storage").await.contains("set journal.shards to 2"));
+}
+
+#[tokio::test]
+async fn a_server_with_the_wrong_key_is_not_asked_to_erase_the_journal() {
+    let mut world = World::with(Options::default(), Nats::with_config("", "key: right").await, FILE).await;
+    world.sim.create("Account", json!({"Name": "Acme"})).unwrap();
+    let mut edge = world.edge();
+    Inspector::new(&world).await.wait_for(1).await;
+    assert!(edge.terminate().await.success());
+    world.sim.expire_events(0);
+
+    let file = world.nats.nodes[0].store().with_file_name("nats.conf");
+    let right = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(&file, right.replace("right", "wrong")).unwrap();
+    world.nats.restart().await;
+    for _ in 0..8 {
+        Process::run(&mut world.command("handoff-edge")).await.fails(1, "mend its encryption key");
+    }
+    std::fs::write(&file, right).unwrap();
+    world.nats.restart().await;
+    let _handoff = world.run();
+    assert_eq!(world.receiver.wait_for(1).await[0]["changeType"], "CREATE");
+}
+
+#[tokio::test]
+async fn a_run_that_prints_ends_when_its_reader_does() {
+    let world = World::new(&FILE.replace("{http: {url: $RECEIVER}}", "{stdout: {}}")).await;
+    world.sim.create("Account", json!({"Name": "Acme"})).unwrap();
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", "\"$0\" run | head -1"]).arg(World::program("handoff")).current_dir(&world.dir);
+    assert_eq!(Process::run(&mut shell).await.json()["entity"], "Account");
 }

@@ -1,14 +1,17 @@
 //! Keeps edges and workers running, through an absent or rebuilt NATS, until a signal says to stop.
 
+use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use handoff_core::config::Config;
+use handoff_core::config::{Config, Target};
 use handoff_core::pace::Backoff;
 use handoff_core::shards::ShardSet;
 use handoff_edge::Edge;
 use handoff_journal::{Board, Connection, Journal, Member, Role};
 use handoff_worker::Worker;
+use tokio::io::Interest;
+use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -95,7 +98,7 @@ where
     while !stop.is_cancelled() {
         match stop.run_until_cancelled(step()).await.transpose() {
             Ok(done) => {
-                board.clear("nats");
+                done.iter().for_each(|_| board.clear("nats"));
                 return Ok(done);
             }
             Err(error) if error.is_fatal() => return Err(error.into()),
@@ -109,6 +112,10 @@ where
 
 pub async fn serve(config: &Arc<Config>, services: Vec<Service>, nats: &NatsUrl, serving: &Serving) -> Result<()> {
     let stop = stop_on_signal().map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")))?;
+    let prints = config.enabled_routes().any(|(_, route)| matches!(route.to, Target::Stdout(_)));
+    if prints && services.iter().any(|service| matches!(service, Service::Worker(_))) {
+        tokio::spawn(stop_with_reader(stop.clone()));
+    }
     let vitals: Vec<Vitals> = services.iter().map(|_| Vitals::default()).collect();
     if let Some(address) = serving.listen {
         health::listen(address, vitals.clone()).await?;
@@ -129,6 +136,16 @@ pub async fn serve(config: &Arc<Config>, services: Vec<Service>, nats: &NatsUrl,
         drop(messenger.await);
     }
     outcome
+}
+
+/// A pipe whose reader has gone, as `head` does, will never take another line. A file cannot be waited on.
+async fn stop_with_reader(stop: CancellationToken) {
+    if let Ok(stdout) = std::io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked)
+        && stdout.ready(Interest::ERROR).await.is_ok()
+    {
+        tracing::warn!("stdout has been closed; stopping");
+        stop.cancel();
+    }
 }
 
 fn stop_on_signal() -> std::io::Result<CancellationToken> {

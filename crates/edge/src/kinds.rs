@@ -15,7 +15,7 @@ use crate::{changes, poll, queue};
 /// What a source needs compiled or resolved before anything connects.
 pub struct Kit {
     pub mapper: Mapper,
-    api: Option<Arc<Api>>,
+    pub api: Option<Arc<Api>>,
 }
 
 impl Kit {

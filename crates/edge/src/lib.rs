@@ -61,6 +61,17 @@ impl Edge {
         })
     }
 
+    /// Reads the first page of each polled API, for changes from now on.
+    pub async fn check_apis(&self) -> Vec<(&str, Result<String, String>)> {
+        let mut findings = Vec::new();
+        for (name, kit) in self.config.sources.keys().zip(&self.kits) {
+            if let Some(api) = &kit.api {
+                findings.push((&**name, api.check().await.map_err(|failure| failure.error)));
+            }
+        }
+        findings
+    }
+
     /// Stands by, and captures whenever it holds the lease, until `stop`.
     pub async fn run(&self, journal: &Journal, member: Member, board: &Board, stop: &CancellationToken) {
         let (active, is_active) = watch::channel(false);

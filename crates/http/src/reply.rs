@@ -48,13 +48,22 @@ impl Reply {
 
     /// The body, or null if it is empty.
     pub fn json(&self) -> Result<Value, Failure> {
+        self.json_within(usize::MAX)
+    }
+
+    /// The same, of a body that a case may have to hold.
+    pub fn answer(&self) -> Result<Value, Failure> {
+        self.json_within(DEEPEST)
+    }
+
+    fn json_within(&self, deepest: usize) -> Result<Value, Failure> {
         if self.is_cut {
             return Err(Failure::permanent("the reply is over the size limit"));
         }
         let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii();
         let problem = match serde_json::from_slice(body) {
             _ if body.is_empty() => return Ok(Value::Null),
-            Ok(json) if depth(&json) <= DEEPEST => return Ok(json),
+            Ok(json) if depth(&json) <= deepest => return Ok(json),
             Err(error) if !error.to_string().starts_with("recursion limit") => "is not JSON",
             _ => "is nested too deeply",
         };

@@ -15,6 +15,7 @@ use url::Url;
 use crate::{Error, Result, names};
 
 pub const MINIMUM_SERVER: (i64, i64) = (2, 14);
+pub(crate) const NOTHING_SERVES: &str = "nothing serves";
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -130,7 +131,7 @@ impl Connection {
             Ok(Ok(reply)) => reply.payload,
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
                 return Err(Error::Unavailable(format!(
-                    "nothing serves {store}; is JetStream on, and has it a leader?"
+                    "{NOTHING_SERVES} {store}; is JetStream on, and has it a leader?"
                 )));
             }
             Ok(Err(error)) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
@@ -139,7 +140,11 @@ impl Connection {
                 )));
             }
             Ok(Err(error)) => return Err(Error::unavailable(error)),
-            Err(_) => return Err(Error::Unavailable(format!("no reply from {store} in {REQUEST_TIMEOUT:?}"))),
+            Err(_) => {
+                return Err(Error::Unavailable(format!(
+                    "no reply from {store} in {REQUEST_TIMEOUT:?}; the server is busy, or does not permit this user that"
+                )));
+            }
         };
         let unreadable = |error| Error::unreadable(format!("the server's reply about {store}"), error);
         match serde_json::from_slice::<Reply>(&reply).map_err(unreadable)?.error {

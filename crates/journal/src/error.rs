@@ -5,7 +5,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// No answer. A write may still have been stored.
-    #[error("NATS is not answering: {0}")]
+    #[error("NATS: {0}")]
     Unavailable(String),
     #[error("{0} is full")]
     Full(String),

@@ -179,6 +179,10 @@ impl Renewal {
     async fn revision_if_ours(&self) -> Result<Option<u64>> {
         let known = self.revision.load(Relaxed);
         let read = self.bucket.read::<Holder>(&self.key).await?;
+        if (1..known).contains(&read.revision) {
+            // The bucket may catch up before the next lease is taken, which must not hide that it went back.
+            self.revision.store(u64::MAX, Relaxed);
+        }
         Ok((read.value.as_ref() == Some(&self.holder) && read.revision >= known).then_some(read.revision))
     }
 }

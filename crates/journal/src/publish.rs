@@ -3,7 +3,8 @@
 use async_nats::HeaderMap;
 use serde::Deserialize;
 
-use crate::{Connection, Result};
+use crate::connect::NOTHING_SERVES;
+use crate::{Connection, Error, Result};
 
 #[derive(Deserialize)]
 pub struct Published {
@@ -26,6 +27,11 @@ impl Connection {
         for (name, value) in headers {
             all.insert(*name, value.as_str());
         }
-        self.request(subject, all, payload.into(), "the target's subject").await
+        self.request(subject, all, payload.into(), "the target's subject").await.map_err(|error| match error {
+            Error::Unavailable(cause) if cause.starts_with(NOTHING_SERVES) => {
+                Error::Unavailable("no stream takes the target's subject; make one that does".to_owned())
+            }
+            error => error,
+        })
     }
 }

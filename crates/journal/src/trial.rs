@@ -1,4 +1,4 @@
-//! Whether a server could hold a journal that does not exist yet.
+//! What `handoff check` asks of a server before there is a journal.
 
 use handoff_core::config::Config;
 use serde::de::IgnoredAny;
@@ -9,6 +9,11 @@ use crate::stream::Stream;
 use crate::{Connection, Names, Result};
 
 impl Connection {
+    /// How many messages one of the user's streams holds.
+    pub async fn messages_in(&self, stream: &str) -> Result<u64> {
+        Ok(Stream { connection: self.clone(), name: stream.to_owned() }.state().await?.messages)
+    }
+
     /// Makes an empty stream with the configured limits and replicas, and deletes it again.
     pub async fn try_storage(&self, config: &Config) -> Result<()> {
         let stream = Stream { connection: self.clone(), name: Names(config.name.to_string()).store("check") };

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use handoff_core::config::{ApiName, Config, Key, Payload, Source};
+use handoff_core::config::{Config, Key, Origin, Payload, Queue, Source};
+use handoff_core::text::count;
 use handoff_journal::{Connection, Journal};
-use handoff_salesforce::{ErrorKind, FieldSet, Org};
+use handoff_salesforce::{ErrorKind, Org};
 use serde::Serialize;
 
 use crate::{Error, Result};
@@ -63,19 +64,13 @@ async fn source(org: &Org, source: &Source) -> Result<String> {
         Payload::Only(fields) => &fields[..],
         Payload::Full | Payload::Ids => &[],
     };
-    // A misspelt exclusion would let the very field through that it was meant to stop.
-    let mut unknown: Vec<&ApiName> = source.exclude.iter().chain(listed).collect();
-    let objects = source.objects();
-    for object in &objects {
-        let describe = org.describe(object).await?;
-        unknown.retain(|name| {
-            let named = FieldSet::new([&***name]);
-            !describe.fields.iter().any(|field| named.contains(&field.name))
-        });
-    }
-    if let Some(name) = unknown.first().filter(|_| !objects.is_empty()) {
-        let objects = objects.join(" or ");
-        return Err(Error::Failed(format!("{objects} has no field {name} that the user can read; check its spelling")));
+    let picked = [&source.mapping.key, &source.mapping.record_id].into_iter().flatten().filter_map(|pick| pick.word());
+    let mut named = source.exclude.iter().chain(listed).map(|name| &**name).chain(picked);
+    if let Some(known) = org.known_fields(source).await?
+        && let Some(name) = named.find(|name| !known.has(name))
+    {
+        let advice = known.meant_by(name).map_or("check its spelling".to_owned(), |it| format!("did you mean {it}?"));
+        return Err(Error::Failed(format!("{} has no field {name} that the user can read; {advice}", known.owners)));
     }
     if let Key::Parents(parents) = &source.key {
         for (object, field) in parents {
@@ -86,9 +81,22 @@ async fn source(org: &Org, source: &Source) -> Result<String> {
             }
         }
     }
-    Ok(source
-        .topic()
-        .map_or_else(|| format!("may read {}", objects.join(", ")), |topic| format!("may subscribe to {topic}")))
+    Ok(source.topic().map_or_else(
+        || format!("may read {}", source.objects().join(", ")),
+        |topic| format!("may subscribe to {topic}"),
+    ))
+}
+
+/// Whether each queue's stream is there.
+pub async fn queues(connection: &Connection, config: &Config) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (name, source) in config.enabled_sources() {
+        let Origin::Queue(Queue { stream, .. }) = &source.origin else { continue };
+        let found = connection.messages_in(stream).await;
+        let found = found.map(|messages| format!("stream {} holds {}", &***stream, count(messages, "message")));
+        findings.push(Finding::new(format!("source {name}"), found.map_err(|error| format!("stream {error}"))));
+    }
+    findings
 }
 
 /// The journal, if there is one yet, and what is to be said of the server's storage.

@@ -6,6 +6,7 @@ mod error;
 mod http;
 pub mod ids;
 mod jwt;
+mod known;
 mod metrics;
 mod names;
 mod org;
@@ -14,6 +15,7 @@ mod rest;
 
 pub use decode::{ChangeEvent, ChangeKind, DecodeError, Decoded, EventSchema, Resync};
 pub use error::{Error, ErrorKind, Recovery};
+pub use known::KnownFields;
 pub use names::FieldSet;
 pub use org::Org;
 pub use pubsub::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription, Topic};

@@ -109,3 +109,12 @@ async fn a_changed_key_waits_for_the_backlog() {
     let lanes: Vec<Value> = world.receiver.accepted().iter().map(|event| event["sequenceKey"].clone()).collect();
     assert_eq!(lanes, [id.as_str(), "accounts"]);
 }
+
+#[tokio::test]
+async fn a_misspelt_exclusion_stops_its_source_before_anything_is_stored() {
+    let world = World::new(&source_with("start: earliest, exclude: [SSN]")).await;
+    world.sim.create("Account", json!({"SSN__c": SSN})).unwrap();
+    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    inspector.problem("write SSN__c").await;
+    assert_eq!(world.sim.events_sent(), 0);
+}

@@ -84,7 +84,10 @@ async fn what_a_route_was_never_sent_has_not_succeeded() {
         route("contacts", "entities: [Contact]"),
         route("memory", "when: $remembered.id, remember: {values: {id: .id}}"),
     ];
-    let world = World::new(&yaml(&routes.join(", "))).await;
+    let file = |routes: &[String]| {
+        yaml(&routes.join(", ")).replace("AccountChangeEvent", "ChangeEvents, objects: [Account, Contact]")
+    };
+    let world = World::new(&file(&routes)).await;
     world.receiver.respond(|_| Reply::ok().json(json!({"id": "c1"})));
     let mut handoff = started(&world).await;
     let id = account(&world, "Acme");
@@ -96,7 +99,7 @@ async fn what_a_route_was_never_sent_has_not_succeeded() {
 
     handoff.terminate().await;
     routes.push(route("late", "start: backfill"));
-    world.configure(&yaml(&routes.join(", ")));
+    world.configure(&file(&routes));
     let _handoff = world.run();
     shown(&world, &id, "late", &["BEFORE_ROUTE", "BEFORE_ROUTE", "BEFORE_ROUTE", "SUCCEEDED"]).await;
     shown(&world, &id, "erp", &["SUCCEEDED", "FILTERED", "SUCCEEDED", "FILTERED"]).await;

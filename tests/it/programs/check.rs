@@ -26,11 +26,15 @@ async fn each_failure_says_what_to_do() {
             "{FILE}salesforce: {{login_url: {login}, pubsub_url: $PUBSUB, client_id: {CLIENT_ID}, client_secret: {secret}}}"
         )
     };
+    let beside = |source: &str| FILE.replace("sources: {", &format!("sources: {{other: {source}, "));
     let mistakes = [
         (salesforce("$LOGIN", "wrong"), "login", "client_secret"),
         (salesforce(&format!("http://{nobody}"), CLIENT_SECRET), "login", "login_url"),
         (FILE.replace("AccountChange", "AcountChange"), "source accounts", "case-sensitive"),
-        (FILE.replace("start:", "exclude: [SNN__c], start:"), "source accounts", "check its spelling"),
+        (FILE.replace("start:", "exclude: [SNN__c], start:"), "source accounts", "did you mean SSN__c?"),
+        (beside("{topic: /event/Order_Shipped__e, key: Customer__c}"), "source other", "check its spelling"),
+        (beside("{queue: {stream: JOBS}}"), "source other", "stream JOBS does not exist"),
+        (beside(&format!("{{id: id, poll: {{http: {{url: 'http://{nobody}'}}}}}}")), "source other", "cannot connect"),
         (FILE.replace("shards: 2", "max_bytes: 1GiB"), "storage", "raise the server's max_file_store"),
         (format!("{FILE}nats: {{url: $NATS, replicas: 3}}"), "storage", "set nats.replicas to 1"),
         (format!("{FILE}nats: {{url: \"nats://{nobody}\"}}"), "nats", "check nats.url"),

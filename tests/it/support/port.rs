@@ -1,7 +1,9 @@
 //! Ports that stay a test's own while their server is down.
 
 use std::fmt;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, UdpSocket};
+
+use tokio::net::TcpSocket;
 
 /// A loopback TCP port, below the range from which the system picks for outgoing connections. Holding the UDP port of
 /// the same number keeps other tests off it, in this process and in others. It displays as `127.0.0.1:N`.
@@ -12,7 +14,9 @@ impl Port {
         let claim = |_| {
             let address = (Ipv4Addr::LOCALHOST, fastrand::u16(15_000..32_000));
             let claim = UdpSocket::bind(address).ok()?;
-            TcpListener::bind(address).ok().map(|_| Self(claim))
+            // It does not listen: a child that is being forked just now would keep a listener open for a moment.
+            let probe = TcpSocket::new_v4().unwrap();
+            probe.set_reuseaddr(true).and_then(|()| probe.bind(address.into())).ok().map(|()| Self(claim))
         };
         (0..1000).find_map(claim).expect("no free port")
     }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use handoff_core::config::Config;
+use handoff_core::config::{Config, Target};
+use handoff_edge::Edge;
 use handoff_journal::Journal;
 use handoff_ops::check::{self, Finding};
 use handoff_worker::Worker;
@@ -26,6 +27,9 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
     if let Ok(config) = &config {
         let journal = nats(common, config, &mut findings).await;
         findings.extend(check::salesforce(config, journal.as_ref()).await);
+        for (source, found) in Edge::new(config.clone())?.check_apis().await {
+            findings.push(Finding::new(format!("source {source}"), found));
+        }
         for (route, found) in Worker::new(config, None)?.check_targets().await {
             findings.push(Finding::new(format!("route {route}"), found));
         }
@@ -39,7 +43,12 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
             print(format!("{}  {check:width$}  {detail}", if *ok { "ok  " } else { "FAIL" }));
         }
     }
-    config?;
+    let config = config?;
+    let untried = config.enabled_routes().filter(|(_, route)| matches!(route.to, Target::Http(_) | Target::Nats(_)));
+    let untried = untried.map(|(name, _)| format!("route {name}")).chain(config.notify.iter().map(|_| "notify".into()));
+    if let untried @ [_, ..] = &Vec::from_iter(untried)[..] {
+        eprintln!("Not tried, since that would send something: {}.", untried.join(", "));
+    }
     match findings.iter().filter(|finding| !finding.ok).count() {
         0 => Ok(()),
         failed => Err(Exit::Failed(format!("{} failed", count(failed, "check")))),
@@ -59,8 +68,10 @@ async fn nats(common: &Common, config: &Config, findings: &mut Vec<Finding>) -> 
     let connection = url.connect(config, "handoff").await;
     let version = connection.as_ref().map(|connection| format!("server {}", connection.server_version()));
     findings.push(Finding::new("nats", version));
-    let (journal, storage) = check::storage(&connection.ok()?, config).await;
+    let connection = connection.ok()?;
+    let (journal, storage) = check::storage(&connection, config).await;
     findings.push(storage);
+    findings.extend(check::queues(&connection, config).await);
     journal
 }
 

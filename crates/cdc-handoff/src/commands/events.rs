@@ -46,9 +46,9 @@ pub async fn run(common: &Common, Command::Show { text, limit, all_shards, forma
     caveats(&history).for_each(|caveat| eprintln!("{}", printable(&caveat, 600)));
     match (history.events.is_empty(), all_shards) {
         (false, _) => Ok(()),
-        (true, true) => Err(Exit::Failed(format!("no event has the record id or key {text:?}"))),
+        (true, true) => Err(Exit::Failed(format!("no event has the record id or event key {text:?}"))),
         (true, false) => Err(Exit::Failed(format!(
-            "no event has the record id or key {text:?}; if its source's key has changed, try --all-shards"
+            "no event has the record id or event key {text:?}; if its source's key has changed, try --all-shards"
         ))),
     }
 }

@@ -83,7 +83,8 @@ fn intention(Plan { route, events, shards, from_sequence, .. }: &Plan) -> String
     let (events, shards) = (count(*events, "event"), count(shards.0.len(), "shard"));
     format!(
         "Route {route} would take {events} again, in {shards}, from sequence {from_sequence}.\n\
-         Until it has caught up, its target sees old values and new changes wait."
+         Until it has caught up, its target sees old values and new changes wait.\n\
+         Events that were repaired, collapsed, skipped or discarded go as they first were, and may fail again."
     )
 }
 

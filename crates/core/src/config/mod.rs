@@ -174,6 +174,19 @@ impl Config {
         Ok(())
     }
 
+    /// A misspelt entity would drop every event.
+    fn check_entities(&self, route: &Located<Route>) -> Result<(), ConfigError> {
+        let carried: Vec<_> =
+            route.sources().filter_map(|name| self.sources.get(name)).map(|it| it.objects()).collect();
+        let (is_known, carried) = (carried.iter().all(|objects| !objects.is_empty()), carried.concat());
+        match route.entities.iter().find(|entity| !carried.iter().any(|object| object.eq_ignore_ascii_case(entity))) {
+            Some(entity) if is_known => {
+                Err(route.error(format!("entities names {entity}, but its sources carry only {}", carried.join(", "))))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_route(&self, route: &Located<Route>) -> Result<(), ConfigError> {
         if route.from.is_empty() {
             return Err(route.error("from must name at least one source"));
@@ -210,6 +223,7 @@ impl Config {
                 return Err(name.error(format!("this route {why}, so source {} must list its objects", name.value)));
             }
         }
+        self.check_entities(route)?;
         if let Some(status) =
             route.retry_on.iter().chain(&route.success_on).find(|status| !(100..600).contains(*status))
         {

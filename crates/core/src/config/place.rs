@@ -70,9 +70,19 @@ pub(super) fn parse<T: DeserializeOwned>(file: &Path, yaml: &[u8]) -> Result<T, 
         options.snippets = SnippetMode::Off;
         let (place, cause) =
             (error.location().map_or(file.clone(), |at| file.at(at)), error.render_with_options(options));
-        place.error(cause.trim_end_matches(&format!(" at line {}, column {}", place.line, place.column)))
+        let cause = cause.trim_end_matches(&format!(" at line {}, column {}", place.line, place.column));
+        let advice = ADVICE.iter().find(|(jargon, _)| cause.contains(jargon));
+        place.error(advice.map_or(cause.to_owned(), |(_, advice)| format!("{cause}; {advice}")))
     })
 }
+
+/// What the parser says of the usual mistakes, and their cures.
+const ADVICE: [(&str, &str); 4] = [
+    ("expected sequence start", "write a list, such as [one, two]"),
+    ("expected mapping start", "write keys here, each followed by a colon and a plain space"),
+    ("expected newtype variant", "write it with its settings, such as {stdout: {}}"),
+    ("did not find expected ','", "inside {} or [], put quotes around a ${VARIABLE} or a jq expression"),
+];
 
 /// A value and its place. It compares as the value alone.
 #[derive(Clone, Debug)]

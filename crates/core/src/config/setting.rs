@@ -36,7 +36,11 @@ impl Setting {
     /// Surrounding space is dropped: a secret that came from a file usually ends in a line break.
     pub fn secret(&self) -> Result<Secret, ConfigError> {
         match self.resolve()?.trim() {
+            "" if self.0.contains("${") => Err(self.error(format!("{} is empty", self.0.value))),
             "" => Err(self.error("this is empty")),
+            name if self.0.strip_prefix('$').is_some_and(|name| std::env::var_os(name).is_some()) => {
+                Err(self.error(format!("a variable needs braces: ${{{}}}", name.trim_start_matches('$'))))
+            }
             secret => Ok(Secret(secret.to_owned())),
         }
     }

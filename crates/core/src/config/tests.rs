@@ -31,6 +31,8 @@ fn mistakes_get_their_line_and_cause_and_never_a_secret() {
         (with("topic: /data/ContactChangeEvent"), 8, "topic"),
         (FILE.replace("/data/Acc", "data/Acc"), 7, "not a topic"),
         (FILE.replace("[accounts]", "[acounts]"), 10, "no source acounts"),
+        (FILE.replace("[accounts]", "accounts"), 10, "write a list"),
+        (FILE.replace("[accounts]", "[accounts]\n    entities: [Acount]"), 10, "carry only Account"),
         (FILE.replace("  erp:", "  e.rp:"), 9, "cannot be a name"),
         (FILE.replace("client_id: id", "clientid: id"), 3, "clientid"),
         (format!("{FILE}journal: {{shards: 0}}\n"), 12, "shards"),

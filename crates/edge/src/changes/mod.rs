@@ -17,7 +17,7 @@ use handoff_core::position::{OVERLAP, Position, Run, before};
 use jiff::Timestamp;
 
 use crate::poll::Poller;
-use crate::source::{Context, Setback, Source};
+use crate::source::{Context, Retry, Setback, Source};
 use envelopes::Envelopes;
 use lanes::Lanes;
 use object_poll::ObjectPoll;
@@ -45,6 +45,7 @@ pub async fn open(
         position.adopt(&pinned, source, Timestamp::now());
         from_tip = true;
     }
+    vet_exclusions(context).await?;
     let earlier = std::mem::replace(&mut position.topic, source.origin.to_string());
     let has_moved = earlier != position.topic;
     if has_moved {
@@ -72,4 +73,21 @@ pub async fn open(
         false => Box::new(Losses(context.clone())),
     });
     Ok(sources)
+}
+
+/// A misspelt exclusion would let through the very field that it is meant to stop. A name that is like no field may
+/// be one that the user cannot see, and capture does not wait for REST just to ask.
+async fn vet_exclusions(Context { name, source, org, .. }: &Context) -> Result<(), Setback> {
+    if source.exclude.is_empty() {
+        return Ok(());
+    }
+    let Ok(Some(known)) = org.known_fields(source).await else { return Ok(()) };
+    for excluded in source.exclude.iter().filter(|excluded| !known.has(excluded)) {
+        let cause = format!("exclude names {excluded}, which is no field of {}", known.owners);
+        match known.meant_by(excluded) {
+            Some(meant) => return Err(Setback::new(Retry::Slowly, format!("{cause}; write {meant}, or take it out"))),
+            None => tracing::warn!("source {name}: {cause}"),
+        }
+    }
+    Ok(())
 }

@@ -74,6 +74,12 @@ impl Api {
         self.client.host()
     }
 
+    pub async fn check(&self) -> Result<String, Failure> {
+        let (watermark, first) = (Self::watermark(Some(Timestamp::now())), Ask::default());
+        self.read(&watermark, &first, self.ask(&watermark, &first).await?).await?;
+        Ok(format!("{} answers with rows", self.host()))
+    }
+
     /// Whole seconds, which more APIs accept than fractions.
     pub fn watermark(since: Option<Timestamp>) -> Value {
         format!("{:.0}", since.unwrap_or(Timestamp::UNIX_EPOCH)).into()

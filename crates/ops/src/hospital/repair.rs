@@ -47,6 +47,11 @@ impl Repair {
         Ok(edit)
     }
 
+    /// The fields that an edit sets and the event lacks, as far as it holds its fields. One may be misspelt.
+    pub fn added_by<'a>(&'a self, edit: &'a Edit) -> impl Iterator<Item = &'a String> {
+        edit.set.keys().filter(|name| self.0.incomplete.is_none() && !self.0.fields.contains_key(*name))
+    }
+
     /// What an editor is shown.
     pub fn editable(&self) -> Value {
         let whole = json!(self.0);

@@ -54,6 +54,7 @@ impl Facts<'_> {
         all.extend(self.reported());
         all.extend(sources.clone().filter_map(|(name, source, position)| self.silence(name, source, position)));
         all.extend(self.overview.routes.iter().filter_map(|route| self.standstill(route)));
+        all.extend(self.config.enabled_routes().filter_map(|(name, _)| self.unstarted(name)));
         all.extend(self.overview.routes.iter().flat_map(cases));
         all.extend(self.disagreements());
         all.extend(sources.filter_map(|(name, _, position)| unreported_deletes(name, position)));
@@ -184,6 +185,13 @@ impl Facts<'_> {
             }
             _ => return None,
         })
+    }
+
+    fn unstarted(&self, name: &str) -> Option<Finding> {
+        let what =
+            format!("Route {name} is in the file, but has been removed or has never run. Nothing is kept for it.");
+        let finding = Finding::new("route-not-started", what, "Restart a worker with this file, or take it out.");
+        self.overview.routes.iter().all(|route| route.record.name != name).then_some(finding)
     }
 
     fn disagreements(&self) -> Vec<Finding> {

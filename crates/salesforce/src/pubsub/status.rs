@@ -10,7 +10,11 @@ pub(super) fn error(what: &str, status: &Status) -> Error {
     let code = status.metadata().get("error-code").and_then(|code| code.to_str().ok()).unwrap_or_default();
     let code = code.trim_start_matches(CODE_PREFIX);
     if let (Some(cause), "") = (std::error::Error::source(status), code) {
-        return Error::caused(ErrorKind::Unavailable, &format!("{what}: no connection to the Pub/Sub API"), cause);
+        return Error::caused(
+            ErrorKind::Unavailable,
+            &format!("{what}: no connection to the Pub/Sub API at pubsub_url"),
+            cause,
+        );
     }
     let (kind, meaning) = meaning(status.code(), code);
     let name = if code.is_empty() { format!("{:?}", status.code()) } else { code.to_owned() };

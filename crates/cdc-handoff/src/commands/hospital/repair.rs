@@ -1,10 +1,13 @@
 //! Turns options, a file or an editor's result into a repair.
 
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
 use handoff_core::Fields;
 use handoff_core::hospital::{Case, Verb};
+use handoff_core::text::printable;
 use handoff_journal::Journal;
 use handoff_ops::hospital::Repair;
 use serde_json::Value;
@@ -30,20 +33,29 @@ impl Changes {
         if !by_options && cases.len() > 1 {
             return Err(Exit::Usage("a file or an editor repairs one case; use --set for several".to_owned()));
         }
-        let mut verbs = Vec::new();
+        let (mut verbs, mut added) = (Vec::new(), BTreeSet::new());
         for case in cases {
             let repair = Repair::of(journal, case).await?;
-            verbs.push(Verb::Repair(match &self.file {
+            let edit = match &self.file {
                 _ if by_options => repair.assigning(&self.set, &self.unset)?,
                 Some(path) => repair.becoming(load::json_file(path)?)?,
                 None => repair.becoming(in_editor(&repair.editable())?)?,
-            }));
+            };
+            added.extend(repair.added_by(&edit).map(|name| printable(name, 100)));
+            verbs.push(Verb::Repair(edit));
+        }
+        if !added.is_empty() {
+            eprintln!("This adds what the event does not have: {}.", Vec::from_iter(added).join(", "));
         }
         Ok(verbs)
     }
 }
 
 fn in_editor(shown: &Value) -> Result<Fields> {
+    // A named editor may be a script, or have a window of its own.
+    if !std::io::stdin().is_terminal() && ["VISUAL", "EDITOR"].iter().all(|name| std::env::var_os(name).is_none()) {
+        return Err(Exit::Usage("there is no terminal for an editor; use --set or --file".to_owned()));
+    }
     let saved = dialoguer::Editor::default().extension(".json").require_save(false).edit(&terminal::json(shown)?);
     let saved = saved.map_err(|error| Exit::Failed(format!("cannot run $EDITOR: {error}")))?;
     let invalid = |error| Exit::Usage(format!("the edited event cannot be used: {error}"));

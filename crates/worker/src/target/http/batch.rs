@@ -95,7 +95,7 @@ impl Batches {
     }
 
     async fn items(&self, results: &Program, reply: &Reply, expected: usize) -> Result<Vec<Value>, Failure> {
-        match results.run(&reply.json()?, &[]).await? {
+        match results.run(&reply.answer()?, &[]).await? {
             Value::Array(items) if items.len() == expected => Ok(items),
             _ => Err(Failure::permanent(format!(
                 "results, at {}, did not give one item for each event",

@@ -114,7 +114,7 @@ impl Target for Http {
         let reply = self.server.send(call).await?;
         drop(turn);
         // The event is accepted whatever the body is. A route that needs more from it says so later.
-        Ok(reply.json().unwrap_or_default())
+        Ok(reply.answer().unwrap_or_default())
     }
 
     fn tasks(&self) -> Option<&Tasks> {
@@ -158,7 +158,7 @@ impl Server {
         while_held(lease).await;
         let reply = self.client.send(Method::GET, url, headers, None).await?;
         match self.class_of(reply.status.as_u16()) {
-            None if reply.status.is_success() => reply.json(),
+            None if reply.status.is_success() => reply.answer(),
             class => Err(Failure { class: class.unwrap_or(Class::Permanent), ..reply.failure() }),
         }
     }
