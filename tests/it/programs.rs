@@ -123,9 +123,9 @@ async fn a_server_with_the_wrong_key_is_not_asked_to_erase_the_journal() {
 
     let file = world.nats.nodes[0].store().with_file_name("nats.conf");
     let right = std::fs::read_to_string(&file).unwrap();
-    std::fs::write(&file, right.replace("right", "wrong")).unwrap();
-    world.nats.restart().await;
-    for _ in 0..8 {
+    for attempt in 0..14 {
+        std::fs::write(&file, right.replace("right", &format!("wrong{}", attempt / 2))).unwrap();
+        world.nats.restart().await;
         Process::run(&mut world.command("handoff-edge")).await.fails(1, "mend its encryption key");
     }
     std::fs::write(&file, right).unwrap();

@@ -136,7 +136,11 @@ impl Lease {
 impl Renewal {
     fn is_held(&self) -> bool {
         let (steady, wall) = *self.trusted_until.borrow();
-        !self.ended.is_cancelled() && Instant::now() < steady && SystemTime::now() < wall
+        // For good, even if the wall clock is put back.
+        if Instant::now() >= steady || SystemTime::now() >= wall {
+            self.ended.cancel();
+        }
+        !self.ended.is_cancelled()
     }
 
     async fn run(self) {

@@ -28,6 +28,7 @@ mod search;
 mod seen;
 mod stream;
 mod trial;
+mod unopened;
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::hospital::last_case_id;
 use crate::stream::{Stream, check_version};
-use crate::{Bucket, Connection, Error, Journal, LEASE, Lease, Names, Result, Stores};
+use crate::{Bucket, Connection, Error, Journal, LEASE, Lease, Names, Result, Stores, unopened};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -18,9 +18,6 @@ const GIB: u64 = 1 << 30;
 const PLENTY: u64 = 40 * GIB;
 const NO_ROOM: u64 = 10047;
 const NO_PEERS: u64 = 10005;
-const CANNOT_OPEN: u64 = 10049;
-/// In the leases bucket's metadata.
-const UNOPENED: &str = "handoff.unopened";
 const NOT_CLUSTERED: u64 = 10074;
 
 /// A stream as it should be.
@@ -219,31 +216,18 @@ async fn make(names: &Names, leases: &Plan, plans: &[Plan]) -> Result<()> {
             let cases = Bucket::new(&plan.stream.connection, &names.store("cases"));
             settings["first_seq"] = last_case_id(&cases).await?.map_or(0, |id| id + 1).into();
         }
-        refuse_after_unopened(leases).await?;
-        match plan.apply(change).await {
-            Err(Error::Refused { code: CANNOT_OPEN, .. }) => {
-                let mut settings = leases.stream.info().await?.config;
-                settings["metadata"][UNOPENED] = plan.stream.name.as_str().into();
-                leases.stream.api::<IgnoredAny>("STREAM.UPDATE", settings).await?;
-                refuse_after_unopened(leases).await?;
+        if matches!(change, Change::Create(_)) && plan.stream.name != names.stream("checkpoints") {
+            unopened::refuse(&leases.stream).await?;
+        }
+        match plan.apply(change.clone()).await {
+            Err(Error::Refused { code: unopened::CODE, .. }) => {
+                unopened::note(&leases.stream, Some(&plan.stream.name)).await?;
+                plan.apply(change).await?;
             }
             applied => applied?,
         }
     }
-    Ok(())
-}
-
-/// A server reports a store that it cannot open as missing, and erases it when asked to make it. The checkpoints come
-/// first and can be spared; after them no program may try the rest, however often it is started.
-async fn refuse_after_unopened(leases: &Plan) -> Result<()> {
-    match leases.stream.info().await?.config["metadata"][UNOPENED].as_str() {
-        None => Ok(()),
-        Some(store) => Err(Error::Unsuitable(format!(
-            "the NATS server could not open {store}, and making the other stores again would erase them; see its log, \
-             and mend its encryption key or its disk. If this error stays, run `nats stream rm {}` to try again",
-            leases.stream.name
-        ))),
-    }
+    unopened::note(&leases.stream, None).await
 }
 
 /// The server tells ordinary users nothing of its free store, but it refuses a limit that does not fit.
@@ -265,6 +249,7 @@ async fn free_store(probe: &Plan, enough: u64) -> Result<u64> {
     Ok(fits - probe.share.0)
 }
 
+#[derive(Clone)]
 enum Change {
     Create(Value),
     Update(Value),

@@ -7,7 +7,7 @@ use handoff_core::keys;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Journal, Result};
+use crate::{Journal, LEASE, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +24,8 @@ pub struct RouteRecord {
     /// For each source that was added to the route later, the journal's last sequence at the time.
     #[serde(default)]
     pub joined: BTreeMap<String, u64>,
+    /// When it last gained one.
+    pub widened: Option<Timestamp>,
     /// The edge owes it every existing record of each source, once.
     pub backfill: bool,
     pub paused: bool,
@@ -62,7 +64,9 @@ impl Journal {
     /// Takes from each route the sources that the file no longer gives it, once every running program has this file.
     /// During a rollout nothing says which file is the newer, and events that a route passes over do not come again.
     pub async fn drop_sources(&self, config: &Config) -> Result<()> {
-        let records = self.routes().await?;
+        // A program adds its sources before it is listed as running.
+        let is_settled = |record: &RouteRecord| record.widened.is_none_or(|at| at + LEASE < Timestamp::now());
+        let records: Vec<RouteRecord> = self.routes().await?.into_iter().filter(is_settled).collect();
         for (name, route) in config.enabled_routes() {
             let is_listed = |source: &String| route.sources().any(|listed| listed == source);
             let has_others = |record: &RouteRecord| record.name == **name && !record.sources.iter().all(is_listed);
@@ -84,6 +88,7 @@ impl Journal {
                 for added in sources.iter().filter(|source| !known.sources.contains(source)) {
                     record.sources.push(added.clone());
                     record.joined.insert(added.clone(), tip);
+                    record.widened = Some(Timestamp::now());
                 }
                 (record.sources != known.sources).then_some(record)
             }
@@ -100,6 +105,7 @@ impl Journal {
                     sources: sources.clone(),
                     backfill: route.start() == Start::Backfill,
                     joined: BTreeMap::new(),
+                    widened: None,
                     paused: false,
                     replaying: false,
                     removed: false,

@@ -118,3 +118,16 @@ async fn a_misspelt_exclusion_stops_its_source_before_anything_is_stored() {
     inspector.problem("write SSN__c").await;
     assert_eq!(world.sim.events_sent(), 0);
 }
+
+#[tokio::test]
+async fn an_excluded_field_that_is_later_hidden_is_not_taken_for_a_slip() {
+    let world = World::new(&source_with("exclude: [SSN__c]")).await;
+    world.sim.add_field("Account", "SIN__c", handoff_sim::Kind::Text).unwrap();
+    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    inspector.settled("accounts").await;
+    assert!(edge.terminate().await.success());
+    world.sim.hide_field("Account", "SSN__c", true).unwrap();
+    world.sim.create("Account", json!({"Name": NAME})).unwrap();
+    let _edge = world.edge();
+    inspector.wait_for(1).await;
+}

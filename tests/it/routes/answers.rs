@@ -218,3 +218,16 @@ async fn a_kill_after_a_task_has_succeeded_submits_no_second() {
     assert_eq!((written(&world, &id, "ERP_Id__c").await, posts(&world)), (json!("t/1"), 1));
     assert!(world.receiver.requests()[1].header("handoff-correlation-id").is_some());
 }
+
+#[tokio::test]
+async fn with_ids_an_outage_after_a_task_has_succeeded_needs_no_operator() {
+    let route =
+        format!("to: {{http: {{url: $RECEIVER, {TASK}}}}}}}, writeback: {{on_success: {{ERP_Id__c: .taskId}}}}");
+    let (world, mut handoff) = running(&route, "hospital: {payload: ids}").await;
+    with_task(&world, json!({"done": true}));
+    world.sim.faults(|faults| faults.rest_outage = true);
+    let id = account(&world, "slow");
+    handoff.logged("breaker open").await;
+    world.sim.faults(|faults| faults.rest_outage = false);
+    assert_eq!((written(&world, &id, "ERP_Id__c").await, posts(&world)), (json!("t/1"), 1));
+}

@@ -97,6 +97,12 @@ pub enum Progress {
     Unwritten(Fields),
 }
 
+impl Progress {
+    pub fn holds_answer(&self) -> bool {
+        matches!(self, Self::Answered(_) | Self::Unread(_))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
@@ -118,7 +124,7 @@ impl Setback {
     pub fn withhold_answer(&mut self) {
         let Self::Failed { failure, progress, .. } = self else { return };
         failure.excerpt = None;
-        if progress.take_if(|progress| matches!(progress, Progress::Answered(_) | Progress::Unread(_))).is_some() {
+        if progress.take_if(|progress| progress.holds_answer()).is_some() {
             failure.error += "; the target has the event, but its answer may not be stored, so a retry sends it again";
             (failure.class, failure.needs_review) = (Class::Permanent, true);
         }

@@ -41,6 +41,9 @@ pub struct Position {
     pub newest: Option<Timestamp>,
     /// The objects that events have named.
     pub entities: BTreeSet<String>,
+    /// The excluded names that have been held against the org's fields.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub vetted: BTreeSet<String>,
     pub replay: Replay,
     pub reconciles: Reconciles,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +76,7 @@ impl Position {
             lag_ms: 0,
             newest: None,
             entities: BTreeSet::new(),
+            vetted: BTreeSet::new(),
             replay: Replay::dropping_before(before(now, OVERLAP)),
             reconciles: Reconciles::new(now),
             queue: None,
@@ -117,7 +121,7 @@ impl Position {
     pub fn adopt(&mut self, org: &str, source: &Source, now: Timestamp) {
         let old = std::mem::replace(self, Self::at_tip(source, now));
         (self.org, self.key_rule, self.entities) = (Some(org.to_owned()), old.key_rule, old.entities);
-        self.reconciles.backfilled_routes = old.reconciles.backfilled_routes;
+        (self.vetted, self.reconciles.backfilled_routes) = (old.vetted, old.reconciles.backfilled_routes);
         self.reconciles.unreported_deletes = Some(old.since);
         self.reconciles.add(Run::all(Reason::Adopted, now));
     }

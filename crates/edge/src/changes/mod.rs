@@ -9,6 +9,7 @@ mod reconciler;
 mod stream;
 mod triggers;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -45,7 +46,7 @@ pub async fn open(
         position.adopt(&pinned, source, Timestamp::now());
         from_tip = true;
     }
-    vet_exclusions(context).await?;
+    vet_exclusions(context, &mut position.vetted).await?;
     let earlier = std::mem::replace(&mut position.topic, source.origin.to_string());
     let has_moved = earlier != position.topic;
     if has_moved {
@@ -76,18 +77,21 @@ pub async fn open(
 }
 
 /// A misspelt exclusion would let through the very field that it is meant to stop. A name that is like no field may
-/// be one that the user cannot see, and capture does not wait for REST just to ask.
-async fn vet_exclusions(Context { name, source, org, .. }: &Context) -> Result<(), Setback> {
-    if source.exclude.is_empty() {
+/// be one that the user cannot see, and so may one that has passed before. Capture goes on if REST cannot say.
+async fn vet_exclusions(context: &Context, vetted: &mut BTreeSet<String>) -> Result<(), Setback> {
+    let Context { name, source, org, .. } = context;
+    let excluded: BTreeSet<String> = source.exclude.iter().map(ToString::to_string).collect();
+    if excluded.is_subset(vetted) {
         return Ok(());
     }
     let Ok(Some(known)) = org.known_fields(source).await else { return Ok(()) };
-    for excluded in source.exclude.iter().filter(|excluded| !known.has(excluded)) {
+    for excluded in excluded.difference(vetted).filter(|excluded| !known.has(excluded)) {
         let cause = format!("exclude names {excluded}, which is no field of {}", known.owners);
         match known.meant_by(excluded) {
             Some(meant) => return Err(Setback::new(Retry::Slowly, format!("{cause}; write {meant}, or take it out"))),
             None => tracing::warn!("source {name}: {cause}"),
         }
     }
+    *vetted = excluded;
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! The hospital's work: opening cases, carrying out operators' requests, retrying, and releasing in order.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use handoff_core::breaker::Sender;
 use handoff_core::failure::{Class, Stage};
-use handoff_core::hospital::{Case, Chore, Parked, Setback, State, Turn};
+use handoff_core::hospital::{Case, Chore, Parked, Progress, Setback, State, Turn};
 use handoff_core::{Envelope, keys};
 use handoff_journal::{Error, Result};
 use jiff::Timestamp;
@@ -20,9 +21,12 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A task that simply succeeded leaves nothing to audit.
 const KEEP_UNEVENTFUL: Duration = Duration::from_secs(60);
 
+/// By event key, answers that may not be stored and that wait out an outage.
+type Withheld = HashMap<String, Progress>;
+
 impl Shift<'_> {
     pub(super) async fn rounds(&self, mut revision: u64) -> Result<()> {
-        let mut looked = Instant::now();
+        let (mut looked, mut withheld) = (Instant::now(), Withheld::new());
         while !self.end.is_cancelled() {
             if self.ward().has_cases() && looked.elapsed() >= LOOK_EVERY {
                 revision = self.persist(|| self.read_cases(revision)).await?;
@@ -41,7 +45,7 @@ impl Shift<'_> {
                     Err(_) => {
                         if let Ok(pass) = self.lane.route.gate.try_pass(Sender::Case) {
                             self.ward().set_leaving(Some(turn.id));
-                            self.take_turn(&turn, pass).await?;
+                            self.take_turn(&turn, pass, &mut withheld).await?;
                             self.ward().set_leaving(None);
                             continue;
                         }
@@ -79,7 +83,7 @@ impl Shift<'_> {
         }
     }
 
-    async fn take_turn(&self, turn: &Turn, pass: Pass<'_>) -> Result<()> {
+    async fn take_turn(&self, turn: &Turn, pass: Pass<'_>, withheld: &mut Withheld) -> Result<()> {
         let Some((parked, mut case)) = self.read(&turn.key, turn.id).await? else { return Ok(()) };
         if case.state.is_closed() || case.request.as_ref().is_some_and(|request| !request.accepted) {
             self.ward().observe(&case);
@@ -99,7 +103,7 @@ impl Shift<'_> {
             envelope: envelope.clone().into(),
             sequence: parked.journal_sequence,
             edit,
-            progress: case.progress.clone(),
+            progress: withheld.remove(&envelope.event_key).or_else(|| case.progress.clone()),
             is_retry: case.attempts > 0 && case.state != State::Pending,
             traceparent: parked.traceparent,
         };
@@ -109,8 +113,19 @@ impl Shift<'_> {
         let how = match outcome {
             Outcome::Delivered => "delivered",
             Outcome::Dropped => "dropped by the route's filter",
-            Outcome::Setback(setback) => {
+            Outcome::Setback(mut setback) => {
                 let is_outage = matches!(&setback, Setback::Failed { failure, .. } if failure.class == Class::Outage);
+                if let Setback::Failed { progress, .. } = &mut setback
+                    && progress.as_ref().is_some_and(Progress::holds_answer)
+                    && !self.lane.route.keeps_answers(&case.source)
+                {
+                    match &case.progress {
+                        // A task can be asked for its answer again.
+                        task @ Some(Progress::Task(_)) => progress.clone_from(task),
+                        _ if is_outage => withheld.extend(progress.take().map(|it| (envelope.event_key.clone(), it))),
+                        _ => {}
+                    }
+                }
                 let setback = if is_outage && !turn.has_case { worth_a_case(setback) } else { Some(setback) };
                 let Some(setback) = setback else { return Ok(()) };
                 return self.set_back(&case, &envelope, setback, clock_runs).await;
