@@ -94,6 +94,8 @@ pub async fn play(world: &World, seed: u64) -> [Process; 2] {
     eventually("the last event", async || inspector.events().await.iter().any(is_last)).await;
     inspector.position("accounts", |at| at.heard > Some(end) && at.reconciles.pending.is_empty()).await;
     inspector.drained().await;
+    let cases = inspector.journal.cases(None).await.unwrap();
+    assert_eq!(cases.iter().find(|case| case.state.is_stuck()), None, "seed {seed} needs an operator");
     programs
 }
 

@@ -12,6 +12,8 @@ use super::row::Columns;
 use super::{Call, Describe, Row, Selection};
 use crate::{Error, ErrorKind, Org, ids};
 
+const MOST_ROUNDS: usize = 8;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Current {
     Found(Row),
@@ -43,20 +45,24 @@ impl Org {
         let columns = Columns::new(describe, describe.selected(selection))?;
         let per_call = describe.rows_per_call(selection);
         let state = |row: Row| (row.id.clone(), if row.deleted { Current::Deleted } else { Current::Found(row) });
-        let mut known: HashMap<_, _> = self.read(&columns, ids, per_call).await?.into_iter().map(state).collect();
-
-        let missing: Vec<String> = ids.iter().filter(|id| !known.contains_key(*id)).cloned().collect();
-        let mut unexplained: HashSet<String> = missing.iter().cloned().collect();
-        let mut restored = Vec::new();
-        for row in self.rows_by_id(&Columns::new(describe, [])?, &missing).await? {
-            unexplained.remove(&row.id);
-            if row.deleted {
-                known.insert(row.id, Current::Deleted);
-            } else {
-                restored.push(row.id);
+        let (mut known, mut unexplained, mut wanted) = (HashMap::new(), HashSet::new(), ids.to_vec());
+        // A record can be restored between the two calls, and be deleted again before the next.
+        for _ in 0..MOST_ROUNDS {
+            known.extend(self.read(&columns, &wanted, per_call).await?.into_iter().map(state));
+            let missing: Vec<String> = wanted.drain(..).filter(|id| !known.contains_key(id)).collect();
+            unexplained.extend(missing.iter().cloned());
+            for row in self.rows_by_id(&Columns::new(describe, [])?, &missing).await? {
+                unexplained.remove(&row.id);
+                if row.deleted {
+                    known.insert(row.id, Current::Deleted);
+                } else {
+                    wanted.push(row.id);
+                }
+            }
+            if wanted.is_empty() {
+                break;
             }
         }
-        known.extend(self.read(&columns, &restored, per_call).await?.into_iter().map(state));
 
         match self.purged(&describe.name, unexplained).await {
             Ok(purged) => known.extend(purged.into_iter().map(|id| (id, Current::Deleted))),
