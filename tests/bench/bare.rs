@@ -23,7 +23,12 @@ pub struct Bare {
 impl Bare {
     pub async fn beside(world: &World) -> Self {
         let journal = rig::stream(world, "crm-journal").await;
-        let message = journal.get_last_raw_message_by_subject("crm.journal.>").await.unwrap().payload.to_vec();
+        let message = journal
+            .get_last_raw_message_by_subject("crm.journal.>")
+            .await
+            .unwrap()
+            .payload
+            .to_vec();
         let settings = Config {
             name: "bare".into(),
             subjects: vec!["bare.>".into()],
@@ -34,7 +39,11 @@ impl Bare {
             ..Config::default()
         };
         let jetstream = world.nats.jetstream().await;
-        Self { stream: jetstream.create_stream(settings).await.unwrap(), client: jetstream.client(), message }
+        Self {
+            stream: jetstream.create_stream(settings).await.unwrap(),
+            client: jetstream.client(),
+            message,
+        }
     }
 
     /// Atomic batches of 100, each message with an id.
@@ -46,13 +55,21 @@ impl Bare {
                 headers.insert("Nats-Batch-Id", (number / 100).to_string());
                 headers.insert("Nats-Batch-Sequence", (number % 100 + 1).to_string());
                 if number % 100 < 99 && number + 1 < events {
-                    self.client.publish_with_headers(subject, headers, self.message.clone().into()).await.unwrap();
+                    self.client
+                        .publish_with_headers(subject, headers, self.message.clone().into())
+                        .await
+                        .unwrap();
                     continue;
                 }
                 headers.insert("Nats-Batch-Commit", "1");
-                let reply =
-                    self.client.request_with_headers(subject, headers, self.message.clone().into()).await.unwrap();
-                assert!(serde_json::from_slice::<Value>(&reply.payload).unwrap()["error"].is_null());
+                let reply = self
+                    .client
+                    .request_with_headers(subject, headers, self.message.clone().into())
+                    .await
+                    .unwrap();
+                assert!(
+                    serde_json::from_slice::<Value>(&reply.payload).unwrap()["error"].is_null()
+                );
                 done.store(number + 1, Relaxed);
             }
         };
@@ -63,27 +80,47 @@ impl Bare {
     pub async fn drain(&self, routes: usize, events: usize) -> f64 {
         let done = Arc::new(AtomicUsize::new(0));
         let counted = done.clone();
-        let _consuming = self.consume(routes, move |_| _ = counted.fetch_add(1, Relaxed)).await;
+        let _consuming = self
+            .consume(routes, move |_| _ = counted.fetch_add(1, Relaxed))
+            .await;
         rig::rate(events * routes, async || done.load(Relaxed)).await
     }
 
     /// From a single publish to its consumer.
     pub async fn latency(&self, events: usize) -> f64 {
         let (arrive, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
-        let _consuming = self.consume(1, move |sequence| arrive.send(sequence as usize - 1).unwrap()).await;
+        let _consuming = self
+            .consume(1, move |sequence| {
+                arrive.send(sequence as usize - 1).unwrap()
+            })
+            .await;
         let send = async |number| {
             let (subject, headers) = addressed(number);
-            self.client.publish_with_headers(subject, headers, self.message.clone().into()).await.unwrap();
+            self.client
+                .publish_with_headers(subject, headers, self.message.clone().into())
+                .await
+                .unwrap();
         };
         rig::p99(events, send, async || arrivals.recv().await.unwrap()).await
     }
 
-    async fn consume(&self, routes: usize, seen: impl Fn(u64) + Clone + Send + 'static) -> JoinSet<()> {
+    async fn consume(
+        &self,
+        routes: usize,
+        seen: impl Fn(u64) + Clone + Send + 'static,
+    ) -> JoinSet<()> {
         let mut consumers = Vec::new();
         for number in 0..routes * SHARDS {
-            let (durable_name, filter_subject) =
-                (Some(format!("c{number}")), format!("bare.journal.{}.accounts.*", number % SHARDS));
-            let settings = pull::Config { durable_name, filter_subject, max_ack_pending: 1, ..pull::Config::default() };
+            let (durable_name, filter_subject) = (
+                Some(format!("c{number}")),
+                format!("bare.journal.{}.accounts.*", number % SHARDS),
+            );
+            let settings = pull::Config {
+                durable_name,
+                filter_subject,
+                max_ack_pending: 1,
+                ..pull::Config::default()
+            };
             consumers.push(self.stream.create_consumer(settings).await.unwrap());
         }
         let consume = consumers.into_iter().map(|consumer| {
@@ -103,25 +140,50 @@ impl Bare {
 fn addressed(number: usize) -> (String, HeaderMap) {
     let mut headers = HeaderMap::new();
     headers.insert("Nats-Msg-Id", format!("{number:032x}"));
-    (format!("bare.journal.{}.accounts.Account", fastrand::usize(..SHARDS)), headers)
+    (
+        format!(
+            "bare.journal.{}.accounts.Account",
+            fastrand::usize(..SHARDS)
+        ),
+        headers,
+    )
 }
 
 /// One prepared upsert and commit for each event, on one connection, into a copy of the mirror's table.
 pub async fn upserts(postgres: &Postgres, events: usize) -> f64 {
-    postgres.execute("CREATE TABLE bare (LIKE account INCLUDING ALL)").await;
+    postgres
+        .execute("CREATE TABLE bare (LIKE account INCLUDING ALL)")
+        .await;
     let row = postgres.rows("SELECT * FROM account LIMIT 1").await[0].take();
-    let filled = row.as_object().unwrap().iter().filter(|(name, value)| *name != "id" && !value.is_null());
-    let (names, values): (Vec<&str>, Vec<String>) =
-        filled.map(|(name, value)| (name.as_str(), format!("'{}'", value.to_string().trim_matches('"')))).unzip();
-    let updates: Vec<String> = names.iter().map(|name| format!("{name} = excluded.{name}")).collect();
+    let filled = row
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, value)| *name != "id" && !value.is_null());
+    let (names, values): (Vec<&str>, Vec<String>) = filled
+        .map(|(name, value)| {
+            (
+                name.as_str(),
+                format!("'{}'", value.to_string().trim_matches('"')),
+            )
+        })
+        .unzip();
+    let updates: Vec<String> = names
+        .iter()
+        .map(|name| format!("{name} = excluded.{name}"))
+        .collect();
     let (names, values, updates) = (names.join(", "), values.join(", "), updates.join(", "));
-    let upsert =
-        format!("INSERT INTO bare (id, {names}) VALUES ($1, {values}) ON CONFLICT (id) DO UPDATE SET {updates}");
+    let upsert = format!(
+        "INSERT INTO bare (id, {names}) VALUES ($1, {values}) ON CONFLICT (id) DO UPDATE SET {updates}"
+    );
     let (client, done) = (&postgres.client, AtomicUsize::new(0));
     let upsert = client.prepare(&upsert).await.unwrap();
     let writing = async {
         for number in 0..events {
-            client.execute(&upsert, &[&format!("001{number:015}")]).await.unwrap();
+            client
+                .execute(&upsert, &[&format!("001{number:015}")])
+                .await
+                .unwrap();
             done.fetch_add(1, Relaxed);
         }
     };

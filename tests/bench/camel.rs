@@ -21,16 +21,39 @@ pub async fn capture(events: usize) -> Value {
     let world = rig::world(1, 0, STDOUT, "earliest").await;
     rig::create(&world, 0..events);
     let (handoff, handoff_mib) = rig::capture(&world, events).await;
-    let settings = Config { name: "CAMEL".into(), subjects: vec!["camel.events".into()], ..Config::default() };
-    let stream = world.nats.jetstream().await.create_stream(settings).await.unwrap();
-    let camel =
-        Process::spawn(Command::new("java").arg("@tests/bench/camel/java.args").current_dir(repository()).envs([
-            ("LOGIN_URL", world.sim.login_url()),
-            ("PUBSUB_PORT", world.sim.pubsub_url().rsplit(':').next().unwrap().to_owned()),
-            ("CLIENT_ID", CLIENT_ID.to_owned()),
-            ("CLIENT_SECRET", CLIENT_SECRET.to_owned()),
-            ("NATS_URL", world.nats.url()),
-        ]));
+    let settings = Config {
+        name: "CAMEL".into(),
+        subjects: vec!["camel.events".into()],
+        ..Config::default()
+    };
+    let stream = world
+        .nats
+        .jetstream()
+        .await
+        .create_stream(settings)
+        .await
+        .unwrap();
+    let camel = Process::spawn(
+        Command::new("java")
+            .arg("@tests/bench/camel/java.args")
+            .current_dir(repository())
+            .envs([
+                ("LOGIN_URL", world.sim.login_url()),
+                (
+                    "PUBSUB_PORT",
+                    world
+                        .sim
+                        .pubsub_url()
+                        .rsplit(':')
+                        .next()
+                        .unwrap()
+                        .to_owned(),
+                ),
+                ("CLIENT_ID", CLIENT_ID.to_owned()),
+                ("CLIENT_SECRET", CLIENT_SECRET.to_owned()),
+                ("NATS_URL", world.nats.url()),
+            ]),
+    );
     let rate = rig::rate(events, async || rig::stored(&stream, "camel.events").await).await;
     json!({
         "handoff": rounded(handoff, 0),

@@ -14,7 +14,14 @@ use serde_json::{Map, Value, json};
 
 use support::World;
 
-const QUICK: [&str; 6] = ["capture", "drain", "mirror", "slow_target", "latency_p99_ms", "binary_mib"];
+const QUICK: [&str; 6] = [
+    "capture",
+    "drain",
+    "mirror",
+    "slow_target",
+    "latency_p99_ms",
+    "binary_mib",
+];
 const SLOW: [&str; 9] = [
     "three_nodes_capture",
     "three_nodes_drain",
@@ -46,14 +53,25 @@ struct Args {
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
-    let usual = QUICK.iter().chain(SLOW.iter().filter(|_| !args.quick)).map(ToString::to_string);
+    let usual = QUICK
+        .iter()
+        .chain(SLOW.iter().filter(|_| !args.quick))
+        .map(ToString::to_string);
     let (events, rounds) = if args.quick { (30_000, 1) } else { (60_000, 5) };
     let mut results = Map::new();
-    for name in if args.measures.is_empty() { usual.collect() } else { args.measures } {
+    for name in if args.measures.is_empty() {
+        usual.collect()
+    } else {
+        args.measures
+    } {
         let result = median(&name, events, rounds).await;
         let line = format!(
             "{name:28}{}",
-            result.to_string().replace(['"', '{', '}'], "").replace(':', " ").replace(',', ", ")
+            result
+                .to_string()
+                .replace(['"', '{', '}'], "")
+                .replace(':', " ")
+                .replace(',', ", ")
         );
         if args.json {
             eprintln!("{line}")
@@ -100,7 +118,10 @@ async fn measure(name: &str, events: usize) -> Value {
         "camel" => camel::capture(events).await,
         _ => {
             let size = |program| mib(std::fs::metadata(World::program(program)).unwrap().len());
-            ["handoff", "handoff-edge", "handoff-worker"].into_iter().map(|program| (program, size(program))).collect()
+            ["handoff", "handoff-edge", "handoff-worker"]
+                .into_iter()
+                .map(|program| (program, size(program)))
+                .collect()
         }
     }
 }

@@ -19,16 +19,26 @@ const LONGEST: Duration = Duration::from_secs(600);
 
 /// A world whose routes `r0`, `r1`… each go `to` a target. Account has 90 fields, as in the captured events.
 pub async fn world(nodes: usize, routes: usize, to: &str, start: &str) -> World {
-    let routes: Vec<String> =
-        (0..routes).map(|route| format!("r{route}: {{from: [accounts], start: earliest, to: {to}}}")).collect();
+    let routes: Vec<String> = (0..routes)
+        .map(|route| format!("r{route}: {{from: [accounts], start: earliest, to: {to}}}"))
+        .collect();
     let yaml = format!(
         "journal: {{shards: {SHARDS}}}\nroutes: {{{}}}\n\
          sources: {{accounts: {{topic: /data/AccountChangeEvent, start: {start}, reconcile: 0}}}}",
         routes.join(", ")
     );
-    let nats = if nodes == 1 { Nats::start().await } else { Nats::cluster().await };
+    let nats = if nodes == 1 {
+        Nats::start().await
+    } else {
+        Nats::cluster().await
+    };
     let world = World::with(Options::default(), nats, &yaml).await;
-    (0..68).for_each(|extra| world.sim.add_field("Account", &format!("Extra_{extra}__c"), Kind::Text).unwrap());
+    (0..68).for_each(|extra| {
+        world
+            .sim
+            .add_field("Account", &format!("Extra_{extra}__c"), Kind::Text)
+            .unwrap()
+    });
     world
 }
 
@@ -43,7 +53,14 @@ pub fn fields(number: usize) -> Value {
 }
 
 pub fn create(world: &World, numbers: std::ops::Range<usize>) {
-    numbers.for_each(|number| drop(world.sim.commit(Change::create("Account", fields(number))).unwrap()));
+    numbers.for_each(|number| {
+        drop(
+            world
+                .sim
+                .commit(Change::create("Account", fields(number)))
+                .unwrap(),
+        )
+    });
 }
 
 pub async fn stream(world: &World, name: &str) -> Stream {
@@ -53,7 +70,10 @@ pub async fn stream(world: &World, name: &str) -> Stream {
 
 pub async fn stored(stream: &Stream, filter: &str) -> usize {
     let subjects = stream.info_with_subjects(filter).await.unwrap();
-    subjects.try_fold(0, async |sum, (_, count)| Ok(sum + count)).await.unwrap()
+    subjects
+        .try_fold(0, async |sum, (_, count)| Ok(sum + count))
+        .await
+        .unwrap()
 }
 
 /// Waits until `count` reaches `total`. The rate is from a tenth to four fifths of the way, which leaves out
@@ -61,13 +81,23 @@ pub async fn stored(stream: &Stream, filter: &str) -> usize {
 pub async fn rate(total: usize, mut count: impl AsyncFnMut() -> usize) -> f64 {
     let (began, mut samples) = (Instant::now(), Vec::new());
     while samples.last().is_none_or(|(_, done)| *done < total) {
-        assert!(began.elapsed() < LONGEST, "only {:?} of {total} were done", samples.last());
+        assert!(
+            began.elapsed() < LONGEST,
+            "only {:?} of {total} were done",
+            samples.last()
+        );
         tokio::time::sleep(Duration::from_millis(40)).await;
         let done = count().await;
         samples.push((Instant::now(), done));
     }
-    let from = samples.iter().find(|(_, done)| *done >= total / 10).unwrap();
-    let to = samples.iter().find(|(_, done)| *done >= total * 4 / 5).unwrap();
+    let from = samples
+        .iter()
+        .find(|(_, done)| *done >= total / 10)
+        .unwrap();
+    let to = samples
+        .iter()
+        .find(|(_, done)| *done >= total * 4 / 5)
+        .unwrap();
     (to.1 - from.1) as f64 / (to.0 - from.0).as_secs_f64()
 }
 
@@ -84,20 +114,32 @@ pub async fn capture(world: &World, events: usize) -> (f64, f64) {
 /// A program whose stdout is read through a pipe.
 pub fn piped(world: &World, program: &str) -> (Child, Lines<BufReader<ChildStdout>>) {
     let mut command = tokio::process::Command::from(world.command(program));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let mut child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
     let lines = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()).lines();
     (child, lines)
 }
 
 pub fn peak_mib(process: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
     crate::mib(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10)
 }
 
 /// Sends 500 a second, and gives the 99th percentile of the time until each is received, in milliseconds. The first
 /// tenth is a warm-up.
-pub async fn p99(events: usize, mut send: impl AsyncFnMut(usize), mut receive: impl AsyncFnMut() -> usize) -> f64 {
+pub async fn p99(
+    events: usize,
+    mut send: impl AsyncFnMut(usize),
+    mut receive: impl AsyncFnMut() -> usize,
+) -> f64 {
     let (mut sent, mut received) = (Vec::new(), vec![Instant::now(); events]);
     let sending = async {
         let mut ticks = tokio::time::interval(Duration::from_millis(2));
@@ -113,9 +155,15 @@ pub async fn p99(events: usize, mut send: impl AsyncFnMut(usize), mut receive: i
             received[number] = Instant::now();
         }
     };
-    tokio::time::timeout(LONGEST, async { tokio::join!(sending, receiving) }).await.unwrap();
-    let mut waits: Vec<Duration> =
-        sent.iter().zip(received).skip(events / 10).map(|(sent, received)| received - *sent).collect();
+    tokio::time::timeout(LONGEST, async { tokio::join!(sending, receiving) })
+        .await
+        .unwrap();
+    let mut waits: Vec<Duration> = sent
+        .iter()
+        .zip(received)
+        .skip(events / 10)
+        .map(|(sent, received)| received - *sent)
+        .collect();
     waits.sort_unstable();
     waits[waits.len() * 99 / 100].as_secs_f64() * 1000.0
 }

@@ -36,7 +36,12 @@ pub async fn backfill() -> Value {
         let long_ago = "2020-01-01T00:00:00Z".parse().unwrap();
         world
             .sim
-            .seed("Product2", rows, json!({"Name": "Anvil", "Description": "heavy ".repeat(40)}), long_ago)
+            .seed(
+                "Product2",
+                rows,
+                json!({"Name": "Anvil", "Description": "heavy ".repeat(40)}),
+                long_ago,
+            )
             .unwrap();
         let edge = world.edge();
         let journal = rig::stream(&world, "crm-journal").await;
@@ -46,8 +51,10 @@ pub async fn backfill() -> Value {
             if done > rows / 2 && live_ms.is_none() {
                 let began = Instant::now();
                 rig::create(&world, 0..1);
-                eventually("the live change", async || rig::stored(&journal, "crm.journal.*.all.Account").await == 1)
-                    .await;
+                eventually("the live change", async || {
+                    rig::stored(&journal, "crm.journal.*.all.Account").await == 1
+                })
+                .await;
                 live_ms = Some(began.elapsed().as_millis() as u64);
             }
             done
@@ -65,7 +72,8 @@ pub async fn backfill() -> Value {
 pub async fn open_cases(events: usize) -> Value {
     let world = speed::backlog(1, 1, HTTP, events).await;
     let is_poison = move |event: &Value| {
-        (events..events + CASES).contains(&(event["fields"]["NumberOfEmployees"].as_u64().unwrap() as usize))
+        (events..events + CASES)
+            .contains(&(event["fields"]["NumberOfEmployees"].as_u64().unwrap() as usize))
     };
     let accepted = speed::counting(&world, move |event| (!is_poison(event)).then(Reply::ok));
     let worker = world.worker();
@@ -74,7 +82,10 @@ pub async fn open_cases(events: usize) -> Value {
     rig::create(&world, events..events + CASES);
     rig::capture(&world, events + CASES).await;
     let cases = rig::stream(&world, "KV_crm-cases").await;
-    rig::rate(CASES, async || cases.get_info().await.unwrap().state.messages as usize).await;
+    rig::rate(CASES, async || {
+        cases.get_info().await.unwrap().state.messages as usize
+    })
+    .await;
     world.handoff(&["route", "pause", "r0"]).await.success();
     rig::create(&world, events + CASES..2 * events + CASES);
     rig::capture(&world, 2 * events + CASES).await;
@@ -82,7 +93,13 @@ pub async fn open_cases(events: usize) -> Value {
     let after = rig::rate(events, async || accepted.load(Relaxed) - events).await;
 
     let began = Instant::now();
-    assert!(world.handoff(&["hospital", "list"]).await.success().contains(&CASES.to_string()));
+    assert!(
+        world
+            .handoff(&["hospital", "list"])
+            .await
+            .success()
+            .contains(&CASES.to_string())
+    );
     json!({
         "none": rounded(before, 0),
         "with_10000": rounded(after, 0),

@@ -50,7 +50,13 @@ pub async fn drain(nodes: usize, routes: usize, events: usize) -> Value {
 
 pub async fn mirror(events: usize) -> Value {
     let postgres = Postgres::start().await;
-    let world = backlog(1, 1, &format!("{{postgres: {{url: '{}'}}}}", postgres.url()), events).await;
+    let world = backlog(
+        1,
+        1,
+        &format!("{{postgres: {{url: '{}'}}}}", postgres.url()),
+        events,
+    )
+    .await;
     let (mut worker, journal) = (world.worker(), rig::stream(&world, "crm-journal").await);
     // Counting the table's rows this often would slow PostgreSQL down, and one shard stands for all.
     let share = rig::stored(&journal, "crm.journal.0.>").await;
@@ -59,17 +65,27 @@ pub async fn mirror(events: usize) -> Value {
         events * (share - consumer.num_pending as usize - consumer.num_ack_pending) / share
     };
     let handoff = rig::rate(events, done).await;
-    postgres.shows("SELECT count(*) FROM account", serde_json::json!([{"count": events}])).await;
+    postgres
+        .shows(
+            "SELECT count(*) FROM account",
+            serde_json::json!([{"count": events}]),
+        )
+        .await;
     worker.terminate().await;
     beside(handoff, bare::upserts(&postgres, events / 3).await)
 }
 
 /// Counts the requests that `reply` accepts.
-pub fn counting(world: &World, reply: impl Fn(&Value) -> Option<Reply> + Send + 'static) -> Arc<AtomicUsize> {
+pub fn counting(
+    world: &World,
+    reply: impl Fn(&Value) -> Option<Reply> + Send + 'static,
+) -> Arc<AtomicUsize> {
     let accepted = Arc::new(AtomicUsize::new(0));
     let counted = accepted.clone();
     world.receiver.respond(move |request| {
-        reply(&request.json).inspect(|_| _ = counted.fetch_add(1, Relaxed)).unwrap_or(Reply::status(400))
+        reply(&request.json)
+            .inspect(|_| _ = counted.fetch_add(1, Relaxed))
+            .unwrap_or(Reply::status(400))
     });
     accepted
 }
@@ -77,9 +93,14 @@ pub fn counting(world: &World, reply: impl Fn(&Value) -> Option<Reply> + Send + 
 /// The target's timer rounds up, so it is asked for a millisecond less and takes from 19 to 21.
 pub async fn slow_target(events: usize) -> Value {
     let world = backlog(1, 1, HTTP, events).await;
-    let done = counting(&world, |_| Some(Reply::ok().after(Duration::from_millis(19))));
+    let done = counting(&world, |_| {
+        Some(Reply::ok().after(Duration::from_millis(19)))
+    });
     let _worker = world.worker();
-    beside(rig::rate(events, async || done.load(Relaxed)).await, SHARDS as f64 / 0.020)
+    beside(
+        rig::rate(events, async || done.load(Relaxed)).await,
+        SHARDS as f64 / 0.020,
+    )
 }
 
 /// From a commit in the org to a line on the worker's stdout.
@@ -88,12 +109,22 @@ pub async fn latency(nodes: usize, events: usize) -> Value {
     let (edge, (worker, mut lines)) = (world.edge(), rig::piped(&world, "handoff-worker"));
     let mut receive = async || {
         let line = lines.next_line().await.unwrap().unwrap();
-        let digits = line.split_once("\"NumberOfEmployees\":").unwrap().1.split([',', '}']).next();
+        let digits = line
+            .split_once("\"NumberOfEmployees\":")
+            .unwrap()
+            .1
+            .split([',', '}'])
+            .next();
         digits.unwrap().parse().unwrap()
     };
     rig::create(&world, 0..1);
     receive().await;
-    let handoff = rig::p99(events, async |number| rig::create(&world, number..number + 1), receive).await;
+    let handoff = rig::p99(
+        events,
+        async |number| rig::create(&world, number..number + 1),
+        receive,
+    )
+    .await;
     drop((edge, worker));
     beside(handoff, Bare::beside(&world).await.latency(events).await)
 }
@@ -113,7 +144,10 @@ pub async fn failover() -> Value {
         made += 500;
         rig::create(&world, 0..500);
         eventually("every change", async || delivered.load(Relaxed) >= made).await;
-        seconds.insert(name.to_owned(), rounded(began.elapsed().as_secs_f64(), 1).into());
+        seconds.insert(
+            name.to_owned(),
+            rounded(began.elapsed().as_secs_f64(), 1).into(),
+        );
     }
     seconds.into()
 }

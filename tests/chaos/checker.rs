@@ -61,36 +61,48 @@ pub struct Verdict {
 
 impl Run {
     pub fn check(&self) -> Verdict {
-        let numbers: HashMap<&str, usize> =
-            self.history.iter().enumerate().map(|(number, change)| (change.transaction.as_str(), number)).collect();
+        let numbers: HashMap<&str, usize> = self
+            .history
+            .iter()
+            .enumerate()
+            .map(|(number, change)| (change.transaction.as_str(), number))
+            .collect();
         let number = |seen: &Seen| numbers.get(seen.transaction.as_deref()?).copied();
         let mut verdict = Verdict::default();
         let (mut keys, mut spent) = (HashSet::new(), HashSet::new());
-        let (mut newest, mut target, mut delivered) = (HashMap::<&str, usize>::new(), Rows::new(), BTreeSet::new());
+        let (mut newest, mut target, mut delivered) =
+            (HashMap::<&str, usize>::new(), Rows::new(), BTreeSet::new());
         for seen in &self.seen {
             let (record, number) = (seen.record.as_str(), number(seen));
-            let is_behind = number.is_some_and(|number| newest.get(record).is_some_and(|newest| number < *newest));
+            let is_behind = number
+                .is_some_and(|number| newest.get(record).is_some_and(|newest| number < *newest));
             if !keys.insert(&seen.event_key) {
                 self.judge_repeat(seen, is_behind, &mut spent, &mut verdict);
                 continue;
             }
             match number {
-                Some(number) if is_behind => {
-                    verdict.violations.push(format!("change {number} of {record} came after a later one"))
-                }
+                Some(number) if is_behind => verdict.violations.push(format!(
+                    "change {number} of {record} came after a later one"
+                )),
                 // A replacement for a refused change is a new event, and may follow an attempt of unknown outcome.
                 Some(number) if !delivered.insert(number) && !self.refused.contains(&number) => {
-                    verdict.violations.push(format!("change {number} came under two event keys"));
+                    verdict
+                        .violations
+                        .push(format!("change {number} came under two event keys"));
                 }
                 Some(number) => drop(newest.insert(record, number)),
-                None if seen.transaction.is_some() => {
-                    verdict.violations.push(format!("{} is no change of the org's", seen.event_key))
-                }
+                None if seen.transaction.is_some() => verdict
+                    .violations
+                    .push(format!("{} is no change of the org's", seen.event_key)),
                 None if seen.version.is_some_and(|version| {
-                    newest.get(record).is_some_and(|newest| version < self.history[*newest].version)
+                    newest
+                        .get(record)
+                        .is_some_and(|newest| version < self.history[*newest].version)
                 }) =>
                 {
-                    verdict.violations.push(format!("a stale row of {record} landed on a later change"));
+                    verdict
+                        .violations
+                        .push(format!("a stale row of {record} landed on a later change"));
                 }
                 None => {}
             }
@@ -100,7 +112,9 @@ impl Run {
         for (name, rows) in [("the target", &target), ("the mirror", &self.mirror)] {
             let records: BTreeSet<&String> = self.org.keys().chain(rows.keys()).collect();
             let version = |rows: &Rows, record: &String| rows.get(record).copied().flatten();
-            let differing = records.into_iter().filter(|record| version(rows, record) != version(&self.org, record));
+            let differing = records
+                .into_iter()
+                .filter(|record| version(rows, record) != version(&self.org, record));
             verdict.violations.extend(differing.map(|record| {
                 format!(
                     "{name} has {record} at {:?}, and the org at {:?}",
@@ -124,16 +138,29 @@ impl Run {
         if self.was_restored {
             return;
         }
-        let hash = Sha256::digest(&seen.record)[..8].iter().fold(0_u64, |hash, byte| hash << 8 | u64::from(*byte));
-        let had_case = self.refused.iter().any(|number| self.history[*number].record == seen.record);
-        let mut excuses = seen.faults.clone().filter(|fault| !is_behind || self.freezes.contains(fault));
-        let mut spend = |fault, from_hospital| spent.insert((fault, hash % self.shards, from_hospital));
+        let hash = Sha256::digest(&seen.record)[..8]
+            .iter()
+            .fold(0_u64, |hash, byte| hash << 8 | u64::from(*byte));
+        let had_case = self
+            .refused
+            .iter()
+            .any(|number| self.history[*number].record == seen.record);
+        let mut excuses = seen
+            .faults
+            .clone()
+            .filter(|fault| !is_behind || self.freezes.contains(fault));
+        let mut spend =
+            |fault, from_hospital| spent.insert((fault, hash % self.shards, from_hospital));
         match excuses.any(|fault| had_case && spend(fault, true) || spend(fault, false)) {
             true => verdict.late_repeats += usize::from(is_behind),
-            false if is_behind => {
-                verdict.violations.push(format!("{} was repeated after a later event", seen.event_key))
-            }
-            false => verdict.violations.push(format!("{} was repeated with no fault to explain it", seen.event_key)),
+            false if is_behind => verdict.violations.push(format!(
+                "{} was repeated after a later event",
+                seen.event_key
+            )),
+            false => verdict.violations.push(format!(
+                "{} was repeated with no fault to explain it",
+                seen.event_key
+            )),
         }
     }
 
@@ -147,19 +174,32 @@ impl Run {
         for seen in self.seen.iter().filter(|seen| seen.is_reread) {
             rereads.entry(&seen.record).or_default().push(seen);
         }
-        for (missing, change) in self.history.iter().enumerate().filter(|(number, _)| !delivered.contains(number)) {
+        for (missing, change) in self
+            .history
+            .iter()
+            .enumerate()
+            .filter(|(number, _)| !delivered.contains(number))
+        {
             // Capture is in order, so Salesforce can only have forgotten a change if it forgot all that followed it too.
-            let may_have_expired =
-                self.expiries.iter().any(|made| missing < *made && delivered.range(missing..*made).next().is_none());
+            let may_have_expired = self
+                .expiries
+                .iter()
+                .any(|made| missing < *made && delivered.range(missing..*made).next().is_none());
             let covers = |seen: &&Seen| {
-                let replaces = number(seen).is_some_and(|head| head <= missing && self.refused.contains(&head));
+                let replaces = number(seen)
+                    .is_some_and(|head| head <= missing && self.refused.contains(&head));
                 (may_have_expired || replaces)
                     && missing < seen.made
                     && seen.version.is_none_or(|version| version >= change.version)
             };
-            match rereads.get(change.record.as_str()).is_some_and(|rereads| rereads.iter().any(covers)) {
+            match rereads
+                .get(change.record.as_str())
+                .is_some_and(|rereads| rereads.iter().any(covers))
+            {
                 true => verdict.superseded += 1,
-                false => verdict.violations.push(format!("change {missing} of {} is lost", change.record)),
+                false => verdict
+                    .violations
+                    .push(format!("change {missing} of {} is lost", change.record)),
             }
         }
     }

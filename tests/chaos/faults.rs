@@ -42,7 +42,10 @@ pub enum Fault {
 
 impl Fault {
     pub fn draw(random: &mut fastrand::Rng, nodes: usize) -> Self {
-        let (program, node) = (random.usize(..EDGES + WORKERS), Thing::Node(random.usize(..nodes)));
+        let (program, node) = (
+            random.usize(..EDGES + WORKERS),
+            Thing::Node(random.usize(..nodes)),
+        );
         match random.u8(..26) {
             0..3 => Self::Kill(Thing::Program(program)),
             3..5 => Self::Kill(node),
@@ -52,11 +55,22 @@ impl Fault {
             10..12 => Self::Leave(program),
             12 => Self::Link(program, Condition::Cut),
             13 => Self::Link(program, Condition::Silent),
-            14 => Self::Link(program, Condition::Slow(Duration::from_millis(random.u64(20..300)))),
+            14 => Self::Link(
+                program,
+                Condition::Slow(Duration::from_millis(random.u64(20..300))),
+            ),
             15..18 => {
-                let consumer = format!("CONSUMER.LEADER.STEPDOWN.crm-journal.erp-{}", random.u64(..SHARDS));
-                let stream =
-                    random.choice(["crm-journal", "crm-hospital", "KV_crm-leases", "KV_crm-cases", "KV_crm-state"]);
+                let consumer = format!(
+                    "CONSUMER.LEADER.STEPDOWN.crm-journal.erp-{}",
+                    random.u64(..SHARDS)
+                );
+                let stream = random.choice([
+                    "crm-journal",
+                    "crm-hospital",
+                    "KV_crm-leases",
+                    "KV_crm-cases",
+                    "KV_crm-state",
+                ]);
                 Self::StepDown(if random.u8(..4) == 0 {
                     consumer
                 } else {
@@ -98,7 +112,9 @@ impl Fault {
     pub async fn begin(&self, fleet: &mut Fleet, run: &mut Run) {
         if self.unsettles() {
             let unsettling = &mut fleet.target.lock().unwrap().unsettling;
-            run.freezes.extend(matches!(self, Self::Freeze(Thing::Program(_))).then_some(unsettling.len()));
+            run.freezes.extend(
+                matches!(self, Self::Freeze(Thing::Program(_))).then_some(unsettling.len()),
+            );
             unsettling.push(Instant::now());
         }
         let org = &fleet.world.sim;
@@ -106,7 +122,9 @@ impl Fault {
             Self::Kill(Thing::Database) => fleet.postgres.stop(),
             Self::Kill(thing) => process(fleet, *thing).kill(),
             Self::Freeze(thing) => process(fleet, *thing).freeze(),
-            Self::Leave(program) => fleet.programs[*program].process.signal(rustix::process::Signal::TERM),
+            Self::Leave(program) => fleet.programs[*program]
+                .process
+                .signal(rustix::process::Signal::TERM),
             Self::Link(program, condition) => fleet.programs[*program].link.set(*condition),
             Self::StepDown(what) => drop(api(fleet, what, Value::Null).await),
             Self::RevokeTokens => {
@@ -114,7 +132,9 @@ impl Fault {
                 org.end_streams(StreamError::Auth);
             }
             Self::ExpireEvents => {
-                org.faults(|faults| faults.refuse_subscriptions = Some(StreamError::ServiceUnavailable));
+                org.faults(|faults| {
+                    faults.refuse_subscriptions = Some(StreamError::ServiceUnavailable)
+                });
                 org.cut_streams();
             }
             Self::RestOutage => org.faults(|faults| faults.rest_outage = true),
@@ -122,13 +142,19 @@ impl Fault {
             Self::FullJournal => drop(limit_journal(fleet, 256 << 10).await),
             Self::Command(verb) => {
                 let target = &mut *fleet.target.lock().unwrap();
-                target.mended_before = if *verb == "retry" { target.made } else { target.mended_before };
-                let command = Process::spawn(&mut fleet.command(&format!("hospital {verb} --all --yes --wait 10s")));
+                target.mended_before = if *verb == "retry" {
+                    target.made
+                } else {
+                    target.mended_before
+                };
+                let command = Process::spawn(
+                    &mut fleet.command(&format!("hospital {verb} --all --yes --wait 10s")),
+                );
                 fleet.commands.push(command);
             }
-            Self::Pause(route) => {
-                fleet.commands.push(Process::spawn(&mut fleet.command(&format!("route pause {route}"))))
-            }
+            Self::Pause(route) => fleet.commands.push(Process::spawn(
+                &mut fleet.command(&format!("route pause {route}")),
+            )),
             Self::Restore => fleet.world.nats.nodes[0].back_up().await,
         }
     }
@@ -151,9 +177,9 @@ impl Fault {
             Self::RestOutage => org.faults(|faults| faults.rest_outage = false),
             Self::TargetOutage(_) => fleet.target.lock().unwrap().outage = None,
             Self::FullJournal => return limit_journal(fleet, 1 << 30).await.is_some(),
-            Self::Pause(route) => {
-                fleet.commands.push(Process::spawn(&mut fleet.command(&format!("route resume {route}"))))
-            }
+            Self::Pause(route) => fleet.commands.push(Process::spawn(
+                &mut fleet.command(&format!("route resume {route}")),
+            )),
             Self::Restore => {
                 fleet.world.nats.nodes[0].restore().await;
                 run.was_restored = true;
@@ -182,11 +208,29 @@ async fn limit_journal(fleet: &Fleet, room: u64) -> Option<Value> {
 /// `None` if the servers cannot do it just now.
 pub async fn api(fleet: &Fleet, verb: &str, body: Value) -> Option<Value> {
     let call = async {
-        let urls: Vec<String> = fleet.world.nats.nodes.iter().map(|node| node.url()).collect();
-        let payload = if body.is_null() { String::new() } else { body.to_string() };
-        let reply =
-            async_nats::connect(urls).await.ok()?.request(format!("$JS.API.{verb}"), payload.into()).await.ok()?;
-        serde_json::from_slice(&reply.payload).ok().filter(|reply: &Value| reply["error"].is_null())
+        let urls: Vec<String> = fleet
+            .world
+            .nats
+            .nodes
+            .iter()
+            .map(|node| node.url())
+            .collect();
+        let payload = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        let reply = async_nats::connect(urls)
+            .await
+            .ok()?
+            .request(format!("$JS.API.{verb}"), payload.into())
+            .await
+            .ok()?;
+        serde_json::from_slice(&reply.payload)
+            .ok()
+            .filter(|reply: &Value| reply["error"].is_null())
     };
-    tokio::time::timeout(Duration::from_secs(1), call).await.ok()?
+    tokio::time::timeout(Duration::from_secs(1), call)
+        .await
+        .ok()?
 }

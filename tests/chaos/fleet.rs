@@ -56,21 +56,35 @@ impl Fleet {
              mirror: {{from: [accounts], to: {{postgres: {{url: '${{DATABASE_URL}}'}}}}}}",
             nats.nodes.len()
         );
-        let (world, postgres) = (World::with(Options::default(), nats, &yaml).await, Postgres::start().await);
+        let (world, postgres) = (
+            World::with(Options::default(), nats, &yaml).await,
+            Postgres::start().await,
+        );
         let target = Arc::new(Mutex::new(Target::default()));
         let answering = target.clone();
-        world.receiver.respond(move |request| answering.lock().unwrap().answer(request));
+        world
+            .receiver
+            .respond(move |request| answering.lock().unwrap().answer(request));
         let mut programs = Vec::new();
-        for name in ["handoff-edge"; EDGES].into_iter().chain(["handoff-worker"; WORKERS]) {
+        for name in ["handoff-edge"; EDGES]
+            .into_iter()
+            .chain(["handoff-worker"; WORKERS])
+        {
             let (link, mut servers) = (Link::default(), Vec::new());
             for node in &world.nats.nodes {
-                servers.push(format!("nats://{}", link.to(&node.url().replace("nats://", "")).await));
+                servers.push(format!(
+                    "nats://{}",
+                    link.to(&node.url().replace("nats://", "")).await
+                ));
             }
             let database = postgres.url();
             let address = database.rsplit(['@', '/']).nth(1).unwrap();
             let urls = [
                 ("NATS_URLS", servers.join(",")),
-                ("DATABASE_URL", database.replace(address, &link.to(address).await)),
+                (
+                    "DATABASE_URL",
+                    database.replace(address, &link.to(address).await),
+                ),
             ];
             programs.push(Program {
                 process: Process::spawn(world.command(name).envs(urls.clone())),
@@ -80,33 +94,63 @@ impl Fleet {
             });
         }
         world.subscribed(1).await;
-        Self { programs, commands: Vec::new(), postgres, world, target, old_logs: String::new() }
+        Self {
+            programs,
+            commands: Vec::new(),
+            postgres,
+            world,
+            target,
+            old_logs: String::new(),
+        }
     }
 
     pub fn restart(&mut self, index: usize) {
         let program = &mut self.programs[index];
         self.old_logs += &format!("--- {} {index}\n{}", program.name, program.process.log());
-        program.process = Process::spawn(self.world.command(program.name).envs(program.urls.clone()));
+        program.process =
+            Process::spawn(self.world.command(program.name).envs(program.urls.clone()));
     }
 
     pub fn logs(&self) -> String {
         let programs = self.programs.iter().enumerate();
-        let programs =
-            programs.map(|(index, program)| format!("--- {} {index}\n{}", program.name, program.process.log()));
-        let nodes = self.world.nats.nodes.iter().map(|node| format!("--- nats-server\n{}", node.process.log()));
+        let programs = programs.map(|(index, program)| {
+            format!("--- {} {index}\n{}", program.name, program.process.log())
+        });
+        let nodes = self
+            .world
+            .nats
+            .nodes
+            .iter()
+            .map(|node| format!("--- nats-server\n{}", node.process.log()));
         self.old_logs.clone() + &programs.chain(nodes).collect::<String>()
     }
 
     pub fn command(&self, arguments: &str) -> std::process::Command {
         let mut command = self.world.command("handoff");
-        let urls: Vec<String> = self.world.nats.nodes.iter().map(|node| node.url()).collect();
-        command.args(arguments.split(' ')).env("NATS_URLS", urls.join(","));
+        let urls: Vec<String> = self
+            .world
+            .nats
+            .nodes
+            .iter()
+            .map(|node| node.url())
+            .collect();
+        command
+            .args(arguments.split(' '))
+            .env("NATS_URLS", urls.join(","));
         command
     }
 
     pub async fn mirror(&self) -> Rows {
-        let rows = self.postgres.rows("SELECT id, numberofemployees::bigint AS version FROM account").await;
-        let row = |row: &Value| (row["id"].as_str().unwrap().to_owned(), version(&row["version"]).or(Some(usize::MAX)));
+        let rows = self
+            .postgres
+            .rows("SELECT id, numberofemployees::bigint AS version FROM account")
+            .await;
+        let row = |row: &Value| {
+            (
+                row["id"].as_str().unwrap().to_owned(),
+                version(&row["version"]).or(Some(usize::MAX)),
+            )
+        };
         rows.as_array().into_iter().flatten().map(row).collect()
     }
 }
@@ -117,14 +161,19 @@ pub fn version(value: &Value) -> Option<usize> {
 
 impl Target {
     fn answer(&mut self, request: &Received) -> Reply {
-        let (event, version) = (&request.json, version(&request.json["fields"]["NumberOfEmployees"]));
+        let (event, version) = (
+            &request.json,
+            version(&request.json["fields"]["NumberOfEmployees"]),
+        );
         if let Some(status) = self.outage {
             // An event that is answered 500 for long enough becomes a case too.
             self.refused.extend(version.filter(|_| status == 500));
             return Reply::status(status);
         }
         let is_poison = event["changeType"] == "UPDATE"
-            && event["fields"]["Phone"].as_str().is_some_and(|phone| phone.starts_with("poison"));
+            && event["fields"]["Phone"]
+                .as_str()
+                .is_some_and(|phone| phone.starts_with("poison"));
         if let Some(number) = version.filter(|number| is_poison && *number >= self.mended_before) {
             self.refused.insert(number);
             return Reply::status(if number % 2 == 0 { 400 } else { 500 });
@@ -132,7 +181,9 @@ impl Target {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let (record, event_key) = (text(&event["recordId"]), text(&event["eventKey"]));
         // A sender that is killed can leave half a request.
-        let (Some(record), Some(event_key)) = (record, event_key) else { return Reply::status(400) };
+        let (Some(record), Some(event_key)) = (record, event_key) else {
+            return Reply::status(400);
+        };
         self.seen.push(Seen {
             record,
             event_key,
@@ -140,7 +191,10 @@ impl Target {
             is_reread: event["changeType"] == "REFRESH" || event["changeType"] == "DELETE",
             version,
             made: self.made,
-            faults: self.unsettling.partition_point(|began| began.elapsed() > FAULT_EXPLAINS)..self.unsettling.len(),
+            faults: self
+                .unsettling
+                .partition_point(|began| began.elapsed() > FAULT_EXPLAINS)
+                ..self.unsettling.len(),
         });
         Reply::ok()
     }

@@ -30,7 +30,11 @@ impl Link {
     /// Gives the address that leads to `server`.
     pub async fn to(&self, server: &str) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, server, condition) = (listener.local_addr().unwrap(), server.to_owned(), self.0.subscribe());
+        let (address, server, condition) = (
+            listener.local_addr().unwrap(),
+            server.to_owned(),
+            self.0.subscribe(),
+        );
         tokio::spawn(async move {
             while let Ok((program, _)) = listener.accept().await {
                 tokio::spawn(relay(program, server.clone(), condition.clone()));
@@ -40,12 +44,19 @@ impl Link {
     }
 }
 
-async fn relay(program: TcpStream, server: String, mut condition: watch::Receiver<Condition>) -> io::Result<()> {
+async fn relay(
+    program: TcpStream,
+    server: String,
+    mut condition: watch::Receiver<Condition>,
+) -> io::Result<()> {
     let server = TcpStream::connect(server).await?;
     program.set_nodelay(true).and(server.set_nodelay(true))?;
-    let ((from_program, to_program), (from_server, to_server)) = (program.into_split(), server.into_split());
-    let (requests, replies) =
-        (copy(from_program, to_server, condition.clone()), copy(from_server, to_program, condition.clone()));
+    let ((from_program, to_program), (from_server, to_server)) =
+        (program.into_split(), server.into_split());
+    let (requests, replies) = (
+        copy(from_program, to_server, condition.clone()),
+        copy(from_server, to_program, condition.clone()),
+    );
     tokio::select! {
         biased;
         _ = condition.wait_for(|condition| *condition == Condition::Cut) => Ok(()),
@@ -64,7 +75,10 @@ async fn copy(
         if length == 0 {
             return Ok(());
         }
-        let now = *condition.wait_for(|condition| *condition != Condition::Silent).await.map_err(io::Error::other)?;
+        let now = *condition
+            .wait_for(|condition| *condition != Condition::Silent)
+            .await
+            .map_err(io::Error::other)?;
         if let Condition::Slow(delay) = now {
             tokio::time::sleep(delay).await;
         }

@@ -50,11 +50,26 @@ struct Args {
 async fn main() -> ExitCode {
     let args = Args::parse();
     // Programs must not learn of a way round their links.
-    let nats = if args.restore { Nats::start().await } else { Nats::cluster_with("no_advertise: true").await };
-    let (mut fleet, mut run) = (Fleet::start(nats).await, Run { shards: fleet::SHARDS, ..Run::default() });
+    let nats = if args.restore {
+        Nats::start().await
+    } else {
+        Nats::cluster_with("no_advertise: true").await
+    };
+    let (mut fleet, mut run) = (
+        Fleet::start(nats).await,
+        Run {
+            shards: fleet::SHARDS,
+            ..Run::default()
+        },
+    );
     let faults = storm(&args, &mut fleet, &mut run).await;
     let calm = Instant::now();
-    let Verdict { violations, repeats, late_repeats, superseded } = drain(&mut fleet, &mut run).await;
+    let Verdict {
+        violations,
+        repeats,
+        late_repeats,
+        superseded,
+    } = drain(&mut fleet, &mut run).await;
     println!(
         "seed {}: {} changes, {faults} faults, {} deliveries, {repeats} repeats ({late_repeats} late), \
          {superseded} superseded, {} violations, drained in {:.0?}",
@@ -67,28 +82,47 @@ async fn main() -> ExitCode {
     if violations.is_empty() {
         return ExitCode::SUCCESS;
     }
-    violations.iter().take(20).for_each(|violation| println!("  {violation}"));
+    violations
+        .iter()
+        .take(20)
+        .for_each(|violation| println!("  {violation}"));
     let logs = std::env::temp_dir().join(format!("handoff-chaos-{}.log", args.seed));
-    std::fs::write(&logs, fleet.logs() + &Process::run(&mut fleet.command("status")).await.stdout).unwrap();
+    std::fs::write(
+        &logs,
+        fleet.logs() + &Process::run(&mut fleet.command("status")).await.stdout,
+    )
+    .unwrap();
     println!("The programs' logs are in {}", logs.display());
     ExitCode::FAILURE
 }
 
 /// Makes every change, under faults, and gives how many there were.
 async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
-    let (mut random, mut traffic) = (fastrand::Rng::with_seed(args.seed), Traffic::new(args.seed, args.events));
+    let (mut random, mut traffic) = (
+        fastrand::Rng::with_seed(args.seed),
+        Traffic::new(args.seed, args.events),
+    );
     let (began, mut faults, mut active) = (Instant::now(), 0, Vec::<(Fault, Instant)>::new());
     let third = Duration::from_secs_f64(args.events as f64 / args.rate / 3.0);
     let deadline = began + third * 3 + STALLED;
     while (traffic.made < args.events || !active.is_empty()) && Instant::now() < deadline {
-        while traffic.made < args.events.min((began.elapsed().as_secs_f64() * args.rate) as usize) {
+        while traffic.made
+            < args
+                .events
+                .min((began.elapsed().as_secs_f64() * args.rate) as usize)
+        {
             fleet.target.lock().unwrap().made += 1;
             traffic.step(&fleet.world.sim);
         }
         let next = match args.restore {
             true => (faults == 0 && began.elapsed() > third).then_some((Fault::Restore, third)),
             false => (began.elapsed() > FAULT_EVERY * (faults + 1) && traffic.made < args.events)
-                .then(|| (Fault::draw(&mut random, 3), Duration::from_millis(random.u64(FAULT_MILLIS)))),
+                .then(|| {
+                    (
+                        Fault::draw(&mut random, 3),
+                        Duration::from_millis(random.u64(FAULT_MILLIS)),
+                    )
+                }),
         };
         if let Some((fault, lasts)) =
             next.filter(|(new, _)| active.iter().all(|(fault, _)| fault.thing() != new.thing()))
@@ -115,16 +149,26 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
     fleet.commands.clear();
     fleet.target.lock().unwrap().mended_before = usize::MAX;
     let history = fleet.world.sim.history().into_iter().map(|change| Change {
-        version: change.fields.get("NumberOfEmployees").and_then(fleet::version).unwrap_or(0),
+        version: change
+            .fields
+            .get("NumberOfEmployees")
+            .and_then(fleet::version)
+            .unwrap_or(0),
         record: change.record_id,
         transaction: change.transaction_key,
     });
     run.history = history.collect();
     let records = fleet.world.sim.records("Account").unwrap().into_iter();
-    run.org = records.map(|(id, fields)| (id, fleet::version(&fields["NumberOfEmployees"]))).collect();
+    run.org = records
+        .map(|(id, fields)| (id, fleet::version(&fields["NumberOfEmployees"])))
+        .collect();
     let (mut moved, mut progress) = (Instant::now(), (0, None));
     loop {
-        for command in ["route resume erp", "route resume mirror", "hospital retry --all --yes --wait 3s --route erp"] {
+        for command in [
+            "route resume erp",
+            "route resume mirror",
+            "hospital retry --all --yes --wait 3s --route erp",
+        ] {
             Process::run(&mut fleet.command(command)).await;
         }
         tokio::time::sleep(Duration::from_secs(5)).await;
@@ -138,13 +182,18 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
             moved = Instant::now();
         }
         if left != Some(0) {
-            verdict.violations.insert(0, format!("{left:?} events are still in the consumers or the hospital"));
+            verdict.violations.insert(
+                0,
+                format!("{left:?} events are still in the consumers or the hospital"),
+            );
         }
         let ended = fleet
             .programs
             .iter_mut()
             .filter_map(|program| (!program.process.is_running()).then(|| program.process.id()));
-        verdict.violations.extend(ended.map(|id| format!("program {id} ended by itself")));
+        verdict
+            .violations
+            .extend(ended.map(|id| format!("program {id} ended by itself")));
         if verdict.violations.is_empty() || moved.elapsed() > STALLED {
             return verdict;
         }
@@ -153,14 +202,25 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
 
 async fn undelivered(fleet: &Fleet) -> Option<u64> {
     let consumers = faults::api(fleet, "CONSUMER.LIST.crm-journal", Value::Null).await?;
-    let consumers =
-        consumers["consumers"].as_array().filter(|consumers| consumers.len() as u64 == 2 * fleet::SHARDS)?;
-    let waiting = consumers.iter().flat_map(|consumer| [&consumer["num_pending"], &consumer["num_ack_pending"]]);
-    let hospital = faults::api(fleet, "STREAM.INFO.crm-hospital", serde_json::json!({"subjects_filter": ">"})).await?;
+    let consumers = consumers["consumers"]
+        .as_array()
+        .filter(|consumers| consumers.len() as u64 == 2 * fleet::SHARDS)?;
+    let waiting = consumers
+        .iter()
+        .flat_map(|consumer| [&consumer["num_pending"], &consumer["num_ack_pending"]]);
+    let hospital = faults::api(
+        fleet,
+        "STREAM.INFO.crm-hospital",
+        serde_json::json!({"subjects_filter": ">"}),
+    )
+    .await?;
     let parked = hospital["state"]["subjects"]
         .as_object()
         .into_iter()
         .flatten()
         .filter(|(subject, _)| !subject.ends_with(".owner"));
-    parked.map(|(_, count)| count.as_u64()).chain(waiting.map(Value::as_u64)).sum()
+    parked
+        .map(|(_, count)| count.as_u64())
+        .chain(waiting.map(Value::as_u64))
+        .sum()
 }

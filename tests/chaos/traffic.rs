@@ -25,7 +25,10 @@ impl Traffic {
         let number = self.made;
         self.made += 1;
         if self.records.len() < self.most_records {
-            let id = org.create("Account", json!({"Name": format!("Account {number}"), "NumberOfEmployees": number}));
+            let id = org.create(
+                "Account",
+                json!({"Name": format!("Account {number}"), "NumberOfEmployees": number}),
+            );
             return self.records.push((id.unwrap(), false));
         }
         let (id, is_deleted) = &mut self.records[self.random.usize(..self.most_records)];
@@ -36,8 +39,14 @@ impl Traffic {
                 Change::delete(id)
             }
             10..15 => Change::update(id, json!({"NumberOfEmployees": number})).gap(),
-            15..17 => Change::update(id, json!({"NumberOfEmployees": number, "Phone": format!("poison {number}")})),
-            _ => Change::update(id, json!({"NumberOfEmployees": number, "BillingCity": format!("City {number}")})),
+            15..17 => Change::update(
+                id,
+                json!({"NumberOfEmployees": number, "Phone": format!("poison {number}")}),
+            ),
+            _ => Change::update(
+                id,
+                json!({"NumberOfEmployees": number, "BillingCity": format!("City {number}")}),
+            ),
         };
         org.commit(change).unwrap();
     }

@@ -12,7 +12,9 @@ use handoff_sim::{Call, Change, Options, Traffic};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::support::{Inspector, Nats, Process, World, committed, eventually, samples, transactions};
+use crate::support::{
+    Inspector, Nats, Process, World, committed, eventually, samples, transactions,
+};
 
 pub const ACCOUNTS: &str = "
 journal: {shards: 4}
@@ -40,7 +42,12 @@ async fn assert_journaled_once(world: &World, inspector: &Inspector) {
 }
 
 fn presets(world: &World) -> Vec<&'static str> {
-    world.sim.subscriptions().iter().map(|request| request.preset).collect()
+    world
+        .sim
+        .subscriptions()
+        .iter()
+        .map(|request| request.preset)
+        .collect()
 }
 
 #[tokio::test]
@@ -58,11 +65,17 @@ async fn a_standby_takes_over_from_a_killed_edge_and_from_one_that_stops() {
     flow(&world, &mut traffic, 100).await;
     assert!(second.terminate().await.success());
     let edges = inspector.journal.members(Role::Edge).await.unwrap();
-    assert!(edges.iter().all(|edge| edge.pid != second.id()), "an edge that stops departs");
+    assert!(
+        edges.iter().all(|edge| edge.pid != second.id()),
+        "an edge that stops departs"
+    );
     flow(&world, &mut traffic, 100).await;
 
     assert_journaled_once(&world, &inspector).await;
-    assert_eq!(transactions(&world.receiver.wait_for(600).await), committed(&world.sim));
+    assert_eq!(
+        transactions(&world.receiver.wait_for(600).await),
+        committed(&world.sim)
+    );
     assert_eq!(presets(&world), ["LATEST", "CUSTOM", "CUSTOM"]);
 }
 
@@ -92,7 +105,9 @@ async fn a_revoked_token_a_cut_a_silence_and_a_missing_schema_cost_nothing() {
         sim.revoke_tokens();
         sim.cut_streams();
     };
-    for fault in [&revoke as &dyn Fn(), &|| sim.cut_streams(), &|| sim.silence_streams()] {
+    for fault in [&revoke as &dyn Fn(), &|| sim.cut_streams(), &|| {
+        sim.silence_streams()
+    }] {
         flow(&world, &mut traffic, 50).await;
         fault();
         flow(&world, &mut traffic, 50).await;
@@ -102,25 +117,36 @@ async fn a_revoked_token_a_cut_a_silence_and_a_missing_schema_cost_nothing() {
 
     let subscriptions = sim.calls(Call::Subscribe);
     sim.faults(|faults| faults.fail_get_schema = true);
-    sim.add_field("Account", "Region__c", handoff_sim::Kind::Text).unwrap();
+    sim.add_field("Account", "Region__c", handoff_sim::Kind::Text)
+        .unwrap();
     flow(&world, &mut traffic, 50).await;
     inspector.problem("schema.api.unavailable").await;
     assert_eq!(inspector.events().await.len(), 300);
     sim.faults(|faults| faults.fail_get_schema = false);
     assert_journaled_once(&world, &inspector).await;
-    assert_eq!(sim.calls(Call::Subscribe), subscriptions, "a wait for a schema must not spend deliveries");
+    assert_eq!(
+        sim.calls(Call::Subscribe),
+        subscriptions,
+        "a wait for a schema must not spend deliveries"
+    );
 }
 
 #[tokio::test]
 async fn a_crash_before_any_replay_id_skips_nothing() {
     let world = World::new(ACCOUNTS).await;
     let long_ago = Timestamp::now() - SignedDuration::from_hours(1);
-    world.sim.commit(Change::create("Account", json!({"Name": "history"})).at(long_ago)).unwrap();
+    world
+        .sim
+        .commit(Change::create("Account", json!({"Name": "history"})).at(long_ago))
+        .unwrap();
     world.sim.faults(|faults| faults.no_keepalives = true);
     let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
     world.subscribed(1).await;
     edge.kill();
-    let id = world.sim.create("Account", json!({"Name": "while down"})).unwrap();
+    let id = world
+        .sim
+        .create("Account", json!({"Name": "while down"}))
+        .unwrap();
 
     let _edge = world.edge();
     let events = inspector.wait_for(1).await;
@@ -131,7 +157,9 @@ async fn a_crash_before_any_replay_id_skips_nothing() {
 /// The dedupe window is as short as it can be, so that only the position can prevent a repeat.
 #[tokio::test]
 async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
-    let world = World::new("journal: {dedupe_window: 1s}\nsources: {sales: {topic: /data/Sales__chn}}").await;
+    let world =
+        World::new("journal: {dedupe_window: 1s}\nsources: {sales: {topic: /data/Sales__chn}}")
+            .await;
     let sim = &world.sim;
     sim.define_channel("/data/Sales__chn", &[("Account", &["Name"])]);
     let ids = ["a", "b", "c"].map(|name| sim.create("Account", json!({"Name": name})).unwrap());
@@ -139,7 +167,12 @@ async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
     let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
     world.subscribed(1).await;
     for phone in ["1", "2"] {
-        sim.commit(Change::update(&ids[0], json!({"Phone": phone})).and(&ids[1]).and(&ids[2])).unwrap();
+        sim.commit(
+            Change::update(&ids[0], json!({"Phone": phone}))
+                .and(&ids[1])
+                .and(&ids[2]),
+        )
+        .unwrap();
     }
     // First within the very first replay id, and then, after three older events and four new, within the second.
     for (journaled, events_left) in [(1, Some(7)), (4, None)] {
@@ -150,8 +183,20 @@ async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
         edge = world.edge();
     }
     let last = sim.create("Account", json!({"Name": "last"})).unwrap();
-    let journaled: Vec<Value> = inspector.wait_for(7).await.iter().map(|event| event["recordId"].clone()).collect();
-    assert_eq!(journaled, ids.iter().chain(&ids).chain([&last]).map(|id| json!(id)).collect::<Vec<_>>());
+    let journaled: Vec<Value> = inspector
+        .wait_for(7)
+        .await
+        .iter()
+        .map(|event| event["recordId"].clone())
+        .collect();
+    assert_eq!(
+        journaled,
+        ids.iter()
+            .chain(&ids)
+            .chain([&last])
+            .map(|id| json!(id))
+            .collect::<Vec<_>>()
+    );
     assert_eq!(presets(&world), ["LATEST", "EARLIEST", "CUSTOM"]);
 }
 
@@ -176,34 +221,90 @@ async fn a_frozen_edge_that_is_replaced_and_woken_writes_nothing() {
 async fn the_fence_alone_shuts_out_an_earlier_writer() {
     let world = World::new(ACCOUNTS).await;
     let inspector = Inspector::new(&world).await;
-    let (lease, board) = (inspector.journal.lease_edge("test").await.unwrap().unwrap(), Board::default());
+    let (lease, board) = (
+        inspector.journal.lease_edge("test").await.unwrap().unwrap(),
+        Board::default(),
+    );
     let writer = async || {
-        let mut writer = inspector.journal.resume::<u8>("accounts", &lease, &board).await.unwrap().writer;
+        let mut writer = inspector
+            .journal
+            .resume::<u8>("accounts", &lease, &board)
+            .await
+            .unwrap()
+            .writer;
         writer.append([], &0).await.unwrap();
         writer
     };
     let event = |key: &&str| {
-        let envelope = Envelope::new(key.to_string(), "accounts", "topic", "Account", ChangeType::Event);
-        Outgoing { envelope, dedupe: true, traceparent: None }
+        let envelope = Envelope::new(
+            key.to_string(),
+            "accounts",
+            "topic",
+            "Account",
+            ChangeType::Event,
+        );
+        Outgoing {
+            envelope,
+            dedupe: true,
+            traceparent: None,
+        }
     };
     let (mut first, mut second, mut current) = (writer().await, writer().await, writer().await);
-    assert_eq!(current.append(["known"].iter().map(event), &1).await.unwrap(), 1);
-    assert!(matches!(first.append(["stale"].iter().map(event), &2).await, Err(Error::Fenced)));
-    assert!(matches!(second.append(["known", "stale"].iter().map(event), &2).await, Err(Error::Fenced)));
-    assert_eq!(current.append(["before", "known", "after"].iter().map(event), &3).await.unwrap(), 2);
+    assert_eq!(
+        current
+            .append(["known"].iter().map(event), &1)
+            .await
+            .unwrap(),
+        1
+    );
+    assert!(matches!(
+        first.append(["stale"].iter().map(event), &2).await,
+        Err(Error::Fenced)
+    ));
+    assert!(matches!(
+        second
+            .append(["known", "stale"].iter().map(event), &2)
+            .await,
+        Err(Error::Fenced)
+    ));
+    assert_eq!(
+        current
+            .append(["before", "known", "after"].iter().map(event), &3)
+            .await
+            .unwrap(),
+        2
+    );
 
-    let keys: Vec<Value> = inspector.events().await.iter().map(|event| event["eventKey"].clone()).collect();
+    let keys: Vec<Value> = inspector
+        .events()
+        .await
+        .iter()
+        .map(|event| event["eventKey"].clone())
+        .collect();
     assert_eq!(keys, ["known", "before", "after"]);
 }
 
 #[tokio::test]
 async fn a_merged_event_larger_than_a_batch_arrives_whole_in_one_global_lane() {
-    let (world, inspector, _edge) = capturing(&ACCOUNTS.replace("ChangeEvent", "ChangeEvent, key: global")).await;
-    let ids = world.sim.seed("Account", 2500, json!({"Name": "x"}), Timestamp::now()).unwrap();
+    let (world, inspector, _edge) =
+        capturing(&ACCOUNTS.replace("ChangeEvent", "ChangeEvent, key: global")).await;
+    let ids = world
+        .sim
+        .seed("Account", 2500, json!({"Name": "x"}), Timestamp::now())
+        .unwrap();
     let update = Change::update(&ids[0], json!({"Phone": "1"}));
-    world.sim.commit(ids[1..].iter().fold(update, |update, id| update.and(id))).unwrap();
+    world
+        .sim
+        .commit(ids[1..].iter().fold(update, |update, id| update.and(id)))
+        .unwrap();
     assert_journaled_once(&world, &inspector).await;
-    assert!(inspector.events().await.iter().all(|event| event["sequenceKey"] == "accounts"));
+    assert!(
+        inspector
+            .events()
+            .await
+            .iter()
+            .all(|event| event["sequenceKey"] == "accounts")
+    );
 }
 
 #[tokio::test]
@@ -211,32 +312,74 @@ async fn garbage_becomes_cases_and_the_events_after_it_arrive() {
     let (world, inspector, _edge) = capturing(ACCOUNTS).await;
     let (_worker, topic) = (world.worker(), "/data/AccountChangeEvent");
     let schema = world.sim.schema(topic).unwrap();
-    let lost = world.sim.commit(Change::create("Account", json!({"Name": "lost"})).silent()).unwrap();
-    let garbage: [(&str, &[u8]); 4] =
-        [(&schema, b""), (&schema, b"\x0eAcc"), (&schema, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f"), ("{", b"x")];
-    garbage.iter().for_each(|(schema, payload)| world.sim.inject(topic, schema, payload));
-    let good = world.sim.create("Account", json!({"Name": "good"})).unwrap();
+    let lost = world
+        .sim
+        .commit(Change::create("Account", json!({"Name": "lost"})).silent())
+        .unwrap();
+    let garbage: [(&str, &[u8]); 4] = [
+        (&schema, b""),
+        (&schema, b"\x0eAcc"),
+        (&schema, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f"),
+        ("{", b"x"),
+    ];
+    garbage
+        .iter()
+        .for_each(|(schema, payload)| world.sim.inject(topic, schema, payload));
+    let good = world
+        .sim
+        .create("Account", json!({"Name": "good"}))
+        .unwrap();
 
-    eventually("the good event, the lost record and four cases", async || {
-        let has = |id: &str, kind: &str| {
-            world.receiver.accepted().iter().any(|event| event["recordId"] == id && event["changeType"] == kind)
-        };
-        has(&good, "CREATE") && has(&lost, "REFRESH") && inspector.journal.cases(None).await.unwrap().len() == 4
-    })
+    eventually(
+        "the good event, the lost record and four cases",
+        async || {
+            let has = |id: &str, kind: &str| {
+                world
+                    .receiver
+                    .accepted()
+                    .iter()
+                    .any(|event| event["recordId"] == id && event["changeType"] == kind)
+            };
+            has(&good, "CREATE")
+                && has(&lost, "REFRESH")
+                && inspector.journal.cases(None).await.unwrap().len() == 4
+        },
+    )
     .await;
     let events = inspector.events().await;
-    let truncated = events.iter().filter(|event| event["incomplete"] == "undecodable").nth(1).unwrap();
-    assert_eq!((&truncated["raw"], &truncated["changeType"]), (&json!("DkFjYw=="), &json!("EVENT")));
+    let truncated = events
+        .iter()
+        .filter(|event| event["incomplete"] == "undecodable")
+        .nth(1)
+        .unwrap();
+    assert_eq!(
+        (&truncated["raw"], &truncated["changeType"]),
+        (&json!("DkFjYw=="), &json!("EVENT"))
+    );
     assert!(truncated["problem"].is_string() && truncated["sequenceKey"] == truncated["eventKey"]);
-    assert!(world.receiver.accepted().iter().all(|event| event["changeType"] != "EVENT"));
+    assert!(
+        world
+            .receiver
+            .accepted()
+            .iter()
+            .all(|event| event["changeType"] != "EVENT")
+    );
 }
 
 #[tokio::test]
 async fn captured_events_reach_the_target_as_expected() {
     let Some(samples) = samples() else { return };
-    let world = World::new(&ACCOUNTS.replace("ChangeEvent", "ChangeEvent, start: earliest, key: global")).await;
+    let world =
+        World::new(&ACCOUNTS.replace("ChangeEvent", "ChangeEvent, start: earliest, key: global"))
+            .await;
     let mut expected = Vec::new();
-    for sample in world.sim.publish_samples(&samples).unwrap().iter().filter(|one| one.topic.contains("Account")) {
+    for sample in world
+        .sim
+        .publish_samples(&samples)
+        .unwrap()
+        .iter()
+        .filter(|one| one.topic.contains("Account"))
+    {
         let file = fs::read(sample.folder.join("expected.json")).unwrap();
         expected.extend(serde_json::from_slice::<Vec<Value>>(&file).unwrap());
     }
@@ -245,7 +388,12 @@ async fn captured_events_reach_the_target_as_expected() {
     let delivered = world.receiver.wait_for(expected.len()).await;
     for (delivered, expected) in delivered.iter().zip(&expected) {
         for (key, value) in expected.as_object().unwrap() {
-            assert_eq!(comparable(&delivered[key]), comparable(value), "{key} of {}", expected["recordId"]);
+            assert_eq!(
+                comparable(&delivered[key]),
+                comparable(value),
+                "{key} of {}",
+                expected["recordId"]
+            );
         }
     }
 }
@@ -254,8 +402,17 @@ async fn captured_events_reach_the_target_as_expected() {
 fn comparable(value: &Value) -> Value {
     match value {
         Value::Number(number) => json!(number.as_f64()),
-        Value::Array(names) => Value::Object(names.iter().map(|name| (name.to_string(), Value::Null)).collect()),
-        Value::Object(map) => Value::Object(map.iter().map(|(key, value)| (key.clone(), comparable(value))).collect()),
+        Value::Array(names) => Value::Object(
+            names
+                .iter()
+                .map(|name| (name.to_string(), Value::Null))
+                .collect(),
+        ),
+        Value::Object(map) => Value::Object(
+            map.iter()
+                .map(|(key, value)| (key.clone(), comparable(value)))
+                .collect(),
+        ),
         other => other.clone(),
     }
 }
@@ -268,17 +425,34 @@ async fn a_jwt_login_works_over_tls() {
         handoff_sim::CLIENT_ID,
         handoff_sim::USERNAME
     );
-    let tls = Options { tls: true, ..Options::default() };
-    let world = World::with(tls, Nats::start().await, &format!("{ACCOUNTS}\n{salesforce}")).await;
+    let tls = Options {
+        tls: true,
+        ..Options::default()
+    };
+    let world = World::with(
+        tls,
+        Nats::start().await,
+        &format!("{ACCOUNTS}\n{salesforce}"),
+    )
+    .await;
     world.write("ca.pem", world.sim.ca_pem().unwrap());
     let openssl = async |arguments: &[&str]| {
-        Process::run(Command::new("openssl").args(arguments).current_dir(&world.dir)).await.success()
+        Process::run(
+            Command::new("openssl")
+                .args(arguments)
+                .current_dir(&world.dir),
+        )
+        .await
+        .success()
     };
     openssl(&["genrsa", "-out", "key.pem", "2048"]).await;
     let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
     inspector.problem("invalid_grant").await;
 
-    world.sim.trust_jwt_key(&openssl(&["pkey", "-in", "key.pem", "-pubout"]).await).unwrap();
+    world
+        .sim
+        .trust_jwt_key(&openssl(&["pkey", "-in", "key.pem", "-pubout"]).await)
+        .unwrap();
     flow(&world, &mut Traffic::new(5, 5), 20).await;
     assert_journaled_once(&world, &inspector).await;
 }

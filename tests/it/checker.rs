@@ -8,7 +8,11 @@ use judge::{Change, Run, Seen};
 /// Four changes to one record, each delivered once.
 fn faultless() -> Run {
     let history: Vec<Change> = (0..4)
-        .map(|number| Change { record: "a".into(), transaction: format!("t{number}"), version: number })
+        .map(|number| Change {
+            record: "a".into(),
+            transaction: format!("t{number}"),
+            version: number,
+        })
         .collect();
     let seen = history.iter().enumerate().map(|(number, change)| Seen {
         record: "a".into(),
@@ -19,7 +23,14 @@ fn faultless() -> Run {
         ..Seen::default()
     });
     let rows = judge::Rows::from([("a".into(), Some(3))]);
-    Run { shards: 4, seen: seen.collect(), history, org: rows.clone(), mirror: rows, ..Run::default() }
+    Run {
+        shards: 4,
+        seen: seen.collect(),
+        history,
+        org: rows.clone(),
+        mirror: rows,
+        ..Run::default()
+    }
 }
 
 fn row(version: usize) -> Seen {
@@ -42,9 +53,17 @@ fn violations(spoil: impl FnOnce(&mut Run)) -> String {
 #[test]
 fn it_finds_a_loss_a_swap_and_a_stale_row() {
     assert_eq!(violations(|_| {}), "");
-    assert_eq!(violations(|run| drop(run.seen.remove(1))), "change 1 of a is lost");
-    assert!(violations(|run| run.seen.swap(1, 2)).starts_with("change 1 of a came after a later one"));
-    assert_eq!(violations(|run| run.seen.insert(3, row(1))), "a stale row of a landed on a later change");
+    assert_eq!(
+        violations(|run| drop(run.seen.remove(1))),
+        "change 1 of a is lost"
+    );
+    assert!(
+        violations(|run| run.seen.swap(1, 2)).starts_with("change 1 of a came after a later one")
+    );
+    assert_eq!(
+        violations(|run| run.seen.insert(3, row(1))),
+        "a stale row of a landed on a later change"
+    );
     assert_eq!(
         violations(|run| _ = run.mirror.insert("a".into(), Some(2))),
         "the mirror has a at Some(2), and the org at Some(3)"
@@ -57,21 +76,42 @@ fn it_finds_a_loss_a_swap_and_a_stale_row() {
 
 #[test]
 fn a_fault_excuses_one_repeat_in_order() {
-    let repeat = |run: &mut Run, number: usize, faults| run.seen.push(Seen { faults, ..run.seen[number].clone() });
+    let repeat = |run: &mut Run, number: usize, faults| {
+        run.seen.push(Seen {
+            faults,
+            ..run.seen[number].clone()
+        })
+    };
     assert_eq!(violations(|run| repeat(run, 3, 0..1)), "");
     assert!(violations(|run| repeat(run, 3, 0..0)).contains("no fault to explain it"));
-    assert!(violations(|run| (0..2).for_each(|_| repeat(run, 3, 0..1))).contains("no fault to explain it"));
+    assert!(
+        violations(|run| (0..2).for_each(|_| repeat(run, 3, 0..1)))
+            .contains("no fault to explain it")
+    );
     assert!(violations(|run| repeat(run, 2, 0..1)).contains("repeated after a later event"));
 
-    let mut frozen = Run { freezes: [0].into(), ..faultless() };
+    let mut frozen = Run {
+        freezes: [0].into(),
+        ..faultless()
+    };
     repeat(&mut frozen, 2, 0..1);
     let verdict = frozen.check();
-    assert_eq!((verdict.violations.len(), verdict.repeats, verdict.late_repeats), (0, 1, 1));
+    assert_eq!(
+        (
+            verdict.violations.len(),
+            verdict.repeats,
+            verdict.late_repeats
+        ),
+        (0, 1, 1)
+    );
 }
 
 #[test]
 fn a_reconcile_excuses_only_what_salesforce_forgot() {
-    let mut run = Run { expiries: vec![4], ..faultless() };
+    let mut run = Run {
+        expiries: vec![4],
+        ..faultless()
+    };
     run.seen[3] = row(3);
     let verdict = run.check();
     assert_eq!((verdict.violations.len(), verdict.superseded), (0, 1));

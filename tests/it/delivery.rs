@@ -42,26 +42,42 @@ fn burst(world: &World, changes: usize) {
 
 fn accepted_at(world: &World, path: &str) -> Vec<Value> {
     let requests = world.receiver.requests().into_iter();
-    requests.filter(|request| request.path == path && request.status == 200).map(|request| request.json).collect()
+    requests
+        .filter(|request| request.path == path && request.status == 200)
+        .map(|request| request.json)
+        .collect()
 }
 
 /// Waits until every change so far has reached the path, and checks that none came out of order.
 async fn caught_up(world: &World, path: &str) -> Tally {
-    let history: Vec<Value> = world.sim.history().iter().map(|change| json!(change)).collect();
+    let history: Vec<Value> = world
+        .sim
+        .history()
+        .iter()
+        .map(|change| json!(change))
+        .collect();
     let complete = async || {
         // The receiver shares this thread, so counting must leave it time.
         tokio::time::sleep(Duration::from_millis(250)).await;
         Some(Tally::new(&history, &accepted_at(world, path))).filter(|tally| tally.lost() == 0)
     };
     let tally = eventually_some("every change to arrive", complete).await;
-    assert_eq!(tally.out_of_order, 0, "out of order, with {} repeats", tally.repeated.len());
+    assert_eq!(
+        tally.out_of_order,
+        0,
+        "out of order, with {} repeats",
+        tally.repeated.len()
+    );
     tally
 }
 
 /// Waits until more has been delivered, and then until there is no backlog.
 async fn flowing(world: &World) -> Tally {
     let before = world.sim.history().len();
-    eventually("more changes", async || world.sim.history().len() > before + 20).await;
+    eventually("more changes", async || {
+        world.sim.history().len() > before + 20
+    })
+    .await;
     caught_up(world, "/erp").await
 }
 
@@ -71,11 +87,19 @@ fn assert_repeats(tally: &Tally, most_per_shard: usize) {
     for record in &tally.repeated {
         *repeats.entry(keys::shard(record, SHARDS)).or_insert(0) += 1;
     }
-    assert!(repeats.values().all(|count| *count <= most_per_shard), "repeats by shard: {repeats:?}");
+    assert!(
+        repeats.values().all(|count| *count <= most_per_shard),
+        "repeats by shard: {repeats:?}"
+    );
 }
 
 /// Waits until the last that the worker has said of its shards starts like this.
 async fn owning(worker: &Process, shards: &str) {
-    let says_so = async || worker.log().rsplit_once("owning ").is_some_and(|(_, last)| last.starts_with(shards));
+    let says_so = async || {
+        worker
+            .log()
+            .rsplit_once("owning ")
+            .is_some_and(|(_, last)| last.starts_with(shards))
+    };
     eventually(&format!("a worker to own {shards}"), says_so).await;
 }

@@ -8,18 +8,38 @@ use serde_json::json;
 use crate::support::{Nats, Process, Receiver, Reply, eventually, eventually_some, http_client};
 
 async fn keeps_a_message_through_a_restart(mut nats: Nats) {
-    let config = stream::Config { name: "kept".into(), num_replicas: nats.nodes.len(), ..Default::default() };
+    let config = stream::Config {
+        name: "kept".into(),
+        num_replicas: nats.nodes.len(),
+        ..Default::default()
+    };
     let jetstream = nats.jetstream().await;
     jetstream.create_stream(config).await.unwrap();
-    jetstream.publish("kept", "hello".into()).await.unwrap().await.unwrap();
+    jetstream
+        .publish("kept", "hello".into())
+        .await
+        .unwrap()
+        .await
+        .unwrap();
 
     nats.kill();
     assert!(async_nats::connect(nats.url()).await.is_err());
     nats.restart().await;
 
     let jetstream = nats.jetstream().await;
-    let stored = async || jetstream.get_stream("kept").await.ok()?.get_raw_message(1).await.ok();
-    assert_eq!(eventually_some("the message", stored).await.payload, "hello");
+    let stored = async || {
+        jetstream
+            .get_stream("kept")
+            .await
+            .ok()?
+            .get_raw_message(1)
+            .await
+            .ok()
+    };
+    assert_eq!(
+        eventually_some("the message", stored).await.payload,
+        "hello"
+    );
 }
 
 #[tokio::test]
@@ -50,11 +70,17 @@ async fn a_receiver_that_is_down_refuses_even_a_client_that_was_connected() {
 
 #[tokio::test]
 async fn a_dropped_process_takes_its_children_with_it() {
-    let mut parent = Process::spawn(Command::new("sh").args(["-c", "sleep 600 & echo $!; echo started >&2; wait"]));
+    let mut parent = Process::spawn(
+        Command::new("sh").args(["-c", "sleep 600 & echo $!; echo started >&2; wait"]),
+    );
     parent.logged("started").await;
     let child = parent.stdout();
     let is_sleeping = async || {
-        Process::run(Command::new("ps").args(["-o", "stat=", "-p", child.trim()])).await.stdout.trim().starts_with('S')
+        Process::run(Command::new("ps").args(["-o", "stat=", "-p", child.trim()]))
+            .await
+            .stdout
+            .trim()
+            .starts_with('S')
     };
     eventually("the child to start", is_sleeping).await;
     parent.kill();

@@ -27,18 +27,29 @@ fn number(event: &Value) -> u64 {
 }
 
 fn create(world: &World, number: u64) -> String {
-    world.sim.create("Account", json!({"Name": "Acme", "NumberOfEmployees": number})).unwrap()
+    world
+        .sim
+        .create(
+            "Account",
+            json!({"Name": "Acme", "NumberOfEmployees": number}),
+        )
+        .unwrap()
 }
 
 fn update(world: &World, id: &str, number: u64) {
-    world.sim.update(id, json!({"NumberOfEmployees": number})).unwrap();
+    world
+        .sim
+        .update(id, json!({"NumberOfEmployees": number}))
+        .unwrap();
 }
 
 fn refuse(world: &World, status: u16, is_bad: impl Fn(u64) -> bool + Send + 'static) {
     let refusal = move |number| Reply::status(status).body(format!("{number} is no good"));
-    world
-        .receiver
-        .respond(move |request| Some(number(&request.json)).filter(|n| is_bad(*n)).map_or_else(Reply::ok, refusal));
+    world.receiver.respond(move |request| {
+        Some(number(&request.json))
+            .filter(|n| is_bad(*n))
+            .map_or_else(Reply::ok, refusal)
+    });
 }
 
 fn mend(world: &World) {
@@ -46,7 +57,12 @@ fn mend(world: &World) {
 }
 
 fn tries(world: &World, wanted: u64) -> Vec<Received> {
-    world.receiver.requests().into_iter().filter(|request| number(&request.json) == wanted).collect()
+    world
+        .receiver
+        .requests()
+        .into_iter()
+        .filter(|request| number(&request.json) == wanted)
+        .collect()
 }
 
 /// Waits for as many events as expected, and checks that they are the ones.
@@ -57,19 +73,35 @@ async fn arrived(world: &World, expected: &[u64]) -> Vec<Value> {
 }
 
 async fn hospital(world: &World, line: &str) -> Output {
-    world.handoff(&["hospital"].into_iter().chain(line.split(' ')).collect::<Vec<_>>()).await
+    world
+        .handoff(
+            &["hospital"]
+                .into_iter()
+                .chain(line.split(' '))
+                .collect::<Vec<_>>(),
+        )
+        .await
 }
 
 async fn list(world: &World, filters: &str) -> Vec<Value> {
-    serde_json::from_value(hospital(world, format!("list --json {filters}").trim()).await.json()).unwrap()
+    serde_json::from_value(
+        hospital(world, format!("list --json {filters}").trim())
+            .await
+            .json(),
+    )
+    .unwrap()
 }
 
 /// Waits until exactly this many cases are in the state.
 async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
     let listed = async || {
         tokio::time::sleep(Duration::from_millis(100)).await;
-        let stdout = hospital(world, &format!("list --json --state {state}")).await.stdout;
-        serde_json::from_str::<Vec<Value>>(&stdout).ok().filter(|cases| cases.len() == count)
+        let stdout = hospital(world, &format!("list --json --state {state}"))
+            .await
+            .stdout;
+        serde_json::from_str::<Vec<Value>>(&stdout)
+            .ok()
+            .filter(|cases| cases.len() == count)
     };
     eventually_some(&format!("{count} cases in {state}"), listed).await
 }
@@ -77,9 +109,25 @@ async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
 async fn parked(world: &World) -> usize {
     use futures_util::TryStreamExt;
 
-    let stream = world.nats.jetstream().await.get_stream("crm-hospital").await.unwrap();
-    let subjects: Vec<(String, usize)> = stream.info_with_subjects(">").await.unwrap().try_collect().await.unwrap();
-    subjects.iter().filter(|(subject, _)| !subject.ends_with(".owner")).map(|(_, count)| count).sum()
+    let stream = world
+        .nats
+        .jetstream()
+        .await
+        .get_stream("crm-hospital")
+        .await
+        .unwrap();
+    let subjects: Vec<(String, usize)> = stream
+        .info_with_subjects(">")
+        .await
+        .unwrap()
+        .try_collect()
+        .await
+        .unwrap();
+    subjects
+        .iter()
+        .filter(|(subject, _)| !subject.ends_with(".owner"))
+        .map(|(_, count)| count)
+        .sum()
 }
 
 /// Record A has had changes 1, 2 and 3, of which the target refuses 2. Record B's change, 11, has gone past them.
@@ -96,7 +144,12 @@ impl Blocked {
         let (a, handoff) = (story(&world), world.run());
         arrived(&world, &[1, 11]).await;
         let case = cases(&world, "permanent_error", 1).await[0]["id"].to_string();
-        Self { world, handoff, a, case }
+        Self {
+            world,
+            handoff,
+            a,
+            case,
+        }
     }
 
     async fn ask(&self, line: &str) -> Output {

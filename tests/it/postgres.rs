@@ -34,7 +34,11 @@ async fn world(settings: &str) -> (World, Postgres) {
 async fn capture(world: &World) -> (Inspector, Process) {
     let (inspector, edge) = (Inspector::new(world).await, world.edge());
     let backfills = inspector.config.routes["db"].is_mirror();
-    inspector.position("accounts", |at| !backfills || !at.reconciles.backfilled_routes.is_empty()).await;
+    inspector
+        .position("accounts", |at| {
+            !backfills || !at.reconciles.backfilled_routes.is_empty()
+        })
+        .await;
     inspector.settled("accounts").await;
     (inspector, edge)
 }
@@ -44,34 +48,70 @@ fn create(world: &World, name: &str) -> String {
 }
 
 fn seed(world: &World, entity: &str, count: usize, fields: Value) -> Vec<String> {
-    world.sim.seed(entity, count, fields, Timestamp::now() - SignedDuration::from_hours(100)).unwrap()
+    world
+        .sim
+        .seed(
+            entity,
+            count,
+            fields,
+            Timestamp::now() - SignedDuration::from_hours(100),
+        )
+        .unwrap()
 }
 
 async fn first_case(inspector: &Inspector) -> Case {
-    eventually_some("a case", async || inspector.journal.cases(None).await.unwrap().pop()).await
+    eventually_some("a case", async || {
+        inspector.journal.cases(None).await.unwrap().pop()
+    })
+    .await
 }
 
 /// Waits until an object's table holds the org's records, and nothing else.
 async fn assert_mirrors(world: &World, database: &Postgres, entity: &str) {
     let records = world.sim.records(entity).unwrap();
-    let org: BTreeMap<_, _> = records.iter().map(|(id, fields)| (id.clone(), comparable(&json!(fields)))).collect();
+    let org: BTreeMap<_, _> = records
+        .iter()
+        .map(|(id, fields)| (id.clone(), comparable(&json!(fields))))
+        .collect();
     let deadline = Instant::now() + Duration::from_secs(90);
     loop {
-        let rows = database.rows(&format!("SELECT * FROM \"{}\"", entity.to_lowercase())).await;
+        let rows = database
+            .rows(&format!("SELECT * FROM \"{}\"", entity.to_lowercase()))
+            .await;
         let rows = rows.as_array().into_iter().flatten();
-        let held: BTreeMap<_, _> = rows.map(|row| (row["id"].as_str().unwrap().to_owned(), comparable(row))).collect();
-        let Some(id) = org.keys().chain(held.keys()).find(|id| org.get(*id) != held.get(*id)) else { return };
-        assert!(Instant::now() < deadline, "{id} is {:?} in the org, but {:?}", org.get(id), held.get(id));
+        let held: BTreeMap<_, _> = rows
+            .map(|row| (row["id"].as_str().unwrap().to_owned(), comparable(row)))
+            .collect();
+        let Some(id) = org
+            .keys()
+            .chain(held.keys())
+            .find(|id| org.get(*id) != held.get(*id))
+        else {
+            return;
+        };
+        assert!(
+            Instant::now() < deadline,
+            "{id} is {:?} in the org, but {:?}",
+            org.get(id),
+            held.get(id)
+        );
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
 
 fn comparable(record: &Value) -> BTreeMap<String, Value> {
-    let fields = record.as_object().unwrap().iter().filter(|(name, value)| *name != "id" && !value.is_null());
-    let plain = |value: &Value| match (value.as_f64(), value.as_str().map(str::parse::<Timestamp>)) {
+    let fields = record
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(name, value)| *name != "id" && !value.is_null());
+    let plain = |value: &Value| match (value.as_f64(), value.as_str().map(str::parse::<Timestamp>))
+    {
         (Some(number), _) => json!(number),
         (_, Some(Ok(time))) => json!(time),
         _ => value.clone(),
     };
-    fields.map(|(name, value)| (name.to_lowercase(), plain(value))).collect()
+    fields
+        .map(|(name, value)| (name.to_lowercase(), plain(value)))
+        .collect()
 }

@@ -47,10 +47,22 @@ pub struct WorkerCli {
 #[command(next_display_order = 900)]
 pub struct Common {
     /// The configuration file
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "handoff.yaml")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "handoff.yaml"
+    )]
     pub config: PathBuf,
     /// How logs are written to stderr
-    #[arg(long, global = true, value_name = "FORMAT", env = "HANDOFF_LOG_FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        env = "HANDOFF_LOG_FORMAT",
+        default_value = "text"
+    )]
     pub log_format: LogFormat,
 }
 
@@ -86,7 +98,15 @@ pub struct Consent {
 
 /// An RFC 3339 time, a date (midnight UTC), or a length of time before now.
 pub fn past_time(text: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.0).ok();
-    let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok().or_else(ago);
+    let ago = || {
+        Timestamp::now()
+            .checked_sub(text.parse::<Period>().ok()?.0)
+            .ok()
+    };
+    let time = text
+        .parse()
+        .or_else(|_| format!("{text}T00:00:00Z").parse())
+        .ok()
+        .or_else(ago);
     time.ok_or_else(|| "write a time as 2h (ago), 2026-03-01 or 2026-03-01T09:30:00Z".to_owned())
 }

@@ -27,22 +27,43 @@ impl Export {
     /// Must come before any edge or worker is made, since those make their instruments then.
     pub fn start(program: &'static str, serving: &Serving) -> Result<Self> {
         let (pushes, resource) = (is_asked_for("METRICS")?, resource(program));
-        let mut export = Self { meters: None, tracers: None };
+        let mut export = Self {
+            meters: None,
+            tracers: None,
+        };
         if pushes || serving.listen.is_some() {
-            let mut meters = SdkMeterProvider::builder().with_resource(resource.clone()).with_view(widen_backlog);
-            let scraped = opentelemetry_prometheus::exporter().with_registry(prometheus::default_registry().clone());
-            meters =
-                meters.with_reader(scraped.scope_info_enabled(false).without_target_info().build().map_err(unusable)?);
+            let mut meters = SdkMeterProvider::builder()
+                .with_resource(resource.clone())
+                .with_view(widen_backlog);
+            let scraped = opentelemetry_prometheus::exporter()
+                .with_registry(prometheus::default_registry().clone());
+            meters = meters.with_reader(
+                scraped
+                    .scope_info_enabled(false)
+                    .without_target_info()
+                    .build()
+                    .map_err(unusable)?,
+            );
             if pushes {
-                meters =
-                    meters.with_periodic_exporter(MetricExporter::builder().with_http().build().map_err(unusable)?);
+                meters = meters.with_periodic_exporter(
+                    MetricExporter::builder()
+                        .with_http()
+                        .build()
+                        .map_err(unusable)?,
+                );
             }
             global::set_meter_provider(export.meters.insert(meters.build()).clone());
             telemetry::start_metering();
         }
         if is_asked_for("TRACES")? {
-            let exporter = SpanExporter::builder().with_http().build().map_err(unusable)?;
-            let tracers = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build();
+            let exporter = SpanExporter::builder()
+                .with_http()
+                .build()
+                .map_err(unusable)?;
+            let tracers = SdkTracerProvider::builder()
+                .with_resource(resource)
+                .with_batch_exporter(exporter)
+                .build();
             global::set_text_map_propagator(TraceContextPropagator::new());
             global::set_tracer_provider(export.tracers.insert(tracers).clone());
             telemetry::start_tracing();
@@ -65,32 +86,52 @@ pub fn exposition() -> prometheus::Result<String> {
 
 /// The gauges that edges and workers have alike.
 pub fn serve_vitals(role: Role, board: &Board, config_hash: &str) {
-    let (role, board, hash) =
-        (if role == Role::Edge { "edge" } else { "worker" }, board.clone(), config_hash.to_owned());
-    telemetry::gauge("problems", "Things that are stuck; `handoff status` and /readyz name them", move |observe| {
-        observe(board.problems().len() as f64, &[("role", role)]);
-    });
+    let (role, board, hash) = (
+        if role == Role::Edge { "edge" } else { "worker" },
+        board.clone(),
+        config_hash.to_owned(),
+    );
+    telemetry::gauge(
+        "problems",
+        "Things that are stuck; `handoff status` and /readyz name them",
+        move |observe| {
+            observe(board.problems().len() as f64, &[("role", role)]);
+        },
+    );
     telemetry::gauge("info", "Always 1", move |observe| {
-        observe(1.0, &[("role", role), ("version", env!("CARGO_PKG_VERSION")), ("config", &hash)]);
+        observe(
+            1.0,
+            &[
+                ("role", role),
+                ("version", env!("CARGO_PKG_VERSION")),
+                ("config", &hash),
+            ],
+        );
     });
 }
 
 fn is_asked_for(signal: &str) -> Result<bool> {
     let setting = |name| {
-        variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+        variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
+            .or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
     };
-    let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    let is_off = variable("OTEL_SDK_DISABLED")
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
         || variable(&format!("OTEL_{signal}_EXPORTER")).is_some_and(|exporter| exporter == "none");
-    let Some(endpoint) = setting("ENDPOINT").filter(|_| !is_off) else { return Ok(false) };
+    let Some(endpoint) = setting("ENDPOINT").filter(|_| !is_off) else {
+        return Ok(false);
+    };
     // The library would send to localhost in place of an endpoint that it cannot read.
     let uri = endpoint.parse::<axum::http::Uri>();
     if !uri.is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https"))) {
-        return Err(unusable("the OTLP endpoint must be a URL such as http://collector:4318"));
+        return Err(unusable(
+            "the OTLP endpoint must be a URL such as http://collector:4318",
+        ));
     }
     match setting("PROTOCOL") {
-        Some(protocol) if protocol != "http/protobuf" => {
-            Err(unusable(format!("OTLP is sent as http/protobuf (usually port 4318), not {protocol}")))
-        }
+        Some(protocol) if protocol != "http/protobuf" => Err(unusable(format!(
+            "OTLP is sent as http/protobuf (usually port 4318), not {protocol}"
+        ))),
         _ => Ok(true),
     }
 }
@@ -102,20 +143,30 @@ fn variable(name: &str) -> Option<String> {
 /// What the variables say wins.
 fn resource(program: &'static str) -> Resource {
     let given = Resource::builder().build();
-    let given = given.iter().filter(|(_, value)| !value.as_str().starts_with("unknown_service"));
-    let defaults = Resource::builder_empty().with_service_name(program).with_attributes([
-        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
-        KeyValue::new("service.instance.id", keys::random_id()),
-        KeyValue::new("host.name", load::host_name()),
-    ]);
-    defaults.with_attributes(given.map(|(key, value)| KeyValue::new(key.clone(), value.clone()))).build()
+    let given = given
+        .iter()
+        .filter(|(_, value)| !value.as_str().starts_with("unknown_service"));
+    let defaults = Resource::builder_empty()
+        .with_service_name(program)
+        .with_attributes([
+            KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+            KeyValue::new("service.instance.id", keys::random_id()),
+            KeyValue::new("host.name", load::host_name()),
+        ]);
+    defaults
+        .with_attributes(given.map(|(key, value)| KeyValue::new(key.clone(), value.clone())))
+        .build()
 }
 
 fn widen_backlog(instrument: &Instrument) -> Option<Stream> {
     let wide = Stream::builder().with_cardinality_limit(MOST_BACKLOG_SERIES);
-    wide.build().ok().filter(|_| instrument.name() == "handoff_backlog")
+    wide.build()
+        .ok()
+        .filter(|_| instrument.name() == "handoff_backlog")
 }
 
 fn unusable(error: impl Display) -> Exit {
-    Exit::Usage(format!("cannot export telemetry as the OTEL_* variables ask: {error}"))
+    Exit::Usage(format!(
+        "cannot export telemetry as the OTEL_* variables ask: {error}"
+    ))
 }

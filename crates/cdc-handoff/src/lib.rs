@@ -32,7 +32,13 @@ pub fn edge() -> ExitCode {
         let config = load::config(&cli.common)?;
         let _export = Export::start("handoff-edge", &cli.serving)?;
         let services = vec![Service::edge(&config)?];
-        serve::serve(&config, services, &load::nats_url(&cli.common, &config)?, &cli.serving).await
+        serve::serve(
+            &config,
+            services,
+            &load::nats_url(&cli.common, &config)?,
+            &cli.serving,
+        )
+        .await
     })
 }
 
@@ -42,7 +48,13 @@ pub fn worker() -> ExitCode {
         let config = load::config(&cli.common)?;
         let _export = Export::start("handoff-worker", &cli.serving)?;
         let services = vec![Service::worker(&config, cli.shards)?];
-        serve::serve(&config, services, &load::nats_url(&cli.common, &config)?, &cli.serving).await
+        serve::serve(
+            &config,
+            services,
+            &load::nats_url(&cli.common, &config)?,
+            &cli.serving,
+        )
+        .await
     })
 }
 
@@ -54,11 +66,19 @@ fn command_line<T: Parser>() -> T {
 
 fn start(common: &Common, program: impl Future<Output = Result<()>>) -> ExitCode {
     telemetry::start_logging(common.log_format);
-    #[expect(deprecated, reason = "ring builds with only a C compiler, and no server that we speak to needs more")]
+    #[expect(
+        deprecated,
+        reason = "ring builds with only a C compiler, and no server that we speak to needs more"
+    )]
     drop(rustls::crypto::ring::default_provider().install_default());
     // The work is mostly waiting. More threads spend their time waking each other, and each has a heap of its own.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
-    let runtime = match tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build() {
+    let threads =
+        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+    let runtime = match tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => runtime,
         Err(error) => return Exit::Failed(format!("cannot start: {error}")).report(),
     };

@@ -23,8 +23,13 @@ pub struct Messenger {
 
 impl Messenger {
     pub fn new(config: &Config) -> Result<Option<Self>> {
-        let Some(settings) = &config.notify else { return Ok(None) };
-        Ok(Some(Self { notifier: Notifier::new(settings, &config.name)?, every: settings.every.0 }))
+        let Some(settings) = &config.notify else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            notifier: Notifier::new(settings, &config.name)?,
+            every: settings.every.0,
+        }))
     }
 
     /// What is left when `stop` comes gets one last try.
@@ -32,7 +37,9 @@ impl Messenger {
         let (mut unsent, mut pause) = (Digest::default(), GATHER.min(self.every));
         loop {
             let is_last = stop.run_until_cancelled(sleep(pause)).await.is_none();
-            boards.iter().for_each(|board| unsent.absorb(board.take_news()));
+            boards
+                .iter()
+                .for_each(|board| unsent.absorb(board.take_news()));
             pause = match unsent.is_empty() {
                 true => GATHER.min(self.every),
                 false => self.send(&mut unsent, &boards).await,
@@ -52,7 +59,10 @@ impl Messenger {
                 self.every
             }
             Err(failure) => {
-                boards.iter().take(1).for_each(|board| board.raise(ABOUT, &failure.error));
+                boards
+                    .iter()
+                    .take(1)
+                    .for_each(|board| board.raise(ABOUT, &failure.error));
                 failure.retry_after.unwrap_or(AFTER_FAILURE.min(self.every))
             }
         }

@@ -25,7 +25,8 @@ const LOG_FILE: &str = "server.log";
 /// A server that was told to stop has this long to do so.
 const STOP_WITHIN: Duration = Duration::from_secs(10);
 /// Ends the server when our end of its stdin closes, which happens even if we are killed.
-const TIED_TO_US: &str = r#"exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 & exec nats-server -c server.conf"#;
+const TIED_TO_US: &str =
+    r#"exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 & exec nats-server -c server.conf"#;
 
 #[derive(Serialize, Deserialize)]
 struct Address {
@@ -44,36 +45,58 @@ pub struct OwnServer {
 
 /// `handoff.yaml` keeps its data in `handoff-data`.
 pub fn directory(config: &Path) -> PathBuf {
-    config.with_file_name(format!("{}-data", config.file_stem().unwrap_or_default().to_string_lossy()))
+    config.with_file_name(format!(
+        "{}-data",
+        config.file_stem().unwrap_or_default().to_string_lossy()
+    ))
 }
 
 /// The server of a `handoff run` that is running now.
 pub fn find(config: &Path) -> Option<NatsUrl> {
     let directory = directory(config);
-    File::open(directory.join(LOG_FILE)).ok()?.try_lock_shared().err()?;
-    let address: Address = serde_json::from_slice(&fs::read(directory.join(ADDRESS_FILE)).ok()?).ok()?;
+    File::open(directory.join(LOG_FILE))
+        .ok()?
+        .try_lock_shared()
+        .err()?;
+    let address: Address =
+        serde_json::from_slice(&fs::read(directory.join(ADDRESS_FILE)).ok()?).ok()?;
     Some(address.into())
 }
 
 /// The version of the nats-server on the path, if it will do.
 pub async fn installed_version() -> Result<String> {
     let (major, minor) = MINIMUM_SERVER;
-    let advice = format!("install {PROGRAM} {major}.{minor} or later (https://nats.io/download), or set nats.url");
-    let output = timeout(STOP_WITHIN, Command::new(PROGRAM).arg("--version").kill_on_drop(true).output()).await;
+    let advice = format!(
+        "install {PROGRAM} {major}.{minor} or later (https://nats.io/download), or set nats.url"
+    );
+    let output = timeout(
+        STOP_WITHIN,
+        Command::new(PROGRAM)
+            .arg("--version")
+            .kill_on_drop(true)
+            .output(),
+    )
+    .await;
     let output = output.unwrap_or_else(|late| Err(late.into()));
-    let output = output.map_err(|error| Exit::Failed(format!("cannot run {PROGRAM}: {error}; {advice}")))?;
+    let output =
+        output.map_err(|error| Exit::Failed(format!("cannot run {PROGRAM}: {error}; {advice}")))?;
     let said = String::from_utf8_lossy(&output.stdout);
     let version = said.trim().rsplit('v').next().unwrap_or_default();
     let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
     match (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= MINIMUM_SERVER {
         true => Ok(version.to_owned()),
-        false => Err(Exit::Failed(format!("the {PROGRAM} on the path is {version}; {advice}"))),
+        false => Err(Exit::Failed(format!(
+            "the {PROGRAM} on the path is {version}; {advice}"
+        ))),
     }
 }
 
 impl From<Address> for NatsUrl {
     fn from(address: Address) -> Self {
-        Self { urls: Secret::new(address.url), token: Some(Secret::new(address.token)) }
+        Self {
+            urls: Secret::new(address.url),
+            token: Some(Secret::new(address.token)),
+        }
     }
 }
 
@@ -82,23 +105,50 @@ impl OwnServer {
     pub async fn prepare(config: &Path) -> Result<Self> {
         installed_version().await?;
         let directory = directory(config);
-        let unusable = |error: io::Error| Exit::Failed(format!("cannot use {}: {error}", directory.display()));
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&directory).map_err(unusable)?;
+        let unusable =
+            |error: io::Error| Exit::Failed(format!("cannot use {}: {error}", directory.display()));
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&directory)
+            .map_err(unusable)?;
         let claim = File::open(&directory).map_err(unusable)?;
         if claim.try_lock().is_err() {
-            return Err(Exit::Failed(format!("another `handoff run` is using {}", directory.display())));
+            return Err(Exit::Failed(format!(
+                "another `handoff run` is using {}",
+                directory.display()
+            )));
         }
-        let log = OpenOptions::new().create(true).append(true).open(directory.join(LOG_FILE)).map_err(unusable)?;
+        let log = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(directory.join(LOG_FILE))
+            .map_err(unusable)?;
         let deadline = Instant::now() + STOP_WITHIN;
         while log.try_lock().is_err() {
             if Instant::now() > deadline {
-                return Err(Exit::Failed(format!("an earlier {PROGRAM} is still using {}", directory.display())));
+                return Err(Exit::Failed(format!(
+                    "an earlier {PROGRAM} is still using {}",
+                    directory.display()
+                )));
             }
             sleep(Duration::from_millis(50)).await;
         }
-        let address = log.set_len(0).and_then(|()| configure(&directory)).map_err(unusable)?;
-        tracing::info!("starting {PROGRAM} at {}, with its data in {}", address.url, directory.display());
-        Ok(Self { directory, _claim: claim, log, url: address.into() })
+        let address = log
+            .set_len(0)
+            .and_then(|()| configure(&directory))
+            .map_err(unusable)?;
+        tracing::info!(
+            "starting {PROGRAM} at {}, with its data in {}",
+            address.url,
+            directory.display()
+        );
+        Ok(Self {
+            directory,
+            _claim: claim,
+            log,
+            url: address.into(),
+        })
     }
 
     /// Keeps the server running until `stop`.
@@ -108,7 +158,10 @@ impl OwnServer {
             match self.run(stop).await {
                 _ if stop.is_cancelled() => return,
                 Ok(status) => {
-                    tracing::warn!("{PROGRAM} ended ({status}); see {}", self.directory.join(LOG_FILE).display())
+                    tracing::warn!(
+                        "{PROGRAM} ended ({status}); see {}",
+                        self.directory.join(LOG_FILE).display()
+                    )
                 }
                 Err(error) => tracing::warn!("cannot run {PROGRAM}: {error}"),
             }
@@ -121,9 +174,15 @@ impl OwnServer {
     async fn run(&self, stop: &CancellationToken) -> io::Result<std::process::ExitStatus> {
         let mut command = Command::new("sh");
         // In a group of its own, Ctrl-C reaches only us, and the server stays until deliveries have finished.
-        command.args(["-c", TIED_TO_US]).current_dir(&self.directory).process_group(0);
-        let mut server =
-            command.stdin(Stdio::piped()).stdout(self.log.try_clone()?).stderr(self.log.try_clone()?).spawn()?;
+        command
+            .args(["-c", TIED_TO_US])
+            .current_dir(&self.directory)
+            .process_group(0);
+        let mut server = command
+            .stdin(Stdio::piped())
+            .stdout(self.log.try_clone()?)
+            .stderr(self.log.try_clone()?)
+            .spawn()?;
         let tie = server.stdin.take();
         if let Some(ended) = stop.run_until_cancelled(server.wait()).await {
             return ended;
@@ -135,11 +194,17 @@ impl OwnServer {
 
 /// The port and the token stay from one run to the next, so that programs which are connected find it again.
 fn configure(directory: &Path) -> io::Result<Address> {
-    let earlier =
-        fs::read(directory.join(ADDRESS_FILE)).ok().and_then(|json| serde_json::from_slice::<Address>(&json).ok());
-    let earlier_port = earlier.as_ref().and_then(|earlier| earlier.url.rsplit(':').next()?.parse().ok());
+    let earlier = fs::read(directory.join(ADDRESS_FILE))
+        .ok()
+        .and_then(|json| serde_json::from_slice::<Address>(&json).ok());
+    let earlier_port = earlier
+        .as_ref()
+        .and_then(|earlier| earlier.url.rsplit(':').next()?.parse().ok());
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    let port = bind(earlier_port.unwrap_or(0)).or_else(|_| bind(0))?.local_addr()?.port();
+    let port = bind(earlier_port.unwrap_or(0))
+        .or_else(|_| bind(0))?
+        .local_addr()?
+        .port();
     let token = match earlier {
         Some(earlier) => earlier.token,
         None => {
@@ -154,7 +219,10 @@ fn configure(directory: &Path) -> io::Result<Address> {
     );
     fs::write(directory.join("server.conf"), settings)?;
     fs::write(directory.join(".gitignore"), "*\n")?;
-    let address = Address { url: format!("nats://127.0.0.1:{port}"), token };
+    let address = Address {
+        url: format!("nats://127.0.0.1:{port}"),
+        token,
+    };
     fs::write(directory.join(ADDRESS_FILE), serde_json::to_vec(&address)?)?;
     Ok(address)
 }

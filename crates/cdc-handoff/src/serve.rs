@@ -60,7 +60,10 @@ impl Service {
         };
         let board = &vitals.board;
         crate::export::serve_vitals(role, board, &config.hash);
-        let Some(connection) = persist(board, &stop, || nats.connect(&config, program)).await? else { return Ok(()) };
+        let Some(connection) = persist(board, &stop, || nats.connect(&config, program)).await?
+        else {
+            return Ok(());
+        };
         let open = || async {
             match role == Role::Worker && config.nats.names_a_user() {
                 true => Journal::join(&connection, &config).await,
@@ -69,8 +72,15 @@ impl Service {
         };
         while let Some(journal) = persist(board, &stop, open).await? {
             vitals.connection.get_or_init(|| connection.clone());
-            tracing::info!("{program} {} is running on journal {}", env!("CARGO_PKG_VERSION"), config.name);
-            let (member, run) = (Member::new(role, &load::host_name(), &config.hash), stop.child_token());
+            tracing::info!(
+                "{program} {} is running on journal {}",
+                env!("CARGO_PKG_VERSION"),
+                config.name
+            );
+            let (member, run) = (
+                Member::new(role, &load::host_name(), &config.hash),
+                stop.child_token(),
+            );
             let service = async {
                 match &self {
                     Self::Edge(edge) => edge.run(&journal, member, board, &run).await,
@@ -79,7 +89,9 @@ impl Service {
             };
             let watch = async {
                 if run.run_until_cancelled(journal.replaced()).await.is_some() {
-                    tracing::error!("a stream or bucket has been deleted or replaced; making the stores again");
+                    tracing::error!(
+                        "a stream or bucket has been deleted or replaced; making the stores again"
+                    );
                     run.cancel();
                 }
             };
@@ -90,11 +102,18 @@ impl Service {
 }
 
 /// Tries until it works, cannot work, or it is time to stop.
-async fn persist<T, F>(board: &Board, stop: &CancellationToken, step: impl Fn() -> F) -> Result<Option<T>>
+async fn persist<T, F>(
+    board: &Board,
+    stop: &CancellationToken,
+    step: impl Fn() -> F,
+) -> Result<Option<T>>
 where
     F: Future<Output = handoff_journal::Result<T>>,
 {
-    let (mut pace, began) = (Backoff::new(Duration::from_millis(50), Duration::from_secs(2)), Instant::now());
+    let (mut pace, began) = (
+        Backoff::new(Duration::from_millis(50), Duration::from_secs(2)),
+        Instant::now(),
+    );
     while !stop.is_cancelled() {
         match stop.run_until_cancelled(step()).await.transpose() {
             Ok(done) => {
@@ -105,23 +124,40 @@ where
             Err(error) if began.elapsed() > QUIET_START => board.raise("nats", error),
             Err(_) => {}
         }
-        stop.run_until_cancelled(tokio::time::sleep(pace.step())).await;
+        stop.run_until_cancelled(tokio::time::sleep(pace.step()))
+            .await;
     }
     Ok(None)
 }
 
-pub async fn serve(config: &Arc<Config>, services: Vec<Service>, nats: &NatsUrl, serving: &Serving) -> Result<()> {
-    let stop = stop_on_signal().map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")))?;
-    let prints = config.enabled_routes().any(|(_, route)| matches!(route.to, Target::Stdout(_)));
-    if prints && services.iter().any(|service| matches!(service, Service::Worker(_))) {
+pub async fn serve(
+    config: &Arc<Config>,
+    services: Vec<Service>,
+    nats: &NatsUrl,
+    serving: &Serving,
+) -> Result<()> {
+    let stop = stop_on_signal()
+        .map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")))?;
+    let prints = config
+        .enabled_routes()
+        .any(|(_, route)| matches!(route.to, Target::Stdout(_)));
+    if prints
+        && services
+            .iter()
+            .any(|service| matches!(service, Service::Worker(_)))
+    {
         tokio::spawn(stop_with_reader(stop.clone()));
     }
     let vitals: Vec<Vitals> = services.iter().map(|_| Vitals::default()).collect();
     if let Some(address) = serving.listen {
         health::listen(address, vitals.clone()).await?;
     }
-    let (boards, all_ended) = (vitals.iter().map(|service| service.board.clone()).collect(), CancellationToken::new());
-    let messenger = Messenger::new(config)?.map(|messenger| tokio::spawn(messenger.run(boards, all_ended.clone())));
+    let (boards, all_ended) = (
+        vitals.iter().map(|service| service.board.clone()).collect(),
+        CancellationToken::new(),
+    );
+    let messenger = Messenger::new(config)?
+        .map(|messenger| tokio::spawn(messenger.run(boards, all_ended.clone())));
     let mut running = JoinSet::new();
     for (service, vitals) in services.into_iter().zip(vitals) {
         running.spawn(service.keep_running(config.clone(), nats.clone(), vitals, stop.clone()));
@@ -140,7 +176,10 @@ pub async fn serve(config: &Arc<Config>, services: Vec<Service>, nats: &NatsUrl,
 
 /// A pipe whose reader has gone, as `head` does, will never take another line. A file cannot be waited on.
 async fn stop_with_reader(stop: CancellationToken) {
-    if let Ok(stdout) = std::io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked)
+    if let Ok(stdout) = std::io::stdout()
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(pipe::Sender::from_owned_fd_unchecked)
         && stdout.ready(Interest::ERROR).await.is_ok()
     {
         tracing::warn!("stdout has been closed; stopping");
@@ -149,7 +188,10 @@ async fn stop_with_reader(stop: CancellationToken) {
 }
 
 fn stop_on_signal() -> std::io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let stop = CancellationToken::new();
     let stopping = stop.clone();
     tokio::spawn(async move {

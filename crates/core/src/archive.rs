@@ -24,8 +24,16 @@ pub struct Record {
 
 impl Record {
     pub fn new(sequence: u64, envelope: &Envelope, routes: Vec<String>) -> Self {
-        let Envelope { event_key, source, entity, record_id, change_type, commit_timestamp, correlation_id, .. } =
-            envelope.clone();
+        let Envelope {
+            event_key,
+            source,
+            entity,
+            record_id,
+            change_type,
+            commit_timestamp,
+            correlation_id,
+            ..
+        } = envelope.clone();
         let v = FORMAT_VERSION;
         Self {
             v,
@@ -47,7 +55,13 @@ impl Record {
             correlation_id: self.correlation_id.clone(),
             commit_timestamp: self.commit_timestamp,
             received_at: self.commit_timestamp,
-            ..Envelope::new(self.event_key.clone(), &self.source, "", &self.entity, self.change_type)
+            ..Envelope::new(
+                self.event_key.clone(),
+                &self.source,
+                "",
+                &self.entity,
+                self.change_type,
+            )
         }
     }
 }

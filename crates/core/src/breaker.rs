@@ -50,7 +50,9 @@ impl Breaker {
     }
 
     pub fn admit(&mut self, sender: Sender, now: Instant) -> Admission {
-        let Some(open) = &mut self.open else { return Admission::Go };
+        let Some(open) = &mut self.open else {
+            return Admission::Go;
+        };
         let probes = &mut open.probes[sender as usize];
         if probes.in_flight {
             Admission::Wait(None)
@@ -79,13 +81,29 @@ impl Breaker {
     }
 
     /// Records an outage, or a retryable failure that quick retries did not cure.
-    pub fn failed(&mut self, sender: Sender, was_probe: bool, key: &str, failure: &Failure, now: Instant) {
-        if self.open.is_none() && (failure.class == Class::Outage || self.is_suspicious(sender, key)) {
+    pub fn failed(
+        &mut self,
+        sender: Sender,
+        was_probe: bool,
+        key: &str,
+        failure: &Failure,
+        now: Instant,
+    ) {
+        if self.open.is_none()
+            && (failure.class == Class::Outage || self.is_suspicious(sender, key))
+        {
             let probes = std::array::from_fn(|_| {
                 let mut pace = Backoff::new(FIRST_PROBE, SLOWEST_PROBE);
-                Probes { next: now + pace.step(), pace, in_flight: false }
+                Probes {
+                    next: now + pace.step(),
+                    pace,
+                    in_flight: false,
+                }
             });
-            self.open = Some(Open { cause: failure.error.clone(), probes });
+            self.open = Some(Open {
+                cause: failure.error.clone(),
+                probes,
+            });
         }
         let Some(open) = &mut self.open else { return };
         if was_probe {
@@ -132,7 +150,10 @@ mod tests {
             breaker.failed(Sender::Journal, true, "a", &Failure::outage("503"), now);
             breaker.end_probe(Sender::Journal);
         }
-        assert!(waits[0] < Duration::from_millis(1300) && waits[7] > Duration::from_secs(23), "{waits:?}");
+        assert!(
+            waits[0] < Duration::from_millis(1300) && waits[7] > Duration::from_secs(23),
+            "{waits:?}"
+        );
         assert!(waits.iter().all(|wait| *wait <= SLOWEST_PROBE));
         breaker.answered(false);
         assert!(breaker.cause().is_some());
@@ -143,14 +164,24 @@ mod tests {
     #[test]
     fn retry_after_holds_back_cases_too() {
         let (mut breaker, now) = (Breaker::default(), Instant::now());
-        let limited = Failure { retry_after: Some(Duration::from_secs(90)), ..Failure::outage("429") };
+        let limited = Failure {
+            retry_after: Some(Duration::from_secs(90)),
+            ..Failure::outage("429")
+        };
         breaker.failed(Sender::Journal, false, "a", &limited, now);
-        assert_eq!(wait(&mut breaker, Sender::Case, now), Duration::from_secs(90));
+        assert_eq!(
+            wait(&mut breaker, Sender::Case, now),
+            Duration::from_secs(90)
+        );
     }
 
     #[test]
     fn only_five_new_keys_in_a_row_open_it() {
-        let (mut breaker, now, error) = (Breaker::default(), Instant::now(), Failure::retryable("500"));
+        let (mut breaker, now, error) = (
+            Breaker::default(),
+            Instant::now(),
+            Failure::retryable("500"),
+        );
         for key in ["a", "b", "c", "d", "d"] {
             breaker.failed(Sender::Journal, false, key, &error, now);
         }

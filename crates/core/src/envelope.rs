@@ -6,7 +6,10 @@ pub type Fields = serde_json::Map<String, serde_json::Value>;
 
 /// A field by a name as a user wrote it, whose case need not be Salesforce's.
 pub fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a serde_json::Value> {
-    fields.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    fields
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value)
 }
 
 /// One change to one record: what the journal stores, and what filters, transforms and targets see.
@@ -106,7 +109,13 @@ pub struct Transaction {
 
 impl Envelope {
     /// An envelope with no record and no fields, in a lane of its own, committed and received now.
-    pub fn new(event_key: String, source: &str, topic: &str, entity: &str, change_type: ChangeType) -> Self {
+    pub fn new(
+        event_key: String,
+        source: &str,
+        topic: &str,
+        entity: &str,
+        change_type: ChangeType,
+    ) -> Self {
         let now = Timestamp::now();
         Self {
             v: crate::FORMAT_VERSION,
@@ -135,7 +144,9 @@ impl Envelope {
 
     /// The Salesforce record whose current state can stand in for this event.
     pub fn refetchable(&self) -> Option<&str> {
-        self.record_id.as_deref().filter(|_| self.change_type != ChangeType::Event)
+        self.record_id
+            .as_deref()
+            .filter(|_| self.change_type != ChangeType::Event)
     }
 
     /// Drops the values of an event that can be refetched, and notes that it must be. Says whether it could.

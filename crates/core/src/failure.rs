@@ -58,7 +58,14 @@ pub struct Failure {
 impl Failure {
     pub fn new(class: Class, error: impl AsRef<str>) -> Self {
         let error = printable(error.as_ref(), ERROR_CHARS);
-        Self { class, error, excerpt: None, needs_review: false, retry_after: None, detail: None }
+        Self {
+            class,
+            error,
+            excerpt: None,
+            needs_review: false,
+            retry_after: None,
+            detail: None,
+        }
     }
 
     pub fn outage(error: impl AsRef<str>) -> Self {
@@ -74,7 +81,10 @@ impl Failure {
     }
 
     pub fn quoting(self, said: &str) -> Self {
-        Self { excerpt: Some(printable(said, EXCERPT_CHARS)).filter(|excerpt| !excerpt.is_empty()), ..self }
+        Self {
+            excerpt: Some(printable(said, EXCERPT_CHARS)).filter(|excerpt| !excerpt.is_empty()),
+            ..self
+        }
     }
 
     /// What a shard does with an event that has failed `earlier` times before in this visit.
@@ -82,7 +92,11 @@ impl Failure {
         match self.class {
             Class::Outage => Consequence::WaitInPlace,
             Class::Retryable if earlier < QUICK_RETRIES && !was_probe && !self.needs_review => {
-                Consequence::QuickRetry(Backoff::nth(Duration::from_millis(100), Duration::from_secs(1), earlier))
+                Consequence::QuickRetry(Backoff::nth(
+                    Duration::from_millis(100),
+                    Duration::from_secs(1),
+                    earlier,
+                ))
             }
             Class::Retryable | Class::Permanent => Consequence::Case,
         }

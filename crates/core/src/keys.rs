@@ -14,7 +14,9 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
 
 /// The first eight bytes of the text's SHA-256, big-endian.
 pub fn number(text: &str) -> u64 {
-    Sha256::digest(text)[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    Sha256::digest(text)[..8]
+        .iter()
+        .fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
 pub fn shard(sequence_key: &str, shards: u32) -> u32 {

@@ -24,5 +24,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// Nothing that Handoff keeps behind a mutex is left half-changed by a panic.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -31,22 +31,52 @@ pub struct News {
 
 impl News {
     pub fn new(kind: Kind, about: &str, cause: &str) -> Self {
-        Self { kind, about: about.to_owned(), cause: cause.to_owned(), count: 1, correlation_id: None, case: None }
+        Self {
+            kind,
+            about: about.to_owned(),
+            cause: cause.to_owned(),
+            count: 1,
+            correlation_id: None,
+            case: None,
+        }
     }
 
     fn line(&self) -> String {
-        let Self { about, cause, count, .. } = self;
-        let cases = if *count == 1 { "1 case".to_owned() } else { format!("{count} cases") };
-        let times = if *count == 1 { String::new() } else { format!(" {count} times") };
+        let Self {
+            about,
+            cause,
+            count,
+            ..
+        } = self;
+        let cases = if *count == 1 {
+            "1 case".to_owned()
+        } else {
+            format!("{count} cases")
+        };
+        let times = if *count == 1 {
+            String::new()
+        } else {
+            format!(" {count} times")
+        };
         let what = match self.kind {
             Kind::CasesOpened => format!("Route {about}: {cases} opened: {cause}"),
             Kind::CasesStuck => format!("Route {about}: {cases} no longer retried: {cause}"),
-            Kind::BreakerOpened => format!("Route {about}: breaker opened{times}, and events wait: {cause}"),
-            Kind::BreakerClosed => format!("Route {about}: breaker closed{times}, and events flow again"),
+            Kind::BreakerOpened => {
+                format!("Route {about}: breaker opened{times}, and events wait: {cause}")
+            }
+            Kind::BreakerClosed => {
+                format!("Route {about}: breaker closed{times}, and events flow again")
+            }
             Kind::PositionLost => format!("Source {about}: position lost{times}: {cause}"),
         };
-        let case = self.case.map(|id| format!("; see `handoff hospital show {id}`")).unwrap_or_default();
-        let correlation = self.correlation_id.as_ref().map(|id| format!(" (correlation id {id}{case})"));
+        let case = self
+            .case
+            .map(|id| format!("; see `handoff hospital show {id}`"))
+            .unwrap_or_default();
+        let correlation = self
+            .correlation_id
+            .as_ref()
+            .map(|id| format!(" (correlation id {id}{case})"));
         what + &correlation.unwrap_or_default()
     }
 }
@@ -65,13 +95,24 @@ impl Digest {
     }
 
     pub fn add(&mut self, news: News) {
-        let same = |known: &News| (known.kind, &known.about, &known.cause) == (news.kind, &news.about, &news.cause);
+        let same = |known: &News| {
+            (known.kind, &known.about, &known.cause) == (news.kind, &news.about, &news.cause)
+        };
         let is_about_cases = matches!(news.kind, Kind::CasesOpened | Kind::CasesStuck);
         if let Some(index) = self.items.iter().position(same) {
             let known = self.items.remove(index);
-            self.items.push(News { count: known.count + news.count, ..known });
+            self.items.push(News {
+                count: known.count + news.count,
+                ..known
+            });
         // Cases must not crowd out a lost position.
-        } else if self.items.len() < if is_about_cases { MOST_CAUSES / 2 } else { MOST_CAUSES } {
+        } else if self.items.len()
+            < if is_about_cases {
+                MOST_CAUSES / 2
+            } else {
+                MOST_CAUSES
+            }
+        {
             self.items.push(news);
         } else {
             self.others += news.count;
@@ -84,9 +125,18 @@ impl Digest {
     }
 
     pub fn text(&self) -> String {
-        let others =
-            (self.others > 0).then(|| format!("And {} more, with other causes: see `handoff status`", self.others));
-        self.items.iter().map(News::line).chain(others).collect::<Vec<_>>().join("\n")
+        let others = (self.others > 0).then(|| {
+            format!(
+                "And {} more, with other causes: see `handoff status`",
+                self.others
+            )
+        });
+        self.items
+            .iter()
+            .map(News::line)
+            .chain(others)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -98,7 +148,11 @@ mod tests {
     fn a_flood_makes_a_few_lines_and_hides_nothing_urgent() {
         let mut digest = Digest::default();
         for case in 0..4000 {
-            let cause = if case < 3000 { "HTTP 400".to_owned() } else { format!("cause {case}") };
+            let cause = if case < 3000 {
+                "HTTP 400".to_owned()
+            } else {
+                format!("cause {case}")
+            };
             digest.add(News {
                 case: Some(case),
                 correlation_id: Some(format!("c{case}")),
@@ -112,7 +166,10 @@ mod tests {
                 "Route erp: 3000 cases opened: HTTP 400 (correlation id c0; see `handoff hospital show 0`)"
             )
         );
-        assert!(text.contains("Source accounts: position lost: expired\nAnd 991 more"), "{text}");
+        assert!(
+            text.contains("Source accounts: position lost: expired\nAnd 991 more"),
+            "{text}"
+        );
         assert_eq!(text.lines().count(), 12);
     }
 }

@@ -27,7 +27,10 @@ impl Backoff {
     }
 
     pub fn step(&mut self) -> Duration {
-        self.0.next_backoff().unwrap_or(self.0.max_interval).min(self.0.max_interval)
+        self.0
+            .next_backoff()
+            .unwrap_or(self.0.max_interval)
+            .min(self.0.max_interval)
     }
 
     pub fn reset(&mut self) {

@@ -27,8 +27,14 @@ impl FromStr for ShardSet {
         for part in text.split(',') {
             let (low, high) = part.split_once('-').unwrap_or((part, part));
             match (low.trim().parse::<u32>(), high.trim().parse::<u32>()) {
-                (Ok(low), Ok(high)) if low <= high && high < MAX_SHARDS => shards.extend(low..=high),
-                _ => return Err(format!("{part:?} is not a shard or a range below {MAX_SHARDS}; write 0-7,12")),
+                (Ok(low), Ok(high)) if low <= high && high < MAX_SHARDS => {
+                    shards.extend(low..=high)
+                }
+                _ => {
+                    return Err(format!(
+                        "{part:?} is not a shard or a range below {MAX_SHARDS}; write 0-7,12"
+                    ));
+                }
             }
         }
         Ok(Self(shards))
@@ -54,14 +60,29 @@ pub struct Share {
 }
 
 /// A pinned worker owns its pins. The others split the rest evenly, the lowest ids taking the remainder.
-pub fn share(shards: u32, id: &str, pinned: Option<&ShardSet>, others: &[(&str, Option<&ShardSet>)]) -> Share {
+pub fn share(
+    shards: u32,
+    id: &str,
+    pinned: Option<&ShardSet>,
+    others: &[(&str, Option<&ShardSet>)],
+) -> Share {
     if let Some(pinned) = pinned {
-        return Share { eligible: pinned.0.clone(), quota: pinned.0.len() };
+        return Share {
+            eligible: pinned.0.clone(),
+            quota: pinned.0.len(),
+        };
     }
-    let is_pinned = |shard: &u32| others.iter().any(|(_, pins)| pins.is_some_and(|pins| pins.0.contains(shard)));
+    let is_pinned = |shard: &u32| {
+        others
+            .iter()
+            .any(|(_, pins)| pins.is_some_and(|pins| pins.0.contains(shard)))
+    };
     let eligible: BTreeSet<u32> = (0..shards).filter(|shard| !is_pinned(shard)).collect();
     let peers = others.iter().filter(|(_, pins)| pins.is_none());
-    let (workers, rank) = (peers.clone().count() + 1, peers.filter(|(other, _)| *other < id).count());
+    let (workers, rank) = (
+        peers.clone().count() + 1,
+        peers.filter(|(other, _)| *other < id).count(),
+    );
     let quota = eligible.len() / workers + usize::from(rank < eligible.len() % workers);
     Share { eligible, quota }
 }
@@ -72,7 +93,10 @@ mod tests {
 
     #[test]
     fn sets_read_and_print_as_ranges() {
-        assert_eq!("12, 0-3,4".parse::<ShardSet>().unwrap().to_string(), "0-4,12");
+        assert_eq!(
+            "12, 0-3,4".parse::<ShardSet>().unwrap().to_string(),
+            "0-4,12"
+        );
         for bad in ["", "7-3", "0-4000000000", "a"] {
             assert!(bad.parse::<ShardSet>().is_err(), "{bad}");
         }
@@ -83,7 +107,13 @@ mod tests {
         let pins: ShardSet = "0-2".parse().unwrap();
         let first = share(8, "a", None, &[("b", None), ("c", Some(&pins))]);
         let second = share(8, "b", None, &[("a", None), ("c", Some(&pins))]);
-        assert_eq!(first, Share { eligible: (3..8).collect(), quota: 3 });
+        assert_eq!(
+            first,
+            Share {
+                eligible: (3..8).collect(),
+                quota: 3
+            }
+        );
         assert_eq!(second.quota, 2);
         assert_eq!(share(8, "c", Some(&pins), &[("a", None)]).eligible, pins.0);
     }

@@ -12,7 +12,9 @@ use crate::Envelope;
 
 const SCOPE: &str = "handoff";
 const TRACEPARENT: &str = "traceparent";
-const LATENCY_BOUNDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+const LATENCY_BOUNDS: [f64; 14] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
+];
 
 static METERED: OnceLock<()> = OnceLock::new();
 static TRACER: OnceLock<BoxedTracer> = OnceLock::new();
@@ -40,21 +42,34 @@ pub fn is_metered() -> bool {
 
 /// One series, which exists from now on. Prometheus sees it as `handoff_<name>_total`.
 pub fn counter(name: &str, help: &'static str, labels: Labels<'_>) -> Counter {
-    global::meter(SCOPE).u64_counter(prefixed(name)).with_description(help).build().bind(&attributes(labels))
+    global::meter(SCOPE)
+        .u64_counter(prefixed(name))
+        .with_description(help)
+        .build()
+        .bind(&attributes(labels))
 }
 
 /// One series of durations in seconds, which exists from now on.
 pub fn latency(name: &str, help: &'static str, labels: Labels<'_>) -> Histogram {
     let meter = global::meter(SCOPE);
     let histogram = meter.f64_histogram(prefixed(name)).with_description(help);
-    histogram.with_boundaries(LATENCY_BOUNDS.into()).build().bind(&attributes(labels))
+    histogram
+        .with_boundaries(LATENCY_BOUNDS.into())
+        .build()
+        .bind(&attributes(labels))
 }
 
 /// `read` is called at every scrape for as long as the program runs. A series that it leaves out is absent.
 pub fn gauge(name: &str, help: &'static str, read: impl Fn(Observe<'_>) + Send + Sync + 'static) {
     let meter = global::meter(SCOPE);
-    let gauge = meter.f64_observable_gauge(prefixed(name)).with_description(help);
-    gauge.with_callback(move |series| read(&|value, labels| series.observe(value, &attributes(labels)))).build();
+    let gauge = meter
+        .f64_observable_gauge(prefixed(name))
+        .with_description(help);
+    gauge
+        .with_callback(move |series| {
+            read(&|value, labels| series.observe(value, &attributes(labels)))
+        })
+        .build();
 }
 
 fn prefixed(name: &str) -> String {
@@ -62,7 +77,10 @@ fn prefixed(name: &str) -> String {
 }
 
 fn attributes(labels: Labels<'_>) -> Vec<KeyValue> {
-    labels.iter().map(|(key, value)| KeyValue::new(*key, (*value).to_owned())).collect()
+    labels
+        .iter()
+        .map(|(key, value)| KeyValue::new(*key, (*value).to_owned()))
+        .collect()
 }
 
 /// One step of an event's way. It ends when it is dropped, and names the event but none of its values.
@@ -79,19 +97,38 @@ impl Span {
         Self::start(SpanKind::Consumer, "deliver", route, event, parent)
     }
 
-    fn start(kind: SpanKind, verb: &str, place: &str, event: &Envelope, parent: Option<&str>) -> Option<Self> {
+    fn start(
+        kind: SpanKind,
+        verb: &str,
+        place: &str,
+        event: &Envelope,
+        parent: Option<&str>,
+    ) -> Option<Self> {
         let tracer = TRACER.get()?;
-        let headers: HashMap<_, _> = parent.iter().map(|id| (TRACEPARENT.to_owned(), (*id).to_owned())).collect();
-        let parent = global::get_text_map_propagator(|format| format.extract_with_context(&Context::new(), &headers));
-        let span = tracer.span_builder(format!("{verb} {place}")).with_kind(kind).with_attributes(attributes(&[
-            ("handoff.correlation_id", &event.correlation_id),
-            ("handoff.event_key", &event.event_key),
-            ("handoff.source", &event.source),
-            ("handoff.entity", &event.entity),
-            ("handoff.record_id", event.record_id.as_deref().unwrap_or_default()),
-            ("handoff.change_type", event.change_type.as_str()),
-        ]));
-        Some(Self(parent.with_span(span.start_with_context(tracer, &parent))))
+        let headers: HashMap<_, _> = parent
+            .iter()
+            .map(|id| (TRACEPARENT.to_owned(), (*id).to_owned()))
+            .collect();
+        let parent = global::get_text_map_propagator(|format| {
+            format.extract_with_context(&Context::new(), &headers)
+        });
+        let span = tracer
+            .span_builder(format!("{verb} {place}"))
+            .with_kind(kind)
+            .with_attributes(attributes(&[
+                ("handoff.correlation_id", &event.correlation_id),
+                ("handoff.event_key", &event.event_key),
+                ("handoff.source", &event.source),
+                ("handoff.entity", &event.entity),
+                (
+                    "handoff.record_id",
+                    event.record_id.as_deref().unwrap_or_default(),
+                ),
+                ("handoff.change_type", event.change_type.as_str()),
+            ]));
+        Some(Self(
+            parent.with_span(span.start_with_context(tracer, &parent)),
+        ))
     }
 
     /// The header that makes the next step a child of this one.
@@ -102,7 +139,9 @@ impl Span {
     }
 
     pub fn set_outcome(&self, outcome: &'static str) {
-        self.0.span().set_attribute(KeyValue::new("handoff.outcome", outcome));
+        self.0
+            .span()
+            .set_attribute(KeyValue::new("handoff.outcome", outcome));
     }
 
     pub fn fail(&self, error: &str) {

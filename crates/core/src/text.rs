@@ -4,9 +4,14 @@ use std::error::Error;
 
 /// At most `limit` characters on one line, with nothing that a terminal would act on.
 pub fn printable(text: &str, limit: usize) -> String {
-    let moves_text = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let moves_text =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut chars = text.trim().chars();
-    let mut line: String = chars.by_ref().take(limit).map(|c| if moves_text(c) { ' ' } else { c }).collect();
+    let mut line: String = chars
+        .by_ref()
+        .take(limit)
+        .map(|c| if moves_text(c) { ' ' } else { c })
+        .collect();
     if chars.next().is_some() {
         line.push('…');
     }

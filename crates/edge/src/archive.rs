@@ -13,8 +13,16 @@ pub struct Archive(pub PathBuf);
 
 impl Archive {
     /// A file is named after its first event, so one that is written again after a crash replaces itself.
-    pub async fn write(&self, id: &str, stored: Timestamp, events: &[Journaled], survey: &Survey) -> Result<(), Error> {
-        let Some(first) = events.first() else { return Ok(()) };
+    pub async fn write(
+        &self,
+        id: &str,
+        stored: Timestamp,
+        events: &[Journaled],
+        survey: &Survey,
+    ) -> Result<(), Error> {
+        let Some(first) = events.first() else {
+            return Ok(());
+        };
         let day = self.0.join(stored.strftime("%F").to_string());
         let name = file_name(id, first.sequence);
         let lines: String = events.iter().map(|event| line(event, survey)).collect();
@@ -29,12 +37,23 @@ impl Archive {
 }
 
 fn line(Journaled { sequence, envelope }: &Journaled, survey: &Survey) -> String {
-    let routes = survey.routes.iter().map(|(route, _)| route).filter(|route| {
-        route.start < *sequence
-            && route.sources.contains(&envelope.source)
-            && envelope.only.as_ref().is_none_or(|only| *only == route.name)
-    });
-    let record = json!(Record::new(*sequence, envelope, routes.map(|route| route.name.clone()).collect()));
+    let routes = survey
+        .routes
+        .iter()
+        .map(|(route, _)| route)
+        .filter(|route| {
+            route.start < *sequence
+                && route.sources.contains(&envelope.source)
+                && envelope
+                    .only
+                    .as_ref()
+                    .is_none_or(|only| *only == route.name)
+        });
+    let record = json!(Record::new(
+        *sequence,
+        envelope,
+        routes.map(|route| route.name.clone()).collect()
+    ));
     format!("{record}\n")
 }
 
@@ -45,5 +64,7 @@ fn write_durably(day: &Path, name: &str, lines: &str) -> io::Result<()> {
     file.write_all(lines.as_bytes())?;
     file.sync_all()?;
     fs::rename(unfinished, day.join(name))?;
-    day.ancestors().take(2).try_for_each(|directory| File::open(directory)?.sync_all())
+    day.ancestors()
+        .take(2)
+        .try_for_each(|directory| File::open(directory)?.sync_all())
 }

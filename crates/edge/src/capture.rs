@@ -58,28 +58,43 @@ impl Capture {
         while let Some(opened) = end.run_until_cancelled(self.take_over()).await {
             let setback = match opened {
                 Ok((mut ledger, is_new)) => {
-                    let ended = end.run_until_cancelled(self.serve(&mut ledger, is_new, &mut attempts)).await;
+                    let ended = end
+                        .run_until_cancelled(self.serve(&mut ledger, is_new, &mut attempts))
+                        .await;
                     ledger.writer.close().await;
                     let Some(Err(setback)) = ended else { return };
                     setback
                 }
                 Err(setback) => setback,
             };
-            end.run_until_cancelled(sleep(attempts.failed(&setback))).await;
+            end.run_until_cancelled(sleep(attempts.failed(&setback)))
+                .await;
         }
     }
 
     /// Writes the position that shuts out any earlier edge. Also says whether the source has never run.
     async fn take_over(&self) -> Result<(Ledger, bool), Setback> {
-        let Context { name, source, journal, .. } = &*self.context;
-        let Resumed { mut writer, position, ahead } =
-            journal.resume::<Position>(name, &self.lease, &self.board).await?;
+        let Context {
+            name,
+            source,
+            journal,
+            ..
+        } = &*self.context;
+        let Resumed {
+            mut writer,
+            position,
+            ahead,
+        } = journal
+            .resume::<Position>(name, &self.lease, &self.board)
+            .await?;
         let (is_new, now) = (position.is_none() && ahead.is_none(), Timestamp::now());
         if is_new {
             self.await_listeners().await?;
         }
         if ahead.is_some() {
-            self.context.lost_position("the journal is behind its checkpoint, so NATS has lost data; reconciling");
+            self.context.lost_position(
+                "the journal is behind its checkpoint, so NATS has lost data; reconciling",
+            );
         }
         let position = match (position, ahead) {
             (None, None) => Position::first(source, now),
@@ -87,7 +102,9 @@ impl Capture {
             (Some(mut position), Some(ahead)) => {
                 position.org = position.org.or(ahead.org);
                 position.entities.extend(ahead.entities);
-                position.reconciles.add(Run::since(Reason::Recovery, position.reached()));
+                position
+                    .reconciles
+                    .add(Run::since(Reason::Recovery, position.reached()));
                 position
             }
             // Nothing says how old the lost events were.
@@ -97,27 +114,53 @@ impl Capture {
             }
         };
         writer.append([], &position).await?;
-        Ok((Ledger { writer, position, last_write: Duration::ZERO, metrics: self.context.metrics.clone() }, is_new))
+        Ok((
+            Ledger {
+                writer,
+                position,
+                last_write: Duration::ZERO,
+                metrics: self.context.metrics.clone(),
+            },
+            is_new,
+        ))
     }
 
     /// A new source's first events must not pass by a route that it has just been added to.
     async fn await_listeners(&self) -> Result<(), Setback> {
         let Context { name, journal, .. } = &*self.context;
-        for route in journal.routes().await?.iter().filter(|route| !route.removed) {
+        for route in journal
+            .routes()
+            .await?
+            .iter()
+            .filter(|route| !route.removed)
+        {
             if !journal.is_listening(route, name).await? {
-                let cause = format!("it begins once every worker knows that route {} reads it", route.name);
+                let cause = format!(
+                    "it begins once every worker knows that route {} reads it",
+                    route.name
+                );
                 return Err(Setback::new(Retry::Soon, cause));
             }
         }
         Ok(())
     }
 
-    async fn serve(&self, ledger: &mut Ledger, is_new: bool, attempts: &mut Attempts) -> Result<Infallible, Setback> {
+    async fn serve(
+        &self,
+        ledger: &mut Ledger,
+        is_new: bool,
+        attempts: &mut Attempts,
+    ) -> Result<Infallible, Setback> {
         let mut is_new = is_new;
         let sources = loop {
             let mut position = ledger.position.clone();
             match self.open(&mut position, std::mem::take(&mut is_new)).await {
-                Ok(sources) => break ledger.store(no_events(), position).await.map(|()| sources)?,
+                Ok(sources) => {
+                    break ledger
+                        .store(no_events(), position)
+                        .await
+                        .map(|()| sources)?;
+                }
                 Err(setback) => sleep(attempts.failed(&setback)).await,
             }
         };
@@ -132,7 +175,9 @@ impl Capture {
         loop {
             readers.sort_by_key(|reader| reader.gives_way_until);
             let credit = credit(*self.fill.borrow(), ledger.last_write);
-            let waits = readers.iter_mut().map(|reader| Box::pin(reader.ready(&ledger.position, credit)));
+            let waits = readers
+                .iter_mut()
+                .map(|reader| Box::pin(reader.ready(&ledger.position, credit)));
             let (ready, index, _) = select_all(waits).await;
             match ready {
                 Ok(()) => readers[index].take_turn(ledger).await?,
@@ -141,8 +186,17 @@ impl Capture {
         }
     }
 
-    async fn open(&self, position: &mut Position, is_new: bool) -> Result<Vec<Box<dyn Source>>, Setback> {
-        let Context { name, source, journal, .. } = &*self.context;
+    async fn open(
+        &self,
+        position: &mut Position,
+        is_new: bool,
+    ) -> Result<Vec<Box<dyn Source>>, Setback> {
+        let Context {
+            name,
+            source,
+            journal,
+            ..
+        } = &*self.context;
         let rule = source.key.rule();
         if position.key_rule != rule {
             if let Some(route) = journal.busy_route(name).await? {
@@ -152,21 +206,32 @@ impl Capture {
                 );
                 return Err(Setback::new(Retry::Soon, cause));
             }
-            journal.forget_lanes(name, &std::mem::replace(&mut position.key_rule, rule)).await?;
+            journal
+                .forget_lanes(name, &std::mem::replace(&mut position.key_rule, rule))
+                .await?;
         }
         kinds::open(&self.context, position, is_new).await
     }
 
     fn attempts(&self, label: &str) -> Attempts {
-        Attempts { notice: Notice::new(&self.board, format!("source {}{label}", self.context.name)), failures: 0 }
+        Attempts {
+            notice: Notice::new(&self.board, format!("source {}{label}", self.context.name)),
+            failures: 0,
+        }
     }
 }
 
 impl Ledger {
     async fn store(&mut self, events: Events, mut position: Position) -> Result<(), Setback> {
-        let (mut events, began) = (self.metrics.intake(events, &self.position, &mut position), Instant::now());
+        let (mut events, began) = (
+            self.metrics.intake(events, &self.position, &mut position),
+            Instant::now(),
+        );
         if !events.is_empty() || position != self.position {
-            self.writer.append(&mut events, &position).await.map(|new| events.stored(new))?;
+            self.writer
+                .append(&mut events, &position)
+                .await
+                .map(|new| events.stored(new))?;
             (self.position, self.last_write) = (position, began.elapsed());
         }
         Ok(())
@@ -242,6 +307,14 @@ mod tests {
     #[test]
     fn credit_shrinks_as_the_journal_fills_or_slows() {
         let (quick, slow) = (Duration::from_millis(5), Duration::from_secs(4));
-        assert_eq!([credit(0.5, quick), credit(0.9, quick), credit(0.5, slow), credit(1.0, slow)], [100, 50, 25, 1]);
+        assert_eq!(
+            [
+                credit(0.5, quick),
+                credit(0.9, quick),
+                credit(0.5, slow),
+                credit(1.0, slow)
+            ],
+            [100, 50, 25, 1]
+        );
     }
 }

@@ -37,12 +37,21 @@ struct Measuring<'a>(&'a Gauges);
 
 impl Gauges {
     pub fn new(config: &Arc<Config>) -> Self {
-        config.enabled_sources().for_each(|(name, _)| drop(SourceMetrics::new(name)));
-        let gauges = Self { config: config.clone(), reading: watch::Sender::new(None) };
+        config
+            .enabled_sources()
+            .for_each(|(name, _)| drop(SourceMetrics::new(name)));
+        let gauges = Self {
+            config: config.clone(),
+            reading: watch::Sender::new(None),
+        };
         let reading = gauges.reading.subscribe();
-        telemetry::gauge("edge_active", "1 on the edge that captures", move |observe| {
-            observe(reading.borrow().is_some().into(), &[]);
-        });
+        telemetry::gauge(
+            "edge_active",
+            "1 on the edge that captures",
+            move |observe| {
+                observe(reading.borrow().is_some().into(), &[]);
+            },
+        );
         gauges.of_sources();
         gauges.of_routes();
         gauges.of_stores();
@@ -72,70 +81,155 @@ impl Gauges {
     async fn measure(&self, journal: &Journal, census: &mut Census) -> Result<Reading> {
         let mut positions = Vec::new();
         for (name, _) in self.config.enabled_sources() {
-            positions.extend(journal.position(name).await?.map(|(position, _)| (name.to_string(), position)));
+            positions.extend(
+                journal
+                    .position(name)
+                    .await?
+                    .map(|(position, _)| (name.to_string(), position)),
+            );
         }
-        Ok(Reading { overview: journal.overview(census).await?, shards: journal.shards(), positions })
+        Ok(Reading {
+            overview: journal.overview(census).await?,
+            shards: journal.shards(),
+            positions,
+        })
     }
 
     fn of_sources(&self) {
-        self.per_source("ingestion_lag_seconds", "How long after their commit events are journaled", |position| {
-            position.lag_ms as f64 / 1000.0
-        });
-        self.per_topic("checkpoint_age_seconds", "The age of the place to resume from", Position::current_to);
-        self.per_topic("source_silence_seconds", "Time since an event or a keepalive", Position::silent_since);
-        self.per_source("reconciles_pending", "Reconciles that are running or waiting", |position| {
-            position.reconciles.pending.len() as f64
-        });
-        self.per_source("reconcile_rows", "Rows that the pending reconciles have journaled so far", |position| {
-            position.reconciles.pending.iter().map(|run| run.tally.refreshed + run.tally.deleted).sum::<u64>() as f64
-        });
+        self.per_source(
+            "ingestion_lag_seconds",
+            "How long after their commit events are journaled",
+            |position| position.lag_ms as f64 / 1000.0,
+        );
+        self.per_topic(
+            "checkpoint_age_seconds",
+            "The age of the place to resume from",
+            Position::current_to,
+        );
+        self.per_topic(
+            "source_silence_seconds",
+            "Time since an event or a keepalive",
+            Position::silent_since,
+        );
+        self.per_source(
+            "reconciles_pending",
+            "Reconciles that are running or waiting",
+            |position| position.reconciles.pending.len() as f64,
+        );
+        self.per_source(
+            "reconcile_rows",
+            "Rows that the pending reconciles have journaled so far",
+            |position| {
+                position
+                    .reconciles
+                    .pending
+                    .iter()
+                    .map(|run| run.tally.refreshed + run.tally.deleted)
+                    .sum::<u64>() as f64
+            },
+        );
     }
 
     fn of_routes(&self) {
-        self.per_route("processing_lag_seconds", "The age of the oldest event in the backlog", |route, at| {
-            route.lag(at)
+        self.per_route(
+            "processing_lag_seconds",
+            "The age of the oldest event in the backlog",
+            |route, at| route.lag(at),
+        );
+        self.per_route("parked_events", "Events in the hospital", |route, _| {
+            route.parked as f64
         });
-        self.per_route("parked_events", "Events in the hospital", |route, _| route.parked as f64);
         let config = self.config.clone();
-        self.per_route("route_running", "0 if the route is paused, disabled or not in the file", move |route, _| {
-            let is_enabled = config.routes.get(route.record.name.as_str()).is_some_and(|route| route.enabled);
-            (is_enabled && !route.record.paused).into()
-        });
-        self.gauge("backlog", "Events that the route has yet to take from the shard", |reading, observe| {
-            for route in &reading.overview.routes {
-                for (shard, standing) in route.shards.iter().enumerate() {
-                    observe(standing.backlog as f64, &[("route", &route.record.name), ("shard", &shard.to_string())]);
+        self.per_route(
+            "route_running",
+            "0 if the route is paused, disabled or not in the file",
+            move |route, _| {
+                let is_enabled = config
+                    .routes
+                    .get(route.record.name.as_str())
+                    .is_some_and(|route| route.enabled);
+                (is_enabled && !route.record.paused).into()
+            },
+        );
+        self.gauge(
+            "backlog",
+            "Events that the route has yet to take from the shard",
+            |reading, observe| {
+                for route in &reading.overview.routes {
+                    for (shard, standing) in route.shards.iter().enumerate() {
+                        observe(
+                            standing.backlog as f64,
+                            &[("route", &route.record.name), ("shard", &shard.to_string())],
+                        );
+                    }
                 }
-            }
-        });
-        self.gauge("hospital_cases", "Cases that are not closed", |reading, observe| {
-            for route in &reading.overview.routes {
-                for state in State::ALL.into_iter().filter(|state| !state.is_closed()) {
-                    let cases = route.cases.iter().filter(|case| case.state == state).count();
-                    observe(cases as f64, &[("route", &route.record.name), ("state", state.as_str())]);
+            },
+        );
+        self.gauge(
+            "hospital_cases",
+            "Cases that are not closed",
+            |reading, observe| {
+                for route in &reading.overview.routes {
+                    for state in State::ALL.into_iter().filter(|state| !state.is_closed()) {
+                        let cases = route
+                            .cases
+                            .iter()
+                            .filter(|case| case.state == state)
+                            .count();
+                        observe(
+                            cases as f64,
+                            &[("route", &route.record.name), ("state", state.as_str())],
+                        );
+                    }
                 }
-            }
-        });
-        self.gauge("unowned_shards", "Shards that no worker holds", |reading, observe| {
-            observe(f64::from(reading.shards) - reading.overview.leased.len() as f64, &[]);
-        });
+            },
+        );
+        self.gauge(
+            "unowned_shards",
+            "Shards that no worker holds",
+            |reading, observe| {
+                observe(
+                    f64::from(reading.shards) - reading.overview.leased.len() as f64,
+                    &[],
+                );
+            },
+        );
     }
 
     fn of_stores(&self) {
-        self.gauge("journal_fill_ratio", "The part of journal.max_bytes that is used", |reading, observe| {
-            observe(reading.overview.journal.fill(), &[]);
-        });
-        self.gauge("journal_undelivered_ratio", "The part of it that cannot be purged yet", |reading, observe| {
-            observe(reading.overview.undelivered_fill(), &[]);
-        });
-        self.gauge("store_fill_ratio", "The part of each other store's limit that is used", |reading, observe| {
-            reading.overview.stores.iter().for_each(|(store, usage)| observe(usage.fill(), &[("store", store)]));
-        });
+        self.gauge(
+            "journal_fill_ratio",
+            "The part of journal.max_bytes that is used",
+            |reading, observe| {
+                observe(reading.overview.journal.fill(), &[]);
+            },
+        );
+        self.gauge(
+            "journal_undelivered_ratio",
+            "The part of it that cannot be purged yet",
+            |reading, observe| {
+                observe(reading.overview.undelivered_fill(), &[]);
+            },
+        );
+        self.gauge(
+            "store_fill_ratio",
+            "The part of each other store's limit that is used",
+            |reading, observe| {
+                reading
+                    .overview
+                    .stores
+                    .iter()
+                    .for_each(|(store, usage)| observe(usage.fill(), &[("store", store)]));
+            },
+        );
     }
 
     fn per_source(&self, name: &str, help: &'static str, value: fn(&Position) -> f64) {
         self.gauge(name, help, move |reading, observe| {
-            reading.positions.iter().for_each(|(source, position)| observe(value(position), &[("source", source)]));
+            reading
+                .positions
+                .iter()
+                .for_each(|(source, position)| observe(value(position), &[("source", source)]));
         });
     }
 
@@ -144,8 +238,15 @@ impl Gauges {
         let config = self.config.clone();
         self.gauge(name, help, move |reading, observe| {
             for (source, position) in &reading.positions {
-                if config.sources.get(source.as_str()).is_some_and(|source| source.topic().is_some()) {
-                    observe(seconds_between(since(position), Timestamp::now()), &[("source", source)]);
+                if config
+                    .sources
+                    .get(source.as_str())
+                    .is_some_and(|source| source.topic().is_some())
+                {
+                    observe(
+                        seconds_between(since(position), Timestamp::now()),
+                        &[("source", source)],
+                    );
                 }
             }
         });
@@ -164,9 +265,19 @@ impl Gauges {
         });
     }
 
-    fn gauge(&self, name: &str, help: &'static str, read: impl Fn(&Reading, Observe<'_>) + Send + Sync + 'static) {
+    fn gauge(
+        &self,
+        name: &str,
+        help: &'static str,
+        read: impl Fn(&Reading, Observe<'_>) + Send + Sync + 'static,
+    ) {
         let reading = self.reading.subscribe();
-        telemetry::gauge(name, help, move |observe| reading.borrow().iter().for_each(|reading| read(reading, observe)));
+        telemetry::gauge(name, help, move |observe| {
+            reading
+                .borrow()
+                .iter()
+                .for_each(|reading| read(reading, observe))
+        });
     }
 }
 

@@ -27,9 +27,22 @@ pub struct Janitor {
 
 impl Janitor {
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
-        let directory = config.journal.archive.as_ref().map(|directory| directory.path()).transpose()?;
-        let retention = config.journal.retention.0.try_into().unwrap_or(SignedDuration::MAX);
-        Ok(Self { retention, archive: directory.map(Archive) })
+        let directory = config
+            .journal
+            .archive
+            .as_ref()
+            .map(|directory| directory.path())
+            .transpose()?;
+        let retention = config
+            .journal
+            .retention
+            .0
+            .try_into()
+            .unwrap_or(SignedDuration::MAX);
+        Ok(Self {
+            retention,
+            archive: directory.map(Archive),
+        })
     }
 
     pub(crate) async fn run(&self, journal: &Journal, board: &Board, fill: watch::Sender<f64>) {
@@ -61,13 +74,25 @@ impl Janitor {
         let survey = record_floors(journal).await?;
         let is_crowded = survey.usage.fill() > CROWDED;
         // The newest events always stay: a server that restarts forgets the ids of those that were purged.
-        let age = if is_crowded { OVERLAP } else { self.retention.max(OVERLAP) };
-        let mut through = journal.stored_before(before(now, age), survey.delivered()).await?;
-        while let Some((first, stored)) = journal.oldest_event().await?.filter(|(first, _)| *first <= through) {
+        let age = if is_crowded {
+            OVERLAP
+        } else {
+            self.retention.max(OVERLAP)
+        };
+        let mut through = journal
+            .stored_before(before(now, age), survey.delivered())
+            .await?;
+        while let Some((first, stored)) = journal
+            .oldest_event()
+            .await?
+            .filter(|(first, _)| *first <= through)
+        {
             let last = through.min(first + PURGE_STEP - 1);
             if let Some(archive) = &self.archive {
                 let events = journal.headings(first..=last).await?;
-                archive.write(journal.id(), stored, &events, &survey).await?;
+                archive
+                    .write(journal.id(), stored, &events, &survey)
+                    .await?;
             }
             // A replay or a new route may have come to need these since the sweep began.
             through = through.min(journal.survey().await?.delivered());
@@ -77,7 +102,11 @@ impl Janitor {
         }
         journal.purge_positions(through).await?;
         // In a full journal, an envelope may have been waiting long for the message that refers to it.
-        if is_crowded { Ok(()) } else { journal.expire_blobs(now).await }
+        if is_crowded {
+            Ok(())
+        } else {
+            journal.expire_blobs(now).await
+        }
     }
 }
 

@@ -23,15 +23,23 @@ impl Kit {
     pub fn new(config: &Config, name: &str, source: &config::Source) -> Result<Self, ConfigError> {
         let api = match &source.origin {
             Origin::Queue(queue) if Names(config.name.to_string()).is_own_stream(&queue.stream) => {
-                return Err(queue.stream.error("this stream is Handoff's own; a queue reads a stream of yours"));
+                return Err(queue
+                    .stream
+                    .error("this stream is Handoff's own; a queue reads a stream of yours"));
             }
             Origin::Http(poll) => {
                 let expressions = Expressions::compile(&poll.of)?;
-                source.enabled.then(|| Api::new(&poll.of, expressions)).transpose()?
+                source
+                    .enabled
+                    .then(|| Api::new(&poll.of, expressions))
+                    .transpose()?
             }
             _ => None,
         };
-        Ok(Self { mapper: Mapper::new(name, source)?, api: api.map(Arc::new) })
+        Ok(Self {
+            mapper: Mapper::new(name, source)?,
+            api: api.map(Arc::new),
+        })
     }
 }
 
@@ -41,15 +49,24 @@ pub async fn open(
     position: &mut Position,
     mut is_new: bool,
 ) -> Result<Vec<Box<dyn Source>>, Setback> {
-    let Context { name, source, kit, .. } = &**context;
+    let Context {
+        name, source, kit, ..
+    } = &**context;
     // From one way of reading Salesforce to another, a source goes on from the time that it had reached.
-    if position.topic != source.origin.to_string() && !(source.reads_salesforce() && position.org.is_some()) {
-        tracing::warn!("source {name}: it read {} before, and starts afresh", position.topic);
+    if position.topic != source.origin.to_string()
+        && !(source.reads_salesforce() && position.org.is_some())
+    {
+        tracing::warn!(
+            "source {name}: it read {} before, and starts afresh",
+            position.topic
+        );
         (*position, is_new) = (Position::first(source, Timestamp::now()), true);
     }
     match (&source.origin, &kit.api) {
         (Origin::Queue(settings), _) => Ok(vec![queue::open(context, settings, position).await?]),
-        (Origin::Http(poll), Some(api)) => Ok(vec![poll::http::open(context, poll, api, position).await?]),
+        (Origin::Http(poll), Some(api)) => {
+            Ok(vec![poll::http::open(context, poll, api, position).await?])
+        }
         _ => changes::open(context, position, is_new).await,
     }
 }

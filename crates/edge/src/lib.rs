@@ -51,7 +51,10 @@ impl Edge {
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
         let org = Org::configured(&config)?;
         org.serve_api_usage("edge");
-        let kits = config.sources.iter().map(|(name, source)| Kit::new(&config, name, source).map(Arc::new));
+        let kits = config
+            .sources
+            .iter()
+            .map(|(name, source)| Kit::new(&config, name, source).map(Arc::new));
         Ok(Self {
             janitor: Janitor::new(&config)?,
             gauges: Gauges::new(&config),
@@ -73,10 +76,19 @@ impl Edge {
     }
 
     /// Stands by, and captures whenever it holds the lease, until `stop`.
-    pub async fn run(&self, journal: &Journal, member: Member, board: &Board, stop: &CancellationToken) {
+    pub async fn run(
+        &self,
+        journal: &Journal,
+        member: Member,
+        board: &Board,
+        stop: &CancellationToken,
+    ) {
         let (active, is_active) = watch::channel(false);
         let serve = async {
-            while let Some(lease) = stop.run_until_cancelled(stand_by(journal, &member.id, board)).await {
+            while let Some(lease) = stop
+                .run_until_cancelled(stand_by(journal, &member.id, board))
+                .await
+            {
                 tracing::info!("this edge is active");
                 active.send_replace(true);
                 self.capture(journal, &lease, board, stop).await;
@@ -93,11 +105,21 @@ impl Edge {
         }
     }
 
-    async fn capture(&self, journal: &Journal, lease: &Lease, board: &Board, stop: &CancellationToken) {
+    async fn capture(
+        &self,
+        journal: &Journal,
+        lease: &Lease,
+        board: &Board,
+        stop: &CancellationToken,
+    ) {
         let (end, (fill, fullness)) = (stop.child_token(), watch::channel(0.0));
         let mut captures = JoinSet::new();
-        for ((name, source), kit) in
-            self.config.sources.iter().zip(&self.kits).filter(|((_, source), _)| source.enabled)
+        for ((name, source), kit) in self
+            .config
+            .sources
+            .iter()
+            .zip(&self.kits)
+            .filter(|((_, source), _)| source.enabled)
         {
             let context = Arc::new(Context {
                 name: name.to_string(),
@@ -109,7 +131,12 @@ impl Edge {
                 board: board.clone(),
                 metrics: SourceMetrics::new(name),
             });
-            let capture = Capture { context, lease: lease.clone(), board: board.clone(), fill: fullness.clone() };
+            let capture = Capture {
+                context,
+                lease: lease.clone(),
+                board: board.clone(),
+                fill: fullness.clone(),
+            };
             captures.spawn(capture.run(end.clone()));
         }
         tokio::select! {
@@ -154,7 +181,12 @@ async fn stand_by(journal: &Journal, id: &str, board: &Board) -> Lease {
     }
 }
 
-async fn announce(journal: &Journal, mut member: Member, board: &Board, mut active: watch::Receiver<bool>) {
+async fn announce(
+    journal: &Journal,
+    mut member: Member,
+    board: &Board,
+    mut active: watch::Receiver<bool>,
+) {
     loop {
         (member.active, member.problems) = (*active.borrow_and_update(), board.problems());
         if let Err(error) = journal.announce(&member).await {

@@ -27,9 +27,21 @@ impl SourceMetrics {
     pub fn new(source: &str) -> Self {
         let labels = &[("source", source)];
         Self {
-            received: counter("events_received", "Events and reconciled rows read, one for each record", labels),
-            persisted: counter("events_persisted", "Events that were new to the journal", labels),
-            reconnects: counter("reconnects", "Subscriptions that ended and had to be opened again", labels),
+            received: counter(
+                "events_received",
+                "Events and reconciled rows read, one for each record",
+                labels,
+            ),
+            persisted: counter(
+                "events_persisted",
+                "Events that were new to the journal",
+                labels,
+            ),
+            reconnects: counter(
+                "reconnects",
+                "Subscriptions that ended and had to be opened again",
+                labels,
+            ),
         }
     }
 
@@ -46,7 +58,11 @@ impl SourceMetrics {
             None if position.heard != before.heard => position.lag_ms = 0,
             None => {}
         }
-        Intake { events, metrics: self.clone(), spans: Vec::new() }
+        Intake {
+            events,
+            metrics: self.clone(),
+            spans: Vec::new(),
+        }
     }
 }
 
@@ -57,7 +73,9 @@ impl Intake {
 
     pub fn stored(mut self, new: u64) {
         self.metrics.persisted.add(new);
-        self.spans.drain(..).for_each(|span| span.set_outcome("journaled"));
+        self.spans
+            .drain(..)
+            .for_each(|span| span.set_outcome("journaled"));
     }
 }
 

@@ -10,7 +10,10 @@ pub struct Notice {
 
 impl Notice {
     pub fn new(board: &Board, about: String) -> Self {
-        Self { board: board.clone(), about }
+        Self {
+            board: board.clone(),
+            about,
+        }
     }
 
     pub fn raise(&self, cause: impl Display) {

@@ -58,7 +58,8 @@ pub struct Context {
 impl Context {
     pub fn lost_position(&self, cause: &str) {
         tracing::error!("source {}: {cause}", self.name);
-        self.board.tell(News::new(Kind::PositionLost, &self.name, cause));
+        self.board
+            .tell(News::new(Kind::PositionLost, &self.name, cause));
     }
 }
 
@@ -80,12 +81,17 @@ pub enum Retry {
 
 impl Setback {
     pub fn new(retry: Retry, cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), retry }
+        Self {
+            cause: cause.to_string(),
+            retry,
+        }
     }
 
     pub fn wait(&self, earlier: u32) -> Duration {
         match self.retry {
-            Retry::Soon | Retry::Reopen => Backoff::nth(Duration::from_millis(200), Duration::from_secs(5), earlier),
+            Retry::Soon | Retry::Reopen => {
+                Backoff::nth(Duration::from_millis(200), Duration::from_secs(5), earlier)
+            }
             Retry::Slowly => Backoff::nth(Duration::from_secs(2), Duration::from_mins(2), earlier),
             Retry::After(wait) => wait,
         }
@@ -95,7 +101,9 @@ impl Setback {
 impl From<handoff_salesforce::Error> for Setback {
     fn from(error: handoff_salesforce::Error) -> Self {
         let retry = match error.recovery() {
-            Recovery::Resume | Recovery::ReplayRefused => error.retry_after().map_or(Retry::Soon, Retry::After),
+            Recovery::Resume | Recovery::ReplayRefused => {
+                error.retry_after().map_or(Retry::Soon, Retry::After)
+            }
             Recovery::Wait(wait) => Retry::After(wait),
             Recovery::Operator => Retry::Slowly,
         };
@@ -105,6 +113,13 @@ impl From<handoff_salesforce::Error> for Setback {
 
 impl From<handoff_journal::Error> for Setback {
     fn from(error: handoff_journal::Error) -> Self {
-        Self::new(if error.is_fatal() { Retry::Slowly } else { Retry::Soon }, error)
+        Self::new(
+            if error.is_fatal() {
+                Retry::Slowly
+            } else {
+                Retry::Soon
+            },
+            error,
+        )
     }
 }

@@ -22,11 +22,16 @@ impl Credentials {
     pub fn resolve(settings: &Settings<'_>) -> Result<(Self, Arc<Secrets>), ConfigError> {
         let mut secrets = Secrets::default();
         let mut secret = |setting: &Setting| {
-            setting.secret().map(|secret| secret.expose().to_owned()).inspect(|secret| secrets.add(secret))
+            setting
+                .secret()
+                .map(|secret| secret.expose().to_owned())
+                .inspect(|secret| secrets.add(secret))
         };
         let credentials = match settings.auth {
             None => Self::None,
-            Some(Auth::Bearer(token)) => Self::Fixed(bearer(&secret(token)?).ok_or_else(|| unfit(token))?),
+            Some(Auth::Bearer(token)) => {
+                Self::Fixed(bearer(&secret(token)?).ok_or_else(|| unfit(token))?)
+            }
             Some(Auth::Basic { user, password }) => {
                 let (name, password) = match password {
                     Some(password) => (user.secret()?.expose().to_owned(), secret(password)?),
@@ -36,7 +41,12 @@ impl Credentials {
             }
             Some(Auth::OAuth(oauth)) => {
                 let client_secret = secret(&oauth.client_secret)?;
-                Self::OAuth(Box::new(Tokens::new(oauth, &client_secret, settings, Arc::new(secrets.clone()))?))
+                Self::OAuth(Box::new(Tokens::new(
+                    oauth,
+                    &client_secret,
+                    settings,
+                    Arc::new(secrets.clone()),
+                )?))
             }
         };
         Ok((credentials, Arc::new(secrets)))
@@ -48,9 +58,15 @@ pub(crate) fn bearer(token: &str) -> Option<HeaderValue> {
 }
 
 pub(crate) fn basic(user: &str, password: &str) -> Option<HeaderValue> {
-    private(&format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))).filter(|_| !user.contains(':'))
+    private(&format!(
+        "Basic {}",
+        BASE64_STANDARD.encode(format!("{user}:{password}"))
+    ))
+    .filter(|_| !user.contains(':'))
 }
 
 fn unfit(setting: &Setting) -> ConfigError {
-    setting.error("this cannot be sent: a token has no control characters, and a user's name has no colon")
+    setting.error(
+        "this cannot be sent: a token has no control characters, and a user's name has no colon",
+    )
 }

@@ -42,14 +42,22 @@ pub struct Client {
 impl Client {
     /// It resolves variables and reads files, but does not use the network.
     pub fn new(settings: Settings<'_>) -> Result<Self, ConfigError> {
-        let own_header = settings.headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let own_header = settings
+            .headers
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case("authorization"));
         if let Some((_, header)) = own_header.filter(|_| settings.auth.is_some()) {
             return Err(header.error("auth sets the Authorization header; keep one or the other"));
         }
         let url = UrlTemplate::compile(settings.url, settings.variables)?;
         let headers = HeaderTemplates::compile(settings.headers, settings.variables)?;
         let (credentials, secrets) = Credentials::resolve(&settings)?;
-        Ok(Self { transport: Transport::new(url.sample(), &settings, secrets)?, url, headers, credentials })
+        Ok(Self {
+            transport: Transport::new(url.sample(), &settings, secrets)?,
+            url,
+            headers,
+            credentials,
+        })
     }
 
     /// All of the URL that may be shown.
@@ -63,13 +71,19 @@ impl Client {
     }
 
     /// The configured headers for one event. [`Self::send`] adds the credentials.
-    pub async fn headers(&self, input: &impl Serialize, variables: &[&Value]) -> Result<HeaderMap, Failure> {
+    pub async fn headers(
+        &self,
+        input: &impl Serialize,
+        variables: &[&Value],
+    ) -> Result<HeaderMap, Failure> {
         self.headers.render(input, variables).await
     }
 
     /// Where a `link` leads that came in the reply to a request for `from`, unless that is another server.
     pub fn follow(&self, from: &Url, link: &str) -> Result<Url, Failure> {
-        let url = from.join(link).map_err(|error| Failure::permanent(format!("a link is not a URL: {error}")))?;
+        let url = from
+            .join(link)
+            .map_err(|error| Failure::permanent(format!("a link is not a URL: {error}")))?;
         self.check_origin(&url).map(|()| url)
     }
 
@@ -83,12 +97,15 @@ impl Client {
     ) -> Result<Reply, CallError> {
         self.check_origin(url)?;
         if body.is_some() {
-            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+            headers
+                .entry(CONTENT_TYPE)
+                .or_insert(HeaderValue::from_static("application/json"));
         }
         let call = |authorization: Option<HeaderValue>| {
             let mut headers = headers.clone();
             headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
-            self.transport.call(method.clone(), url, headers, body.clone())
+            self.transport
+                .call(method.clone(), url, headers, body.clone())
         };
         match &self.credentials {
             Credentials::None => call(None).await,
@@ -108,7 +125,13 @@ impl Client {
         if url.scheme() == ours.scheme() && url.origin() == ours.origin() {
             return Ok(());
         }
-        let refusal = format!("a URL leads away from {}, and is not followed", ours.origin().ascii_serialization());
-        Err(Failure::permanent(refusal).quoting(&format!("it leads to {}", url.origin().ascii_serialization())))
+        let refusal = format!(
+            "a URL leads away from {}, and is not followed",
+            ours.origin().ascii_serialization()
+        );
+        Err(Failure::permanent(refusal).quoting(&format!(
+            "it leads to {}",
+            url.origin().ascii_serialization()
+        )))
     }
 }

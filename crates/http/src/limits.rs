@@ -28,7 +28,9 @@ impl Limits {
         Self {
             spacing: rate.map_or(Duration::ZERO, Rate::spacing),
             next_call: Mutex::new(Instant::now()),
-            places: Semaphore::new(concurrency.map_or(Semaphore::MAX_PERMITS, |places| places.get().into())),
+            places: Semaphore::new(
+                concurrency.map_or(Semaphore::MAX_PERMITS, |places| places.get().into()),
+            ),
         }
     }
 

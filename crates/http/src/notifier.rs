@@ -26,7 +26,11 @@ impl Notifier {
             timeout: Duration::from_secs(10),
             reply_limit: 4096,
         })?;
-        Ok(Self { client, format: settings.format, installation: installation.to_owned() })
+        Ok(Self {
+            client,
+            format: settings.format,
+            installation: installation.to_owned(),
+        })
     }
 
     pub async fn send(&self, digest: &Digest) -> Result<(), Failure> {
@@ -38,8 +42,18 @@ impl Notifier {
             }
             NotifyFormat::Json => json!({"name": self.installation, "text": text, "news": digest}),
         };
-        let (url, headers) = (self.client.url(&body, &[]).await?, self.client.headers(&body, &[]).await?);
-        let reply = self.client.send(Method::POST, &url, headers, Some(body.to_string().into())).await?;
-        if reply.status.is_success() { Ok(()) } else { Err(reply.failure()) }
+        let (url, headers) = (
+            self.client.url(&body, &[]).await?,
+            self.client.headers(&body, &[]).await?,
+        );
+        let reply = self
+            .client
+            .send(Method::POST, &url, headers, Some(body.to_string().into()))
+            .await?;
+        if reply.status.is_success() {
+            Ok(())
+        } else {
+            Err(reply.failure())
+        }
     }
 }

@@ -39,11 +39,23 @@ pub(crate) struct Asked {
 impl Reply {
     /// The failure that this reply is, for a caller that does not accept its status.
     pub fn failure(&self) -> Failure {
-        let (code, reason) = (self.status.as_u16(), self.status.canonical_reason().unwrap_or_default());
-        let advice =
-            if self.status.is_redirection() { "; redirects are not followed, so use the final URL" } else { "" };
-        let failure = Failure::new(class_of_status(code), format!("HTTP {code} {reason}{advice}"));
-        Failure { retry_after: self.retry_after(), ..self.quoted_in(failure) }
+        let (code, reason) = (
+            self.status.as_u16(),
+            self.status.canonical_reason().unwrap_or_default(),
+        );
+        let advice = if self.status.is_redirection() {
+            "; redirects are not followed, so use the final URL"
+        } else {
+            ""
+        };
+        let failure = Failure::new(
+            class_of_status(code),
+            format!("HTTP {code} {reason}{advice}"),
+        );
+        Failure {
+            retry_after: self.retry_after(),
+            ..self.quoted_in(failure)
+        }
     }
 
     /// The body, or null if it is empty.
@@ -60,7 +72,11 @@ impl Reply {
         if self.is_cut {
             return Err(Failure::permanent("the reply is over the size limit"));
         }
-        let body = self.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.body).trim_ascii();
+        let body = self
+            .body
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.body)
+            .trim_ascii();
         let problem = match serde_json::from_slice(body) {
             _ if body.is_empty() => return Ok(Value::Null),
             Ok(json) if depth(&json) <= deepest => return Ok(json),
@@ -86,9 +102,11 @@ impl Reply {
     pub fn retry_after(&self) -> Option<Duration> {
         let wait = match self.headers.get(RETRY_AFTER)?.to_str().ok()?.parse() {
             Ok(seconds) => Duration::from_secs(seconds),
-            Err(_) => {
-                self.time(RETRY_AFTER)?.duration_since(self.date().unwrap_or_else(Timestamp::now)).try_into().ok()?
-            }
+            Err(_) => self
+                .time(RETRY_AFTER)?
+                .duration_since(self.date().unwrap_or_else(Timestamp::now))
+                .try_into()
+                .ok()?,
         };
         Some(wait.min(LONGEST_WAIT))
     }
@@ -99,7 +117,9 @@ impl Reply {
     }
 
     fn time(&self, header: HeaderName) -> Option<Timestamp> {
-        DateTimeParser::new().parse_timestamp(self.headers.get(header)?.to_str().ok()?).ok()
+        DateTimeParser::new()
+            .parse_timestamp(self.headers.get(header)?.to_str().ok()?)
+            .ok()
     }
 }
 

@@ -18,21 +18,38 @@ impl Secrets {
     pub fn add(&mut self, secret: &str) {
         let json = serde_json::Value::from(secret).to_string();
         let json = &json[1..json.len() - 1];
-        let forms = [secret.to_owned(), json.to_owned(), json.replace('/', "\\/"), encoded(secret)];
-        self.0.extend(forms.into_iter().filter(|form| !form.is_empty()));
+        let forms = [
+            secret.to_owned(),
+            json.to_owned(),
+            json.replace('/', "\\/"),
+            encoded(secret),
+        ];
+        self.0
+            .extend(forms.into_iter().filter(|form| !form.is_empty()));
     }
 
     pub fn add_request(&mut self, url: &Url, headers: &HeaderMap) {
-        let parts = [url.path(), url.query().unwrap_or_default(), url.password().unwrap_or_default()];
+        let parts = [
+            url.path(),
+            url.query().unwrap_or_default(),
+            url.password().unwrap_or_default(),
+        ];
         for part in parts {
             self.add_decoded(part, SHORTEST_VALUE);
-            part.split(['/', '&', '=']).for_each(|word| self.add_decoded(word, SHORTEST_TOKEN));
+            part.split(['/', '&', '='])
+                .for_each(|word| self.add_decoded(word, SHORTEST_TOKEN));
         }
-        for (_, value) in headers.iter().filter(|(name, _)| ![ACCEPT, CONTENT_TYPE].contains(name)) {
+        for (_, value) in headers
+            .iter()
+            .filter(|(name, _)| ![ACCEPT, CONTENT_TYPE].contains(name))
+        {
             let value = String::from_utf8_lossy(value.as_bytes());
             // `Token abc` may come back as `abc`.
             let last_word = value.rsplit(' ').next().unwrap_or_default();
-            [&*value, last_word].iter().filter(|text| text.len() >= SHORTEST_VALUE).for_each(|text| self.add(text));
+            [&*value, last_word]
+                .iter()
+                .filter(|text| text.len() >= SHORTEST_VALUE)
+                .for_each(|text| self.add(text));
         }
     }
 
@@ -48,7 +65,10 @@ impl Secrets {
         let (mut redacted, mut rest) = (String::new(), text);
         while let Some(next) = rest.chars().next().filter(|_| redacted.len() < limit) {
             let is_torn = |secret: &str| rest.len() >= SHORTEST_VALUE && secret.starts_with(rest);
-            let found = self.0.iter().filter(|secret| rest.starts_with(*secret) || is_torn(secret));
+            let found = self
+                .0
+                .iter()
+                .filter(|secret| rest.starts_with(*secret) || is_torn(secret));
             let hidden = found.map(|secret| secret.len().min(rest.len())).max();
             match hidden {
                 Some(_) => redacted.push_str("[redacted]"),

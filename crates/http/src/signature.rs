@@ -12,10 +12,18 @@ pub struct Signer(hmac::Key);
 impl Signer {
     pub fn new(setting: &Setting) -> Result<Self, ConfigError> {
         let secret = setting.secret()?;
-        let base64 = secret.expose().strip_prefix("whsec_").map(|base64| base64.trim_end_matches('='));
-        let key = base64.and_then(|base64| BASE64_STANDARD_NO_PAD.decode(base64).ok()).filter(|key| !key.is_empty());
+        let base64 = secret
+            .expose()
+            .strip_prefix("whsec_")
+            .map(|base64| base64.trim_end_matches('='));
+        let key = base64
+            .and_then(|base64| BASE64_STANDARD_NO_PAD.decode(base64).ok())
+            .filter(|key| !key.is_empty());
         let advice = "a signing secret is whsec_ and then base64, such as the output of `openssl rand -base64 32`";
-        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key.ok_or_else(|| setting.error(advice))?)))
+        Ok(Self(hmac::Key::new(
+            hmac::HMAC_SHA256,
+            &key.ok_or_else(|| setting.error(advice))?,
+        )))
     }
 
     /// Sign just before sending, since receivers refuse an old timestamp. `id` is the same on every attempt.
@@ -25,8 +33,11 @@ impl Signer {
         signature.update(format!("{id}.{timestamp}.").as_bytes());
         signature.update(body);
         let signature = format!("v1,{}", BASE64_STANDARD.encode(signature.sign()));
-        for (name, value) in [("webhook-id", id), ("webhook-timestamp", &timestamp), ("webhook-signature", &signature)]
-        {
+        for (name, value) in [
+            ("webhook-id", id),
+            ("webhook-timestamp", &timestamp),
+            ("webhook-signature", &signature),
+        ] {
             let unfit = |_| Failure::permanent(format!("{name} holds a control character"));
             headers.insert(name, HeaderValue::from_str(value).map_err(unfit)?);
         }

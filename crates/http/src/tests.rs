@@ -29,7 +29,12 @@ struct Endpoint {
 fn client(yaml: &str) -> Result<Client, String> {
     #[expect(deprecated, reason = "ring is the provider that the programs use")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let Endpoint { url, headers, auth, timeout_ms } = &serde_saphyr::from_str(yaml).unwrap();
+    let Endpoint {
+        url,
+        headers,
+        auth,
+        timeout_ms,
+    } = &serde_saphyr::from_str(yaml).unwrap();
     let timeout = Duration::from_millis(timeout_ms.unwrap_or(30_000));
     Client::new(Settings {
         url,
@@ -56,11 +61,20 @@ async fn serve(router: Router) -> String {
 }
 
 async fn call(client: &Client) -> Result<Reply, CallError> {
-    client.send(Method::POST, &client.url(&(), &[]).await?, client.headers(&(), &[]).await?, Some("{}".into())).await
+    client
+        .send(
+            Method::POST,
+            &client.url(&(), &[]).await?,
+            client.headers(&(), &[]).await?,
+            Some("{}".into()),
+        )
+        .await
 }
 
 async fn reply_from(router: Router) -> Reply {
-    call(&client(&format!("url: {}", serve(router).await)).unwrap()).await.unwrap()
+    call(&client(&format!("url: {}", serve(router).await)).unwrap())
+        .await
+        .unwrap()
 }
 
 #[test]
@@ -73,18 +87,35 @@ fn mistakes_are_refused_at_start() {
         ("url: '{{ .a }}'", "cannot choose"),
         ("url: 'ftp://erp.test/{{ .a }}'", "https://"),
         ("url: 'https://erp.test/{{ $a }}'", "no variable $a"),
-        ("{url: 'http://erp.test', headers: {'a b': c}}", "cannot name a header"),
-        ("{url: 'http://erp.test', headers: {a: \"b\\nc\"}}", "control character"),
-        ("{url: 'http://erp.test', headers: {Authorization: a}, auth: {bearer: b}}", "one or the other"),
+        (
+            "{url: 'http://erp.test', headers: {'a b': c}}",
+            "cannot name a header",
+        ),
+        (
+            "{url: 'http://erp.test', headers: {a: \"b\\nc\"}}",
+            "control character",
+        ),
+        (
+            "{url: 'http://erp.test', headers: {Authorization: a}, auth: {bearer: b}}",
+            "one or the other",
+        ),
     ] {
         assert!(client(yaml).err().unwrap().contains(cause), "{yaml}");
     }
-    assert_eq!(client("url: 'http://erp.test:81/{{ .a }}?b={{ .b }}'").unwrap().host(), "erp.test:81");
+    assert_eq!(
+        client("url: 'http://erp.test:81/{{ .a }}?b={{ .b }}'")
+            .unwrap()
+            .host(),
+        "erp.test:81"
+    );
 }
 
 #[test]
 fn values_stay_text() {
-    assert_eq!(url_template::escape("http://h/", "a/../é?#%2e &").unwrap(), "a%2F..%2F%C3%A9%3F%23%252e%20%26");
+    assert_eq!(
+        url_template::escape("http://h/", "a/../é?#%2e &").unwrap(),
+        "a%2F..%2F%C3%A9%3F%23%252e%20%26"
+    );
     for value in ["", ".", ".."] {
         assert!(url_template::escape("http://h/", value).is_err());
         assert_eq!(url_template::escape("http://h/?q=", value).unwrap(), value);
@@ -96,15 +127,40 @@ fn values_stay_text() {
 async fn links_and_redirects_do_not_lead_to_another_server() {
     let elsewhere = serve(Router::new().fallback(async || "reached")).await;
     let location = [("location", elsewhere.clone())];
-    let url = serve(Router::new().fallback(async || (StatusCode::TEMPORARY_REDIRECT, location))).await;
+    let url =
+        serve(Router::new().fallback(async || (StatusCode::TEMPORARY_REDIRECT, location))).await;
     let client = client(&format!("url: {url}/a/b")).unwrap();
-    assert!(call(&client).await.unwrap().failure().error.starts_with("HTTP 307"));
+    assert!(
+        call(&client)
+            .await
+            .unwrap()
+            .failure()
+            .error
+            .starts_with("HTTP 307")
+    );
     let from = client.url(&(), &[]).await.unwrap();
-    assert_eq!(client.follow(&from, "c?page=2").unwrap().as_str(), format!("{url}/a/c?page=2"));
-    for link in [&elsewhere, &elsewhere.replace("http:", ""), &url.replace("http:", "https:")] {
+    assert_eq!(
+        client.follow(&from, "c?page=2").unwrap().as_str(),
+        format!("{url}/a/c?page=2")
+    );
+    for link in [
+        &elsewhere,
+        &elsewhere.replace("http:", ""),
+        &url.replace("http:", "https:"),
+    ] {
         assert!(client.follow(&from, link).is_err(), "{link}");
     }
-    assert!(client.send(Method::GET, &elsewhere.parse().unwrap(), HeaderMap::new(), None).await.is_err());
+    assert!(
+        client
+            .send(
+                Method::GET,
+                &elsewhere.parse().unwrap(),
+                HeaderMap::new(),
+                None
+            )
+            .await
+            .is_err()
+    );
 }
 
 #[tokio::test]
@@ -112,33 +168,59 @@ async fn a_refusal_is_quoted_without_what_it_echoes() {
     let echo = async |request: Request| {
         let (uri, headers) = (request.uri(), request.headers());
         assert_eq!(headers["authorization"], "Basic bWU6cHcvMQ==");
-        let said = format!("bad name; {uri} {:?} key-123456 pw\\/1 pw/1", headers["authorization"]);
+        let said = format!(
+            "bad name; {uri} {:?} key-123456 pw\\/1 pw/1",
+            headers["authorization"]
+        );
         (StatusCode::BAD_REQUEST, said)
     };
     let url = serve(Router::new().fallback(echo)).await;
     let rest = "headers: {x-key: Token key-123456}, auth: {basic: {user: me, password: pw/1}}";
-    let failure = call(&client(&format!("{{url: '{url}/hook/T0?sig=abc', {rest}}}")).unwrap()).await.unwrap().failure();
-    assert_eq!((failure.class, &*failure.error), (Class::Permanent, "HTTP 400 Bad Request"));
-    assert_eq!(failure.excerpt.unwrap().replace("[redacted]", "*"), r#"bad name; *?* "*" * * *"#);
+    let failure = call(&client(&format!("{{url: '{url}/hook/T0?sig=abc', {rest}}}")).unwrap())
+        .await
+        .unwrap()
+        .failure();
+    assert_eq!(
+        (failure.class, &*failure.error),
+        (Class::Permanent, "HTTP 400 Bad Request")
+    );
+    assert_eq!(
+        failure.excerpt.unwrap().replace("[redacted]", "*"),
+        r#"bad name; *?* "*" * * *"#
+    );
 }
 
 #[tokio::test]
 async fn retry_after_is_seconds_or_a_date_by_the_servers_clock() {
-    for (value, seconds) in
-        [("7", Some(7)), ("Sun, 06 Nov 1994 08:50:07 GMT", Some(30)), ("99999", Some(3600)), ("soon", None)]
-    {
-        let headers = [("retry-after", value), ("date", "Sun, 06 Nov 1994 08:49:37 GMT")];
-        let busy = Router::new().fallback(move || async move { (StatusCode::TOO_MANY_REQUESTS, headers) });
+    for (value, seconds) in [
+        ("7", Some(7)),
+        ("Sun, 06 Nov 1994 08:50:07 GMT", Some(30)),
+        ("99999", Some(3600)),
+        ("soon", None),
+    ] {
+        let headers = [
+            ("retry-after", value),
+            ("date", "Sun, 06 Nov 1994 08:49:37 GMT"),
+        ];
+        let busy =
+            Router::new().fallback(move || async move { (StatusCode::TOO_MANY_REQUESTS, headers) });
         let failure = reply_from(busy).await.failure();
-        assert_eq!((failure.class, failure.retry_after), (Class::Outage, seconds.map(Duration::from_secs)));
+        assert_eq!(
+            (failure.class, failure.retry_after),
+            (Class::Outage, seconds.map(Duration::from_secs))
+        );
     }
 }
 
 #[tokio::test]
 async fn a_long_body_is_cut_and_says_so() {
     for (length, is_cut) in [(500, false), (501, true)] {
-        let reply = reply_from(Router::new().fallback(move || async move { "1".repeat(length) })).await;
-        assert_eq!((reply.body.len(), reply.is_cut, reply.json().is_err()), (500, is_cut, is_cut));
+        let reply =
+            reply_from(Router::new().fallback(move || async move { "1".repeat(length) })).await;
+        assert_eq!(
+            (reply.body.len(), reply.is_cut, reply.json().is_err()),
+            (500, is_cut, is_cut)
+        );
     }
 }
 
@@ -157,34 +239,71 @@ async fn only_a_request_that_may_have_been_sent_has_an_unknown_outcome() {
         (silent, Class::Retryable),
         (hanging_up, Class::Retryable),
     ] {
-        let error = call(&client(&format!("{{url: '{url}/hush', timeout_ms: 2000}}")).unwrap()).await.unwrap_err();
-        assert_eq!((error.failure.class, error.outcome_unknown), (class, class == Class::Retryable), "{error:?}");
-        assert!(error.failure.error.contains("127.0.0.1") && !error.failure.error.contains("hush"), "{error:?}");
+        let error = call(&client(&format!("{{url: '{url}/hush', timeout_ms: 2000}}")).unwrap())
+            .await
+            .unwrap_err();
+        assert_eq!(
+            (error.failure.class, error.outcome_unknown),
+            (class, class == Class::Retryable),
+            "{error:?}"
+        );
+        assert!(
+            error.failure.error.contains("127.0.0.1") && !error.failure.error.contains("hush"),
+            "{error:?}"
+        );
     }
 }
 
 /// A client of an API that accepts tokens numbered `first_good` and up, and the count of token requests.
-async fn oauth(settings: &str, expires_in: &'static str, first_good: usize) -> (Client, Arc<AtomicUsize>) {
+async fn oauth(
+    settings: &str,
+    expires_in: &'static str,
+    first_good: usize,
+) -> (Client, Arc<AtomicUsize>) {
     let requests = Arc::new(AtomicUsize::new(0));
     let count = requests.clone();
     let token = move |headers: HeaderMap, form: String| async move {
         let number = count.fetch_add(1, SeqCst) + 1;
         let is_known = match headers.get("authorization") {
             Some(basic) => basic == "Basic aWQ6cyUyNg==" && form == "grant_type=client_credentials",
-            None => form == "grant_type=client_credentials&scope=a+b&client_id=id&client_secret=s%26",
+            None => {
+                form == "grant_type=client_credentials&scope=a+b&client_id=id&client_secret=s%26"
+            }
         };
         match is_known {
-            true => (StatusCode::OK, json!({"access_token": number.to_string(), "expires_in": expires_in}).to_string()),
-            false => (StatusCode::BAD_REQUEST, json!({"error": "invalid_client"}).to_string()),
+            true => (
+                StatusCode::OK,
+                json!({"access_token": number.to_string(), "expires_in": expires_in}).to_string(),
+            ),
+            false => (
+                StatusCode::BAD_REQUEST,
+                json!({"error": "invalid_client"}).to_string(),
+            ),
         }
     };
     let api = move |headers: HeaderMap| async move {
-        let number: usize = headers["authorization"].to_str().unwrap()["Bearer ".len()..].parse().unwrap();
-        if number >= first_good { StatusCode::OK } else { StatusCode::UNAUTHORIZED }
+        let number: usize = headers["authorization"].to_str().unwrap()["Bearer ".len()..]
+            .parse()
+            .unwrap();
+        if number >= first_good {
+            StatusCode::OK
+        } else {
+            StatusCode::UNAUTHORIZED
+        }
     };
-    let url = serve(Router::new().route("/token", post(token)).route("/", any(api))).await;
-    let auth = format!("{{oauth: {{token_url: '{url}/token', client_id: id, client_secret: 's&', {settings}}}}}");
-    (client(&format!("{{url: '{url}', auth: {auth}}}")).unwrap(), requests)
+    let url = serve(
+        Router::new()
+            .route("/token", post(token))
+            .route("/", any(api)),
+    )
+    .await;
+    let auth = format!(
+        "{{oauth: {{token_url: '{url}/token', client_id: id, client_secret: 's&', {settings}}}}}"
+    );
+    (
+        client(&format!("{{url: '{url}', auth: {auth}}}")).unwrap(),
+        requests,
+    )
 }
 
 #[tokio::test]
@@ -200,17 +319,33 @@ async fn concurrent_calls_share_a_token_and_its_renewal() {
 async fn a_token_is_renewed_when_it_expires_and_once_when_it_is_refused() {
     let (client, requests) = oauth("client_auth: basic", "0", 1).await;
     for expected in [1, 2] {
-        assert_eq!((call(&client).await.unwrap().status, requests.load(SeqCst)), (StatusCode::OK, expected));
+        assert_eq!(
+            (call(&client).await.unwrap().status, requests.load(SeqCst)),
+            (StatusCode::OK, expected)
+        );
     }
     let (client, requests) = oauth("client_auth: basic", "3600", 99).await;
-    assert_eq!((call(&client).await.unwrap().failure().class, requests.load(SeqCst)), (Class::Outage, 2));
+    assert_eq!(
+        (
+            call(&client).await.unwrap().failure().class,
+            requests.load(SeqCst)
+        ),
+        (Class::Outage, 2)
+    );
 }
 
 #[tokio::test]
 async fn a_refused_login_is_one_request_and_an_outage() {
     let (client, requests) = oauth("scope: wrong", "3600", 1).await;
-    for error in join_all((0..10).map(|_| call(&client))).await.into_iter().map(Result::unwrap_err) {
-        assert_eq!((error.failure.class, error.outcome_unknown), (Class::Outage, false));
+    for error in join_all((0..10).map(|_| call(&client)))
+        .await
+        .into_iter()
+        .map(Result::unwrap_err)
+    {
+        assert_eq!(
+            (error.failure.class, error.outcome_unknown),
+            (Class::Outage, false)
+        );
         assert!(error.failure.error.contains("invalid_client"), "{error:?}");
     }
     assert_eq!(requests.load(SeqCst), 1);
@@ -234,7 +369,10 @@ fn the_standard_webhooks_library_accepts_our_signature() {
     let secret = "whsec_aGFuZG9mZiB0ZXN0IHNpZ25pbmcga2V5IQ==";
     let signer = |secret| Signer::new(&serde_saphyr::from_str(secret).unwrap());
     let (body, mut headers) = ("{\"name\":\"é\"}".as_bytes(), HeaderMap::new());
-    signer(secret).unwrap().sign("key", body, &mut headers).unwrap();
+    signer(secret)
+        .unwrap()
+        .sign("key", body, &mut headers)
+        .unwrap();
     let receiver = standardwebhooks::Webhook::new(secret).unwrap();
     receiver.verify(body, &headers).unwrap();
     assert!(receiver.verify(b"{}", &headers).is_err());

@@ -35,7 +35,10 @@ impl From<CallError> for Failure {
 
 impl From<Failure> for CallError {
     fn from(failure: Failure) -> Self {
-        Self { failure, outcome_unknown: false }
+        Self {
+            failure,
+            outcome_unknown: false,
+        }
     }
 }
 
@@ -49,7 +52,11 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub fn new(url: &Url, settings: &Settings<'_>, secrets: Arc<Secrets>) -> Result<Self, ConfigError> {
+    pub fn new(
+        url: &Url,
+        settings: &Settings<'_>,
+        secrets: Arc<Secrets>,
+    ) -> Result<Self, ConfigError> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -57,16 +64,31 @@ impl Transport {
             .connect_timeout(CONNECT_TIMEOUT.min(settings.timeout / 2))
             .timeout(settings.timeout)
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .tls_certs_merge(settings.ca_file.map(authorities).transpose()?.unwrap_or_default());
+            .tls_certs_merge(
+                settings
+                    .ca_file
+                    .map(authorities)
+                    .transpose()?
+                    .unwrap_or_default(),
+            );
         if is_loopback(url) {
             builder = builder.no_proxy();
         }
         let http = builder.build().map_err(|error| {
             let setting = settings.ca_file.unwrap_or(settings.url);
-            setting.error(format!("cannot set up TLS; check ca_file or the system's roots: {}", causes(&error)))
+            setting.error(format!(
+                "cannot set up TLS; check ca_file or the system's roots: {}",
+                causes(&error)
+            ))
         })?;
         let host = url[Position::BeforeHost..Position::AfterPort].to_owned();
-        Ok(Self { http, host, timeout: settings.timeout, reply_limit: settings.reply_limit, secrets })
+        Ok(Self {
+            http,
+            host,
+            timeout: settings.timeout,
+            reply_limit: settings.reply_limit,
+            secrets,
+        })
     }
 
     pub async fn call(
@@ -76,7 +98,10 @@ impl Transport {
         headers: HeaderMap,
         body: Option<Bytes>,
     ) -> Result<Reply, CallError> {
-        let mut request = self.http.request(method, url.clone()).headers(headers.clone());
+        let mut request = self
+            .http
+            .request(method, url.clone())
+            .headers(headers.clone());
         if let Some(body) = body {
             request = request.body(body);
         }
@@ -86,14 +111,20 @@ impl Transport {
             headers: std::mem::take(response.headers_mut()),
             body: Vec::new(),
             is_cut: false,
-            asked: Asked { url: url.clone(), headers, secrets: self.secrets.clone() },
+            asked: Asked {
+                url: url.clone(),
+                headers,
+                secrets: self.secrets.clone(),
+            },
         };
         while !reply.is_cut {
             match response.chunk().await {
                 Ok(None) => break,
                 Ok(Some(chunk)) => {
                     let room = self.reply_limit - reply.body.len();
-                    reply.body.extend_from_slice(&chunk[..chunk.len().min(room)]);
+                    reply
+                        .body
+                        .extend_from_slice(&chunk[..chunk.len().min(room)]);
                     reply.is_cut = chunk.len() > room;
                 }
                 Err(error) if reply.status.is_success() => return Err(self.no_reply(error)),
@@ -117,11 +148,16 @@ impl Transport {
             true => format!("{host} did not answer within {:?}", self.timeout),
             false => format!("the connection to {host} broke ({cause})"),
         };
-        CallError { failure: Failure::retryable(format!("{what}, so the outcome is unknown")), outcome_unknown: true }
+        CallError {
+            failure: Failure::retryable(format!("{what}, so the outcome is unknown")),
+            outcome_unknown: true,
+        }
     }
 }
 
 fn authorities(ca_file: &Setting) -> Result<Vec<Certificate>, ConfigError> {
-    let found = Certificate::from_pem_bundle(&ca_file.file(std::fs::read)?).ok().filter(|found| !found.is_empty());
+    let found = Certificate::from_pem_bundle(&ca_file.file(std::fs::read)?)
+        .ok()
+        .filter(|found| !found.is_empty());
     found.ok_or_else(|| ca_file.error("this file holds no certificate; give one or more in PEM"))
 }

@@ -8,7 +8,11 @@ use serde::Serialize;
 use serde_json::Value;
 use url::Url;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Clone)]
 pub struct UrlTemplate {
@@ -19,13 +23,19 @@ pub struct UrlTemplate {
 impl UrlTemplate {
     pub fn compile(setting: &Setting, variables: &[&str]) -> Result<Self, ConfigError> {
         let template = Template::compile(setting, variables, escape)?;
-        let after_scheme = template.start().split_once("://").map(|(_, rest)| rest.trim_start_matches(['/', '\\']));
+        let after_scheme = template
+            .start()
+            .split_once("://")
+            .map(|(_, rest)| rest.trim_start_matches(['/', '\\']));
         if !template.is_fixed() && !after_scheme.is_some_and(|rest| rest.contains(['/', '?'])) {
             return Err(setting.error(
                 "an event cannot choose the scheme, host or port; put {{ }} after them, as in https://host/{{ .recordId }}",
             ));
         }
-        Ok(Self { sample: setting.as_http_url(&template.sample("_"))?, template })
+        Ok(Self {
+            sample: setting.as_http_url(&template.sample("_"))?,
+            template,
+        })
     }
 
     /// The URL with `_` for each placeholder.
@@ -33,9 +43,15 @@ impl UrlTemplate {
         &self.sample
     }
 
-    pub async fn render(&self, input: &impl Serialize, variables: &[&Value]) -> Result<Url, Failure> {
+    pub async fn render(
+        &self,
+        input: &impl Serialize,
+        variables: &[&Value],
+    ) -> Result<Url, Failure> {
         let url = self.template.render(input, variables).await?;
-        url.trim().parse().map_err(|error| Failure::permanent(format!("the URL for this event is not valid: {error}")))
+        url.trim().parse().map_err(|error| {
+            Failure::permanent(format!("the URL for this event is not valid: {error}"))
+        })
     }
 }
 

@@ -34,7 +34,14 @@ impl Board {
             if is_news {
                 tracing::warn!("{about}: {cause}");
                 let since = earlier.map_or_else(Timestamp::now, |earlier| earlier.since);
-                problems.insert(about.to_owned(), Problem { about: about.to_owned(), cause, since });
+                problems.insert(
+                    about.to_owned(),
+                    Problem {
+                        about: about.to_owned(),
+                        cause,
+                        since,
+                    },
+                );
             }
             is_news
         });
@@ -49,7 +56,8 @@ impl Board {
 
     /// The problem is no longer this program's, whether or not it is over.
     pub fn withdraw(&self, about: &str) -> bool {
-        self.problems.send_if_modified(|problems| problems.remove(about).is_some())
+        self.problems
+            .send_if_modified(|problems| problems.remove(about).is_some())
     }
 
     /// Something that has happened, for whoever is to be notified.

@@ -27,8 +27,14 @@ pub(crate) struct Read<T> {
 
 impl Bucket {
     pub fn new(connection: &Connection, name: &str) -> Self {
-        let stream = Stream { connection: connection.clone(), name: format!("KV_{name}") };
-        Self { stream, prefix: format!("$KV.{name}.") }
+        let stream = Stream {
+            connection: connection.clone(),
+            name: format!("KV_{name}"),
+        };
+        Self {
+            stream,
+            prefix: format!("$KV.{name}."),
+        }
     }
 
     pub fn subject(&self, key: &str) -> String {
@@ -37,9 +43,18 @@ impl Bucket {
 
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<Read<T>> {
         Ok(match self.stream.last(&self.subject(key)).await? {
-            None => Read { value: None, revision: 0 },
-            Some(message) if message.is_empty() => Read { value: None, revision: message.sequence },
-            Some(message) => Read { value: Some(message.decode()?), revision: message.sequence },
+            None => Read {
+                value: None,
+                revision: 0,
+            },
+            Some(message) if message.is_empty() => Read {
+                value: None,
+                revision: message.sequence,
+            },
+            Some(message) => Read {
+                value: Some(message.decode()?),
+                revision: message.sequence,
+            },
         })
     }
 
@@ -49,26 +64,49 @@ impl Bucket {
 
     pub async fn keys(&self, pattern: &str) -> Result<Vec<String>> {
         let subjects = self.stream.subjects(&self.subject(pattern)).await?;
-        Ok(subjects.keys().filter_map(|subject| subject.strip_prefix(&self.prefix)).map(str::to_owned).collect())
+        Ok(subjects
+            .keys()
+            .filter_map(|subject| subject.strip_prefix(&self.prefix))
+            .map(str::to_owned)
+            .collect())
     }
 
     pub async fn list<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<T>> {
-        let reads = stream::iter(self.keys(pattern).await?).map(|key| async move { self.get(&key).await });
-        reads.buffered(CONCURRENT_READS).try_filter_map(future::ok).try_collect().await
+        let reads =
+            stream::iter(self.keys(pattern).await?).map(|key| async move { self.get(&key).await });
+        reads
+            .buffered(CONCURRENT_READS)
+            .try_filter_map(future::ok)
+            .try_collect()
+            .await
     }
 
     pub async fn put<T: Serialize>(&self, key: &str, value: &T) -> Result<u64> {
-        Ok(self.stream.publish(self.subject(key), HeaderMap::new(), encode(value)?).await?.sequence)
+        Ok(self
+            .stream
+            .publish(self.subject(key), HeaderMap::new(), encode(value)?)
+            .await?
+            .sequence)
     }
 
     /// Writes only if the key is still at `revision`, where 0 is absent. The value may expire by itself.
-    pub async fn swap<T: Serialize>(&self, key: &str, value: &T, revision: u64, ttl: Option<Duration>) -> Result<u64> {
+    pub async fn swap<T: Serialize>(
+        &self,
+        key: &str,
+        value: &T,
+        revision: u64,
+        ttl: Option<Duration>,
+    ) -> Result<u64> {
         let mut headers = HeaderMap::new();
         headers.insert("Nats-Expected-Last-Subject-Sequence", revision.to_string());
         if let Some(ttl) = ttl {
             headers.insert("Nats-TTL", format!("{}s", ttl.as_secs().max(1)));
         }
-        Ok(self.stream.publish(self.subject(key), headers, encode(value)?).await?.sequence)
+        Ok(self
+            .stream
+            .publish(self.subject(key), headers, encode(value)?)
+            .await?
+            .sequence)
     }
 
     /// Reads, changes and writes, again if somebody else wrote between. `change` gives the value to write, or `None`
@@ -81,7 +119,9 @@ impl Bucket {
     ) -> Result<Option<T>> {
         for _ in 0..CONTENDED_TRIES {
             let read = self.read(key).await?;
-            let Some(value) = change(read.value.as_ref()) else { return Ok(read.value) };
+            let Some(value) = change(read.value.as_ref()) else {
+                return Ok(read.value);
+            };
             match self.swap(key, &value, read.revision, ttl(&value)).await {
                 Err(Error::Conflict) => {}
                 written => return written.map(|_| Some(value)),

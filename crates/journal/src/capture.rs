@@ -95,24 +95,43 @@ impl Journal {
     pub async fn batch_room(&self) -> Result<BatchRoom> {
         // A small journal must still take several batches, or it could be too full for the next one for ever.
         let bytes = BATCH_BYTES.min(self.usage().await?.max_bytes / 8) as usize;
-        Ok(BatchRoom { messages: BATCH_MESSAGES, bytes })
+        Ok(BatchRoom {
+            messages: BATCH_MESSAGES,
+            bytes,
+        })
     }
 
     /// A source's last position, and when it was stored.
-    pub async fn position<P: DeserializeOwned>(&self, source: &str) -> Result<Option<(P, Timestamp)>> {
-        let Some(message) = self.0.journal.last(&self.0.names.position(source)).await? else { return Ok(None) };
-        Ok(Some((message.decode::<PositionMessage<P>>()?.position, message.time)))
+    pub async fn position<P: DeserializeOwned>(
+        &self,
+        source: &str,
+    ) -> Result<Option<(P, Timestamp)>> {
+        let Some(message) = self.0.journal.last(&self.0.names.position(source)).await? else {
+            return Ok(None);
+        };
+        Ok(Some((
+            message.decode::<PositionMessage<P>>()?.position,
+            message.time,
+        )))
     }
 
-    pub async fn resume<P: DeserializeOwned>(&self, source: &str, lease: &Lease, board: &Board) -> Result<Resumed<P>> {
+    pub async fn resume<P: DeserializeOwned>(
+        &self,
+        source: &str,
+        lease: &Lease,
+        board: &Board,
+    ) -> Result<Resumed<P>> {
         let subject = self.0.names.position(source);
         // In this order, so that a checkpoint which an earlier edge is just writing cannot seem to be ahead.
         let checkpoint = self.0.checkpoints.get::<Checkpoint<P>>(source).await?;
         let last = self.0.journal.last(&subject).await?;
         let fence = last.as_ref().map_or(0, |message| message.sequence);
-        let position =
-            last.map(|message| message.decode::<PositionMessage<P>>()).transpose()?.map(|last| last.position);
-        let ahead = checkpoint.filter(|saved| saved.journal_id != self.id() || saved.journal_sequence > fence);
+        let position = last
+            .map(|message| message.decode::<PositionMessage<P>>())
+            .transpose()?
+            .map(|last| last.position);
+        let ahead = checkpoint
+            .filter(|saved| saved.journal_id != self.id() || saved.journal_sequence > fence);
         let batch_bytes = self.batch_room().await?.bytes;
         let (checkpoint, checkpoints) = watch::channel(None);
         let writer = Writer {
@@ -132,7 +151,11 @@ impl Journal {
             batch_bytes,
             checkpoint,
         };
-        Ok(Resumed { writer, position, ahead: ahead.map(|saved| saved.position) })
+        Ok(Resumed {
+            writer,
+            position,
+            ahead: ahead.map(|saved| saved.position),
+        })
     }
 }
 
@@ -144,16 +167,22 @@ impl Writer {
         events: impl IntoIterator<Item = Outgoing>,
         position: &P,
     ) -> Result<u64> {
-        let position =
-            to_raw_value(position).map_err(|error| Error::Unsuitable(format!("cannot write a position: {error}")))?;
+        let position = to_raw_value(position)
+            .map_err(|error| Error::Unsuitable(format!("cannot write a position: {error}")))?;
         let (mut batch, mut bytes, mut stored) = (Vec::new(), 0, 0);
         for event in events {
             let message = self.prepare(event).await?;
-            if !batch.is_empty() && (batch.len() == BATCH_MESSAGES || bytes + message.payload.len() > self.batch_bytes)
+            if !batch.is_empty()
+                && (batch.len() == BATCH_MESSAGES
+                    || bytes + message.payload.len() > self.batch_bytes)
             {
                 // Only the last batch may move the position.
-                let unmoved =
-                    self.checkpoint.borrow().as_ref().map(|last| last.position.clone()).ok_or(Error::Fenced)?;
+                let unmoved = self
+                    .checkpoint
+                    .borrow()
+                    .as_ref()
+                    .map(|last| last.position.clone())
+                    .ok_or(Error::Fenced)?;
                 stored += self.store(&std::mem::take(&mut batch), unmoved).await?;
                 bytes = 0;
             }
@@ -170,7 +199,14 @@ impl Writer {
         drop(self.checkpointer.await);
     }
 
-    async fn prepare(&self, Outgoing { mut envelope, dedupe, traceparent }: Outgoing) -> Result<Prepared> {
+    async fn prepare(
+        &self,
+        Outgoing {
+            mut envelope,
+            dedupe,
+            traceparent,
+        }: Outgoing,
+    ) -> Result<Prepared> {
         let mut pace = Backoff::default();
         let payload = loop {
             match self.journal.fit(&mut envelope, 0).await {
@@ -179,12 +215,24 @@ impl Writer {
             }
         };
         let shard = keys::shard(&envelope.sequence_key, self.journal.shards());
-        let subject = self.journal.0.names.event(shard, &envelope.source, &envelope.entity);
-        Ok(Prepared { subject, id: dedupe.then_some(envelope.event_key), traceparent, payload })
+        let subject = self
+            .journal
+            .0
+            .names
+            .event(shard, &envelope.source, &envelope.entity);
+        Ok(Prepared {
+            subject,
+            id: dedupe.then_some(envelope.event_key),
+            traceparent,
+            payload,
+        })
     }
 
     async fn store(&mut self, batch: &[Prepared], position: Box<RawValue>) -> Result<u64> {
-        let closing = PositionMessage { write: keys::random_id(), position };
+        let closing = PositionMessage {
+            write: keys::random_id(),
+            position,
+        };
         let payload = encode(&closing)?;
         let mut pace = Backoff::default();
         let (fence, stored) = loop {
@@ -194,7 +242,10 @@ impl Writer {
                 written = self.write_singly(batch, payload.clone()).await;
             }
             if matches!(written, Err(Error::Conflict)) {
-                written = self.find_write(&closing.write).await.map(|fence| (fence, batch.len() as u64));
+                written = self
+                    .find_write(&closing.write)
+                    .await
+                    .map(|fence| (fence, batch.len() as u64));
             }
             match written {
                 Ok(written) => break written,
@@ -250,7 +301,13 @@ impl Writer {
             place_in_batch(&mut headers, batch.len());
             headers.insert("Nats-Batch-Commit", "1");
         }
-        Ok((stream.publish(self.subject.clone(), headers, position).await?.sequence, batch.len() as u64))
+        Ok((
+            stream
+                .publish(self.subject.clone(), headers, position)
+                .await?
+                .sequence,
+            batch.len() as u64,
+        ))
     }
 
     /// The server refuses a whole batch for one known id, but alone it just drops that message.
@@ -258,26 +315,45 @@ impl Writer {
         let (stream, mut stored) = (&self.journal.0.journal, 0);
         for message in batch {
             let headers = message.headers(fenced_on(&self.subject, self.fence));
-            stored +=
-                u64::from(!stream.publish(message.subject.clone(), headers, message.payload.clone()).await?.duplicate);
+            stored += u64::from(
+                !stream
+                    .publish(message.subject.clone(), headers, message.payload.clone())
+                    .await?
+                    .duplicate,
+            );
         }
         Ok((self.write_atomically(&[], position).await?.0, stored))
     }
 
     /// The fence has moved. Either this very write moved it, or another edge did.
     async fn find_write(&self, write: &str) -> Result<u64> {
-        let last = self.journal.0.journal.last(&self.subject).await?.ok_or(Error::Fenced)?;
+        let last = self
+            .journal
+            .0
+            .journal
+            .last(&self.subject)
+            .await?
+            .ok_or(Error::Fenced)?;
         if last.sequence == self.fence {
-            return Err(Error::Unavailable("an earlier write is still being stored".to_owned()));
+            return Err(Error::Unavailable(
+                "an earlier write is still being stored".to_owned(),
+            ));
         }
         let is_ours = last.decode::<PositionMessage<IgnoredAny>>()?.write == write;
-        if is_ours { Ok(last.sequence) } else { Err(Error::Fenced) }
+        if is_ours {
+            Ok(last.sequence)
+        } else {
+            Err(Error::Fenced)
+        }
     }
 }
 
 impl Prepared {
     fn headers(&self, mut headers: HeaderMap) -> HeaderMap {
-        for (name, value) in [("Nats-Msg-Id", &self.id), ("traceparent", &self.traceparent)] {
+        for (name, value) in [
+            ("Nats-Msg-Id", &self.id),
+            ("traceparent", &self.traceparent),
+        ] {
             if let Some(value) = value {
                 headers.insert(name, value.as_str());
             }
@@ -294,9 +370,14 @@ async fn keep_checkpoint(
     board: Board,
     mut checkpoints: watch::Receiver<Option<Checkpoint<Box<RawValue>>>>,
 ) {
-    let (bucket, about) = (&journal.0.checkpoints, format!("source {source}, checkpoint"));
+    let (bucket, about) = (
+        &journal.0.checkpoints,
+        format!("source {source}, checkpoint"),
+    );
     while checkpoints.changed().await.is_ok() {
-        let Some(checkpoint) = checkpoints.borrow_and_update().clone() else { continue };
+        let Some(checkpoint) = checkpoints.borrow_and_update().clone() else {
+            continue;
+        };
         let written = async {
             let revision = bucket.read::<IgnoredAny>(&source).await?.revision;
             lease.check()?;

@@ -3,7 +3,9 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind};
+use async_nats::{
+    Client, ConnectErrorKind, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind,
+};
 use bytes::Bytes;
 use handoff_core::config::{Nats, Secret, Setting};
 use handoff_core::text::causes;
@@ -38,33 +40,47 @@ struct ApiError {
 
 impl Connection {
     /// Connects once. From then on the client reconnects for ever. `token` is for a server that the file does not name.
-    pub async fn open(urls: &Secret, token: Option<&Secret>, nats: &Nats, program: &str) -> Result<Self> {
+    pub async fn open(
+        urls: &Secret,
+        token: Option<&Secret>,
+        nats: &Nats,
+        program: &str,
+    ) -> Result<Self> {
         let mut options = ConnectOptions::new()
             .name(program)
             .max_reconnects(None)
             .ping_interval(Duration::from_secs(2))
             .connection_timeout(Duration::from_secs(3))
-            .reconnect_delay_callback(|attempts| Duration::from_millis(100 * attempts.min(10) as u64))
+            .reconnect_delay_callback(|attempts| {
+                Duration::from_millis(100 * attempts.min(10) as u64)
+            })
             .event_callback(|event| async move {
                 match event {
-                    Event::Disconnected => tracing::warn!("lost the connection to NATS; reconnecting"),
+                    Event::Disconnected => {
+                        tracing::warn!("lost the connection to NATS; reconnecting")
+                    }
                     Event::ServerError(error) => tracing::warn!("NATS says: {error}"),
                     event => tracing::debug!("NATS: {event}"),
                 }
             });
         let mut servers = Vec::new();
         for text in urls.expose().split(',').map(str::trim) {
-            let problem =
-                "write it as nats://host:4222 or tls://host:4222, with credentials in user, password or token";
+            let problem = "write it as nats://host:4222 or tls://host:4222, with credentials in user, password or token";
             match Url::parse(text) {
-                Ok(url) if matches!(url.scheme(), "nats" | "tls") && url.has_host() && !has_credentials(&url) => {
+                Ok(url)
+                    if matches!(url.scheme(), "nats" | "tls")
+                        && url.has_host()
+                        && !has_credentials(&url) =>
+                {
                     servers.push(url.to_string());
                 }
                 _ => {
                     return Err(nats
                         .url
                         .as_ref()
-                        .map_or(Error::Unsuitable(problem.into()), |url| url.error(problem).into()));
+                        .map_or(Error::Unsuitable(problem.into()), |url| {
+                            url.error(problem).into()
+                        }));
                 }
             }
         }
@@ -84,7 +100,10 @@ impl Connection {
                 }
                 _ => "check nats.url, and that the server is running",
             };
-            Error::Unavailable(format!("cannot connect to {}: {cause}; {advice}", servers.join(", ")))
+            Error::Unavailable(format!(
+                "cannot connect to {}: {cause}; {advice}",
+                servers.join(", ")
+            ))
         })?;
         let (major, minor) = MINIMUM_SERVER;
         if !client.is_server_compatible(major, minor, 0) {
@@ -110,9 +129,19 @@ impl Connection {
     }
 
     /// Calls `$JS.API.<verb>`. `store` is what errors name.
-    pub(crate) async fn api<T: DeserializeOwned>(&self, verb: &str, store: &str, body: Value) -> Result<T> {
-        let payload = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        self.request(format!("$JS.API.{verb}"), HeaderMap::new(), payload, store).await
+    pub(crate) async fn api<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        store: &str,
+        body: Value,
+    ) -> Result<T> {
+        let payload = if body.is_null() {
+            Bytes::new()
+        } else {
+            body.to_string().into()
+        };
+        self.request(format!("$JS.API.{verb}"), HeaderMap::new(), payload, store)
+            .await
     }
 
     pub(crate) async fn request<T: DeserializeOwned>(
@@ -126,8 +155,16 @@ impl Connection {
         if !self.is_connected() {
             return Err(Error::Unavailable("the connection is down".to_owned()));
         }
-        let request = Request::new().headers(headers).payload(payload).timeout(None);
-        let reply = match tokio::time::timeout(REQUEST_TIMEOUT, self.client.send_request(subject, request)).await {
+        let request = Request::new()
+            .headers(headers)
+            .payload(payload)
+            .timeout(None);
+        let reply = match tokio::time::timeout(
+            REQUEST_TIMEOUT,
+            self.client.send_request(subject, request),
+        )
+        .await
+        {
             Ok(Ok(reply)) => reply.payload,
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
                 return Err(Error::Unavailable(format!(
@@ -146,8 +183,12 @@ impl Connection {
                 )));
             }
         };
-        let unreadable = |error| Error::unreadable(format!("the server's reply about {store}"), error);
-        match serde_json::from_slice::<Reply>(&reply).map_err(unreadable)?.error {
+        let unreadable =
+            |error| Error::unreadable(format!("the server's reply about {store}"), error);
+        match serde_json::from_slice::<Reply>(&reply)
+            .map_err(unreadable)?
+            .error
+        {
             None => serde_json::from_slice(&reply).map_err(unreadable),
             Some(error) => Err(error.about(store)),
         }
@@ -163,7 +204,10 @@ impl ApiError {
             10077 if self.description.contains("maximum") => Error::Full(store.to_owned()),
             10002 | 10023 => Error::Full(format!("the server's store, which holds {store},")),
             10008 | 10176 | 10210 => Error::Unavailable(self.description),
-            code => Error::Refused { code, description: self.description },
+            code => Error::Refused {
+                code,
+                description: self.description,
+            },
         }
     }
 }
@@ -176,7 +220,9 @@ fn with_security(mut options: ConnectOptions, nats: &Nats) -> Result<ConnectOpti
     let readable = |file: &Setting| file.file(|path| std::fs::File::open(&path).map(|_| path));
     if let Some(file) = &nats.credentials_file {
         let credentials = file.file(std::fs::read_to_string)?;
-        options = options.credentials(&credentials).map_err(|_| file.error("this is not a NATS credentials file"))?;
+        options = options
+            .credentials(&credentials)
+            .map_err(|_| file.error("this is not a NATS credentials file"))?;
     }
     if let Some(token) = &nats.token {
         options = options.token(token.secret()?.expose().to_owned());
@@ -188,10 +234,14 @@ fn with_security(mut options: ConnectOptions, nats: &Nats) -> Result<ConnectOpti
         options = options.user_and_password(user, password.secret()?.expose().to_owned());
     }
     if let Some(file) = &nats.ca_file {
-        options = options.add_root_certificates(readable(file)?).require_tls(true);
+        options = options
+            .add_root_certificates(readable(file)?)
+            .require_tls(true);
     }
     if let (Some(certificate), Some(key)) = (&nats.cert_file, &nats.key_file) {
-        options = options.add_client_certificate(readable(certificate)?, readable(key)?).require_tls(true);
+        options = options
+            .add_client_certificate(readable(certificate)?, readable(key)?)
+            .require_tls(true);
     }
     Ok(options)
 }

@@ -64,14 +64,20 @@ impl Journal {
 
         let (mut found, mut offset) = (BTreeMap::new(), 0);
         loop {
-            let page: Page = self.0.journal.api("CONSUMER.LIST", json!({"offset": offset})).await?;
+            let page: Page = self
+                .0
+                .journal
+                .api("CONSUMER.LIST", json!({"offset": offset}))
+                .await?;
             let consumers = page.consumers.unwrap_or_default();
             offset += consumers.len();
             let is_last = consumers.is_empty() || offset >= page.total;
-            let placed = consumers.into_iter().filter(|consumer| consumer.config["metadata"][PLACED] == *route.id);
-            found.extend(
-                placed.filter_map(|consumer| Some((consumer.name.rsplit_once('-')?.1.parse().ok()?, consumer))),
-            );
+            let placed = consumers
+                .into_iter()
+                .filter(|consumer| consumer.config["metadata"][PLACED] == *route.id);
+            found.extend(placed.filter_map(|consumer| {
+                Some((consumer.name.rsplit_once('-')?.1.parse().ok()?, consumer))
+            }));
             if is_last {
                 return Ok(found);
             }
@@ -81,18 +87,28 @@ impl Journal {
     /// The id of the record that the route's consumers were placed for, if they outlived it.
     pub(crate) async fn placed_for(&self, route: &str) -> Result<Option<String>> {
         let config = self.consumer_config(route, 0).await?;
-        Ok(config["metadata"][PLACED].as_str().filter(|id| *id != UNPLACED).map(str::to_owned))
+        Ok(config["metadata"][PLACED]
+            .as_str()
+            .filter(|id| *id != UNPLACED)
+            .map(str::to_owned))
     }
 
     /// Whether the consumer has been told of all of the route's sources.
-    pub(crate) fn is_current(&self, consumer: &ConsumerState, route: &RouteRecord, shard: u32) -> bool {
+    pub(crate) fn is_current(
+        &self,
+        consumer: &ConsumerState,
+        route: &RouteRecord,
+        shard: u32,
+    ) -> bool {
         consumer.config["filter_subjects"] == self.filters(route, shard)
     }
 
     /// Makes the consumer deliver from a sequence, or else from the first event that is not acknowledged.
     pub async fn reset_consumer(&self, route: &str, shard: u32, from: Option<u64>) -> Result<()> {
         let body = from.map_or(Value::Null, |sequence| json!({"seq": sequence.max(1)}));
-        self.consumer_api::<IgnoredAny>("RESET", route, shard, body).await.map(drop)
+        self.consumer_api::<IgnoredAny>("RESET", route, shard, body)
+            .await
+            .map(drop)
     }
 
     /// So that a backlog shows before any worker has run. Consumers that need a reset are left to their shard's owner.
@@ -117,17 +133,26 @@ impl Journal {
             // It always delivers "all": a consumer made with a start sequence refuses to be reset before it.
             self.put_consumer(route, shard, "", false).await?;
             let floor = self.floors(route).await?[shard as usize];
-            self.reset_consumer(&route.name, shard, Some(floor + 1)).await?;
-            return self.put_consumer(route, shard, "", true).await.map(|()| true);
+            self.reset_consumer(&route.name, shard, Some(floor + 1))
+                .await?;
+            return self
+                .put_consumer(route, shard, "", true)
+                .await
+                .map(|()| true);
         }
         if found["filter_subjects"] != self.filters(route, shard) {
             self.put_consumer(route, shard, "", true).await?;
         }
-        self.reset_consumer(&route.name, shard, None).await.map(|()| false)
+        self.reset_consumer(&route.name, shard, None)
+            .await
+            .map(|()| false)
     }
 
     pub(crate) async fn delete_consumer(&self, route: &str, shard: u32) -> Result<()> {
-        match self.consumer_api::<IgnoredAny>("DELETE", route, shard, Value::Null).await {
+        match self
+            .consumer_api::<IgnoredAny>("DELETE", route, shard, Value::Null)
+            .await
+        {
             Err(Error::Missing(_)) => Ok(()),
             deleted => deleted.map(drop),
         }
@@ -135,13 +160,22 @@ impl Journal {
 
     /// Null if there is no such consumer.
     async fn consumer_config(&self, route: &str, shard: u32) -> Result<Value> {
-        match self.consumer_api::<ConsumerState>("INFO", route, shard, Value::Null).await {
+        match self
+            .consumer_api::<ConsumerState>("INFO", route, shard, Value::Null)
+            .await
+        {
             Err(Error::Missing(_)) => Ok(Value::Null),
             found => Ok(found?.config),
         }
     }
 
-    async fn put_consumer(&self, route: &RouteRecord, shard: u32, action: &str, is_placed: bool) -> Result<()> {
+    async fn put_consumer(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        action: &str,
+        is_placed: bool,
+    ) -> Result<()> {
         let config = json!({
             "durable_name": names::consumer(&route.name, shard),
             "deliver_policy": "all",
@@ -153,16 +187,31 @@ impl Journal {
             "metadata": {PLACED: if is_placed { route.id.as_str() } else { UNPLACED }},
         });
         let body = json!({"stream_name": self.0.journal.name, "config": config, "action": action});
-        self.consumer_api::<IgnoredAny>("CREATE", &route.name, shard, body).await.map(drop)
+        self.consumer_api::<IgnoredAny>("CREATE", &route.name, shard, body)
+            .await
+            .map(drop)
     }
 
     fn filters(&self, route: &RouteRecord, shard: u32) -> Value {
-        route.sources.iter().map(|source| self.0.names.events(shard, source)).collect()
+        route
+            .sources
+            .iter()
+            .map(|source| self.0.names.events(shard, source))
+            .collect()
     }
 
-    async fn consumer_api<T: DeserializeOwned>(&self, verb: &str, route: &str, shard: u32, body: Value) -> Result<T> {
+    async fn consumer_api<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        route: &str,
+        shard: u32,
+        body: Value,
+    ) -> Result<T> {
         let name = names::consumer(route, shard);
         let verb = format!("CONSUMER.{verb}.{}.{name}", self.0.journal.name);
-        self.0.connection.api(&verb, &format!("consumer {name}"), body).await
+        self.0
+            .connection
+            .api(&verb, &format!("consumer {name}"), body)
+            .await
     }
 }

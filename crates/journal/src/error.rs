@@ -41,11 +41,20 @@ impl Error {
     }
 
     pub(crate) fn unreadable(what: impl Into<String>, why: impl ToString) -> Self {
-        Self::Unreadable { what: what.into(), why: why.to_string() }
+        Self::Unreadable {
+            what: what.into(),
+            why: why.to_string(),
+        }
     }
 
     /// serde's own message may quote a field value.
     pub(crate) fn bad_json(what: impl Into<String>, error: &serde_json::Error) -> Self {
-        Self::unreadable(what, format!("it is not the JSON that Handoff writes (column {})", error.column()))
+        Self::unreadable(
+            what,
+            format!(
+                "it is not the JSON that Handoff writes (column {})",
+                error.column()
+            ),
+        )
     }
 }

@@ -60,8 +60,22 @@ struct Account {
 }
 
 impl Feed {
-    pub fn new(journal: &Journal, route: RouteRecord, shard: u32, lease: Lease, finished: Finished) -> Self {
-        Self { journal: journal.clone(), route, shard, lease, finished, inbox: None, last_ack: None }
+    pub fn new(
+        journal: &Journal,
+        route: RouteRecord,
+        shard: u32,
+        lease: Lease,
+        finished: Finished,
+    ) -> Self {
+        Self {
+            journal: journal.clone(),
+            route,
+            shard,
+            lease,
+            finished,
+            inbox: None,
+            last_ack: None,
+        }
     }
 
     /// The next event, or `None` after a few quiet seconds. After an error or a cancellation it starts afresh.
@@ -82,9 +96,12 @@ impl Feed {
             };
             // A pull that waited out a reconnection is answered by a server that may have forgotten acks.
             if self.journal.connection().connects() != connects {
-                return Err(Error::Unavailable("the connection was lost during a pull".to_owned()));
+                return Err(Error::Unavailable(
+                    "the connection was lost during a pull".to_owned(),
+                ));
             }
-            let unexpected = || Error::unreadable(message.subject.as_str(), "it did not come from a consumer");
+            let unexpected =
+                || Error::unreadable(message.subject.as_str(), "it did not come from a consumer");
             let subject = message.reply.clone().ok_or_else(unexpected)?;
             let account = Account::parse(&subject).ok_or_else(unexpected)?;
             inbox.pull_served = true;
@@ -95,12 +112,18 @@ impl Feed {
                 self.send_ack(subject).await?;
                 continue;
             }
-            let traceparent = message.headers.as_ref().and_then(|headers| headers.get("traceparent"));
+            let traceparent = message
+                .headers
+                .as_ref()
+                .and_then(|headers| headers.get("traceparent"));
             break Some(Delivery {
                 sequence: account.mark.sequence,
                 envelope: read_envelope(&message, account.mark)?.into(),
                 traceparent: traceparent.map(ToString::to_string),
-                receipt: Receipt { subject, mark: account.mark },
+                receipt: Receipt {
+                    subject,
+                    mark: account.mark,
+                },
             });
         };
         self.inbox = Some(inbox);
@@ -119,14 +142,25 @@ impl Feed {
         self.inbox = None;
         if let Some(subject) = self.last_ack.take().filter(|_| self.lease.is_held()) {
             // An ack from before a reset gets no reply, which is no error.
-            let confirmed = self.journal.0.connection.client.send_request(subject, Request::new());
+            let confirmed = self
+                .journal
+                .0
+                .connection
+                .client
+                .send_request(subject, Request::new());
             drop(tokio::time::timeout(PULL_GRACE, confirmed).await);
         }
     }
 
     async fn send_ack(&mut self, subject: Subject) -> Result<()> {
         self.last_ack = Some(subject.clone());
-        self.journal.0.connection.client.publish(subject, Bytes::new()).await.map_err(Error::unavailable)
+        self.journal
+            .0
+            .connection
+            .client
+            .publish(subject, Bytes::new())
+            .await
+            .map_err(Error::unavailable)
     }
 
     async fn claim(&self, connects: u64) -> Result<Inbox> {
@@ -138,8 +172,18 @@ impl Feed {
         }
         let client = &self.journal.0.connection.client;
         let subject = client.new_inbox();
-        let messages = client.subscribe(subject.clone()).await.map_err(Error::unavailable)?;
-        Ok(Inbox { subject, messages, connects, pull_ends: None, pull_served: false, is_unused: true })
+        let messages = client
+            .subscribe(subject.clone())
+            .await
+            .map_err(Error::unavailable)?;
+        Ok(Inbox {
+            subject,
+            messages,
+            connects,
+            pull_ends: None,
+            pull_served: false,
+            is_unused: true,
+        })
     }
 
     /// One pull serves many events, as the server sends the next when it has the ack of the last.
@@ -149,8 +193,13 @@ impl Feed {
             Some(ends) => ends,
             None => {
                 self.lease.check()?;
-                let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", self.journal.0.journal.name, consumer());
-                let pull = json!({"batch": 1_000_000, "expires": PULL_LASTS.as_nanos() as u64}).to_string();
+                let subject = format!(
+                    "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
+                    self.journal.0.journal.name,
+                    consumer()
+                );
+                let pull = json!({"batch": 1_000_000, "expires": PULL_LASTS.as_nanos() as u64})
+                    .to_string();
                 let client = &self.journal.0.connection.client;
                 client
                     .publish_with_reply(subject, inbox.subject.clone(), pull.into())
@@ -160,7 +209,10 @@ impl Feed {
             }
         };
         let Ok(Some(message)) = timeout_at(ends + PULL_GRACE, inbox.messages.next()).await else {
-            return Err(Error::Unavailable(format!("consumer {} did not answer a pull", consumer())));
+            return Err(Error::Unavailable(format!(
+                "consumer {} did not answer a pull",
+                consumer()
+            )));
         };
         match message.status {
             None | Some(StatusCode::OK) => Ok(Some(message)),
@@ -185,7 +237,10 @@ impl Account {
         let number = |offset: usize| tokens.get(first + offset)?.parse().ok();
         Some(Self {
             deliveries: number(0)?,
-            mark: Mark { sequence: number(1)?, stored_at: number(3)? },
+            mark: Mark {
+                sequence: number(1)?,
+                stored_at: number(3)?,
+            },
             consumer_sequence: number(2)?,
         })
     }
@@ -206,7 +261,10 @@ fn read_envelope(message: &Message, mark: Mark) -> Result<Envelope> {
         check_version(&message.subject, v)?;
     }
     let mut tokens = message.subject.rsplit('.');
-    let (entity, source) = (tokens.next().unwrap_or_default(), tokens.next().unwrap_or_default());
+    let (entity, source) = (
+        tokens.next().unwrap_or_default(),
+        tokens.next().unwrap_or_default(),
+    );
     let key = keys::digest([message.subject.as_str(), &mark.sequence.to_string()]);
     Ok(Envelope {
         incomplete: Some(Incomplete::Undecodable),

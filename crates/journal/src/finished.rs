@@ -49,7 +49,9 @@ impl Finished {
     /// Whether an event comes again only because its ack was lost.
     pub(crate) fn covers(&self, mark: Mark, is_redelivery: bool, connects: u64) -> bool {
         let memory = lock(&self.0);
-        let Some(last) = memory.last else { return false };
+        let Some(last) = memory.last else {
+            return false;
+        };
         let is_behind = mark.sequence <= last.sequence && mark.stored_at <= last.stored_at;
         mark == last && is_redelivery || is_behind && connects != memory.connects
     }

@@ -11,14 +11,33 @@ struct Lane {
 
 impl Journal {
     pub async fn lane(&self, source: &str, rule: &str, record_id: &str) -> Result<Option<String>> {
-        Ok(self.0.state.get::<Lane>(&lane_key(source, rule, record_id)).await?.map(|lane| lane.key))
+        Ok(self
+            .0
+            .state
+            .get::<Lane>(&lane_key(source, rule, record_id))
+            .await?
+            .map(|lane| lane.key))
     }
 
     /// Gives the record this lane unless it has one, and says which it has.
-    pub async fn claim_lane(&self, source: &str, rule: &str, record_id: &str, key: String) -> Result<String> {
+    pub async fn claim_lane(
+        &self,
+        source: &str,
+        rule: &str,
+        record_id: &str,
+        key: String,
+    ) -> Result<String> {
         let lane = Lane { key };
-        match self.0.state.swap(&lane_key(source, rule, record_id), &lane, 0, None).await {
-            Err(Error::Conflict) => self.lane(source, rule, record_id).await?.ok_or(Error::Conflict),
+        match self
+            .0
+            .state
+            .swap(&lane_key(source, rule, record_id), &lane, 0, None)
+            .await
+        {
+            Err(Error::Conflict) => self
+                .lane(source, rule, record_id)
+                .await?
+                .ok_or(Error::Conflict),
             stored => stored.map(|_| lane.key),
         }
     }

@@ -56,7 +56,10 @@ fn trusted_from_now() -> Moment {
 
 impl Lease {
     pub(crate) async fn acquire(bucket: &Bucket, key: &str, owner: &str) -> Result<Option<Self>> {
-        let holder = Holder { owner: owner.to_owned(), tenure: keys::random_id() };
+        let holder = Holder {
+            owner: owner.to_owned(),
+            tenure: keys::random_id(),
+        };
         let until = trusted_from_now();
         let token = match bucket.swap(key, &holder, 0, None).await {
             Err(Error::Conflict) => return Ok(None),
@@ -72,7 +75,11 @@ impl Lease {
             ended: ended.clone(),
         };
         tokio::spawn(renewal.clone().run());
-        Ok(Some(Self(Arc::new(Held { renewal, token, _renewing: ended.drop_guard() }))))
+        Ok(Some(Self(Arc::new(Held {
+            renewal,
+            token,
+            _renewing: ended.drop_guard(),
+        }))))
     }
 
     /// Rises with each new owner, within one journal.
@@ -91,7 +98,11 @@ impl Lease {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.is_held() { Ok(()) } else { Err(Error::Fenced) }
+        if self.is_held() {
+            Ok(())
+        } else {
+            Err(Error::Fenced)
+        }
     }
 
     /// Asks the server, until it answers or the lease runs out. No clock sees a paused machine or a restored server.
@@ -122,7 +133,11 @@ impl Lease {
         let removal = async {
             match renewal.revision_if_ours().await? {
                 Some(revision) => {
-                    renewal.bucket.stream.purge(&renewal.bucket.subject(&renewal.key), Some(revision)).await
+                    renewal
+                        .bucket
+                        .stream
+                        .purge(&renewal.bucket.subject(&renewal.key), Some(revision))
+                        .await
                 }
                 None => Ok(()),
             }
@@ -169,11 +184,17 @@ impl Renewal {
         sleep(pause).await;
         let (until, revision) = (trusted_from_now(), self.revision.load(Relaxed));
         // A request lost in an election must leave time for another.
-        let swap = timeout(RENEW_EVERY, self.bucket.swap(&self.key, &self.holder, revision, None));
+        let swap = timeout(
+            RENEW_EVERY,
+            self.bucket.swap(&self.key, &self.holder, revision, None),
+        );
         let swapped = swap.await.map_err(Error::unavailable)?;
         if matches!(swapped, Err(Error::Conflict)) {
             // An earlier renewal may have been stored without a reply.
-            self.revision.store(self.revision_if_ours().await?.ok_or(Error::Fenced)?, Relaxed);
+            self.revision.store(
+                self.revision_if_ours().await?.ok_or(Error::Fenced)?,
+                Relaxed,
+            );
         }
         self.revision.store(swapped?, Relaxed);
         Ok(until)
@@ -187,7 +208,10 @@ impl Renewal {
             // The bucket may catch up before the next lease is taken, which must not hide that it went back.
             self.revision.store(u64::MAX, Relaxed);
         }
-        Ok((read.value.as_ref() == Some(&self.holder) && read.revision >= known).then_some(read.revision))
+        Ok(
+            (read.value.as_ref() == Some(&self.holder) && read.revision >= known)
+                .then_some(read.revision),
+        )
     }
 }
 
@@ -203,6 +227,9 @@ impl Journal {
 
     pub async fn leased_shards(&self) -> Result<BTreeSet<u32>> {
         let keys = self.0.leases.keys("shard.*").await?;
-        Ok(keys.iter().filter_map(|key| key.strip_prefix("shard.")?.parse().ok()).collect())
+        Ok(keys
+            .iter()
+            .filter_map(|key| key.strip_prefix("shard.")?.parse().ok())
+            .collect())
     }
 }

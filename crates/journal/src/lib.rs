@@ -94,8 +94,15 @@ impl Journal {
     /// The event at a sequence, unless that is a position or has been purged.
     pub async fn event(&self, sequence: u64) -> Result<Option<handoff_core::Envelope>> {
         let events = self.0.names.subjects("journal");
-        let found = self.0.journal.after(sequence.saturating_sub(1), &events).await?;
-        found.filter(|message| message.sequence == sequence).map(|message| message.decode()).transpose()
+        let found = self
+            .0
+            .journal
+            .after(sequence.saturating_sub(1), &events)
+            .await?;
+        found
+            .filter(|message| message.sequence == sequence)
+            .map(|message| message.decode())
+            .transpose()
     }
 
     pub async fn hospital_usage(&self) -> Result<StreamState> {

@@ -21,11 +21,20 @@ pub struct Memory {
 
 impl Journal {
     pub async fn memory(&self, route: &str, record: &str) -> Result<Memory> {
-        Ok(self.0.state.get(&key(route, record)).await?.unwrap_or_default())
+        Ok(self
+            .0
+            .state
+            .get(&key(route, record))
+            .await?
+            .unwrap_or_default())
     }
 
     pub async fn store_memory(&self, route: &str, record: &str, memory: &Memory) -> Result<()> {
-        self.0.state.put(&key(route, record), memory).await.map(drop)
+        self.0
+            .state
+            .put(&key(route, record), memory)
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn erase_memories(&self, route: &str) -> Result<()> {
@@ -35,6 +44,14 @@ impl Journal {
 
 /// A Salesforce id stays readable. Anything else that names a record may not be fit for a subject.
 fn key(route: &str, record: &str) -> String {
-    let is_plain = (1..=18).contains(&record.len()) && record.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    format!("memory.{route}.{}", if is_plain { record.to_owned() } else { keys::digest([record]) })
+    let is_plain =
+        (1..=18).contains(&record.len()) && record.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    format!(
+        "memory.{route}.{}",
+        if is_plain {
+            record.to_owned()
+        } else {
+            keys::digest([record])
+        }
+    )
 }

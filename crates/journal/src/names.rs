@@ -18,7 +18,15 @@ impl Names {
     }
 
     pub fn is_own_stream(&self, stream: &str) -> bool {
-        let kinds = ["journal", "hospital", "blobs", "checkpoints", "cases", "leases", "state"];
+        let kinds = [
+            "journal",
+            "hospital",
+            "blobs",
+            "checkpoints",
+            "cases",
+            "leases",
+            "state",
+        ];
         kinds.iter().any(|kind| self.stream(kind) == stream)
     }
 
@@ -72,8 +80,18 @@ pub(crate) fn consumer(route: &str, shard: u32) -> String {
 
 /// Text from outside as one literal token of a subject.
 pub(crate) fn token(text: &str) -> String {
-    let safe = text.chars().take(100).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
-    if text.is_empty() { "_".to_owned() } else { safe.collect() }
+    let safe = text.chars().take(100).map(|c| {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            c
+        } else {
+            '_'
+        }
+    });
+    if text.is_empty() {
+        "_".to_owned()
+    } else {
+        safe.collect()
+    }
 }
 
 #[cfg(test)]
@@ -82,6 +100,9 @@ mod tests {
 
     #[test]
     fn an_entity_is_always_one_token() {
-        assert_eq!(Names("crm".into()).event(3, "jobs", "a.b >*\r\n"), "crm.journal.3.jobs.a_b_____");
+        assert_eq!(
+            Names("crm".into()).event(3, "jobs", "a.b >*\r\n"),
+            "crm.journal.3.jobs.a_b_____"
+        );
     }
 }

@@ -19,10 +19,19 @@ impl Journal {
     /// Pins this org unless one is pinned already, and gives the one that is.
     pub async fn pin_org(&self, id: &str) -> Result<String> {
         let first = |pinned: Option<&Pin>| pinned.is_none().then(|| Pin { id: id.to_owned() });
-        Ok(self.0.state.update(KEY, |_| None, first).await?.map_or_else(|| id.to_owned(), |pin| pin.id))
+        Ok(self
+            .0
+            .state
+            .update(KEY, |_| None, first)
+            .await?
+            .map_or_else(|| id.to_owned(), |pin| pin.id))
     }
 
     pub async fn adopt_org(&self, id: &str) -> Result<()> {
-        self.0.state.put(KEY, &Pin { id: id.to_owned() }).await.map(drop)
+        self.0
+            .state
+            .put(KEY, &Pin { id: id.to_owned() })
+            .await
+            .map(drop)
     }
 }

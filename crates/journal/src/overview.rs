@@ -58,9 +58,23 @@ pub struct Census {
 impl Overview {
     /// Roughly the part of the journal's limit that is taken by what some route still needs.
     pub fn undelivered_fill(&self) -> f64 {
-        let floors = |route: &RouteOverview| route.shards.iter().map(|shard| shard.done_through).collect();
-        let routes = self.routes.iter().map(|route| (route.record.clone(), floors(route))).collect();
-        Survey { usage: self.journal.clone(), routes }.undelivered_fill()
+        let floors = |route: &RouteOverview| {
+            route
+                .shards
+                .iter()
+                .map(|shard| shard.done_through)
+                .collect()
+        };
+        let routes = self
+            .routes
+            .iter()
+            .map(|route| (route.record.clone(), floors(route)))
+            .collect();
+        Survey {
+            usage: self.journal.clone(),
+            routes,
+        }
+        .undelivered_fill()
     }
 }
 
@@ -68,33 +82,61 @@ impl RouteOverview {
     /// The age in seconds of the oldest event that the route has not yet taken.
     pub fn lag(&self, now: Timestamp) -> f64 {
         let oldest = self.shards.iter().filter_map(|shard| shard.oldest).min();
-        oldest.map_or(0.0, |oldest| handoff_core::time::seconds_between(oldest, now))
+        oldest.map_or(0.0, |oldest| {
+            handoff_core::time::seconds_between(oldest, now)
+        })
     }
 }
 
 impl Journal {
     pub async fn overview(&self, census: &mut Census) -> Result<Overview> {
         let (at, journal, mut routes) = (Timestamp::now(), self.usage().await?, Vec::new());
-        for record in self.routes().await?.into_iter().filter(|route| !route.removed) {
+        for record in self
+            .routes()
+            .await?
+            .into_iter()
+            .filter(|route| !route.removed)
+        {
             let shards = self.standings(&record, journal.last_sequence).await?;
-            routes.push(RouteOverview { record, shards, cases: Vec::new(), parked: 0 });
+            routes.push(RouteOverview {
+                record,
+                shards,
+                cases: Vec::new(),
+                parked: 0,
+            });
         }
-        let (mut parked, mut cases) = (BTreeMap::<String, u64>::new(), self.open_cases(census).await?);
+        let (mut parked, mut cases) = (
+            BTreeMap::<String, u64>::new(),
+            self.open_cases(census).await?,
+        );
         for (subject, count) in self.parked_counts().await? {
-            *parked.entry(subject.split('.').nth(2).unwrap_or_default().to_owned()).or_default() += count;
+            *parked
+                .entry(subject.split('.').nth(2).unwrap_or_default().to_owned())
+                .or_default() += count;
         }
         for route in &mut routes {
             route.parked = parked.get(&route.record.name).copied().unwrap_or(0);
-            route.cases = cases.extract_if(.., |case| case.route == route.record.name).collect();
+            route.cases = cases
+                .extract_if(.., |case| case.route == route.record.name)
+                .collect();
         }
-        let blobs = Stream { name: format!("OBJ_{}", self.0.names.store("blobs")), ..self.0.journal.clone() };
+        let blobs = Stream {
+            name: format!("OBJ_{}", self.0.names.store("blobs")),
+            ..self.0.journal.clone()
+        };
         let stores = vec![
             ("hospital", self.hospital_usage().await?),
             ("cases", self.0.cases.stream.state().await?),
             ("state", self.0.state.stream.state().await?),
             ("blobs", blobs.state().await?),
         ];
-        Ok(Overview { at, journal, stores, routes, leased: self.leased_shards().await? })
+        Ok(Overview {
+            at,
+            journal,
+            stores,
+            routes,
+            leased: self.leased_shards().await?,
+        })
     }
 
     /// The route's place in every shard. `last` is the journal's last sequence, read before this call.
@@ -104,38 +146,79 @@ impl Journal {
             let consumer = consumers.remove(&shard);
             async move {
                 let floor = consumer.as_ref().map_or(floor, ConsumerState::floor);
-                let backlog = match consumer.as_ref().filter(|consumer| self.is_current(consumer, route, shard)) {
+                let backlog = match consumer
+                    .as_ref()
+                    .filter(|consumer| self.is_current(consumer, route, shard))
+                {
                     Some(consumer) => consumer.backlog(),
                     None => self.events_after(route, shard, floor).await?,
                 };
-                let next = if backlog == 0 { None } else { self.next_wanted(route, shard, floor).await? };
+                let next = if backlog == 0 {
+                    None
+                } else {
+                    self.next_wanted(route, shard, floor).await?
+                };
                 let done_through = next.map_or(last, |(sequence, _)| last.min(sequence - 1));
-                Ok(Standing { backlog, done_through, oldest: next.map(|(_, stored)| stored), consumer })
+                Ok(Standing {
+                    backlog,
+                    done_through,
+                    oldest: next.map(|(_, stored)| stored),
+                    consumer,
+                })
             }
         });
         try_join_all(standings).await
     }
 
     /// How many events of the route's sources a shard holds after a sequence.
-    pub async fn events_after(&self, route: &RouteRecord, shard: u32, sequence: u64) -> Result<u64> {
+    pub async fn events_after(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        sequence: u64,
+    ) -> Result<u64> {
         let mut events = 0;
         for source in &route.sources {
-            events += self.0.journal.count(sequence, &self.0.names.events(shard, source)).await?;
+            events += self
+                .0
+                .journal
+                .count(sequence, &self.0.names.events(shard, source))
+                .await?;
         }
         Ok(events)
     }
 
     /// How many of a source's events follow a sequence.
     pub async fn source_events_after(&self, source: &str, sequence: u64) -> Result<u64> {
-        self.0.journal.count(sequence, &self.0.names.source(source)).await
+        self.0
+            .journal
+            .count(sequence, &self.0.names.source(source))
+            .await
     }
 
     async fn open_cases(&self, census: &mut Census) -> Result<Vec<OpenCase>> {
         let bucket = &self.0.cases.stream;
         let read = bucket.scan(census.revision, ">", |message| {
-            let case = if message.payload.is_empty() { None } else { Some(message.decode::<Case>()?) };
+            let case = if message.payload.is_empty() {
+                None
+            } else {
+                Some(message.decode::<Case>()?)
+            };
             let open = case.filter(|case| !case.state.is_closed());
-            let open = open.map(|Case { id, route, state, error, .. }| OpenCase { id, route, state, error });
+            let open = open.map(
+                |Case {
+                     id,
+                     route,
+                     state,
+                     error,
+                     ..
+                 }| OpenCase {
+                    id,
+                    route,
+                    state,
+                    error,
+                },
+            );
             census.cases.insert(message.subject, open);
             Ok(())
         });
@@ -143,7 +226,9 @@ impl Journal {
         // Cases that expire or are erased leave no trace but their absence.
         if bucket.state().await?.messages < census.cases.len() as u64 {
             let present = bucket.subjects(">").await?;
-            census.cases.retain(|subject, _| present.contains_key(subject));
+            census
+                .cases
+                .retain(|subject, _| present.contains_key(subject));
         }
         let mut open: Vec<OpenCase> = census.cases.values().flatten().cloned().collect();
         open.sort_by_key(|case| case.id);

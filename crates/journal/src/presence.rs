@@ -61,7 +61,11 @@ impl Member {
 
 impl Journal {
     pub async fn announce(&self, member: &Member) -> Result<()> {
-        self.0.leases.put(&format!("member.{}", member.id), member).await.map(drop)
+        self.0
+            .leases
+            .put(&format!("member.{}", member.id), member)
+            .await
+            .map(drop)
     }
 
     pub async fn depart(&self, member: &Member) -> Result<()> {
@@ -90,12 +94,23 @@ impl Journal {
     }
 
     pub(crate) async fn all_have_config(&self, hash: &str) -> Result<bool> {
-        Ok(self.0.leases.list::<Member>("member.*").await?.iter().all(|member| member.config_hash == hash))
+        Ok(self
+            .0
+            .leases
+            .list::<Member>("member.*")
+            .await?
+            .iter()
+            .all(|member| member.config_hash == hash))
     }
 
     /// A running worker that has not yet acted on this state of a route.
     pub async fn lagging_worker(&self, route: &RouteRecord) -> Result<Option<Member>> {
-        let lags = |worker: &Member| worker.routes.get(&route.name).is_some_and(|it| it.generation < route.generation);
+        let lags = |worker: &Member| {
+            worker
+                .routes
+                .get(&route.name)
+                .is_some_and(|it| it.generation < route.generation)
+        };
         Ok(self.members(Role::Worker).await?.into_iter().find(lags))
     }
 }

@@ -62,7 +62,9 @@ impl Journal {
         let (leases, plans) = plans(connection, &Names(config.name.to_string()), config);
         for plan in plans.iter().rev().chain([&leases]) {
             plan.stream.info().await.map_err(|error| match error {
-                Error::Missing(store) => Error::Missing(format!("{store}, which handoff-edge makes when it starts,")),
+                Error::Missing(store) => {
+                    Error::Missing(format!("{store}, which handoff-edge makes when it starts,"))
+                }
                 error => error,
             })?;
         }
@@ -90,17 +92,36 @@ impl Journal {
     /// Opens stores that exist, and changes nothing.
     pub async fn attach(connection: &Connection, config: &Config) -> Result<Self> {
         let names = Names(config.name.to_string());
-        let stream = |kind| Stream { connection: connection.clone(), name: names.store(kind) };
+        let stream = |kind| Stream {
+            connection: connection.clone(),
+            name: names.store(kind),
+        };
         let bucket = |kind| Bucket::new(connection, &names.store(kind));
         let journal = stream("journal");
         let metadata = journal.info().await?.config["metadata"].take();
-        let foreign = || Error::Unsuitable(format!("stream {} is not Handoff's; choose another name", journal.name));
-        let note = |key: &str| metadata[format!("handoff.{key}")].as_str().ok_or_else(foreign);
-        check_version(&journal.name, note("format")?.parse().map_err(|_| foreign())?)?;
+        let foreign = || {
+            Error::Unsuitable(format!(
+                "stream {} is not Handoff's; choose another name",
+                journal.name
+            ))
+        };
+        let note = |key: &str| {
+            metadata[format!("handoff.{key}")]
+                .as_str()
+                .ok_or_else(foreign)
+        };
+        check_version(
+            &journal.name,
+            note("format")?.parse().map_err(|_| foreign())?,
+        )?;
         Ok(Self(Arc::new(Stores {
             connection: connection.clone(),
             id: note("id")?.to_owned(),
-            shards: note("shards")?.parse().ok().filter(|shards| *shards > 0).ok_or_else(foreign)?,
+            shards: note("shards")?
+                .parse()
+                .ok()
+                .filter(|shards| *shards > 0)
+                .ok_or_else(foreign)?,
             first_routes: note("routes")?.split(',').map(str::to_owned).collect(),
             hospital: stream("hospital"),
             checkpoints: bucket("checkpoints"),
@@ -115,13 +136,25 @@ impl Journal {
     /// Ends when a store has been deleted or NATS has been rebuilt, after which the journal must be opened again.
     pub async fn replaced(&self) {
         let stores = &self.0;
-        let buckets = [&stores.checkpoints, &stores.cases, &stores.leases, &stores.state];
+        let buckets = [
+            &stores.checkpoints,
+            &stores.cases,
+            &stores.leases,
+            &stores.state,
+        ];
         loop {
             tokio::time::sleep(Duration::from_secs(3)).await;
-            for stream in [&stores.journal, &stores.hospital].into_iter().chain(buckets.map(|bucket| &bucket.stream)) {
+            for stream in [&stores.journal, &stores.hospital]
+                .into_iter()
+                .chain(buckets.map(|bucket| &bucket.stream))
+            {
                 match stream.info().await {
                     Err(Error::Missing(_)) => return,
-                    Ok(info) if info.config["metadata"]["handoff.id"].as_str().is_some_and(|id| id != stores.id) => {
+                    Ok(info)
+                        if info.config["metadata"]["handoff.id"]
+                            .as_str()
+                            .is_some_and(|id| id != stores.id) =>
+                    {
                         return;
                     }
                     _ => {}
@@ -133,7 +166,10 @@ impl Journal {
 
 fn plans(connection: &Connection, names: &Names, config: &Config) -> (Plan, Vec<Plan>) {
     let plan = |name: String, fixed: Value, current: Value, share| Plan {
-        stream: Stream { connection: connection.clone(), name },
+        stream: Stream {
+            connection: connection.clone(),
+            name,
+        },
         fixed: merged(
             fixed,
             &json!({"storage": "file", "retention": "limits", "discard": "new", "allow_direct": true}),
@@ -146,7 +182,9 @@ fn plans(connection: &Connection, names: &Names, config: &Config) -> (Plan, Vec<
         let fixed = json!({"subjects": [format!("$KV.{name}.>")], "max_msgs_per_subject": 1, "allow_rollup_hdrs": true, "deny_delete": true});
         plan(format!("KV_{name}"), merged(fixed, &more), json!({}), share)
     };
-    let limit = |size: Option<handoff_core::config::Size>| size.map_or(json!({}), |size| json!({"max_bytes": size.0}));
+    let limit = |size: Option<handoff_core::config::Size>| {
+        size.map_or(json!({}), |size| json!({"max_bytes": size.0}))
+    };
     let blobs = names.store("blobs");
     let routes: Vec<&str> = config.enabled_routes().map(|(name, _)| &**name).collect();
     let journal = json!({
@@ -160,7 +198,11 @@ fn plans(connection: &Connection, names: &Names, config: &Config) -> (Plan, Vec<
         },
     });
     let window = json!({"duplicate_window": config.journal.dedupe_window.0.as_nanos() as u64});
-    let leases = bucket("leases", json!({"max_age": LEASE.as_nanos() as u64}), (8 * MIB, 1));
+    let leases = bucket(
+        "leases",
+        json!({"max_age": LEASE.as_nanos() as u64}),
+        (8 * MIB, 1),
+    );
     // The journal comes last: whoever finds it finds the rest.
     let rest = vec![
         bucket("checkpoints", json!({}), (64 * MIB, 100)),
@@ -178,7 +220,12 @@ fn plans(connection: &Connection, names: &Names, config: &Config) -> (Plan, Vec<
             limit(config.hospital.max_bytes),
             (GIB, 20),
         ),
-        plan(names.store("journal"), journal, merged(limit(config.journal.max_bytes), &window), (10 * GIB, 2)),
+        plan(
+            names.store("journal"),
+            journal,
+            merged(limit(config.journal.max_bytes), &window),
+            (10 * GIB, 2),
+        ),
     ];
     (leases, rest)
 }
@@ -204,15 +251,27 @@ async fn make(names: &Names, leases: &Plan, plans: &[Plan]) -> Result<()> {
     for plan in plans {
         changes.extend(plan.wanted().await?.map(|change| (plan, change)));
     }
-    let new = changes.iter().filter(|(_, change)| matches!(change, Change::Create(_)));
-    let configured: u64 = new.clone().filter_map(|(plan, _)| plan.current["max_bytes"].as_u64()).sum();
-    let free =
-        if new.count() > 0 { free_store(leases, PLENTY + configured).await?.saturating_sub(configured) } else { 0 };
+    let new = changes
+        .iter()
+        .filter(|(_, change)| matches!(change, Change::Create(_)));
+    let configured: u64 = new
+        .clone()
+        .filter_map(|(plan, _)| plan.current["max_bytes"].as_u64())
+        .sum();
+    let free = if new.count() > 0 {
+        free_store(leases, PLENTY + configured)
+            .await?
+            .saturating_sub(configured)
+    } else {
+        0
+    };
     for (plan, mut change) in changes {
         if let (Change::Create(settings), None) = (&mut change, plan.current.get("max_bytes")) {
             settings["max_bytes"] = plan.share.0.min(free / plan.share.1).max(MIB).into();
         }
-        if let (Change::Create(settings), true) = (&mut change, plan.stream.name == names.store("hospital")) {
+        if let (Change::Create(settings), true) =
+            (&mut change, plan.stream.name == names.store("hospital"))
+        {
             let cases = Bucket::new(&plan.stream.connection, &names.store("cases"));
             settings["first_seq"] = last_case_id(&cases).await?.map_or(0, |id| id + 1).into();
         }
@@ -220,7 +279,10 @@ async fn make(names: &Names, leases: &Plan, plans: &[Plan]) -> Result<()> {
             unopened::refuse(&leases.stream).await?;
         }
         match plan.apply(change.clone()).await {
-            Err(Error::Refused { code: unopened::CODE, .. }) => {
+            Err(Error::Refused {
+                code: unopened::CODE,
+                ..
+            }) => {
                 unopened::note(&leases.stream, Some(&plan.stream.name)).await?;
                 plan.apply(change).await?;
             }
@@ -234,13 +296,22 @@ async fn make(names: &Names, leases: &Plan, plans: &[Plan]) -> Result<()> {
 async fn free_store(probe: &Plan, enough: u64) -> Result<u64> {
     let settings = probe.stream.info().await?.config;
     let set_limit = |bytes: u64| {
-        probe.stream.api::<IgnoredAny>("STREAM.UPDATE", merged(settings.clone(), &json!({"max_bytes": bytes})))
+        probe.stream.api::<IgnoredAny>(
+            "STREAM.UPDATE",
+            merged(settings.clone(), &json!({"max_bytes": bytes})),
+        )
     };
     let (mut fits, mut too_much, mut next) = (probe.share.0, enough, enough);
     while fits < too_much - too_much / 16 {
         match set_limit(next).await {
             Ok(_) => fits = next,
-            Err(Error::Full(_) | Error::Refused { code: NO_ROOM | NO_PEERS, .. }) => too_much = next,
+            Err(
+                Error::Full(_)
+                | Error::Refused {
+                    code: NO_ROOM | NO_PEERS,
+                    ..
+                },
+            ) => too_much = next,
             Err(error) => return Err(error),
         }
         next = fits.midpoint(too_much);
@@ -260,7 +331,10 @@ impl Plan {
         let found = match self.stream.info().await {
             Ok(info) => info.config,
             Err(Error::Missing(_)) => {
-                let settings = merged(json!({"name": self.stream.name, "max_bytes": self.share.0}), &self.fixed);
+                let settings = merged(
+                    json!({"name": self.stream.name, "max_bytes": self.share.0}),
+                    &self.fixed,
+                );
                 return Ok(Some(Change::Create(merged(settings, &self.current))));
             }
             Err(error) => return Err(error),
@@ -272,9 +346,13 @@ impl Plan {
         // The server meets a lower limit by deleting the oldest messages, delivered or not.
         let held = self.stream.state().await?.bytes;
         if wanted["max_bytes"] != found["max_bytes"]
-            && wanted["max_bytes"].as_u64().is_some_and(|limit| limit < held + held / 4)
+            && wanted["max_bytes"]
+                .as_u64()
+                .is_some_and(|limit| limit < held + held / 4)
         {
-            let is_lower = found["max_bytes"].as_u64().is_none_or(|now| wanted["max_bytes"].as_u64() < Some(now));
+            let is_lower = found["max_bytes"]
+                .as_u64()
+                .is_none_or(|now| wanted["max_bytes"].as_u64() < Some(now));
             if is_lower {
                 let name = &self.stream.name;
                 return Err(Error::Unsuitable(format!(
@@ -296,13 +374,18 @@ impl Plan {
 pub(crate) async fn make_stream(stream: &Stream, verb: &str, settings: Value) -> Result<()> {
     let limit = settings["max_bytes"].clone();
     match stream.api::<IgnoredAny>(verb, settings).await {
-        Err(Error::Full(_) | Error::Refused { code: NO_ROOM, .. }) => Err(Error::Unsuitable(format!(
-            "the NATS server has no room for {limit} more bytes ({}); lower max_bytes, or raise the server's max_file_store",
-            stream.name
-        ))),
-        Err(Error::Refused { code: NOT_CLUSTERED, .. }) => {
-            Err(Error::Unsuitable("the NATS server is not in a cluster; set nats.replicas to 1".to_owned()))
+        Err(Error::Full(_) | Error::Refused { code: NO_ROOM, .. }) => {
+            Err(Error::Unsuitable(format!(
+                "the NATS server has no room for {limit} more bytes ({}); lower max_bytes, or raise the server's max_file_store",
+                stream.name
+            )))
         }
+        Err(Error::Refused {
+            code: NOT_CLUSTERED,
+            ..
+        }) => Err(Error::Unsuitable(
+            "the NATS server is not in a cluster; set nats.replicas to 1".to_owned(),
+        )),
         made => made.map(drop),
     }
 }

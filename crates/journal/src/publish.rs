@@ -27,11 +27,15 @@ impl Connection {
         for (name, value) in headers {
             all.insert(*name, value.as_str());
         }
-        self.request(subject, all, payload.into(), "the target's subject").await.map_err(|error| match error {
-            Error::Unavailable(cause) if cause.starts_with(NOTHING_SERVES) => {
-                Error::Unavailable("no stream takes the target's subject; make one that does".to_owned())
-            }
-            error => error,
-        })
+        self.request(subject, all, payload.into(), "the target's subject")
+            .await
+            .map_err(|error| match error {
+                Error::Unavailable(cause) if cause.starts_with(NOTHING_SERVES) => {
+                    Error::Unavailable(
+                        "no stream takes the target's subject; make one that does".to_owned(),
+                    )
+                }
+                error => error,
+            })
     }
 }

@@ -63,11 +63,20 @@ impl Journal {
     ) -> Result<Queue> {
         let inbox = self.0.connection.client.new_inbox();
         let queue = Queue {
-            replies: self.0.connection.client.subscribe(format!("{inbox}.*")).await.map_err(Error::unavailable)?,
+            replies: self
+                .0
+                .connection
+                .client
+                .subscribe(format!("{inbox}.*"))
+                .await
+                .map_err(Error::unavailable)?,
             inbox,
             pulls: 0,
             awaited: 0,
-            stream: Stream { connection: self.0.connection.clone(), name: stream.to_owned() },
+            stream: Stream {
+                connection: self.0.connection.clone(),
+                name: stream.to_owned(),
+            },
             consumer: self.0.names.store(source),
             filter: filter.unwrap_or(EVERY_SUBJECT).to_owned(),
         };
@@ -80,24 +89,56 @@ impl Journal {
             "filter_subject": filter.unwrap_or_default(),
         });
         // The consumer comes first: should the stream be made again after this, it is gone too, and pulls fail.
-        let consumer: ConsumerState = queue.api("CREATE", json!({"stream_name": stream, "config": config})).await?;
-        let Info { created, config, state } = queue.stream.api("STREAM.INFO", Value::Null).await?;
+        let consumer: ConsumerState = queue
+            .api("CREATE", json!({"stream_name": stream, "config": config}))
+            .await?;
+        let Info {
+            created,
+            config,
+            state,
+        } = queue.stream.api("STREAM.INFO", Value::Null).await?;
         if place.created != created {
             if !place.through.is_empty() {
-                tracing::warn!("source {source}: stream {stream} has been made again, and is read from its start");
+                tracing::warn!(
+                    "source {source}: stream {stream} has been made again, and is read from its start"
+                );
             }
-            *place = Queued { created, ..Queued::default() };
+            *place = Queued {
+                created,
+                ..Queued::default()
+            };
         }
-        let later = place.newest.saturating_add(Duration::from_nanos(1)).unwrap_or(Timestamp::MAX);
-        let unseen = queue.stream.get(json!({"start_time": later, "next_by_subj": queue.filter})).await?;
+        let later = place
+            .newest
+            .saturating_add(Duration::from_nanos(1))
+            .unwrap_or(Timestamp::MAX);
+        let unseen = queue
+            .stream
+            .get(json!({"start_time": later, "next_by_subj": queue.filter}))
+            .await?;
         let seen = unseen.map_or(state.last_sequence, |message| message.sequence - 1);
-        for through in place.through.values_mut().filter(|through| **through > seen) {
-            tracing::warn!("source {source}: stream {stream} has lost its newest messages, and reuses their numbers");
+        for through in place
+            .through
+            .values_mut()
+            .filter(|through| **through > seen)
+        {
+            tracing::warn!(
+                "source {source}: stream {stream} has lost its newest messages, and reuses their numbers"
+            );
             *through = seen;
         }
         // Where an acknowledgement is what removes a message, none may be passed over.
-        let owed = if config["retention"] == "limits" { u64::MAX } else { consumer.floor() };
-        queue.api::<IgnoredAny>("RESET", json!({"seq": place.after(&queue.filter).min(owed) + 1})).await?;
+        let owed = if config["retention"] == "limits" {
+            u64::MAX
+        } else {
+            consumer.floor()
+        };
+        queue
+            .api::<IgnoredAny>(
+                "RESET",
+                json!({"seq": place.after(&queue.filter).min(owed) + 1}),
+            )
+            .await?;
         Ok(queue)
     }
 }
@@ -121,26 +162,42 @@ impl Queue {
 
         let sequences = || new.iter().map(|message| message.sequence);
         let steps = std::iter::once(after).chain(sequences()).zip(sequences());
-        let gaps: Vec<(u64, u64)> = steps.filter(|(earlier, later)| earlier + 1 < *later).collect();
+        let gaps: Vec<(u64, u64)> = steps
+            .filter(|(earlier, later)| earlier + 1 < *later)
+            .collect();
         let checks = stream::iter(gaps).map(|(earlier, later)| self.check_gap(earlier, later));
-        checks.buffer_unordered(CONCURRENT_READS).try_for_each(future::ok).await?;
+        checks
+            .buffer_unordered(CONCURRENT_READS)
+            .try_for_each(future::ok)
+            .await?;
         Ok(new)
     }
 
     /// Needs no reply: a message whose acknowledgement is lost comes again, and is known by its sequence.
     pub async fn ack(&self, messages: Vec<QueueMessage>) -> Result<()> {
         for message in messages {
-            self.stream.connection.client.publish(message.receipt, Bytes::new()).await.map_err(Error::unavailable)?;
+            self.stream
+                .connection
+                .client
+                .publish(message.receipt, Bytes::new())
+                .await
+                .map_err(Error::unavailable)?;
         }
         Ok(())
     }
 
     /// Other subjects and deleted messages leave gaps, but so does a message that went to an earlier edge's pull.
     async fn check_gap(&self, earlier: u64, later: u64) -> Result<()> {
-        match self.stream.after(earlier, &self.filter).await?.filter(|next| next.sequence < later) {
-            Some(next) => {
-                Err(Error::Unavailable(format!("consumer {} passed over message {}", self.consumer, next.sequence)))
-            }
+        match self
+            .stream
+            .after(earlier, &self.filter)
+            .await?
+            .filter(|next| next.sequence < later)
+        {
+            Some(next) => Err(Error::Unavailable(format!(
+                "consumer {} passed over message {}",
+                self.consumer, next.sequence
+            ))),
             None => Ok(()),
         }
     }
@@ -148,9 +205,13 @@ impl Queue {
     async fn pull(&mut self, most: usize) -> Result<()> {
         (self.pulls, self.awaited) = (self.pulls + 1, most);
         let client = &self.stream.connection.client;
-        let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", self.stream.name, self.consumer);
+        let subject = format!(
+            "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
+            self.stream.name, self.consumer
+        );
         let bytes = PULL_BYTES + client.max_payload();
-        let request = json!({"batch": most, "max_bytes": bytes, "expires": PULL_LASTS.as_nanos() as u64});
+        let request =
+            json!({"batch": most, "max_bytes": bytes, "expires": PULL_LASTS.as_nanos() as u64});
         client
             .publish_with_reply(subject, self.last_pull(), request.to_string().into())
             .await
@@ -163,9 +224,15 @@ impl Queue {
 
     /// Waits for a reply, and takes all others that have come.
     async fn receive(&mut self) -> Result<Vec<QueueMessage>> {
-        let silent = || Error::Unavailable(format!("consumer {} did not answer a pull", self.consumer));
-        let first = timeout(PULL_DEADLINE, self.replies.next()).await.ok().flatten().ok_or_else(silent)?;
-        let rest: Vec<Message> = std::iter::from_fn(|| self.replies.next().now_or_never().flatten()).collect();
+        let silent =
+            || Error::Unavailable(format!("consumer {} did not answer a pull", self.consumer));
+        let first = timeout(PULL_DEADLINE, self.replies.next())
+            .await
+            .ok()
+            .flatten()
+            .ok_or_else(silent)?;
+        let rest: Vec<Message> =
+            std::iter::from_fn(|| self.replies.next().now_or_never().flatten()).collect();
         let mut messages = Vec::new();
         for reply in std::iter::once(first).chain(rest) {
             let said = reply.description.as_deref().unwrap_or_default();
@@ -176,7 +243,10 @@ impl Queue {
                     messages.push(self.read(reply)?);
                 }
                 Some(status) if status != StatusCode::TIMEOUT && !is_served => {
-                    return Err(Error::Unavailable(format!("consumer {}: {status} {said}", self.consumer)));
+                    return Err(Error::Unavailable(format!(
+                        "consumer {}: {status} {said}",
+                        self.consumer
+                    )));
                 }
                 Some(_) if reply.subject.as_str() == self.last_pull() => self.awaited = 0,
                 Some(_) => {}
@@ -186,14 +256,23 @@ impl Queue {
     }
 
     fn read(&self, message: Message) -> Result<QueueMessage> {
-        let delivery = jetstream::Message { message, context: jetstream::new(self.stream.connection.client.clone()) };
-        let foreign = || Error::unreadable(format!("a message of {}", self.stream.name), "no consumer sent it");
+        let delivery = jetstream::Message {
+            message,
+            context: jetstream::new(self.stream.connection.client.clone()),
+        };
+        let foreign = || {
+            Error::unreadable(
+                format!("a message of {}", self.stream.name),
+                "no consumer sent it",
+            )
+        };
         let account = delivery.info().map_err(|_| foreign())?;
         let headers = delivery.headers.iter().flat_map(|headers| headers.iter());
         Ok(QueueMessage {
             subject: delivery.subject.to_string(),
             sequence: account.stream_sequence,
-            time: Timestamp::from_nanosecond(account.published.unix_timestamp_nanos()).map_err(|_| foreign())?,
+            time: Timestamp::from_nanosecond(account.published.unix_timestamp_nanos())
+                .map_err(|_| foreign())?,
             headers: headers
                 .filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())))
                 .collect(),
@@ -204,6 +283,12 @@ impl Queue {
 
     async fn api<T: DeserializeOwned>(&self, verb: &str, body: Value) -> Result<T> {
         let Stream { connection, name } = &self.stream;
-        connection.api(&format!("CONSUMER.{verb}.{name}.{}", self.consumer), &format!("stream {name}"), body).await
+        connection
+            .api(
+                &format!("CONSUMER.{verb}.{name}.{}", self.consumer),
+                &format!("stream {name}"),
+                body,
+            )
+            .await
     }
 }

@@ -6,7 +6,11 @@ use crate::{Journal, Result};
 
 impl Journal {
     pub async fn request_reconcile(&self, source: &str, run: &Run) -> Result<()> {
-        self.0.state.put(&request_key(source, &run.id), run).await.map(drop)
+        self.0
+            .state
+            .put(&request_key(source, &run.id), run)
+            .await
+            .map(drop)
     }
 
     pub async fn reconcile_requests(&self, source: &str) -> Result<Vec<Run>> {

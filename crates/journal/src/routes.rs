@@ -47,9 +47,15 @@ struct Floors {
 
 impl Journal {
     pub(crate) async fn record_routes(&self, config: &Config) -> Result<()> {
-        for route in self.routes().await?.iter().filter(|route| route.journal_id != self.id()) {
+        for route in self
+            .routes()
+            .await?
+            .iter()
+            .filter(|route| route.journal_id != self.id())
+        {
             let from_the_start = |route: &mut RouteRecord| {
-                (route.start, route.joined, route.journal_id) = (0, BTreeMap::new(), self.id().to_owned());
+                (route.start, route.joined, route.journal_id) =
+                    (0, BTreeMap::new(), self.id().to_owned());
             };
             self.change_route(&route.name, from_the_start).await?;
         }
@@ -65,13 +71,25 @@ impl Journal {
     /// During a rollout nothing says which file is the newer, and events that a route passes over do not come again.
     pub async fn drop_sources(&self, config: &Config) -> Result<()> {
         // A program adds its sources before it is listed as running.
-        let is_settled = |record: &RouteRecord| record.widened.is_none_or(|at| at + LEASE < Timestamp::now());
-        let records: Vec<RouteRecord> = self.routes().await?.into_iter().filter(is_settled).collect();
+        let is_settled = |record: &RouteRecord| {
+            record
+                .widened
+                .is_none_or(|at| at + LEASE < Timestamp::now())
+        };
+        let records: Vec<RouteRecord> = self
+            .routes()
+            .await?
+            .into_iter()
+            .filter(is_settled)
+            .collect();
         for (name, route) in config.enabled_routes() {
             let is_listed = |source: &String| route.sources().any(|listed| listed == source);
-            let has_others = |record: &RouteRecord| record.name == **name && !record.sources.iter().all(is_listed);
+            let has_others = |record: &RouteRecord| {
+                record.name == **name && !record.sources.iter().all(is_listed)
+            };
             if records.iter().any(has_others) && self.all_have_config(&config.hash).await? {
-                self.change_route(name, |record| record.sources.retain(is_listed)).await?;
+                self.change_route(name, |record| record.sources.retain(is_listed))
+                    .await?;
             }
         }
         Ok(())
@@ -84,8 +102,14 @@ impl Journal {
         let sources: Vec<String> = route.sources().map(str::to_owned).collect();
         let record = |known: Option<&RouteRecord>| match known {
             Some(known) if !known.removed => {
-                let mut record = RouteRecord { generation: known.generation + 1, ..known.clone() };
-                for added in sources.iter().filter(|source| !known.sources.contains(source)) {
+                let mut record = RouteRecord {
+                    generation: known.generation + 1,
+                    ..known.clone()
+                };
+                for added in sources
+                    .iter()
+                    .filter(|source| !known.sources.contains(source))
+                {
                     record.sources.push(added.clone());
                     record.joined.insert(added.clone(), tip);
                     record.widened = Some(Timestamp::now());
@@ -94,8 +118,10 @@ impl Journal {
             }
             _ => {
                 let survivor = survivor.as_ref().filter(|_| known.is_none());
-                let is_original = known.is_none() && self.0.first_routes.iter().any(|first| first == name);
-                let reads_all = is_original || survivor.is_some() || route.start() == Start::Earliest;
+                let is_original =
+                    known.is_none() && self.0.first_routes.iter().any(|first| first == name);
+                let reads_all =
+                    is_original || survivor.is_some() || route.start() == Start::Earliest;
                 Some(RouteRecord {
                     name: name.to_owned(),
                     id: survivor.cloned().unwrap_or_else(keys::random_id),
@@ -113,7 +139,10 @@ impl Journal {
                 })
             }
         };
-        self.0.state.update(&format!("route.{name}"), |_| None, record).await
+        self.0
+            .state
+            .update(&format!("route.{name}"), |_| None, record)
+            .await
     }
 
     /// Every route that has been recorded, the removed ones too.
@@ -127,14 +156,21 @@ impl Journal {
     }
 
     /// An operator's change. `None` if there is no such route.
-    pub async fn change_route(&self, name: &str, change: impl Fn(&mut RouteRecord)) -> Result<Option<RouteRecord>> {
+    pub async fn change_route(
+        &self,
+        name: &str,
+        change: impl Fn(&mut RouteRecord),
+    ) -> Result<Option<RouteRecord>> {
         let changed = |known: Option<&RouteRecord>| {
             let mut record = known?.clone();
             change(&mut record);
             record.generation += 1;
             Some(record)
         };
-        self.0.state.update(&format!("route.{name}"), |_| None, changed).await
+        self.0
+            .state
+            .update(&format!("route.{name}"), |_| None, changed)
+            .await
     }
 
     /// Deletes all that a removed route has stored. Workers must have stopped it.
@@ -142,7 +178,10 @@ impl Journal {
         for shard in 0..self.shards() {
             self.delete_consumer(name, shard).await?;
         }
-        self.0.hospital.purge(&self.0.names.subjects(&format!("hospital.{name}")), None).await?;
+        self.0
+            .hospital
+            .purge(&self.0.names.subjects(&format!("hospital.{name}")), None)
+            .await?;
         self.0.cases.remove(&format!("{name}.>")).await?;
         self.erase_memories(name).await?;
         self.0.state.remove(&format!("floors.{name}")).await
@@ -150,13 +189,29 @@ impl Journal {
 
     /// Where each shard's consumer would begin if it had to be made again.
     pub async fn floors(&self, route: &RouteRecord) -> Result<Vec<u64>> {
-        let recorded = self.0.state.get::<Floors>(&format!("floors.{}", route.name)).await?;
-        let current = recorded.filter(|floors| floors.route_id == route.id && floors.journal_id == self.id());
-        Ok(current.map_or_else(|| vec![route.start; self.shards() as usize], |recorded| recorded.floors))
+        let recorded = self
+            .0
+            .state
+            .get::<Floors>(&format!("floors.{}", route.name))
+            .await?;
+        let current =
+            recorded.filter(|floors| floors.route_id == route.id && floors.journal_id == self.id());
+        Ok(current.map_or_else(
+            || vec![route.start; self.shards() as usize],
+            |recorded| recorded.floors,
+        ))
     }
 
     pub async fn record_floors(&self, route: &RouteRecord, floors: Vec<u64>) -> Result<()> {
-        let floors = Floors { route_id: route.id.clone(), journal_id: self.id().to_owned(), floors };
-        self.0.state.put(&format!("floors.{}", route.name), &floors).await.map(drop)
+        let floors = Floors {
+            route_id: route.id.clone(),
+            journal_id: self.id().to_owned(),
+            floors,
+        };
+        self.0
+            .state
+            .put(&format!("floors.{}", route.name), &floors)
+            .await
+            .map(drop)
     }
 }

@@ -53,14 +53,27 @@ impl Stream {
     /// Some messages, and how many more there are.
     async fn batch(&self, after: u64, filter: &str, most: u64) -> Result<(Vec<Scanned>, u64)> {
         let client = &self.connection.client;
-        let (inbox, subject) = (client.new_inbox(), format!("$JS.API.DIRECT.GET.{}", self.name));
-        let mut replies = client.subscribe(inbox.clone()).await.map_err(Error::unavailable)?;
+        let (inbox, subject) = (
+            client.new_inbox(),
+            format!("$JS.API.DIRECT.GET.{}", self.name),
+        );
+        let mut replies = client
+            .subscribe(inbox.clone())
+            .await
+            .map_err(Error::unavailable)?;
         let request = json!({"seq": after + 1, "next_by_subj": filter, "batch": most, "max_bytes": BATCH_BYTES});
-        client.publish_with_reply(subject, inbox, request.to_string().into()).await.map_err(Error::unavailable)?;
+        client
+            .publish_with_reply(subject, inbox, request.to_string().into())
+            .await
+            .map_err(Error::unavailable)?;
         let mut messages = Vec::new();
         loop {
-            let Ok(Some(reply)) = tokio::time::timeout(REQUEST_TIMEOUT, replies.next()).await else {
-                return Err(Error::Unavailable(format!("no reply from {} in {REQUEST_TIMEOUT:?}", self.name)));
+            let Ok(Some(reply)) = tokio::time::timeout(REQUEST_TIMEOUT, replies.next()).await
+            else {
+                return Err(Error::Unavailable(format!(
+                    "no reply from {} in {REQUEST_TIMEOUT:?}",
+                    self.name
+                )));
             };
             match reply.status {
                 None | Some(StatusCode::OK) => messages.push(Scanned {
@@ -73,15 +86,28 @@ impl Stream {
                 Some(status) if status.as_u16() == END_OF_BATCH => {
                     return Ok((messages, self.header(&reply, "Nats-Num-Pending")?));
                 }
-                Some(status) => return Err(Error::Unavailable(format!("reading {} gave {status}", self.name))),
+                Some(status) => {
+                    return Err(Error::Unavailable(format!(
+                        "reading {} gave {status}",
+                        self.name
+                    )));
+                }
             }
         }
     }
 
     /// The server's own headers follow any of the same name that the message has.
     fn header<T: std::str::FromStr>(&self, reply: &Message, name: &str) -> Result<T> {
-        let value = reply.headers.as_ref().and_then(|headers| headers.get_last(name)?.as_str().parse().ok());
-        value.ok_or_else(|| Error::unreadable(format!("the server's reply about {}", self.name), format!("no {name}")))
+        let value = reply
+            .headers
+            .as_ref()
+            .and_then(|headers| headers.get_last(name)?.as_str().parse().ok());
+        value.ok_or_else(|| {
+            Error::unreadable(
+                format!("the server's reply about {}", self.name),
+                format!("no {name}"),
+            )
+        })
     }
 }
 

@@ -18,7 +18,11 @@ impl Journal {
         let filter = match (shard, source) {
             // The server counts what is left after every batch, which is only cheap for the whole stream or a shard.
             (None, None) => ">".to_owned(),
-            _ => self.0.names.subjects(&format!("journal.{}.{}", token(shard), source.unwrap_or("*"))),
+            _ => self.0.names.subjects(&format!(
+                "journal.{}.{}",
+                token(shard),
+                source.unwrap_or("*")
+            )),
         };
         let quoted = serde_json::Value::from(text).to_string();
         let scan = self.0.journal.scan(0, &filter, |message| {
@@ -36,11 +40,21 @@ impl Journal {
     }
 
     /// Shows `visit` each parked event, with its route.
-    pub async fn each_parked(&self, shard: Option<u32>, mut visit: impl FnMut(&str, Parked)) -> Result<()> {
-        let filter = self.0.names.subjects(&format!("hospital.*.{}", token(shard)));
+    pub async fn each_parked(
+        &self,
+        shard: Option<u32>,
+        mut visit: impl FnMut(&str, Parked),
+    ) -> Result<()> {
+        let filter = self
+            .0
+            .names
+            .subjects(&format!("hospital.*.{}", token(shard)));
         let scan = self.0.hospital.scan(0, &filter, |message| {
             if !message.subject.ends_with(crate::hospital::MARKER) {
-                visit(message.subject.split('.').nth(2).unwrap_or_default(), message.decode()?);
+                visit(
+                    message.subject.split('.').nth(2).unwrap_or_default(),
+                    message.decode()?,
+                );
             }
             Ok(())
         });
@@ -49,9 +63,16 @@ impl Journal {
 
     /// Open and closed cases of every route.
     pub async fn shard_cases(&self, shard: Option<u32>) -> Result<Vec<Case>> {
-        let (filter, mut cases) = (self.0.cases.subject(&format!("*.{}.*", token(shard))), Vec::new());
+        let (filter, mut cases) = (
+            self.0.cases.subject(&format!("*.{}.*", token(shard))),
+            Vec::new(),
+        );
         let scan = self.0.cases.stream.scan(0, &filter, |message| {
-            cases.extend((!message.payload.is_empty()).then(|| message.decode::<Case>()).transpose()?);
+            cases.extend(
+                (!message.payload.is_empty())
+                    .then(|| message.decode::<Case>())
+                    .transpose()?,
+            );
             Ok(())
         });
         scan.await?;
@@ -66,9 +87,16 @@ impl Journal {
         }
         // A source's last position outlives the events after it, and then vouches for nothing.
         let has_gaps = usage.first_sequence + usage.messages <= usage.last_sequence;
-        let filter = if has_gaps { self.0.names.subjects("journal") } else { ">".to_owned() };
+        let filter = if has_gaps {
+            self.0.names.subjects("journal")
+        } else {
+            ">".to_owned()
+        };
         let first = self.0.journal.after(0, &filter).await?;
-        Ok(Some(first.map_or((usage.last_sequence + 1, Timestamp::now()), |first| (first.sequence, first.time))))
+        Ok(Some(first.map_or(
+            (usage.last_sequence + 1, Timestamp::now()),
+            |first| (first.sequence, first.time),
+        )))
     }
 }
 

@@ -18,7 +18,11 @@ impl Journal {
     pub async fn recall(&self, source: &str, rows: Vec<String>) -> Result<Vec<Seen>> {
         let reads = stream::iter(rows).map(|row| async move {
             let read = self.0.state.read::<Entry>(&seen_key(source, &row)).await?;
-            Ok(Seen(row, read.value.map(|entry| entry.state).unwrap_or_default(), read.revision))
+            Ok(Seen(
+                row,
+                read.value.map(|entry| entry.state).unwrap_or_default(),
+                read.revision,
+            ))
         });
         reads.buffered(CONCURRENT_CALLS).try_collect().await
     }
@@ -26,12 +30,20 @@ impl Journal {
     /// An entry that has moved on is left alone, so neither a second try nor a stale edge can put an old state back.
     pub async fn note_seen(&self, source: &str, rows: Vec<Seen>) -> Result<()> {
         let writes = stream::iter(rows).map(|Seen(row, state, revision)| async move {
-            match self.0.state.swap(&seen_key(source, &row), &Entry { state }, revision, None).await {
+            match self
+                .0
+                .state
+                .swap(&seen_key(source, &row), &Entry { state }, revision, None)
+                .await
+            {
                 Err(Error::Conflict) => Ok(()),
                 written => written.map(drop),
             }
         });
-        writes.buffer_unordered(CONCURRENT_CALLS).try_for_each(future::ok).await
+        writes
+            .buffer_unordered(CONCURRENT_CALLS)
+            .try_for_each(future::ok)
+            .await
     }
 
     /// No entry has a later revision.
@@ -41,7 +53,11 @@ impl Journal {
 
     /// Removes all of a source's entries, or those up to and including a revision.
     pub async fn forget_seen(&self, source: &str, through: Option<u64>) -> Result<()> {
-        self.0.state.stream.purge(&self.0.state.subject(&seen_key(source, "*")), through).await
+        self.0
+            .state
+            .stream
+            .purge(&self.0.state.subject(&seen_key(source, "*")), through)
+            .await
     }
 }
 

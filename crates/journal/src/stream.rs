@@ -72,7 +72,9 @@ impl StreamState {
 
 impl Stream {
     pub async fn api<T: DeserializeOwned>(&self, verb: &str, body: Value) -> Result<T> {
-        self.connection.api(&format!("{verb}.{}", self.name), &self.name, body).await
+        self.connection
+            .api(&format!("{verb}.{}", self.name), &self.name, body)
+            .await
     }
 
     pub async fn info(&self) -> Result<Info> {
@@ -81,7 +83,10 @@ impl Stream {
 
     pub async fn state(&self) -> Result<StreamState> {
         let info = self.info().await?;
-        Ok(StreamState { max_bytes: info.config["max_bytes"].as_u64().unwrap_or(u64::MAX), ..info.state })
+        Ok(StreamState {
+            max_bytes: info.config["max_bytes"].as_u64().unwrap_or(u64::MAX),
+            ..info.state
+        })
     }
 
     /// How many messages each matching subject has.
@@ -89,7 +94,12 @@ impl Stream {
         let mut subjects = BTreeMap::new();
         loop {
             let known = subjects.len();
-            let page: Info = self.api("STREAM.INFO", json!({"subjects_filter": filter, "offset": known})).await?;
+            let page: Info = self
+                .api(
+                    "STREAM.INFO",
+                    json!({"subjects_filter": filter, "offset": known}),
+                )
+                .await?;
             subjects.extend(page.state.subjects);
             if subjects.len() >= page.total || subjects.len() == known {
                 return Ok(subjects);
@@ -106,7 +116,8 @@ impl Stream {
     }
 
     pub async fn after(&self, sequence: u64, filter: &str) -> Result<Option<Message>> {
-        self.get(json!({"seq": sequence + 1, "next_by_subj": filter})).await
+        self.get(json!({"seq": sequence + 1, "next_by_subj": filter}))
+            .await
     }
 
     pub async fn get(&self, which: Value) -> Result<Option<Message>> {
@@ -116,23 +127,37 @@ impl Stream {
         }
 
         match self.api::<Reply>("STREAM.MSG.GET", which).await {
-            Err(Error::Refused { code: NO_MESSAGE, .. }) => Ok(None),
+            Err(Error::Refused {
+                code: NO_MESSAGE, ..
+            }) => Ok(None),
             reply => Ok(Some(reply?.message)),
         }
     }
 
-    pub async fn publish(&self, subject: String, headers: HeaderMap, payload: Bytes) -> Result<Stored> {
-        self.connection.request(subject, headers, payload, &self.name).await
+    pub async fn publish(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<Stored> {
+        self.connection
+            .request(subject, headers, payload, &self.name)
+            .await
     }
 
     /// A message that is already gone is no error.
     pub async fn delete(&self, sequence: u64) -> Result<()> {
-        match self.api::<IgnoredAny>("STREAM.MSG.DELETE", json!({"seq": sequence, "no_erase": true})).await {
-            Err(Error::Refused { code: SEQUENCE_NOT_FOUND | DELETE_FAILED, .. })
-                if self.at(sequence).await?.is_none() =>
-            {
-                Ok(())
-            }
+        match self
+            .api::<IgnoredAny>(
+                "STREAM.MSG.DELETE",
+                json!({"seq": sequence, "no_erase": true}),
+            )
+            .await
+        {
+            Err(Error::Refused {
+                code: SEQUENCE_NOT_FOUND | DELETE_FAILED,
+                ..
+            }) if self.at(sequence).await?.is_none() => Ok(()),
             deleted => deleted.map(drop),
         }
     }
@@ -145,7 +170,9 @@ impl Stream {
             Some(through) => through + 1,
             None => 0,
         };
-        self.api::<IgnoredAny>("STREAM.PURGE", json!({"filter": filter, "seq": before})).await.map(drop)
+        self.api::<IgnoredAny>("STREAM.PURGE", json!({"filter": filter, "seq": before}))
+            .await
+            .map(drop)
     }
 }
 
@@ -166,11 +193,16 @@ pub(crate) fn encode<T: Serialize>(value: &T) -> Result<Bytes> {
         value: &'a T,
     }
 
-    to_json(&Versioned { v: FORMAT_VERSION, value })
+    to_json(&Versioned {
+        v: FORMAT_VERSION,
+        value,
+    })
 }
 
 pub(crate) fn to_json<T: Serialize>(value: &T) -> Result<Bytes> {
-    serde_json::to_vec(value).map(Bytes::from).map_err(|error| Error::Unsuitable(format!("cannot write JSON: {error}")))
+    serde_json::to_vec(value)
+        .map(Bytes::from)
+        .map_err(|error| Error::Unsuitable(format!("cannot write JSON: {error}")))
 }
 
 pub(crate) fn check_version(what: &str, version: u32) -> Result<()> {
@@ -188,7 +220,9 @@ impl Message {
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        let bytes = BASE64_STANDARD.decode(&self.data).map_err(|error| Error::unreadable(&self.subject, error))?;
+        let bytes = BASE64_STANDARD
+            .decode(&self.data)
+            .map_err(|error| Error::unreadable(&self.subject, error))?;
         decode(&self.subject, &bytes)
     }
 }
@@ -200,6 +234,11 @@ pub(crate) fn decode<T: DeserializeOwned>(subject: &str, bytes: &[u8]) -> Result
     }
 
     let bad_json = |error| Error::bad_json(subject, &error);
-    check_version(subject, serde_json::from_slice::<Version>(bytes).map_err(bad_json)?.v)?;
+    check_version(
+        subject,
+        serde_json::from_slice::<Version>(bytes)
+            .map_err(bad_json)?
+            .v,
+    )?;
     serde_json::from_slice(bytes).map_err(bad_json)
 }

@@ -12,9 +12,14 @@ const NOTE: &str = "handoff.unopened";
 
 /// `None` takes the note away.
 pub(crate) async fn note(leases: &Stream, store: Option<&str>) -> Result<()> {
-    store.inspect(|store| tracing::error!("the NATS server could not open {store}, and has erased it"));
+    store.inspect(|store| {
+        tracing::error!("the NATS server could not open {store}, and has erased it")
+    });
     let mut settings = leases.info().await?.config;
-    let noted = std::mem::replace(&mut settings["metadata"][NOTE], store.unwrap_or_default().into());
+    let noted = std::mem::replace(
+        &mut settings["metadata"][NOTE],
+        store.unwrap_or_default().into(),
+    );
     if noted.as_str().unwrap_or_default() != store.unwrap_or_default() {
         leases.api::<IgnoredAny>("STREAM.UPDATE", settings).await?;
     }

@@ -20,8 +20,13 @@ const STACK_MIB: u64 = 32;
 
 /// Call this first in `main`. In a process that was started to evaluate expressions, it never returns.
 pub fn serve_if_child() {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
-        let served = std::thread::Builder::new().stack_size((STACK_MIB << 20) as usize).spawn(serve);
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|argument| argument == ARGUMENT)
+    {
+        let served = std::thread::Builder::new()
+            .stack_size((STACK_MIB << 20) as usize)
+            .spawn(serve);
         if let Ok(Ok(Err(error))) | Err(error) = served.map(|thread| thread.join()) {
             eprintln!("{error}");
         }
@@ -44,10 +49,11 @@ fn serve() -> io::Result<()> {
         // The limit counts whole seconds since the process began.
         let used = clock_gettime(ClockId::ProcessCPUTime).tv_sec.unsigned_abs();
         limit(Resource::Cpu, used + 1 + CPU_SECONDS)?;
-        let reply = match cached(&mut filters, source).and_then(|filter| evaluate(filter, &arguments)) {
-            Ok(result) => frames(&result, &[]),
-            Err(failure) => frames(&[], &serde_json::to_vec(&failure)?),
-        };
+        let reply =
+            match cached(&mut filters, source).and_then(|filter| evaluate(filter, &arguments)) {
+                Ok(result) => frames(&result, &[]),
+                Err(failure) => frames(&[], &serde_json::to_vec(&failure)?),
+            };
         replies.write_all(&reply)?;
     }
 }
@@ -56,16 +62,27 @@ fn cached(filters: &mut HashMap<Vec<u8>, Filter>, source: Vec<u8>) -> Result<&Fi
     Ok(match filters.entry(source) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(new) => {
-            let source = serde_json::from_slice::<Source>(new.key()).map_err(|error| error.to_string());
+            let source =
+                serde_json::from_slice::<Source>(new.key()).map_err(|error| error.to_string());
             let filter = source.and_then(|source| source.filter());
-            new.insert(filter.map_err(|problem| Failure::permanent(format!("does not compile: {problem}")))?)
+            new.insert(
+                filter.map_err(|problem| {
+                    Failure::permanent(format!("does not compile: {problem}"))
+                })?,
+            )
         }
     })
 }
 
 fn limit(resource: Resource, wanted: u64) -> io::Result<()> {
     let maximum = getrlimit(resource).maximum;
-    Ok(setrlimit(resource, Rlimit { current: Some(wanted.min(maximum.unwrap_or(wanted))), maximum })?)
+    Ok(setrlimit(
+        resource,
+        Rlimit {
+            current: Some(wanted.min(maximum.unwrap_or(wanted))),
+            maximum,
+        },
+    )?)
 }
 
 pub(crate) fn frames(first: &[u8], second: &[u8]) -> Vec<u8> {

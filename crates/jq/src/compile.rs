@@ -13,7 +13,15 @@ use crate::slices;
 pub(crate) type Filter = jaq_core::Filter<JustLut<Val>>;
 
 /// They reach outside the expression. jaq leaves out `input`, `inputs` and `$ENV` by itself.
-const WITHHELD: [&str; 7] = ["debug", "debug_empty", "env", "halt", "halt_error", "stderr", "stderr_empty"];
+const WITHHELD: [&str; 7] = [
+    "debug",
+    "debug_empty",
+    "env",
+    "halt",
+    "halt_error",
+    "stderr",
+    "stderr_empty",
+];
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Source {
@@ -33,16 +41,27 @@ impl Source {
     }
 
     fn compile(&self, code: &str) -> Result<Filter, String> {
-        let prelude = load::parse(include_str!("prelude.jq"), |parser| parser.defs()).into_iter().flatten();
-        let definitions = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()).chain(prelude);
-        let natives = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
+        let prelude = load::parse(include_str!("prelude.jq"), |parser| parser.defs())
+            .into_iter()
+            .flatten();
+        let definitions = jaq_core::defs()
+            .chain(jaq_std::defs())
+            .chain(jaq_json::defs())
+            .chain(prelude);
+        let natives = jaq_core::funs()
+            .chain(jaq_std::funs())
+            .chain(jaq_json::funs());
         let arena = Arena::default();
         let unreadable = |errors: load::Errors<&str, ()>| {
-            errors.first().and_then(|(_, error)| syntax_error(code, error)).unwrap_or_default()
+            errors
+                .first()
+                .and_then(|(_, error)| syntax_error(code, error))
+                .unwrap_or_default()
         };
-        let modules = Loader::new(definitions.filter(|definition| !WITHHELD.contains(&definition.name)))
-            .load(&arena, File { code, path: () })
-            .map_err(unreadable)?;
+        let modules =
+            Loader::new(definitions.filter(|definition| !WITHHELD.contains(&definition.name)))
+                .load(&arena, File { code, path: () })
+                .map_err(unreadable)?;
         load::import(&modules, |_| Err(String::new())).map_err(unreadable)?;
         jaq_core::Compiler::default()
             .with_funs(natives.filter(|(name, ..)| !WITHHELD.contains(name)))
@@ -50,14 +69,19 @@ impl Source {
             .compile(modules)
             .map_err(|errors| {
                 let first = errors.iter().flat_map(|(_, undefined)| undefined).next();
-                first.map(|(name, kind)| located(code, name, &self.undefined(name, kind))).unwrap_or_default()
+                first
+                    .map(|(name, kind)| located(code, name, &self.undefined(name, kind)))
+                    .unwrap_or_default()
             })
     }
 
     fn undefined(&self, name: &str, kind: &Undefined) -> String {
         match kind {
             Undefined::Var if !self.variables.is_empty() => {
-                format!("there is no variable {name}; here there are {}", self.variables.join(", "))
+                format!(
+                    "there is no variable {name}; here there are {}",
+                    self.variables.join(", ")
+                )
             }
             Undefined::Filter(arity) => format!("there is no function {name}/{arity}"),
             _ => format!("there is no {} {name}", kind.as_str()),
@@ -68,19 +92,44 @@ impl Source {
 fn syntax_error(code: &str, error: &load::Error<&str>) -> Option<String> {
     let (expected, found) = match error {
         load::Error::Io(imports) => {
-            return Some(located(code, imports.first()?.0, "import and include are not available"));
+            return Some(located(
+                code,
+                imports.first()?.0,
+                "import and include are not available",
+            ));
         }
-        load::Error::Lex(errors) => errors.first().map(|(expected, found)| (expected.as_str(), *found))?,
-        load::Error::Parse(errors) => errors.first().map(|(expected, found)| (expected.as_str(), *found))?,
+        load::Error::Lex(errors) => errors
+            .first()
+            .map(|(expected, found)| (expected.as_str(), *found))?,
+        load::Error::Parse(errors) => errors
+            .first()
+            .map(|(expected, found)| (expected.as_str(), *found))?,
     };
-    let shown = if found.is_empty() { "the end".to_owned() } else { format!("`{}`", printable(found, 20)) };
-    Some(located(code, found, &format!("expected {expected}, found {shown}")))
+    let shown = if found.is_empty() {
+        "the end".to_owned()
+    } else {
+        format!("`{}`", printable(found, 20))
+    };
+    Some(located(
+        code,
+        found,
+        &format!("expected {expected}, found {shown}"),
+    ))
 }
 
 /// `part` is a slice of `code`.
 fn located(code: &str, part: &str, problem: &str) -> String {
     let offset = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
     let lines = code.get(..offset).unwrap_or(code).split('\n');
-    let column = lines.clone().next_back().unwrap_or_default().chars().count() + 1;
-    format!("line {}, column {column} of the jq expression: {problem}", lines.count())
+    let column = lines
+        .clone()
+        .next_back()
+        .unwrap_or_default()
+        .chars()
+        .count()
+        + 1;
+    format!(
+        "line {}, column {column} of the jq expression: {problem}",
+        lines.count()
+    )
 }

@@ -14,13 +14,20 @@ use crate::{NESTING, OUTPUT_MIB};
 /// `arguments` is a sequence of JSON values: the input, then each variable. An error's text follows "the expression".
 pub(crate) fn evaluate(filter: &Filter, arguments: &[u8]) -> Result<Vec<u8>, Failure> {
     let arguments: Result<Vec<Val>, _> = jaq_json::read::parse_many(arguments).collect();
-    let mut arguments = arguments.map_err(|_| Failure::permanent("was given something that is not JSON"))?.into_iter();
+    let mut arguments = arguments
+        .map_err(|_| Failure::permanent("was given something that is not JSON"))?
+        .into_iter();
     let input = arguments.next().unwrap_or_default();
     let context = Ctx::<JustLut<Val>>::new(&filter.lut, Vars::new(arguments));
-    let mut results = filter.id.run((context, input)).map(|result| result.map_err(raised));
+    let mut results = filter
+        .id
+        .run((context, input))
+        .map(|result| result.map_err(raised));
     let result = results.next().transpose()?.unwrap_or_default();
     if results.next().transpose()?.is_some() {
-        return Err(Failure::permanent("gave more than one result; wrap it in [ ] to get a list"));
+        return Err(Failure::permanent(
+            "gave more than one result; wrap it in [ ] to get a list",
+        ));
     }
     let mut json = Vec::new();
     write(&result, 0, &mut json)?;
@@ -29,15 +36,26 @@ pub(crate) fn evaluate(filter: &Filter, arguments: &[u8]) -> Result<Vec<u8>, Fai
 
 /// jq's message quotes values, so only its kind goes into the error.
 fn raised(exception: Exn<'_, Val>) -> Failure {
-    let Ok(error) = exception.get_err() else { return Failure::permanent("stopped without a result") };
+    let Ok(error) = exception.get_err() else {
+        return Failure::permanent("stopped without a result");
+    };
     let shown = error.to_string();
     let kinds = [
         ("cannot index", "indexed a value of the wrong type"),
-        ("cannot calculate", "calculated with values of the wrong types"),
-        ("cannot use null", "used null, or a missing field, where a value is needed"),
+        (
+            "cannot calculate",
+            "calculated with values of the wrong types",
+        ),
+        (
+            "cannot use null",
+            "used null, or a missing field, where a value is needed",
+        ),
         ("cannot use", "used a value of the wrong type"),
     ];
-    let kind = kinds.iter().find(|(start, _)| shown.starts_with(start)).map_or("raised an error", |(_, kind)| kind);
+    let kind = kinds
+        .iter()
+        .find(|(start, _)| shown.starts_with(start))
+        .map_or("raised an error", |(_, kind)| kind);
     Failure::permanent(kind).quoting(&serde_json::from_str(&shown).unwrap_or(shown))
 }
 
@@ -46,7 +64,9 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
     let unwritable = |_| Failure::permanent("gave a result that is not JSON");
     match value {
         Val::Arr(_) | Val::Obj(_) if depth == NESTING => {
-            return Err(Failure::permanent(format!("gave a result that is nested more than {NESTING} deep")));
+            return Err(Failure::permanent(format!(
+                "gave a result that is nested more than {NESTING} deep"
+            )));
         }
         Val::Arr(items) => {
             json.push(b'[');
@@ -60,7 +80,9 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
             json.push(b'{');
             for (index, (key, item)) in entries.iter().enumerate() {
                 if !matches!(key, Val::TStr(_)) {
-                    return Err(Failure::permanent("gave an object with a key that is not a string"));
+                    return Err(Failure::permanent(
+                        "gave an object with a key that is not a string",
+                    ));
                 }
                 json.extend((index > 0).then_some(b','));
                 write(key, depth, json)?;
@@ -69,13 +91,17 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
             }
             json.push(b'}');
         }
-        Val::TStr(bytes) | Val::BStr(bytes) => serde_json::to_writer(&mut *json, &String::from_utf8_lossy(bytes))
-            .map_err(|error| unwritable(error.into()))?,
+        Val::TStr(bytes) | Val::BStr(bytes) => {
+            serde_json::to_writer(&mut *json, &String::from_utf8_lossy(bytes))
+                .map_err(|error| unwritable(error.into()))?
+        }
         Val::Num(number) => json.extend(digits(number).bytes()),
         Val::Null | Val::Bool(_) => write!(json, "{value}").map_err(unwritable)?,
     }
     match json.len() > OUTPUT_MIB << 20 {
-        true => Err(Failure::permanent(format!("gave a result of more than {OUTPUT_MIB} MiB"))),
+        true => Err(Failure::permanent(format!(
+            "gave a result of more than {OUTPUT_MIB} MiB"
+        ))),
         false => Ok(()),
     }
 }
@@ -83,10 +109,11 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
 /// As jq writes numbers: `4 / 2` is `2`, NaN is null, and infinity is the largest number.
 fn digits(number: &Num) -> String {
     match number {
-        Num::Float(float) if float.fract() == 0.0 && float.abs() < 1e17 => (*float as i64).to_string(),
-        Num::Float(float) => {
-            Number::from_f64(float.clamp(f64::MIN, f64::MAX)).map_or("null".to_owned(), |number| number.to_string())
+        Num::Float(float) if float.fract() == 0.0 && float.abs() < 1e17 => {
+            (*float as i64).to_string()
         }
+        Num::Float(float) => Number::from_f64(float.clamp(f64::MIN, f64::MAX))
+            .map_or("null".to_owned(), |number| number.to_string()),
         // jq's literals are looser than JSON's: 01.5
         Num::Dec(text) if text.parse::<Number>().is_err() => digits(&Num::from_dec_str(text)),
         exact => exact.to_string(),

@@ -39,8 +39,14 @@ pub(crate) async fn evaluate(request: &[u8]) -> Result<Value, Failure> {
         }
         Evaluator::start()?.ask(request).await
     };
-    let outcome = tokio::time::timeout(DEADLINE, attempts).await.unwrap_or_else(|late| Err(late.into()));
-    outcome.unwrap_or_else(|error| Err(Failure::retryable(format!("could not be run in a child process: {error}"))))
+    let outcome = tokio::time::timeout(DEADLINE, attempts)
+        .await
+        .unwrap_or_else(|late| Err(late.into()));
+    outcome.unwrap_or_else(|error| {
+        Err(Failure::retryable(format!(
+            "could not be run in a child process: {error}"
+        )))
+    })
 }
 
 /// Dropping it kills the process, so an abandoned request's reply is never taken for the next one's.
@@ -53,7 +59,11 @@ struct Evaluator {
 impl Evaluator {
     fn start() -> io::Result<Self> {
         // This link leads to the running program even after an upgrade has replaced its file.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe()?
+        };
         let mut process = Command::new(program)
             .arg0("handoff-jq")
             .arg(ARGUMENT)
@@ -65,16 +75,27 @@ impl Evaluator {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (requests, replies) = process.stdin.take().zip(process.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        Ok(Self { process, requests, replies: BufReader::new(replies) })
+        let (requests, replies) = process
+            .stdin
+            .take()
+            .zip(process.stdout.take())
+            .ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Self {
+            process,
+            requests,
+            replies: BufReader::new(replies),
+        })
     }
 
     /// The outer error is the process's, and the inner one the expression's.
     async fn ask(mut self, request: &[u8]) -> io::Result<Result<Value, Failure>> {
-        let Ok((result, failure)) = self.exchange(request).await else { return self.cause_of_death().await.map(Err) };
+        let Ok((result, failure)) = self.exchange(request).await else {
+            return self.cause_of_death().await.map(Err);
+        };
         lock(&IDLE).push(self);
         Ok(match failure.is_empty() {
-            true => serde_json::from_slice(&result).map_err(|_| Failure::permanent("gave a result that is not JSON")),
+            true => serde_json::from_slice(&result)
+                .map_err(|_| Failure::permanent("gave a result that is not JSON")),
             false => Err(serde_json::from_slice(&failure)?),
         })
     }
@@ -100,11 +121,17 @@ impl Evaluator {
         // Rust aborts alike for the stack and for the heap. Only its last words tell them apart.
         let said = String::from_utf8_lossy(&ended.stderr);
         if ended.status.signal() == Some(Signal::XCPU.as_raw()) {
-            Ok(Failure::permanent(format!("ran for more than {CPU_SECONDS} seconds; look for an endless loop")))
+            Ok(Failure::permanent(format!(
+                "ran for more than {CPU_SECONDS} seconds; look for an endless loop"
+            )))
         } else if said.contains("overflowed its stack") {
-            Ok(Failure::permanent("recursed too deeply; look for a function that calls itself without end"))
+            Ok(Failure::permanent(
+                "recursed too deeply; look for a function that calls itself without end",
+            ))
         } else if said.contains("memory allocation of") || said.contains("capacity overflow") {
-            Ok(Failure::permanent(format!("needed more than {MEMORY_MIB} MiB of memory")))
+            Ok(Failure::permanent(format!(
+                "needed more than {MEMORY_MIB} MiB of memory"
+            )))
         } else if said.contains("panicked at") {
             Ok(Failure::permanent("crashed the jq interpreter").quoting(&said))
         } else {

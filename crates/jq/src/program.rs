@@ -31,14 +31,25 @@ impl Program {
         Self::compile_text(&text, &text.place, variables)
     }
 
-    pub fn compile_text(text: &str, place: &Place, variables: &[&str]) -> Result<Self, ConfigError> {
+    pub fn compile_text(
+        text: &str,
+        place: &Place,
+        variables: &[&str],
+    ) -> Result<Self, ConfigError> {
         let variables = variables.iter().map(|name| format!("${name}")).collect();
-        let source = Source { text: text.to_owned(), variables };
+        let source = Source {
+            text: text.to_owned(),
+            variables,
+        };
         source.check().map_err(|problem| place.error(problem))?;
         Ok(Self(Arc::new(Checked {
             place: place.clone(),
             source: serde_json::to_vec(&source).map_err(|error| place.error(error))?,
-            mentioned: source.variables.iter().map(|name| text.contains(name)).collect(),
+            mentioned: source
+                .variables
+                .iter()
+                .map(|name| text.contains(name))
+                .collect(),
             share: Semaphore::new(pool::SHARE),
         })))
     }
@@ -48,20 +59,32 @@ impl Program {
     }
 
     /// Its one result, or null if it has none. `variables` go in the order of their names; any left out are null.
-    pub async fn run(&self, input: &impl Serialize, variables: &[&Value]) -> Result<Value, Failure> {
+    pub async fn run(
+        &self,
+        input: &impl Serialize,
+        variables: &[&Value],
+    ) -> Result<Value, Failure> {
         let outcome = async {
             let _share = self.0.share.acquire().await;
             let arguments = self.arguments(input, variables);
-            let arguments = arguments.map_err(|_| Failure::permanent("was given something that is not JSON"))?;
+            let arguments = arguments
+                .map_err(|_| Failure::permanent("was given something that is not JSON"))?;
             pool::evaluate(&child::frames(&self.0.source, &arguments)).await
         };
         outcome.await.map_err(|failure| Failure {
             excerpt: failure.excerpt,
-            ..Failure::new(failure.class, format!("the jq expression at {} {}", self.0.place, failure.error))
+            ..Failure::new(
+                failure.class,
+                format!("the jq expression at {} {}", self.0.place, failure.error),
+            )
         })
     }
 
-    fn arguments(&self, input: &impl Serialize, variables: &[&Value]) -> serde_json::Result<Vec<u8>> {
+    fn arguments(
+        &self,
+        input: &impl Serialize,
+        variables: &[&Value],
+    ) -> serde_json::Result<Vec<u8>> {
         let mut arguments = serde_json::to_vec(input)?;
         for (index, &mentioned) in self.0.mentioned.iter().enumerate() {
             arguments.push(b'\n');

@@ -6,7 +6,11 @@ use jaq_core::load::span;
 
 pub(crate) fn as_indexes(code: &str) -> String {
     let mut edits = Vec::new();
-    Lexer::new(code).lex().iter().flatten().for_each(|token| find(token, &mut edits));
+    Lexer::new(code)
+        .lex()
+        .iter()
+        .flatten()
+        .for_each(|token| find(token, &mut edits));
     edits.sort_by_key(|(symbol, _)| std::cmp::Reverse(symbol.as_ptr()));
     let mut rewritten = code.to_owned();
     for (symbol, replacement) in edits {
@@ -23,8 +27,22 @@ fn find<'a>(Token(text, kind): &Token<&'a str>, edits: &mut Vec<(&'a str, &'stat
                 && text.starts_with('[')
             {
                 edits.extend([
-                    (&text[..1], if colon == 0 { "[{start: (null" } else { "[{start: (" }),
-                    (inside[colon].0, if colon + 2 == inside.len() { "), end: (null" } else { "), end: (" }),
+                    (
+                        &text[..1],
+                        if colon == 0 {
+                            "[{start: (null"
+                        } else {
+                            "[{start: ("
+                        },
+                    ),
+                    (
+                        inside[colon].0,
+                        if colon + 2 == inside.len() {
+                            "), end: (null"
+                        } else {
+                            "), end: ("
+                        },
+                    ),
                     (&text[text.len() - 1..], ")}]"),
                 ]);
             }

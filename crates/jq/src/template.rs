@@ -28,18 +28,35 @@ struct Placeholder {
 }
 
 impl Template {
-    pub fn compile(setting: &Setting, variables: &[&str], escape: Escape) -> Result<Self, ConfigError> {
+    pub fn compile(
+        setting: &Setting,
+        variables: &[&str],
+        escape: Escape,
+    ) -> Result<Self, ConfigError> {
         let (mut start, mut placeholders) = (String::new(), Vec::<Placeholder>::new());
         for piece in setting.pieces()? {
             match piece {
-                Piece::Text(text) => *placeholders.last_mut().map_or(&mut start, |last| &mut last.after) += &text,
+                Piece::Text(text) => {
+                    *placeholders
+                        .last_mut()
+                        .map_or(&mut start, |last| &mut last.after) += &text
+                }
                 Piece::Jq(jq) => {
                     let program = Program::compile_text(&jq, setting.place(), variables)?;
-                    placeholders.push(Placeholder { jq, program, after: String::new() });
+                    placeholders.push(Placeholder {
+                        jq,
+                        program,
+                        after: String::new(),
+                    });
                 }
             }
         }
-        Ok(Self { place: setting.place().clone(), start, placeholders, escape })
+        Ok(Self {
+            place: setting.place().clone(),
+            start,
+            placeholders,
+            escape,
+        })
     }
 
     /// The text before the first placeholder.
@@ -53,10 +70,18 @@ impl Template {
 
     /// The text with `value` for every placeholder, to check at start that the rest is well formed.
     pub fn sample(&self, value: &str) -> String {
-        self.placeholders.iter().fold(self.start.clone(), |text, placeholder| text + value + &placeholder.after)
+        self.placeholders
+            .iter()
+            .fold(self.start.clone(), |text, placeholder| {
+                text + value + &placeholder.after
+            })
     }
 
-    pub async fn render(&self, input: &impl Serialize, variables: &[&Value]) -> Result<String, Failure> {
+    pub async fn render(
+        &self,
+        input: &impl Serialize,
+        variables: &[&Value],
+    ) -> Result<String, Failure> {
         let mut values = Vec::new();
         for placeholder in &self.placeholders {
             values.push(placeholder.program.run(input, variables).await?);
@@ -69,11 +94,14 @@ impl Template {
         for (Placeholder { jq, after, .. }, value) in self.placeholders.iter().zip(values) {
             let escaped = match value {
                 Value::Null => Err("is null or missing; give it a default with //"),
-                Value::Array(_) | Value::Object(_) => Err("is a list or an object, where one value is needed"),
+                Value::Array(_) | Value::Object(_) => {
+                    Err("is a list or an object, where one value is needed")
+                }
                 Value::String(value) => (self.escape)(&text, &value),
                 scalar => (self.escape)(&text, &scalar.to_string()),
             };
-            let refused = |problem| Failure::permanent(format!("{{{{ {jq} }}}} at {} {problem}", self.place));
+            let refused =
+                |problem| Failure::permanent(format!("{{{{ {jq} }}}} at {} {problem}", self.place));
             text.extend([&escaped.map_err(refused)?, after].map(String::as_str));
         }
         Ok(text)

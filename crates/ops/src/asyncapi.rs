@@ -22,10 +22,13 @@ pub struct Description {
 type Entities = Vec<(String, Vec<(String, FieldType)>)>;
 
 pub async fn describe(config: &Config) -> Result<Description> {
-    let envelope: Value =
-        serde_json::from_str(include_str!("envelope.schema.json")).map_err(|error| Error::Failed(error.to_string()))?;
-    let (mut channels, mut schemas, mut gaps) =
-        (Map::new(), Map::from_iter([("Envelope".into(), envelope)]), Vec::new());
+    let envelope: Value = serde_json::from_str(include_str!("envelope.schema.json"))
+        .map_err(|error| Error::Failed(error.to_string()))?;
+    let (mut channels, mut schemas, mut gaps) = (
+        Map::new(),
+        Map::from_iter([("Envelope".into(), envelope)]),
+        Vec::new(),
+    );
     let (org, deadline) = (crate::org(config), Instant::now() + WAIT_FOR_ORG);
     for (name, source) in &config.sources {
         let found = match &org {
@@ -37,21 +40,35 @@ pub async fn describe(config: &Config) -> Result<Description> {
             Err(error) => Err(error.to_string()),
         };
         let entities = found.unwrap_or_else(|why| {
-            gaps.push(format!("the fields of source {name} are not described: {why}"));
+            gaps.push(format!(
+                "the fields of source {name} are not described: {why}"
+            ));
             Vec::new()
         });
-        let mut parts = vec![schema("Envelope"), json!({"properties": {"source": {"const": &**name}}})];
+        let mut parts = vec![
+            schema("Envelope"),
+            json!({"properties": {"source": {"const": &**name}}}),
+        ];
         for (entity, fields) in entities {
             let key = format!("fields.{name}.{entity}");
             parts.push(json!({"if": {"properties": {"entity": {"const": entity}}}, "then": {"properties": {"fields": schema(&key)}}}));
-            let properties: Map<_, _> = fields.into_iter().map(|(field, kind)| (field, field_schema(kind))).collect();
-            schemas.insert(key, json!({"title": entity, "type": "object", "properties": properties}));
+            let properties: Map<_, _> = fields
+                .into_iter()
+                .map(|(field, kind)| (field, field_schema(kind)))
+                .collect();
+            schemas.insert(
+                key,
+                json!({"title": entity, "type": "object", "properties": properties}),
+            );
         }
         schemas.insert(format!("source.{name}"), json!({"allOf": parts}));
         if let Origin::Queue(queue) = &source.origin {
             channels.insert(format!("queues/{name}"), queue_channel(name, source, queue));
         }
-        channels.insert(Names(config.name.to_string()).event_template(name), journal_channel(config, name, source));
+        channels.insert(
+            Names(config.name.to_string()).event_template(name),
+            journal_channel(config, name, source),
+        );
     }
     for (name, route) in &config.routes {
         channels.insert(format!("routes/{name}"), route_channel(name, route));
@@ -76,17 +93,31 @@ async fn entities(org: &Org, source: &Source) -> Result<Entities> {
         && let Some(id) = org.topic(topic.as_str()).await?.schema_id
     {
         let schema = org.schema(&id).await?;
-        let fields = schema.plain_fields().filter(|(field, _)| !source.excludes(field));
-        entities.push((schema.entity().to_owned(), fields.map(|(field, kind)| (field.to_owned(), kind)).collect()));
+        let fields = schema
+            .plain_fields()
+            .filter(|(field, _)| !source.excludes(field));
+        entities.push((
+            schema.entity().to_owned(),
+            fields
+                .map(|(field, kind)| (field.to_owned(), kind))
+                .collect(),
+        ));
     }
-    let selection = Selection { exclude: FieldSet::excluded_by(source), only: None };
+    let selection = Selection {
+        exclude: FieldSet::excluded_by(source),
+        only: None,
+    };
     for object in source.objects() {
         let describe = org.describe(&object).await?;
-        let fields = describe.selected(&selection).map(|field| (field.name.clone(), field.field_type));
+        let fields = describe
+            .selected(&selection)
+            .map(|field| (field.name.clone(), field.field_type));
         entities.push((describe.name.clone(), fields.collect()));
     }
     match entities.is_empty() {
-        true => Err(Error::Failed("its topic carries several entities; list a change topic's in objects".to_owned())),
+        true => Err(Error::Failed(
+            "its topic carries several entities; list a change topic's in objects".to_owned(),
+        )),
         false => Ok(entities),
     }
 }
@@ -108,7 +139,9 @@ fn schema(name: &str) -> Value {
 }
 
 fn headers(headers: &[(&str, &str)]) -> Value {
-    let described = headers.iter().map(|(name, about)| (*name, json!({"type": "string", "description": about})));
+    let described = headers
+        .iter()
+        .map(|(name, about)| (*name, json!({"type": "string", "description": about})));
     json!({"type": "object", "properties": described.collect::<Value>()})
 }
 
@@ -141,17 +174,26 @@ fn journal_channel(config: &Config, name: &str, source: &Source) -> Value {
 fn queue_channel(name: &str, source: &Source, queue: &Queue) -> Value {
     let mut properties = Map::new();
     if source.mapping.entity.is_none() {
-        properties.insert("recordType".into(), json!({"type": "string", "description": "Becomes entity."}));
+        properties.insert(
+            "recordType".into(),
+            json!({"type": "string", "description": "Becomes entity."}),
+        );
     }
     if source.mapping.fields.is_none() {
-        properties.insert("message".into(), json!({"type": "object", "description": "Becomes fields."}));
+        properties.insert(
+            "message".into(),
+            json!({"type": "object", "description": "Becomes fields."}),
+        );
     }
     let required: Vec<&String> = properties.keys().collect();
     let payload = match required.is_empty() {
         true => json!({"description": "Any JSON that the source's expressions can read."}),
         false => json!({"type": "object", "required": required, "properties": properties}),
     };
-    let subject = queue.subject.as_ref().map_or("any subject", |subject| subject.as_str());
+    let subject = queue
+        .subject
+        .as_ref()
+        .map_or("any subject", |subject| subject.as_str());
     json!({
         "description": format!("Messages in the JetStream stream {}, on {subject}.", queue.stream.value),
         "x-enabled": source.enabled,
@@ -167,10 +209,21 @@ fn queue_channel(name: &str, source: &Source, queue: &Queue) -> Value {
 }
 
 fn route_channel(name: &str, route: &Route) -> Value {
-    let sources: Vec<Value> = route.sources().map(|source| schema(&format!("source.{source}"))).collect();
+    let sources: Vec<Value> = route
+        .sources()
+        .map(|source| schema(&format!("source.{source}")))
+        .collect();
     let shaped = |by: &str| json!({"description": format!("Whatever the route's {by} gives.")});
-    let one = if route.transform.is_some() { shaped("transform") } else { json!({"oneOf": sources}) };
-    let batch = if let Target::Http(http) = &route.to { http.batch.as_ref() } else { None };
+    let one = if route.transform.is_some() {
+        shaped("transform")
+    } else {
+        json!({"oneOf": sources})
+    };
+    let batch = if let Target::Http(http) = &route.to {
+        http.batch.as_ref()
+    } else {
+        None
+    };
     let payload = match batch {
         Some(batch) if batch.body.is_some() => shaped("batch.body"),
         Some(_) => json!({"type": "array", "items": one}),
@@ -179,7 +232,10 @@ fn route_channel(name: &str, route: &Route) -> Value {
     let mut message = json!({"messageId": format!("route-{name}"), "payload": payload});
     if matches!(route.to, Target::Http(_) | Target::Nats(_)) && batch.is_none() {
         message["headers"] = headers(&[
-            ("Idempotency-Key", "The eventKey, by which a repeat is known."),
+            (
+                "Idempotency-Key",
+                "The eventKey, by which a repeat is known.",
+            ),
             ("Handoff-Sequence", "The event's sequence in the journal."),
             ("Handoff-Correlation-Id", "The correlationId."),
         ]);

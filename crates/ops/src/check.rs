@@ -20,7 +20,11 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(check: impl Into<String>, result: Result<String, impl Display>) -> Self {
-        Self { check: check.into(), ok: result.is_ok(), detail: result.unwrap_or_else(|error| error.to_string()) }
+        Self {
+            check: check.into(),
+            ok: result.is_ok(),
+            detail: result.unwrap_or_else(|error| error.to_string()),
+        }
     }
 }
 
@@ -32,14 +36,19 @@ pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Findi
     let login = async {
         let org = crate::org(config)?;
         let id = org.org_id().await.map_err(|error| match error.kind() {
-            ErrorKind::Unavailable => Error::Failed(format!("{error}; check login_url, and any proxy or firewall")),
+            ErrorKind::Unavailable => Error::Failed(format!(
+                "{error}; check login_url, and any proxy or firewall"
+            )),
             _ => error.into(),
         })?;
         if let Some(journal) = journal
             && let Some(pinned) = journal.pinned_org().await?.filter(|pinned| *pinned != id)
         {
-            let advice = "correct the credentials or, for a refreshed sandbox, run `handoff org adopt`";
-            return Err(Error::Failed(format!("this is org {id}, but the journal belongs to {pinned}; {advice}")));
+            let advice =
+                "correct the credentials or, for a refreshed sandbox, run `handoff org adopt`";
+            return Err(Error::Failed(format!(
+                "this is org {id}, but the journal belongs to {pinned}; {advice}"
+            )));
         }
         Ok((org, id))
     };
@@ -48,8 +57,15 @@ pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Findi
         Err(error) => return vec![Finding::new("login", Err(error))],
     };
     let mut findings = vec![Finding::new("login", Ok::<_, Error>(format!("org {id}")))];
-    for (name, settings) in config.sources.iter().filter(|(_, source)| source.reads_salesforce()) {
-        findings.push(Finding::new(format!("source {name}"), source(&org, settings).await));
+    for (name, settings) in config
+        .sources
+        .iter()
+        .filter(|(_, source)| source.reads_salesforce())
+    {
+        findings.push(Finding::new(
+            format!("source {name}"),
+            source(&org, settings).await,
+        ));
     }
     findings
 }
@@ -58,19 +74,36 @@ async fn source(org: &Org, source: &Source) -> Result<String> {
     if let Some(topic) = source.topic()
         && !org.topic(topic.as_str()).await?.can_subscribe
     {
-        return Err(Error::Failed(format!("the user may not subscribe to {topic}; grant it View All on the object")));
+        return Err(Error::Failed(format!(
+            "the user may not subscribe to {topic}; grant it View All on the object"
+        )));
     }
     let listed = match &source.payload {
         Payload::Only(fields) => &fields[..],
         Payload::Full | Payload::Ids => &[],
     };
-    let picked = [&source.mapping.key, &source.mapping.record_id].into_iter().flatten().filter_map(|pick| pick.word());
-    let mut named = source.exclude.iter().chain(listed).map(|name| &**name).chain(picked);
+    let picked = [&source.mapping.key, &source.mapping.record_id]
+        .into_iter()
+        .flatten()
+        .filter_map(|pick| pick.word());
+    let mut named = source
+        .exclude
+        .iter()
+        .chain(listed)
+        .map(|name| &**name)
+        .chain(picked);
     if let Some(known) = org.known_fields(source).await?
         && let Some(name) = named.find(|name| !known.has(name))
     {
-        let advice = known.meant_by(name).map_or("check its spelling".to_owned(), |it| format!("did you mean {it}?"));
-        return Err(Error::Failed(format!("{} has no field {name} that the user can read; {advice}", known.owners)));
+        let advice = known
+            .meant_by(name)
+            .map_or("check its spelling".to_owned(), |it| {
+                format!("did you mean {it}?")
+            });
+        return Err(Error::Failed(format!(
+            "{} has no field {name} that the user can read; {advice}",
+            known.owners
+        )));
     }
     if let Key::Parents(parents) = &source.key {
         for (object, field) in parents {
@@ -91,10 +124,16 @@ async fn source(org: &Org, source: &Source) -> Result<String> {
 pub async fn queues(connection: &Connection, config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, source) in config.enabled_sources() {
-        let Origin::Queue(Queue { stream, .. }) = &source.origin else { continue };
+        let Origin::Queue(Queue { stream, .. }) = &source.origin else {
+            continue;
+        };
         let found = connection.messages_in(stream).await;
-        let found = found.map(|messages| format!("stream {} holds {}", &***stream, count(messages, "message")));
-        findings.push(Finding::new(format!("source {name}"), found.map_err(|error| format!("stream {error}"))));
+        let found = found
+            .map(|messages| format!("stream {} holds {}", &***stream, count(messages, "message")));
+        findings.push(Finding::new(
+            format!("source {name}"),
+            found.map_err(|error| format!("stream {error}")),
+        ));
     }
     findings
 }
@@ -113,9 +152,15 @@ pub async fn storage(connection: &Connection, config: &Config) -> (Option<Journa
         };
         journal.check_shards(config)?;
         let usage = journal.usage().await?;
-        let state = format!("the journal has {} shards and is {:.0}% full", journal.shards(), usage.fill() * 100.0);
+        let state = format!(
+            "the journal has {} shards and is {:.0}% full",
+            journal.shards(),
+            usage.fill() * 100.0
+        );
         if usage.fill() > 0.95 {
-            return Err(Error::Failed(format!("{state}; let the routes catch up, or raise journal.max_bytes")));
+            return Err(Error::Failed(format!(
+                "{state}; let the routes catch up, or raise journal.max_bytes"
+            )));
         }
         Ok(state)
     };

@@ -18,10 +18,24 @@ pub struct Adoption {
 impl Adoption {
     pub async fn plan(config: &Config, journal: &Journal) -> Result<Self> {
         let mut backlog = 0;
-        for route in journal.routes().await?.iter().filter(|route| !route.removed) {
-            backlog += journal.consumers(route).await?.values().map(ConsumerState::backlog).sum::<u64>();
+        for route in journal
+            .routes()
+            .await?
+            .iter()
+            .filter(|route| !route.removed)
+        {
+            backlog += journal
+                .consumers(route)
+                .await?
+                .values()
+                .map(ConsumerState::backlog)
+                .sum::<u64>();
         }
-        Ok(Self { pinned: journal.pinned_org().await?, current: crate::org(config)?.org_id().await?, backlog })
+        Ok(Self {
+            pinned: journal.pinned_org().await?,
+            current: crate::org(config)?.org_id().await?,
+            backlog,
+        })
     }
 
     pub fn is_needed(&self) -> bool {

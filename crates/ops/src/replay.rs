@@ -44,20 +44,37 @@ pub struct Plan {
 }
 
 impl<'a> Replay<'a> {
-    pub async fn new(journal: &'a Journal, route: &str, from: From, shards: Option<ShardSet>) -> Result<Self> {
-        let (route, last) = (route::find(journal, route).await?, journal.usage().await?.last_sequence);
+    pub async fn new(
+        journal: &'a Journal,
+        route: &str,
+        from: From,
+        shards: Option<ShardSet>,
+    ) -> Result<Self> {
+        let (route, last) = (
+            route::find(journal, route).await?,
+            journal.usage().await?.last_sequence,
+        );
         let shards = shards.unwrap_or_else(|| ShardSet((0..journal.shards()).collect()));
         if let Some(shard) = shards.beyond(journal.shards()) {
-            return Err(Error::Usage(format!("there is no shard {shard}; they are 0-{}", journal.shards() - 1)));
+            return Err(Error::Usage(format!(
+                "there is no shard {shard}; they are 0-{}",
+                journal.shards() - 1
+            )));
         }
         match from {
-            From::Sequence(sequence) if sequence > last => {
-                Err(Error::Usage(format!("there is no sequence {sequence}; the journal ends at {last}")))
-            }
-            From::Time(since) if since > Timestamp::now() => {
-                Err(Error::Usage(format!("{} is in the future", time::format(since))))
-            }
-            _ => Ok(Self { journal, route, from, shards }),
+            From::Sequence(sequence) if sequence > last => Err(Error::Usage(format!(
+                "there is no sequence {sequence}; the journal ends at {last}"
+            ))),
+            From::Time(since) if since > Timestamp::now() => Err(Error::Usage(format!(
+                "{} is in the future",
+                time::format(since)
+            ))),
+            _ => Ok(Self {
+                journal,
+                route,
+                from,
+                shards,
+            }),
         }
     }
 
@@ -68,12 +85,19 @@ impl<'a> Replay<'a> {
 
     pub async fn plan(&self) -> Result<Plan> {
         let Self { journal, route, .. } = self;
-        let (last, horizon) = (journal.usage().await?.last_sequence, journal.horizon().await?);
+        let (last, horizon) = (
+            journal.usage().await?.last_sequence,
+            journal.horizon().await?,
+        );
         let (after, reaches) = match self.from {
-            From::Time(since) => {
-                (journal.stored_before(since, last).await?, horizon.is_none_or(|(_, stored)| stored <= since))
-            }
-            From::Sequence(from) => (from.saturating_sub(1), horizon.is_none_or(|(first, _)| first <= from)),
+            From::Time(since) => (
+                journal.stored_before(since, last).await?,
+                horizon.is_none_or(|(_, stored)| stored <= since),
+            ),
+            From::Sequence(from) => (
+                from.saturating_sub(1),
+                horizon.is_none_or(|(first, _)| first <= from),
+            ),
             From::Oldest => (0, horizon.is_none()),
         };
         let mut plan = Plan {
@@ -91,8 +115,12 @@ impl<'a> Replay<'a> {
             if !self.shards.0.contains(&shard) || standing.done_through < plan.from_sequence {
                 continue;
             }
-            let asked_for = journal.events_after(route, shard, plan.from_sequence - 1).await?;
-            let waiting = journal.events_after(route, shard, standing.done_through).await?;
+            let asked_for = journal
+                .events_after(route, shard, plan.from_sequence - 1)
+                .await?;
+            let waiting = journal
+                .events_after(route, shard, standing.done_through)
+                .await?;
             if asked_for > waiting {
                 plan.events += asked_for - waiting;
                 plan.shards.0.insert(shard);
@@ -110,37 +138,49 @@ impl<'a> Replay<'a> {
             _ = interrupted => Err(Error::Failed("interrupted".to_owned())),
         };
         let is_whole = self.shards.0.len() == self.journal.shards() as usize;
-        let begins_after = rewound.as_ref().ok().filter(|_| is_whole).map(|plan| plan.from_sequence - 1);
+        let begins_after = rewound
+            .as_ref()
+            .ok()
+            .filter(|_| is_whole)
+            .map(|plan| plan.from_sequence - 1);
         let resumed = self.journal.change_route(&self.route.name, |route| {
             route.paused &= !std::mem::take(&mut route.replaying);
             route.start = begins_after.map_or(route.start, |after| after.min(route.start));
         });
         let name = &self.route.name;
-        let partly = "Nothing is lost, but only some shards may have been moved back; run the replay again";
+        let partly =
+            "Nothing is lost, but only some shards may have been moved back; run the replay again";
         match (rewound, resumed.await) {
             (Ok(plan), Ok(_)) => Ok(plan),
             (Ok(_), Err(error)) => Err(Error::Failed(format!(
                 "route {name} is moved back but may still be paused ({error}); run `handoff route resume {name}`"
             ))),
             (Err(error), Ok(_)) => Err(Error::Failed(format!("{error}. {partly}"))),
-            (Err(error), Err(_)) => {
-                Err(Error::Failed(format!("{error}. {partly}. Route {name} may stay paused until then")))
-            }
+            (Err(error), Err(_)) => Err(Error::Failed(format!(
+                "{error}. {partly}. Route {name} may stay paused until then"
+            ))),
         }
     }
 
     async fn rewind(&self) -> Result<Plan> {
         let Self { journal, route, .. } = self;
         // Once the workers have let go, no late acknowledgement can move a consumer.
-        let hold = |route: &mut RouteRecord| (route.replaying, route.paused) = (route.replaying || !route.paused, true);
+        let hold = |route: &mut RouteRecord| {
+            (route.replaying, route.paused) = (route.replaying || !route.paused, true)
+        };
         route::change(journal, route, hold).await?;
         let mut plan = self.plan().await?;
         for &shard in &plan.consumers {
-            journal.reset_consumer(&route.name, shard, Some(plan.from_sequence)).await?;
+            journal
+                .reset_consumer(&route.name, shard, Some(plan.from_sequence))
+                .await?;
         }
         // These place a consumer that has to be made again, and hold back retention while it is missing.
         let mut floors = journal.floors(route).await?;
-        for (_, floor) in (0..).zip(&mut floors).filter(|(shard, _)| plan.shards.0.contains(shard)) {
+        for (_, floor) in (0..)
+            .zip(&mut floors)
+            .filter(|(shard, _)| plan.shards.0.contains(shard))
+        {
             *floor = (plan.from_sequence - 1).min(*floor);
         }
         journal.record_floors(route, floors).await?;

@@ -21,22 +21,52 @@ pub struct Holdings {
 }
 
 pub async fn find(journal: &Journal, name: &str) -> Result<RouteRecord> {
-    let (removed, known): (Vec<_>, Vec<_>) = journal.routes().await?.into_iter().partition(|route| route.removed);
+    let (removed, known): (Vec<_>, Vec<_>) = journal
+        .routes()
+        .await?
+        .into_iter()
+        .partition(|route| route.removed);
     let names: Vec<&str> = known.iter().map(|route| route.name.as_str()).collect();
-    let why = if removed.iter().any(|route| route.name == name) { "has been removed" } else { "has never run" };
-    let unknown = || Error::Usage(format!("route {name:?} {why}; the journal's routes are: {}", names.join(", ")));
-    known.iter().find(|route| route.name == name).cloned().ok_or_else(unknown)
+    let why = if removed.iter().any(|route| route.name == name) {
+        "has been removed"
+    } else {
+        "has never run"
+    };
+    let unknown = || {
+        Error::Usage(format!(
+            "route {name:?} {why}; the journal's routes are: {}",
+            names.join(", ")
+        ))
+    };
+    known
+        .iter()
+        .find(|route| route.name == name)
+        .cloned()
+        .ok_or_else(unknown)
 }
 
 pub async fn set_paused(journal: &Journal, route: &RouteRecord, paused: bool) -> Result<()> {
-    change(journal, route, |route| (route.paused, route.replaying) = (paused, false)).await
+    change(journal, route, |route| {
+        (route.paused, route.replaying) = (paused, false)
+    })
+    .await
 }
 
 pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings> {
     Ok(Holdings {
         route: route.name.clone(),
-        backlog: journal.consumers(route).await?.values().map(ConsumerState::backlog).sum(),
-        open_cases: journal.cases(Some(&route.name)).await?.iter().filter(|case| !case.state.is_closed()).count(),
+        backlog: journal
+            .consumers(route)
+            .await?
+            .values()
+            .map(ConsumerState::backlog)
+            .sum(),
+        open_cases: journal
+            .cases(Some(&route.name))
+            .await?
+            .iter()
+            .filter(|case| !case.state.is_closed())
+            .count(),
     })
 }
 
@@ -48,9 +78,16 @@ pub async fn remove(journal: &Journal, route: &RouteRecord) -> Result<()> {
 }
 
 /// Changes the route's record, and waits until every running worker has acted on it.
-pub async fn change(journal: &Journal, route: &RouteRecord, change: impl Fn(&mut RouteRecord)) -> Result<()> {
+pub async fn change(
+    journal: &Journal,
+    route: &RouteRecord,
+    change: impl Fn(&mut RouteRecord),
+) -> Result<()> {
     let gone = || Error::Failed(format!("route {} is no longer recorded", route.name));
-    let changed = journal.change_route(&route.name, change).await?.ok_or_else(gone)?;
+    let changed = journal
+        .change_route(&route.name, change)
+        .await?
+        .ok_or_else(gone)?;
     let deadline = Instant::now() + WORKERS_FOLLOW_WITHIN;
     loop {
         match journal.lagging_worker(&changed).await? {

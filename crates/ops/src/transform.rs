@@ -6,7 +6,11 @@ use serde_json::{Value, json};
 
 /// What a sample leaves out is the same on every run, so that its request is too.
 pub fn sample(config: &Config, source: &str, given: Fields) -> serde_json::Result<Envelope> {
-    let entity = config.sources.get(source).and_then(|source| source.objects().into_iter().next()).unwrap_or_default();
+    let entity = config
+        .sources
+        .get(source)
+        .and_then(|source| source.objects().into_iter().next())
+        .unwrap_or_default();
     let mut envelope = Envelope::new("sample".to_owned(), source, "", &entity, ChangeType::Update);
     (envelope.commit_timestamp, envelope.received_at) = Default::default();
     let mut whole: Fields = serde_json::from_value(json!(envelope))?;
@@ -14,8 +18,12 @@ pub fn sample(config: &Config, source: &str, given: Fields) -> serde_json::Resul
         whole.insert("sequenceKey".to_owned(), record.clone());
     }
     for (key, value) in given {
-        if whole.insert(key.clone(), value).is_none() && !["incomplete", "reason", "only"].contains(&key.as_str()) {
-            return Err(serde::de::Error::custom(format!("it has no key {key:?}; field values go under \"fields\"")));
+        if whole.insert(key.clone(), value).is_none()
+            && !["incomplete", "reason", "only"].contains(&key.as_str())
+        {
+            return Err(serde::de::Error::custom(format!(
+                "it has no key {key:?}; field values go under \"fields\""
+            )));
         }
     }
     serde_json::from_value(whole.into())
@@ -31,20 +39,34 @@ pub fn differences(expected: &Value, actual: &Value) -> Vec<String> {
 fn compare(path: &str, expected: Option<&Value>, actual: Option<&Value>, found: &mut Vec<String>) {
     match (expected, actual) {
         (Some(Value::Object(expected)), Some(Value::Object(actual))) => {
-            for key in expected.keys().chain(actual.keys().filter(|key| !expected.contains_key(*key))) {
-                compare(&format!("{path}.{key}"), expected.get(key), actual.get(key), found);
+            for key in expected
+                .keys()
+                .chain(actual.keys().filter(|key| !expected.contains_key(*key)))
+            {
+                compare(
+                    &format!("{path}.{key}"),
+                    expected.get(key),
+                    actual.get(key),
+                    found,
+                );
             }
         }
         (Some(Value::Array(expected)), Some(Value::Array(actual))) => {
             for index in 0..expected.len().max(actual.len()) {
-                compare(&format!("{path}[{index}]"), expected.get(index), actual.get(index), found);
+                compare(
+                    &format!("{path}[{index}]"),
+                    expected.get(index),
+                    actual.get(index),
+                    found,
+                );
             }
         }
         (Some(Value::Number(expected)), Some(Value::Number(actual)))
             if digits(expected.as_str()) == digits(actual.as_str()) => {}
         _ if expected == actual => {}
         _ => {
-            let shown = |value: Option<&Value>| value.map_or("nothing".to_owned(), Value::to_string);
+            let shown =
+                |value: Option<&Value>| value.map_or("nothing".to_owned(), Value::to_string);
             found.push(format!(
                 "{}: expected {}, got {}",
                 if path.is_empty() { "." } else { path },

@@ -55,13 +55,26 @@ impl Login {
     pub fn new(client: Client, access: &SalesforceAccess) -> Result<Self, Error> {
         let proof = match &access.grant {
             Grant::ClientCredentials { secret } => Proof::Secret(secret.clone()),
-            Grant::Jwt { username, audience, key_pem } => {
-                Proof::Jwt(Box::new(jwt::Signer::new(&access.client_id, username, audience, key_pem.expose())?))
-            }
+            Grant::Jwt {
+                username,
+                audience,
+                key_pem,
+            } => Proof::Jwt(Box::new(jwt::Signer::new(
+                &access.client_id,
+                username,
+                audience,
+                key_pem.expose(),
+            )?)),
         };
         let mut token_url = access.login_url.clone();
         token_url.set_path("/services/oauth2/token");
-        Ok(Self { client, token_url, client_id: access.client_id.clone(), proof, latest: Mutex::default() })
+        Ok(Self {
+            client,
+            token_url,
+            client_id: access.client_id.clone(),
+            proof,
+            latest: Mutex::default(),
+        })
     }
 
     pub async fn session(&self) -> Result<Arc<Session>, Error> {
@@ -75,16 +88,25 @@ impl Login {
         }
         let outcome = self.log_in().await.map(Arc::new);
         let spacing = match (&outcome, &*latest) {
-            (Err(error), Some(previous)) if error.kind() == ErrorKind::Login => previous.spacing * 2,
+            (Err(error), Some(previous)) if error.kind() == ErrorKind::Login => {
+                previous.spacing * 2
+            }
             _ => LOGIN_SPACING,
         };
         let spacing = spacing.min(LONGEST_LOGIN_SPACING);
-        *latest = Some(Attempt { outcome: outcome.clone(), next_allowed: Instant::now() + spacing, spacing });
+        *latest = Some(Attempt {
+            outcome: outcome.clone(),
+            next_allowed: Instant::now() + spacing,
+            spacing,
+        });
         outcome
     }
 
     async fn log_in(&self) -> Result<Session, Error> {
-        let request = self.client.post(self.token_url.clone()).timeout(LOGIN_TIMEOUT);
+        let request = self
+            .client
+            .post(self.token_url.clone())
+            .timeout(LOGIN_TIMEOUT);
         let request = match &self.proof {
             Proof::Secret(secret) => request.form(&[
                 ("grant_type", "client_credentials"),
@@ -97,8 +119,13 @@ impl Login {
             ]),
         };
         // No event is to blame for a login that times out.
-        let outage = |error: Error| Error::new(ErrorKind::Unavailable, format!("cannot log in: {error}"));
-        let response = request.send().await.map_err(http::no_answer).map_err(outage)?;
+        let outage =
+            |error: Error| Error::new(ErrorKind::Unavailable, format!("cannot log in: {error}"));
+        let response = request
+            .send()
+            .await
+            .map_err(http::no_answer)
+            .map_err(outage)?;
         let status = response.status();
         let body = http::body(response).await.map_err(outage)?;
         if !status.is_success() {
@@ -117,10 +144,19 @@ impl Login {
         }
         let place = self.token_url.origin().ascii_serialization();
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-            return Error::new(ErrorKind::Unavailable, format!("cannot log in: {place} answers HTTP {status}"));
+            return Error::new(
+                ErrorKind::Unavailable,
+                format!("cannot log in: {place} answers HTTP {status}"),
+            );
         }
-        let Ok(Refusal { error, error_description }) = serde_json::from_slice(body) else {
-            let message = format!("{place} answers a login with HTTP {status}; set login_url to the org's My Domain");
+        let Ok(Refusal {
+            error,
+            error_description,
+        }) = serde_json::from_slice(body)
+        else {
+            let message = format!(
+                "{place} answers a login with HTTP {status}; set login_url to the org's My Domain"
+            );
             return Error::new(ErrorKind::Login, message);
         };
         let mut said = format!("{error}: {}", error_description.unwrap_or_default());
@@ -137,7 +173,10 @@ impl Login {
                  audience (https://test.salesforce.com for a sandbox)"
             }
         };
-        Error::new(ErrorKind::Login, format!("Salesforce refused the login ({said:.200}); {advice}"))
+        Error::new(
+            ErrorKind::Login,
+            format!("Salesforce refused the login ({said:.200}); {advice}"),
+        )
     }
 }
 
@@ -148,15 +187,33 @@ fn session_from(body: &[u8], token_url: &Url) -> Result<Session, Error> {
         instance_url: String,
         id: String,
     }
-    let unusable = |what: &str| Error::new(ErrorKind::Login, format!("the login's reply {what}; check login_url"));
-    let granted: Granted = serde_json::from_slice(body).map_err(|_| unusable("is not an OAuth token"))?;
-    let instance_url = Url::parse(&granted.instance_url).map_err(|_| unusable("has no valid instance_url"))?;
-    let local = instance_url.scheme() == "http" && is_loopback(&instance_url) && is_loopback(token_url);
+    let unusable = |what: &str| {
+        Error::new(
+            ErrorKind::Login,
+            format!("the login's reply {what}; check login_url"),
+        )
+    };
+    let granted: Granted =
+        serde_json::from_slice(body).map_err(|_| unusable("is not an OAuth token"))?;
+    let instance_url =
+        Url::parse(&granted.instance_url).map_err(|_| unusable("has no valid instance_url"))?;
+    let local =
+        instance_url.scheme() == "http" && is_loopback(&instance_url) && is_loopback(token_url);
     if instance_url.scheme() != "https" && !local {
         return Err(unusable("has an instance_url that is not https"));
     }
-    let org_id = granted.id.rsplit('/').nth(1).and_then(ids::to_18).ok_or_else(|| unusable("names no org"))?;
-    Ok(Session { token: Secret::new(granted.access_token), instance_url, org_id, ended: AtomicBool::new(false) })
+    let org_id = granted
+        .id
+        .rsplit('/')
+        .nth(1)
+        .and_then(ids::to_18)
+        .ok_or_else(|| unusable("names no org"))?;
+    Ok(Session {
+        token: Secret::new(granted.access_token),
+        instance_url,
+        org_id,
+        ended: AtomicBool::new(false),
+    })
 }
 
 #[cfg(test)]
@@ -171,7 +228,12 @@ mod tests {
 
     #[test]
     fn a_token_goes_in_the_clear_only_on_loopback() {
-        assert_eq!(granted("https://a.example.com", "https://b.example.com").unwrap().org_id, "00Dxx0000000001EAA");
+        assert_eq!(
+            granted("https://a.example.com", "https://b.example.com")
+                .unwrap()
+                .org_id,
+            "00Dxx0000000001EAA"
+        );
         assert!(granted("http://127.0.0.1:1", "http://localhost:2").is_ok());
         assert!(granted("http://127.0.0.1:1", "http://b.example.com").is_err());
         assert!(granted("https://a.example.com", "http://127.0.0.1:2").is_err());

@@ -66,7 +66,13 @@ pub struct Error {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         let message = printable(message.as_ref(), LONGEST_MESSAGE);
-        Self { kind, code: String::new(), retry_after: None, message, excerpt: None }
+        Self {
+            kind,
+            code: String::new(),
+            retry_after: None,
+            message,
+            excerpt: None,
+        }
     }
 
     pub(crate) fn caused(kind: ErrorKind, what: &str, cause: &dyn std::error::Error) -> Self {
@@ -74,15 +80,24 @@ impl Error {
     }
 
     pub(crate) fn with_excerpt(self, said: Option<String>) -> Self {
-        Self { excerpt: said.map(|said| Secret::new(printable(&said, LONGEST_MESSAGE))), ..self }
+        Self {
+            excerpt: said.map(|said| Secret::new(printable(&said, LONGEST_MESSAGE))),
+            ..self
+        }
     }
 
     pub(crate) fn with_code(self, code: &str) -> Self {
-        Self { code: printable(code, 100), ..self }
+        Self {
+            code: printable(code, 100),
+            ..self
+        }
     }
 
     pub(crate) fn with_retry_after(self, retry_after: Option<Duration>) -> Self {
-        Self { retry_after, ..self }
+        Self {
+            retry_after,
+            ..self
+        }
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -101,7 +116,8 @@ impl Error {
     pub fn class(&self) -> Class {
         use ErrorKind::*;
         match self.kind {
-            Config | Login | WrongOrg | SessionEnded | Unavailable | Throttled | Limit | Migrated => Class::Outage,
+            Config | Login | WrongOrg | SessionEnded | Unavailable | Throttled | Limit
+            | Migrated => Class::Outage,
             Transient => Class::Retryable,
             ReplayRefused | Denied | NotFound | TooLarge | Rejected => Class::Permanent,
         }
@@ -115,7 +131,9 @@ impl Error {
             Limit => Recovery::Wait(Duration::from_mins(15)),
             Migrated => Recovery::Wait(Duration::from_mins(30)),
             ReplayRefused => Recovery::ReplayRefused,
-            Config | Login | WrongOrg | Denied | NotFound | TooLarge | Rejected => Recovery::Operator,
+            Config | Login | WrongOrg | Denied | NotFound | TooLarge | Rejected => {
+                Recovery::Operator
+            }
         }
     }
 }
@@ -123,6 +141,10 @@ impl Error {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let excerpt = error.excerpt.as_ref().map(|said| said.expose().to_owned());
-        Self { excerpt, retry_after: error.retry_after, ..Self::new(error.class(), &error.message) }
+        Self {
+            excerpt,
+            retry_after: error.retry_after,
+            ..Self::new(error.class(), &error.message)
+        }
     }
 }

@@ -7,13 +7,19 @@ pub fn to_18(id: &str) -> Option<String> {
     }
     match id.len() {
         18 => Some(id.to_owned()),
-        15 => Some(id.chars().chain(id.as_bytes().chunks(5).map(case_checksum)).collect()),
+        15 => Some(
+            id.chars()
+                .chain(id.as_bytes().chunks(5).map(case_checksum))
+                .collect(),
+        ),
         _ => None,
     }
 }
 
 fn case_checksum(five: &[u8]) -> char {
-    let capitals = five.iter().rev().fold(0, |bits, byte| bits << 1 | usize::from(byte.is_ascii_uppercase()));
+    let capitals = five.iter().rev().fold(0, |bits, byte| {
+        bits << 1 | usize::from(byte.is_ascii_uppercase())
+    });
     char::from(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ012345"[capitals])
 }
 
@@ -26,7 +32,13 @@ mod tests {
         assert_eq!(to_18("001Dp00000JJkji").unwrap(), "001Dp00000JJkjiIAD");
         assert_eq!(to_18("001Dp00000JIiHW").unwrap(), "001Dp00000JIiHWIA1");
         assert_eq!(to_18("001Dp00000JJkjiIAD").unwrap(), "001Dp00000JJkjiIAD");
-        for wrong in ["", "001*", "001Dp00000JJkj'", "001Dp00000JJké", "001Dp00000JJkjiI"] {
+        for wrong in [
+            "",
+            "001*",
+            "001Dp00000JJkj'",
+            "001Dp00000JJké",
+            "001Dp00000JJkjiI",
+        ] {
             assert_eq!(to_18(wrong), None, "{wrong}");
         }
     }

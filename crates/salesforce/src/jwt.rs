@@ -17,27 +17,47 @@ pub(crate) struct Signer {
 }
 
 impl Signer {
-    pub fn new(client_id: &str, username: &str, audience: &str, key_pem: &str) -> Result<Self, Error> {
+    pub fn new(
+        client_id: &str,
+        username: &str,
+        audience: &str,
+        key_pem: &str,
+    ) -> Result<Self, Error> {
         let key = match PrivateKeyDer::from_pem_slice(key_pem.as_bytes()) {
             Ok(PrivateKeyDer::Pkcs8(key)) => RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()),
             Ok(PrivateKeyDer::Pkcs1(key)) => RsaKeyPair::from_der(key.secret_pkcs1_der()),
             _ => return Err(unusable("no RSA private key found")),
         };
         let claims = serde_json::json!({"iss": client_id, "sub": username, "aud": audience});
-        Ok(Self { key: key.map_err(unusable)?, claims })
+        Ok(Self {
+            key: key.map_err(unusable)?,
+            claims,
+        })
     }
 
     pub fn assertion(&self) -> Result<String, Error> {
         let mut claims = self.claims.clone();
         claims["exp"] = (jiff::Timestamp::now().as_second() + LIFETIME_SECONDS).into();
-        let signed = [r#"{"alg":"RS256"}"#, &claims.to_string()].map(|part| URL_SAFE_NO_PAD.encode(part)).join(".");
+        let signed = [r#"{"alg":"RS256"}"#, &claims.to_string()]
+            .map(|part| URL_SAFE_NO_PAD.encode(part))
+            .join(".");
         let mut signature = vec![0; self.key.public().modulus_len()];
-        self.key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature).map_err(unusable)?;
+        self.key
+            .sign(
+                &RSA_PKCS1_SHA256,
+                &SystemRandom::new(),
+                signed.as_bytes(),
+                &mut signature,
+            )
+            .map_err(unusable)?;
         Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature)))
     }
 }
 
 fn unusable(cause: impl std::fmt::Display) -> Error {
     let advice = "give an unencrypted RSA key of 2048 to 4096 bits, in PEM";
-    Error::new(ErrorKind::Config, format!("the private key for Salesforce cannot be used ({cause}); {advice}"))
+    Error::new(
+        ErrorKind::Config,
+        format!("the private key for Salesforce cannot be used ({cause}); {advice}"),
+    )
 }

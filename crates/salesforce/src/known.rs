@@ -21,9 +21,14 @@ impl KnownFields {
         let written = name.to_ascii_lowercase();
         let is_close = |field: &&String| {
             let field = field.to_ascii_lowercase();
-            strsim::damerau_levenshtein(&written, &field) == 1 || field.strip_suffix("__c") == Some(&written)
+            strsim::damerau_levenshtein(&written, &field) == 1
+                || field.strip_suffix("__c") == Some(&written)
         };
-        self.names.iter().find(is_close).filter(|_| !self.has(name)).map(String::as_str)
+        self.names
+            .iter()
+            .find(is_close)
+            .filter(|_| !self.has(name))
+            .map(String::as_str)
     }
 }
 
@@ -32,7 +37,13 @@ impl Org {
     pub async fn known_fields(&self, source: &Source) -> Result<Option<KnownFields>, Error> {
         let (mut owners, mut names) = (source.objects(), Vec::new());
         for object in &owners {
-            names.extend(self.describe(object).await?.fields.iter().map(|field| field.name.clone()));
+            names.extend(
+                self.describe(object)
+                    .await?
+                    .fields
+                    .iter()
+                    .map(|field| field.name.clone()),
+            );
         }
         if let Origin::PlatformEvents(topic) = &source.origin
             && let Some(id) = self.topic(topic.as_str()).await?.schema_id
@@ -41,6 +52,9 @@ impl Org {
             owners.push(schema.entity().to_owned());
             names.extend(schema.plain_fields().map(|(name, _)| name.to_owned()));
         }
-        Ok((!owners.is_empty()).then(|| KnownFields { owners: owners.join(" or "), names }))
+        Ok((!owners.is_empty()).then(|| KnownFields {
+            owners: owners.join(" or "),
+            names,
+        }))
     }
 }

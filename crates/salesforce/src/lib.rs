@@ -20,5 +20,6 @@ pub use names::FieldSet;
 pub use org::Org;
 pub use pubsub::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription, Topic};
 pub use rest::{
-    Current, Cursor, Deletion, Deletions, Describe, Field, FieldType, Page, PageQuery, Row, Selection, Update,
+    Current, Cursor, Deletion, Deletions, Describe, Field, FieldType, Page, PageQuery, Row,
+    Selection, Update,
 };

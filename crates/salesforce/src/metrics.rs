@@ -8,10 +8,20 @@ impl Org {
         let serve = |name, help, pick: fn((u64, u64)) -> u64| {
             let org = self.clone();
             gauge(name, help, move |observe| {
-                org.api_usage().into_iter().for_each(|usage| observe(pick(usage) as f64, &[("role", role)]));
+                org.api_usage()
+                    .into_iter()
+                    .for_each(|usage| observe(pick(usage) as f64, &[("role", role)]));
             });
         };
-        serve("salesforce_api_used", "REST calls that the whole org has made in 24 hours", |(used, _)| used);
-        serve("salesforce_api_allowed", "REST calls that the org may make in 24 hours", |(_, allowed)| allowed);
+        serve(
+            "salesforce_api_used",
+            "REST calls that the whole org has made in 24 hours",
+            |(used, _)| used,
+        );
+        serve(
+            "salesforce_api_allowed",
+            "REST calls that the org may make in 24 hours",
+            |(_, allowed)| allowed,
+        );
     }
 }

@@ -6,7 +6,13 @@ use handoff_core::config::Source;
 
 use crate::{Error, ErrorKind};
 
-const NAME_PARTS: [&str; 5] = ["Salutation", "FirstName", "MiddleName", "LastName", "Suffix"];
+const NAME_PARTS: [&str; 5] = [
+    "Salutation",
+    "FirstName",
+    "MiddleName",
+    "LastName",
+    "Suffix",
+];
 const ADDRESS_PARTS: [&str; 10] = [
     "Street",
     "City",
@@ -24,7 +30,9 @@ const PARTS_WITHOUT_A_COLUMN: [&str; 3] = ["Xyz", "XyzEncoded", "InformalName"];
 pub(crate) fn is_api_name(name: &str) -> bool {
     name.len() <= 255
         && name.starts_with(|first: char| first.is_ascii_alphabetic())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// A name may go into a URL or a query only by way of this.
@@ -49,7 +57,9 @@ pub(crate) fn flat_name(compound: &str, part: &str) -> Option<String> {
     if let Some(stem) = strip_suffix(compound, "__c") {
         return Some(format!("{stem}__{part}__s"));
     }
-    let stem = ["Name", "Address", "Location"].iter().find_map(|suffix| strip_suffix(compound, suffix));
+    let stem = ["Name", "Address", "Location"]
+        .iter()
+        .find_map(|suffix| strip_suffix(compound, suffix));
     Some(format!("{}{part}", stem.unwrap_or(compound)))
 }
 
@@ -68,13 +78,20 @@ impl FieldSet {
         let mut set = HashSet::new();
         for name in names {
             let name = name.as_ref().to_ascii_lowercase();
-            let may_be_a_place = ["address", "location", "__c"].iter().any(|suffix| name.ends_with(suffix));
+            let may_be_a_place = ["address", "location", "__c"]
+                .iter()
+                .any(|suffix| name.ends_with(suffix));
             let parts: &[&str] = match name.as_str() {
                 "name" => &NAME_PARTS,
                 _ if may_be_a_place => &ADDRESS_PARTS,
                 _ => &[],
             };
-            set.extend(parts.iter().filter_map(|part| flat_name(&name, part)).map(|flat| flat.to_ascii_lowercase()));
+            set.extend(
+                parts
+                    .iter()
+                    .filter_map(|part| flat_name(&name, part))
+                    .map(|flat| flat.to_ascii_lowercase()),
+            );
             set.insert(name);
         }
         Self(set)
@@ -94,15 +111,28 @@ mod tests {
     fn compounds_flatten_to_rest_names() {
         assert_eq!(flat_name("Name", "FirstName").unwrap(), "FirstName");
         assert_eq!(flat_name("Address", "Street").unwrap(), "Street");
-        assert_eq!(flat_name("PersonOtherAddress", "City").unwrap(), "PersonOtherCity");
-        assert_eq!(flat_name("Site__c", "Latitude").unwrap(), "Site__Latitude__s");
+        assert_eq!(
+            flat_name("PersonOtherAddress", "City").unwrap(),
+            "PersonOtherCity"
+        );
+        assert_eq!(
+            flat_name("Site__c", "Latitude").unwrap(),
+            "Site__Latitude__s"
+        );
         assert_eq!(flat_name("BillingAddress", "Xyz"), None);
     }
 
     #[test]
     fn a_listed_compound_stands_for_its_parts() {
         let set = FieldSet::new(["billingaddress", "NAME", "Home__c"]);
-        for listed in ["BillingStreet", "BillingAddress", "LastName", "Name", "home__C", "Home__City__s"] {
+        for listed in [
+            "BillingStreet",
+            "BillingAddress",
+            "LastName",
+            "Name",
+            "home__C",
+            "Home__City__s",
+        ] {
             assert!(set.contains(listed), "{listed}");
         }
         for other in ["ShippingStreet", "Street", "BillingCycle__c", "Homes__c"] {

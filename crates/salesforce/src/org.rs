@@ -44,13 +44,19 @@ impl Org {
             pubsub: PubSub::new(&access)?,
             rest: Rest::new(client, &access.api_version),
         };
-        Ok(Self(Arc::new(Shared { pin: Mutex::default(), clients: Some(clients) })))
+        Ok(Self(Arc::new(Shared {
+            pin: Mutex::default(),
+            clients: Some(clients),
+        })))
     }
 
     /// The file's org. Without a `salesforce` section, it is one to which every call fails, saying so.
     pub fn configured(config: &Config) -> Result<Self, ConfigError> {
         let Some(section) = &config.salesforce else {
-            return Ok(Self(Arc::new(Shared { pin: Mutex::default(), clients: None })));
+            return Ok(Self(Arc::new(Shared {
+                pin: Mutex::default(),
+                clients: None,
+            })));
         };
         Self::new(section.access(std::fs::read_to_string)?).map_err(|error| section.error(error))
     }
@@ -65,14 +71,19 @@ impl Org {
         let org_id = ids::to_18(org_id).unwrap_or_else(|| org_id.to_owned());
         let mut pin = lock(&self.0.pin);
         if pin.as_ref().is_none_or(|pin| pin.org_id != org_id) {
-            *pin = Some(Pin { org_id, recheck_at: Instant::now() });
+            *pin = Some(Pin {
+                org_id,
+                recheck_at: Instant::now(),
+            });
         }
     }
 
     pub(crate) async fn session(&self) -> Result<Arc<Session>, Error> {
         let session = self.clients()?.login.session().await?;
         let mut pin = lock(&self.0.pin);
-        let Some(pin) = pin.as_mut().filter(|pin| pin.org_id != session.org_id) else { return Ok(session) };
+        let Some(pin) = pin.as_mut().filter(|pin| pin.org_id != session.org_id) else {
+            return Ok(session);
+        };
         if pin.recheck_at <= Instant::now() {
             pin.recheck_at = Instant::now() + WRONG_ORG_RECHECK;
             session.end();
@@ -86,7 +97,10 @@ impl Org {
     }
 
     /// Makes a call, and makes it once more with a new session if Salesforce refuses the first.
-    pub(crate) async fn authorised<T, F>(&self, call: impl Fn(Arc<Session>) -> F) -> Result<T, Error>
+    pub(crate) async fn authorised<T, F>(
+        &self,
+        call: impl Fn(Arc<Session>) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -94,7 +108,9 @@ impl Org {
         loop {
             let session = self.session().await?;
             let outcome = call(session.clone()).await;
-            let refused = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::SessionEnded);
+            let refused = outcome
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::SessionEnded);
             if refused {
                 session.end();
             }
@@ -113,7 +129,12 @@ impl Org {
     }
 
     fn clients(&self) -> Result<&Clients, Error> {
-        let absent = || Error::new(ErrorKind::Config, "this needs Salesforce; add a salesforce section to the file");
+        let absent = || {
+            Error::new(
+                ErrorKind::Config,
+                "this needs Salesforce; add a salesforce section to the file",
+            )
+        };
         self.0.clients.as_ref().ok_or_else(absent)
     }
 }

@@ -19,9 +19,18 @@ pub(crate) fn routes() -> Router<Org> {
     Router::new()
         .route("/sim/changes", post(commit))
         .route("/sim/actions", post(act))
-        .route("/sim/faults", get(async |org: State<Org>| Json(org.lock().faults.clone())).put(set_faults))
-        .route("/sim/history", get(async |org: State<Org>| Json(org.history())))
-        .route("/sim/records/{entity}", get(async |org: State<Org>, name: Path<String>| org.records(&name).map(Json)))
+        .route(
+            "/sim/faults",
+            get(async |org: State<Org>| Json(org.lock().faults.clone())).put(set_faults),
+        )
+        .route(
+            "/sim/history",
+            get(async |org: State<Org>| Json(org.history())),
+        )
+        .route(
+            "/sim/records/{entity}",
+            get(async |org: State<Org>, name: Path<String>| org.records(&name).map(Json)),
+        )
         .route("/sim/state", get(state))
 }
 
@@ -57,20 +66,60 @@ async fn state(org: State<Org>) -> Json<Value> {
 enum Action {
     CutStreams {},
     SilenceStreams {},
-    EndStreams { error: StreamError },
+    EndStreams {
+        error: StreamError,
+    },
     RevokeTokens {},
-    ExpireEvents { keep: usize },
-    Overflow { entity: String },
-    Wildcard { entity: String },
-    Publish { topic: String, fields: Value, id: Option<String> },
-    DefineChannel { topic: String, members: BTreeMap<String, Vec<String>> },
-    Seed { entity: String, count: usize, fields: Value, at: Option<Timestamp> },
-    AddField { entity: String, name: String, kind: Kind },
-    RetypeField { entity: String, name: String, kind: Kind },
-    HideField { entity: String, name: String, hidden: bool },
-    HideRecord { id: String, hidden: bool },
-    SetOrgId { org_id: String },
-    SetApiUsage { used: u64, allowed: u64 },
+    ExpireEvents {
+        keep: usize,
+    },
+    Overflow {
+        entity: String,
+    },
+    Wildcard {
+        entity: String,
+    },
+    Publish {
+        topic: String,
+        fields: Value,
+        id: Option<String>,
+    },
+    DefineChannel {
+        topic: String,
+        members: BTreeMap<String, Vec<String>>,
+    },
+    Seed {
+        entity: String,
+        count: usize,
+        fields: Value,
+        at: Option<Timestamp>,
+    },
+    AddField {
+        entity: String,
+        name: String,
+        kind: Kind,
+    },
+    RetypeField {
+        entity: String,
+        name: String,
+        kind: Kind,
+    },
+    HideField {
+        entity: String,
+        name: String,
+        hidden: bool,
+    },
+    HideRecord {
+        id: String,
+        hidden: bool,
+    },
+    SetOrgId {
+        org_id: String,
+    },
+    SetApiUsage {
+        used: u64,
+        allowed: u64,
+    },
 }
 
 async fn act(org: State<Org>, body: Bytes) -> Result<()> {
@@ -82,17 +131,31 @@ async fn act(org: State<Org>, body: Bytes) -> Result<()> {
         Action::ExpireEvents { keep } => org.expire_events(keep),
         Action::Overflow { entity } => org.overflow(&entity)?,
         Action::Wildcard { entity } => org.wildcard(&entity)?,
-        Action::Publish { topic, fields, id } => drop(org.publish(&topic, fields, id.as_deref())?),
+        Action::Publish { topic, fields, id } => {
+            drop(org.publish(&topic, fields, id.as_deref())?)
+        }
         Action::DefineChannel { topic, members } => org.add_channel(&topic, members),
         Action::Seed { count, .. } if count > MAX_SEEDED => {
-            return Err(Error::new("STORAGE_LIMIT_EXCEEDED", format!("seed at most {MAX_SEEDED} rows at once")));
+            return Err(Error::new(
+                "STORAGE_LIMIT_EXCEEDED",
+                format!("seed at most {MAX_SEEDED} rows at once"),
+            ));
         }
-        Action::Seed { entity, count, fields, at } => {
+        Action::Seed {
+            entity,
+            count,
+            fields,
+            at,
+        } => {
             org.seed(&entity, count, fields, at.unwrap_or_else(Timestamp::now))?;
         }
         Action::AddField { entity, name, kind } => org.add_field(&entity, &name, kind)?,
         Action::RetypeField { entity, name, kind } => org.retype_field(&entity, &name, kind)?,
-        Action::HideField { entity, name, hidden } => org.hide_field(&entity, &name, hidden)?,
+        Action::HideField {
+            entity,
+            name,
+            hidden,
+        } => org.hide_field(&entity, &name, hidden)?,
         Action::HideRecord { id, hidden } => org.hide_record(&id, hidden)?,
         Action::SetOrgId { org_id } => org.set_org_id(&org_id)?,
         Action::SetApiUsage { used, allowed } => org.set_api_usage(used, allowed),

@@ -17,11 +17,17 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(code: &str, message: impl ToString) -> Self {
-        Self { code: code.into(), message: message.to_string() }
+        Self {
+            code: code.into(),
+            message: message.to_string(),
+        }
     }
 
     pub(crate) fn not_found(what: &str) -> Self {
-        Self::new("NOT_FOUND", format!("The requested resource does not exist: {what}"))
+        Self::new(
+            "NOT_FOUND",
+            format!("The requested resource does not exist: {what}"),
+        )
     }
 }
 
@@ -42,7 +48,11 @@ impl IntoResponse for Error {
             "SERVER_UNAVAILABLE" => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
-        (status, Json(json!([{"message": self.message, "errorCode": self.code}]))).into_response()
+        (
+            status,
+            Json(json!([{"message": self.message, "errorCode": self.code}])),
+        )
+            .into_response()
     }
 }
 

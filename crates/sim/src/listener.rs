@@ -4,7 +4,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair,
+};
 use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::io::{DuplexStream, copy_bidirectional, duplex};
@@ -20,16 +23,28 @@ pub struct Listener {
 
 impl Listener {
     /// A message on `cuts` closes the connections that are open at that moment.
-    pub fn bind(address: SocketAddr, tls: Option<TlsAcceptor>, cuts: watch::Sender<()>) -> io::Result<Self> {
-        let socket = std::net::TcpListener::bind(address)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))?;
+    pub fn bind(
+        address: SocketAddr,
+        tls: Option<TlsAcceptor>,
+        cuts: watch::Sender<()>,
+    ) -> io::Result<Self> {
+        let socket = std::net::TcpListener::bind(address).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+        })?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket: TcpListener::from_std(socket)?, tls, cuts })
+        Ok(Self {
+            socket: TcpListener::from_std(socket)?,
+            tls,
+            cuts,
+        })
     }
 
     pub fn url(&self) -> io::Result<String> {
         let address = self.socket.local_addr()?;
-        Ok(format!("{}://{address}", if self.tls.is_some() { "https" } else { "http" }))
+        Ok(format!(
+            "{}://{address}",
+            if self.tls.is_some() { "https" } else { "http" }
+        ))
     }
 }
 
@@ -55,7 +70,11 @@ impl axum::serve::Listener for Listener {
     }
 }
 
-async fn relay(mut socket: TcpStream, tls: Option<TlsAcceptor>, mut pipe: DuplexStream) -> io::Result<(u64, u64)> {
+async fn relay(
+    mut socket: TcpStream,
+    tls: Option<TlsAcceptor>,
+    mut pipe: DuplexStream,
+) -> io::Result<(u64, u64)> {
     socket.set_nodelay(true)?;
     match tls {
         Some(tls) => copy_bidirectional(&mut tls.accept(socket).await?, &mut pipe).await,
@@ -73,19 +92,29 @@ impl Tls {
     pub fn generate() -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
         let mut ca = CertificateParams::default();
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        ca.distinguished_name.push(DnType::CommonName, "handoff-sim CA");
+        ca.distinguished_name
+            .push(DnType::CommonName, "handoff-sim CA");
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-        let mut server = CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))?;
-        server.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        let mut server =
+            CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))?;
+        server
+            .extended_key_usages
+            .push(ExtendedKeyUsagePurpose::ServerAuth);
         let key = KeyPair::generate()?;
         let chain = vec![server.signed_by(&key, &ca)?.der().clone()];
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback can do without")]
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, which loopback can do without"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
-        Ok(Self { ca_pem: ca.pem(), config })
+        Ok(Self {
+            ca_pem: ca.pem(),
+            config,
+        })
     }
 
     pub fn acceptor(&self, protocol: &str) -> TlsAcceptor {

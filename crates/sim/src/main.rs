@@ -68,7 +68,9 @@ fn main() -> ExitCode {
         Some(Instead::Receive { listen }) => receiver::serve(listen),
         None => run(arguments),
     };
-    let Err(error) = served else { return ExitCode::SUCCESS };
+    let Err(error) = served else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("handoff-sim: {error}");
     ExitCode::FAILURE
 }
@@ -85,7 +87,8 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         fs::write(path, pem).map_err(about(path))?;
     }
     if let Some(path) = &arguments.jwt_key {
-        sim.trust_jwt_key(&fs::read_to_string(path).map_err(about(path))?).map_err(about(path))?;
+        sim.trust_jwt_key(&fs::read_to_string(path).map_err(about(path))?)
+            .map_err(about(path))?;
     }
     let mut samples = Vec::new();
     if let Some(path) = &arguments.samples {
@@ -103,9 +106,14 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     println!("{details}");
 
     if let Some(rate) = arguments.rate {
-        let (mut traffic, start) = (Traffic::new(arguments.seed, arguments.records), Instant::now());
+        let (mut traffic, start) = (
+            Traffic::new(arguments.seed, arguments.records),
+            Instant::now(),
+        );
         for step in 0..arguments.count.unwrap_or(u32::MAX) {
-            thread::sleep((Duration::from_secs(step.into()) / rate.get()).saturating_sub(start.elapsed()));
+            thread::sleep(
+                (Duration::from_secs(step.into()) / rate.get()).saturating_sub(start.elapsed()),
+            );
             // Someone may have deleted one of the traffic's records through the control API.
             if let Err(error) = traffic.step(&sim) {
                 eprintln!("handoff-sim: a generated change was refused: {error}");

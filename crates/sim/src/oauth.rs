@@ -36,7 +36,9 @@ impl Sessions {
     }
 
     pub fn admits(&self, headers: &HeaderMap) -> bool {
-        let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let token = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         token.is_some_and(|token| self.is_live(token))
     }
 }
@@ -56,8 +58,9 @@ impl Org {
     pub fn trust_jwt_key(&self, public_key_pem: &str) -> Result<()> {
         let info = SubjectPublicKeyInfoDer::from_pem_slice(public_key_pem.as_bytes()).ok();
         let key = info.as_deref().and_then(|info| info.get(RSA_KEY_OFFSET..));
-        self.lock().sessions.jwt_key =
-            key.ok_or_else(|| Error::new("INVALID_KEY", "expected a PEM PUBLIC KEY"))?.into();
+        self.lock().sessions.jwt_key = key
+            .ok_or_else(|| Error::new("INVALID_KEY", "expected a PEM PUBLIC KEY"))?
+            .into();
         Ok(())
     }
 }
@@ -77,7 +80,10 @@ async fn token(extract::State(org): extract::State<Org>, Form(form): Form<Parame
     let mut state = org.lock();
     state.count(Call::Token);
     if let Err((error, description)) = state.check_grant(&form) {
-        return (StatusCode::BAD_REQUEST, Json(json!({"error": error, "error_description": description})))
+        return (
+            StatusCode::BAD_REQUEST,
+            Json(json!({"error": error, "error_description": description})),
+        )
             .into_response();
     }
     Json(json!({
@@ -101,9 +107,18 @@ async fn userinfo(extract::State(org): extract::State<Org>, headers: HeaderMap) 
         .into_response()
 }
 
-async fn revoke(extract::State(org): extract::State<Org>, Form(form): Form<Parameters>) -> StatusCode {
-    let revoked = form.get("token").is_some_and(|token| org.lock().sessions.tokens.remove(token));
-    if revoked { StatusCode::OK } else { StatusCode::BAD_REQUEST }
+async fn revoke(
+    extract::State(org): extract::State<Org>,
+    Form(form): Form<Parameters>,
+) -> StatusCode {
+    let revoked = form
+        .get("token")
+        .is_some_and(|token| org.lock().sessions.tokens.remove(token));
+    if revoked {
+        StatusCode::OK
+    } else {
+        StatusCode::BAD_REQUEST
+    }
 }
 
 impl State {
@@ -123,19 +138,34 @@ impl State {
             _ if self.faults.refuse_logins => Err(("invalid_grant", "authentication failure")),
             "client_credentials" => {
                 check_client(parameter("client_id"))?;
-                require(parameter("client_secret") == CLIENT_SECRET, ("invalid_client", "invalid client credentials"))
+                require(
+                    parameter("client_secret") == CLIENT_SECRET,
+                    ("invalid_client", "invalid client credentials"),
+                )
             }
-            "urn:ietf:params:oauth:grant-type:jwt-bearer" => self.check_assertion(parameter("assertion")),
+            "urn:ietf:params:oauth:grant-type:jwt-bearer" => {
+                self.check_assertion(parameter("assertion"))
+            }
             _ => Err(("unsupported_grant_type", "grant type not supported")),
         }
     }
 
     fn check_assertion(&self, assertion: &str) -> Result<(), Refusal> {
-        let claims = self.verified_claims(assertion).ok_or(("invalid_grant", "invalid assertion"))?;
+        let claims = self
+            .verified_claims(assertion)
+            .ok_or(("invalid_grant", "invalid assertion"))?;
         check_client(claims["iss"].as_str().unwrap_or_default())?;
-        require(claims["sub"] == USERNAME, ("invalid_grant", "user hasn't approved this consumer"))?;
-        require(claims["aud"] == "https://login.salesforce.com", ("invalid_grant", "audience is invalid"))?;
-        let unexpired = claims["exp"].as_i64().is_some_and(|expiry| expiry > Timestamp::now().as_second());
+        require(
+            claims["sub"] == USERNAME,
+            ("invalid_grant", "user hasn't approved this consumer"),
+        )?;
+        require(
+            claims["aud"] == "https://login.salesforce.com",
+            ("invalid_grant", "audience is invalid"),
+        )?;
+        let unexpired = claims["exp"]
+            .as_i64()
+            .is_some_and(|expiry| expiry > Timestamp::now().as_second());
         require(unexpired, ("invalid_grant", "expired authorization code"))
     }
 
@@ -146,12 +176,19 @@ impl State {
         let (header, claims) = signed.split_once('.')?;
         let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &self.sessions.jwt_key);
         key.verify(signed.as_bytes(), &decode(signature)?).ok()?;
-        if json(header)?["alg"] == "RS256" { json(claims) } else { None }
+        if json(header)?["alg"] == "RS256" {
+            json(claims)
+        } else {
+            None
+        }
     }
 }
 
 fn check_client(client_id: &str) -> Result<(), Refusal> {
-    require(client_id == CLIENT_ID, ("invalid_client_id", "client identifier invalid"))
+    require(
+        client_id == CLIENT_ID,
+        ("invalid_client_id", "client identifier invalid"),
+    )
 }
 
 fn require(condition: bool, refusal: Refusal) -> Result<(), Refusal> {

@@ -18,22 +18,48 @@ type Accepted = Arc<Mutex<Vec<Value>>>;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn serve(address: SocketAddr) -> Result<(), Box<dyn Error>> {
-    let listener = tokio::net::TcpListener::bind(address).await.map_err(|error| format!("{address}: {error}"))?;
+    let listener = tokio::net::TcpListener::bind(address)
+        .await
+        .map_err(|error| format!("{address}: {error}"))?;
     println!("http://{}", listener.local_addr()?);
-    let routes = Router::new().route("/events", post(receive)).route("/tally", post(tally));
-    let routes = routes.layer(DefaultBodyLimit::max(LARGEST_BODY)).with_state(Accepted::default());
+    let routes = Router::new()
+        .route("/events", post(receive))
+        .route("/tally", post(tally));
+    let routes = routes
+        .layer(DefaultBodyLimit::max(LARGEST_BODY))
+        .with_state(Accepted::default());
     Ok(axum::serve(listener, routes).await?)
 }
 
-async fn receive(accepted: State<Accepted>, Json(event): Json<Value>) -> (StatusCode, &'static str) {
-    let text = |value: &Value| value.as_str().unwrap_or_default().escape_debug().to_string();
+async fn receive(
+    accepted: State<Accepted>,
+    Json(event): Json<Value>,
+) -> (StatusCode, &'static str) {
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .unwrap_or_default()
+            .escape_debug()
+            .to_string()
+    };
     let mut fields = event["fields"].as_object().cloned().unwrap_or_default();
     // Every change has these, so they would hide what is particular to this one.
     fields.retain(|name, _| !name.starts_with("Created") && !name.starts_with("LastModified"));
-    let line = format!("{:6} {:18} {}", text(&event["changeType"]), text(&event["recordId"]), Value::from(fields));
-    if event["fields"]["AnnualRevenue"].as_f64().is_some_and(|revenue| revenue < 0.0) {
+    let line = format!(
+        "{:6} {:18} {}",
+        text(&event["changeType"]),
+        text(&event["recordId"]),
+        Value::from(fields)
+    );
+    if event["fields"]["AnnualRevenue"]
+        .as_f64()
+        .is_some_and(|revenue| revenue < 0.0)
+    {
         println!("422 {line}");
-        return (StatusCode::UNPROCESSABLE_ENTITY, "AnnualRevenue cannot be negative");
+        return (
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "AnnualRevenue cannot be negative",
+        );
     }
     accepted.lock().await.push(event);
     println!("200 {line}");
@@ -50,5 +76,7 @@ async fn tally(accepted: State<Accepted>, Json(history): Json<Vec<Value>>) -> St
         ("out of order", tally.out_of_order),
         ("other events", tally.others),
     ];
-    counts.map(|(name, count)| format!("{name:14}{count}\n")).concat()
+    counts
+        .map(|(name, count)| format!("{name:14}{count}\n"))
+        .concat()
 }

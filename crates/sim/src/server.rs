@@ -30,7 +30,13 @@ impl Default for Options {
     fn default() -> Self {
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
         let (keepalive, idle_close) = (Duration::from_secs(1), Duration::from_secs(60));
-        Self { http: any_port, pubsub: any_port, tls: false, keepalive, idle_close }
+        Self {
+            http: any_port,
+            pubsub: any_port,
+            tls: false,
+            keepalive,
+            idle_close,
+        }
     }
 }
 
@@ -44,7 +50,11 @@ pub struct Sim {
 
 impl Sim {
     pub fn start(options: Options) -> io::Result<Self> {
-        let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("sim").enable_all().build()?;
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("sim")
+            .enable_all()
+            .build()?;
         let served = {
             let _context = runtime.enter();
             Self::serve(options)
@@ -62,7 +72,11 @@ impl Sim {
     }
 
     fn serve(options: Options) -> io::Result<Self> {
-        let tls = options.tls.then(Tls::generate).transpose().map_err(io::Error::other)?;
+        let tls = options
+            .tls
+            .then(Tls::generate)
+            .transpose()
+            .map_err(io::Error::other)?;
         let acceptor = |protocol| tls.as_ref().map(|tls| tls.acceptor(protocol));
         let cuts = watch::Sender::new(());
         let http = Listener::bind(options.http, acceptor("http/1.1"), watch::Sender::new(()))?;
@@ -70,13 +84,29 @@ impl Sim {
         let (org, pubsub_url) = (Org::new(http.url()?), pubsub.url()?);
         org.lock().streams.cuts = cuts;
 
-        let routes = oauth::routes().merge(rest::routes(&org)).merge(control::routes()).with_state(org.clone());
+        let routes = oauth::routes()
+            .merge(rest::routes(&org))
+            .merge(control::routes())
+            .with_state(org.clone());
         tokio::spawn(axum::serve(http, routes).into_future());
-        let service = Service { org: org.clone(), keepalive: options.keepalive, idle_close: options.idle_close };
-        let connections =
-            stream::unfold(pubsub, async |mut listener| Some((io::Result::Ok(listener.accept().await.0), listener)));
-        tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(PubSubServer::new(service), connections));
-        Ok(Self { org, pubsub_url, ca_pem: tls.map(|tls| tls.ca_pem), runtime: None })
+        let service = Service {
+            org: org.clone(),
+            keepalive: options.keepalive,
+            idle_close: options.idle_close,
+        };
+        let connections = stream::unfold(pubsub, async |mut listener| {
+            Some((io::Result::Ok(listener.accept().await.0), listener))
+        });
+        tokio::spawn(
+            tonic::transport::Server::builder()
+                .serve_with_incoming(PubSubServer::new(service), connections),
+        );
+        Ok(Self {
+            org,
+            pubsub_url,
+            ca_pem: tls.map(|tls| tls.ca_pem),
+            runtime: None,
+        })
     }
 
     /// Also the instance URL.

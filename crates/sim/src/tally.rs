@@ -21,15 +21,29 @@ impl Tally {
     /// `history` is the org's, as `/sim/history` gives it. `accepted` holds envelopes, in order of arrival.
     pub fn new(history: &[Value], accepted: &[Value]) -> Self {
         let identity = |parts: [&Value; 3]| parts.map(Value::to_string);
-        let committed = history
-            .iter()
-            .map(|change| identity([&change["record_id"], &change["transaction_key"], &change["sequence_number"]]));
+        let committed = history.iter().map(|change| {
+            identity([
+                &change["record_id"],
+                &change["transaction_key"],
+                &change["sequence_number"],
+            ])
+        });
         let places: HashMap<_, usize> = committed.zip(0..).collect();
-        let mut tally = Self { sent: history.len(), ..Self::default() };
+        let mut tally = Self {
+            sent: history.len(),
+            ..Self::default()
+        };
         let (mut seen, mut others, mut newest) = (HashSet::new(), HashSet::new(), HashMap::new());
         for event in accepted {
-            let (record, transaction) = (event["recordId"].as_str().unwrap_or_default(), &event["transaction"]);
-            let change = identity([&event["recordId"], &transaction["key"], &transaction["sequence"]]);
+            let (record, transaction) = (
+                event["recordId"].as_str().unwrap_or_default(),
+                &event["transaction"],
+            );
+            let change = identity([
+                &event["recordId"],
+                &transaction["key"],
+                &transaction["sequence"],
+            ]);
             let is_first = match places.get(&change) {
                 None => others.insert(event["eventKey"].as_str()),
                 Some(&place) => {
@@ -43,7 +57,11 @@ impl Tally {
                 tally.repeated.push(record.to_owned());
             }
         }
-        Self { delivered: seen.len(), others: others.len(), ..tally }
+        Self {
+            delivered: seen.len(),
+            others: others.len(),
+            ..tally
+        }
     }
 
     pub fn lost(&self) -> usize {
@@ -60,10 +78,21 @@ mod tests {
     #[test]
     fn it_notices_a_loss_a_repeat_and_a_swap() {
         let changes = [("a", 1), ("a", 2), ("b", 3), ("b", 4)];
-        let history = changes.map(|(id, n)| json!({"record_id": id, "transaction_key": "t", "sequence_number": n}));
+        let history = changes
+            .map(|(id, n)| json!({"record_id": id, "transaction_key": "t", "sequence_number": n}));
         let arrivals = [("b", 3), ("a", 2), ("a", 1), ("b", 3), ("z", 9)];
-        let accepted = arrivals.map(|(id, n)| json!({"recordId": id, "transaction": {"key": "t", "sequence": n}}));
+        let accepted = arrivals
+            .map(|(id, n)| json!({"recordId": id, "transaction": {"key": "t", "sequence": n}}));
         let tally = Tally::new(&history, &accepted);
-        assert_eq!(tally, Tally { sent: 4, delivered: 3, repeated: vec!["b".into()], out_of_order: 1, others: 1 });
+        assert_eq!(
+            tally,
+            Tally {
+                sent: 4,
+                delivered: 3,
+                repeated: vec!["b".into()],
+                out_of_order: 1,
+                others: 1
+            }
+        );
     }
 }

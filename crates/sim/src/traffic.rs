@@ -18,7 +18,12 @@ pub struct Traffic {
 impl Traffic {
     /// Keeps at most `records` Accounts alive.
     pub fn new(seed: u64, records: usize) -> Self {
-        Self { random: fastrand::Rng::with_seed(seed), live: Vec::new(), records, steps: 0 }
+        Self {
+            random: fastrand::Rng::with_seed(seed),
+            live: Vec::new(),
+            records,
+            steps: 0,
+        }
     }
 
     /// Commits one change, and returns its record's id.
@@ -27,13 +32,18 @@ impl Traffic {
         let (step, city) = (self.steps, self.random.choice(CITIES));
         if self.live.is_empty() || (self.live.len() < self.records && self.random.u8(..3) == 0) {
             let fields = json!({"Name": format!("Account {step}"), "BillingCity": city, "NumberOfEmployees": step});
-            return org.create("Account", fields).inspect(|id| self.live.push(id.clone()));
+            return org
+                .create("Account", fields)
+                .inspect(|id| self.live.push(id.clone()));
         }
         let index = self.random.usize(..self.live.len());
         org.commit(if self.random.u8(..50) == 0 {
             Change::delete(&self.live.swap_remove(index))
         } else {
-            let website = self.random.bool().then(|| format!("https://example.com/{step}"));
+            let website = self
+                .random
+                .bool()
+                .then(|| format!("https://example.com/{step}"));
             Change::update(
                 &self.live[index],
                 json!({"BillingCity": city, "Website": website, "NumberOfEmployees": step}),

@@ -21,7 +21,11 @@ pub(crate) struct Batcher<In, Out> {
 
 impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
     /// `call` gives one result for each input, in order. It waits `linger` for company before a call that is not full.
-    pub fn spawn<F>(most: usize, linger: Duration, mut call: impl FnMut(Vec<In>) -> F + Send + 'static) -> Self
+    pub fn spawn<F>(
+        most: usize,
+        linger: Duration,
+        mut call: impl FnMut(Vec<In>) -> F + Send + 'static,
+    ) -> Self
     where
         F: Future<Output = Vec<Result<Out, Failure>>> + Send,
     {
@@ -31,9 +35,12 @@ impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
                 if !linger.is_zero() && queue.len() + 1 < most {
                     tokio::time::sleep(linger).await;
                 }
-                let gathered = std::iter::once(first).chain(std::iter::from_fn(|| queue.try_recv().ok())).take(most);
+                let gathered = std::iter::once(first)
+                    .chain(std::iter::from_fn(|| queue.try_recv().ok()))
+                    .take(most);
                 let wanted = gathered.filter(|job| job.lease.is_held() && !job.reply.is_closed());
-                let (inputs, replies): (Vec<_>, Vec<_>) = wanted.map(|job| (job.input, job.reply)).unzip();
+                let (inputs, replies): (Vec<_>, Vec<_>) =
+                    wanted.map(|job| (job.input, job.reply)).unzip();
                 if inputs.is_empty() {
                     continue;
                 }
@@ -47,12 +54,18 @@ impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
 
     pub async fn submit(&self, input: In, lease: &Lease) -> Result<Out, Failure> {
         let (reply, result) = oneshot::channel();
-        drop(self.jobs.send(Job { input, lease: lease.clone(), reply }));
+        drop(self.jobs.send(Job {
+            input,
+            lease: lease.clone(),
+            reply,
+        }));
         match result.await {
             Ok(result) => result,
             Err(_) => {
                 while_held(lease).await;
-                Err(Failure::retryable("a batch ended without a result for this event"))
+                Err(Failure::retryable(
+                    "a batch ended without a result for this event",
+                ))
             }
         }
     }

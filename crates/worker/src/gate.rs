@@ -29,7 +29,11 @@ pub(crate) struct Pass<'a> {
 
 impl Gate {
     pub fn new(route: &str) -> Self {
-        Self { route: route.to_owned(), breaker: Mutex::default(), changed: Notify::new() }
+        Self {
+            route: route.to_owned(),
+            breaker: Mutex::default(),
+            changed: Notify::new(),
+        }
     }
 
     /// Why the breaker is open, if it is.
@@ -40,7 +44,11 @@ impl Gate {
     pub fn try_pass(&self, sender: Sender) -> Result<Pass<'_>, Option<Instant>> {
         match lock(&self.breaker).admit(sender, Instant::now()) {
             Admission::Wait(until) => Err(until),
-            admission => Ok(Pass { gate: self, sender, is_probe: admission == Admission::Probe }),
+            admission => Ok(Pass {
+                gate: self,
+                sender,
+                is_probe: admission == Admission::Probe,
+            }),
         }
     }
 
@@ -63,15 +71,29 @@ impl Pass<'_> {
         let was_open = breaker.cause().is_some();
         match outcome {
             // Children that wait for their parents are no sign of an outage.
-            Outcome::Setback(Setback::Failed { stage: Stage::Parent, failure, .. })
-                if failure.class != Class::Outage => {}
-            Outcome::Setback(Setback::Failed { failure, .. }) if failure.class != Class::Permanent => {
-                breaker.failed(self.sender, self.is_probe, &event.sequence_key, failure, Instant::now());
+            Outcome::Setback(Setback::Failed {
+                stage: Stage::Parent,
+                failure,
+                ..
+            }) if failure.class != Class::Outage => {}
+            Outcome::Setback(Setback::Failed { failure, .. })
+                if failure.class != Class::Permanent =>
+            {
+                breaker.failed(
+                    self.sender,
+                    self.is_probe,
+                    &event.sequence_key,
+                    failure,
+                    Instant::now(),
+                );
             }
             // It never reached the target, so it says nothing of it.
             Outcome::Dropped => {}
-            Outcome::Setback(Setback::Failed { stage, progress: None, .. })
-                if !matches!(stage, Stage::Target | Stage::Task) => {}
+            Outcome::Setback(Setback::Failed {
+                stage,
+                progress: None,
+                ..
+            }) if !matches!(stage, Stage::Target | Stage::Task) => {}
             Outcome::Delivered | Outcome::Setback(_) => breaker.answered(self.is_probe),
         }
         let route = &self.gate.route;

@@ -38,7 +38,10 @@ impl Worker {
     pub fn new(config: &Arc<Config>, pinned: Option<ShardSet>) -> Result<Self, ConfigError> {
         let shards = config.journal.shards;
         if let Some(shard) = pinned.as_ref().and_then(|pinned| pinned.beyond(shards)) {
-            return Err(config.journal.error(format!("--shards names {shard}, but the shards are 0-{}", shards - 1)));
+            return Err(config.journal.error(format!(
+                "--shards names {shard}, but the shards are 0-{}",
+                shards - 1
+            )));
         }
         let org = Org::configured(config)?;
         org.serve_api_usage("worker");
@@ -46,21 +49,50 @@ impl Worker {
             Preview::new(route)?;
         }
         let lookups = Arc::new(Lookups::new(config, &org)?);
-        let routes =
-            config.enabled_routes().map(|(name, route)| Route::new(config, name, route, &org, &lookups).map(Arc::new));
-        Ok(Self { routes: routes.collect::<Result<_, _>>()?, org, pinned, announced: metrics::gauges(config) })
+        let routes = config
+            .enabled_routes()
+            .map(|(name, route)| Route::new(config, name, route, &org, &lookups).map(Arc::new));
+        Ok(Self {
+            routes: routes.collect::<Result<_, _>>()?,
+            org,
+            pinned,
+            announced: metrics::gauges(config),
+        })
     }
 
     /// Tries each route's target that can be tried without changing anything.
     pub async fn check_targets(&self) -> Vec<(&str, Result<String, String>)> {
         let checks = self.routes.iter().map(async |route| {
-            Some((route.name.as_str(), route.target.check().await?.map_err(|failure| failure.error)))
+            Some((
+                route.name.as_str(),
+                route.target.check().await?.map_err(|failure| failure.error),
+            ))
         });
-        futures_util::future::join_all(checks).await.into_iter().flatten().collect()
+        futures_util::future::join_all(checks)
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Takes its share of the shards and delivers. On `stop` it finishes what is in flight and lets them go.
-    pub async fn run(&self, journal: &Journal, member: Member, board: &Board, stop: &CancellationToken) {
-        Owner::new(self, journal, Member { pinned: self.pinned.clone(), ..member }, board).run(stop).await;
+    pub async fn run(
+        &self,
+        journal: &Journal,
+        member: Member,
+        board: &Board,
+        stop: &CancellationToken,
+    ) {
+        Owner::new(
+            self,
+            journal,
+            Member {
+                pinned: self.pinned.clone(),
+                ..member
+            },
+            board,
+        )
+        .run(stop)
+        .await;
     }
 }

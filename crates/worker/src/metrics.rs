@@ -30,16 +30,30 @@ pub(crate) struct CacheMetrics {
 impl RouteMetrics {
     pub fn new(route: &str) -> Self {
         let labels = &[("route", route)];
-        let failures = |class| counter("failures", "Attempts that failed", &[("route", route), ("class", class)]);
+        let failures = |class| {
+            counter(
+                "failures",
+                "Attempts that failed",
+                &[("route", route), ("class", class)],
+            )
+        };
         Self {
             route: route.to_owned(),
             deliveries: counter("deliveries", "Events that the target accepted", labels),
             filtered: counter("filtered", "Events that the route's when dropped", labels),
-            retries: counter("retries", "Attempts at an event that had failed before", labels),
+            retries: counter(
+                "retries",
+                "Attempts at an event that had failed before",
+                labels,
+            ),
             outages: failures("outage"),
             retryable: failures("retryable"),
             permanent: failures("permanent"),
-            target_latency: latency("target_latency_seconds", "How long the target takes to answer or fail", labels),
+            target_latency: latency(
+                "target_latency_seconds",
+                "How long the target takes to answer or fail",
+                labels,
+            ),
         }
     }
 
@@ -48,7 +62,11 @@ impl RouteMetrics {
         if attempt.is_retry {
             self.retries.add(1);
         }
-        let span = Span::deliver(&self.route, &attempt.envelope, attempt.traceparent.as_deref())?;
+        let span = Span::deliver(
+            &self.route,
+            &attempt.envelope,
+            attempt.traceparent.as_deref(),
+        )?;
         attempt.traceparent = span.traceparent();
         Some(span)
     }
@@ -97,17 +115,37 @@ impl CacheMetrics {
 pub(crate) fn gauges(config: &Config) -> watch::Sender<Option<Member>> {
     let announced = watch::Sender::new(None::<Member>);
     let member = announced.subscribe();
-    gauge("owned_shards", "Shards that this worker holds", move |observe| {
-        observe(member.borrow().as_ref().map_or(0, |member| member.shards.0.len()) as f64, &[]);
-    });
-    let (member, routes) = (announced.subscribe(), config.enabled_routes().map(|(name, _)| name.to_string()));
+    gauge(
+        "owned_shards",
+        "Shards that this worker holds",
+        move |observe| {
+            observe(
+                member
+                    .borrow()
+                    .as_ref()
+                    .map_or(0, |member| member.shards.0.len()) as f64,
+                &[],
+            );
+        },
+    );
+    let (member, routes) = (
+        announced.subscribe(),
+        config.enabled_routes().map(|(name, _)| name.to_string()),
+    );
     let routes: Vec<String> = routes.collect();
-    gauge("breaker_open", "1 while the route waits out an outage", move |observe| {
-        for route in &routes {
-            let is_open =
-                member.borrow().iter().flat_map(|member| member.routes.get(route)).any(|it| it.breaker.is_some());
-            observe(is_open.into(), &[("route", route)]);
-        }
-    });
+    gauge(
+        "breaker_open",
+        "1 while the route waits out an outage",
+        move |observe| {
+            for route in &routes {
+                let is_open = member
+                    .borrow()
+                    .iter()
+                    .flat_map(|member| member.routes.get(route))
+                    .any(|it| it.breaker.is_some());
+                observe(is_open.into(), &[("route", route)]);
+            }
+        },
+    );
     announced
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use handoff_core::shards::{ShardSet, share};
-use handoff_journal::{Board, Finished, Journal, Lease, Member, Result, Role, RouteRecord, RouteView};
+use handoff_journal::{
+    Board, Finished, Journal, Lease, Member, Result, Role, RouteRecord, RouteView,
+};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -52,7 +54,18 @@ impl<'a> Owner<'a> {
     pub fn new(worker: &'a Worker, journal: &'a Journal, member: Member, board: &'a Board) -> Self {
         let (roster, records, shards, finished) = Default::default();
         let (announced, regrouping_until) = (Instant::now() - ANNOUNCE_EVERY, Instant::now());
-        Self { worker, journal, board, member, announced, regrouping_until, roster, records, shards, finished }
+        Self {
+            worker,
+            journal,
+            board,
+            member,
+            announced,
+            regrouping_until,
+            roster,
+            records,
+            shards,
+            finished,
+        }
     }
 
     pub async fn run(mut self, stop: &CancellationToken) {
@@ -74,14 +87,28 @@ impl<'a> Owner<'a> {
     async fn survey(&mut self) -> Result<()> {
         self.announce().await?;
         let roster = self.journal.update_roster(&mut self.roster);
-        let (records, (), org) = tokio::try_join!(self.journal.routes(), roster, self.journal.pinned_org())?;
-        self.records = records.into_iter().map(|record| (record.name.clone(), record)).collect();
+        let (records, (), org) =
+            tokio::try_join!(self.journal.routes(), roster, self.journal.pinned_org())?;
+        self.records = records
+            .into_iter()
+            .map(|record| (record.name.clone(), record))
+            .collect();
         if let Some(org) = org {
             self.worker.org.pin(&org);
         }
-        let others = self.roster.values().filter(|other| other.role == Role::Worker && other.id != self.member.id);
-        let others: Vec<_> = others.map(|other| (other.id.as_str(), other.pinned.as_ref())).collect();
-        let share = share(self.journal.shards(), &self.member.id, self.member.pinned.as_ref(), &others);
+        let others = self
+            .roster
+            .values()
+            .filter(|other| other.role == Role::Worker && other.id != self.member.id);
+        let others: Vec<_> = others
+            .map(|other| (other.id.as_str(), other.pinned.as_ref()))
+            .collect();
+        let share = share(
+            self.journal.shards(),
+            &self.member.id,
+            self.member.pinned.as_ref(),
+            &others,
+        );
         let mut kept = 0;
         for (shard, owned) in &mut self.shards {
             owned.is_leaving |= kept == share.quota || !share.eligible.contains(shard);
@@ -93,18 +120,27 @@ impl<'a> Owner<'a> {
         let leased = self.journal.leased_shards().await?;
         // Only a shard's last owner knows which acks a killed server has forgotten.
         let is_regrouping = Instant::now() < self.regrouping_until;
-        let may_take = |shard: u32| !is_regrouping || self.finished.keys().any(|(had, ..)| *had == shard);
-        let free =
-            share.eligible.difference(&leased).filter(|shard| !self.shards.contains_key(shard) && may_take(**shard));
+        let may_take =
+            |shard: u32| !is_regrouping || self.finished.keys().any(|(had, ..)| *had == shard);
+        let free = share
+            .eligible
+            .difference(&leased)
+            .filter(|shard| !self.shards.contains_key(shard) && may_take(**shard));
         let (journal, id) = (self.journal, self.member.id.as_str());
-        let attempts =
-            free.take(share.quota - kept).map(|&shard| async move { (shard, journal.lease_shard(shard, id).await) });
+        let attempts = free
+            .take(share.quota - kept)
+            .map(|&shard| async move { (shard, journal.lease_shard(shard, id).await) });
         let mut outcome = Ok(());
         for (shard, lease) in join_all(attempts).await {
             match lease {
-                Ok(Some(lease)) => {
-                    drop(self.shards.insert(shard, Owned { lease, is_leaving: false, lanes: HashMap::new() }))
-                }
+                Ok(Some(lease)) => drop(self.shards.insert(
+                    shard,
+                    Owned {
+                        lease,
+                        is_leaving: false,
+                        lanes: HashMap::new(),
+                    },
+                )),
                 Ok(None) => {}
                 Err(error) => outcome = Err(error),
             }
@@ -118,13 +154,25 @@ impl<'a> Owner<'a> {
         member.problems = self.board.problems();
         member.routes.clear();
         for route in &self.worker.routes {
-            let running =
-                self.shards.values().filter_map(|owned| owned.lanes.get(&route.name)).map(|lane| &lane.record);
+            let running = self
+                .shards
+                .values()
+                .filter_map(|owned| owned.lanes.get(&route.name))
+                .map(|lane| &lane.record);
             // A route is listed before its record is first read, so that a command which changes it waits for us.
-            let generation = running.chain(self.records.get(&route.name)).map(|record| record.generation).min();
+            let generation = running
+                .chain(self.records.get(&route.name))
+                .map(|record| record.generation)
+                .min();
             let generation = generation.unwrap_or(0);
             let breaker = route.gate.cause().filter(|_| !self.shards.is_empty());
-            member.routes.insert(route.name.clone(), RouteView { generation, breaker });
+            member.routes.insert(
+                route.name.clone(),
+                RouteView {
+                    generation,
+                    breaker,
+                },
+            );
         }
         if member == self.member && self.announced.elapsed() < ANNOUNCE_EVERY {
             return Ok(());
@@ -132,7 +180,12 @@ impl<'a> Owner<'a> {
         self.worker.announced.send_replace(Some(member.clone()));
         self.journal.announce(&member).await?;
         if member.shards != self.member.shards {
-            tracing::info!("owning {} of {} shards: {}", member.shards.0.len(), self.journal.shards(), member.shards);
+            tracing::info!(
+                "owning {} of {} shards: {}",
+                member.shards.0.len(),
+                self.journal.shards(),
+                member.shards
+            );
         }
         (self.member, self.announced) = (member, Instant::now());
         Ok(())
@@ -149,8 +202,12 @@ impl<'a> Owner<'a> {
                 !lane.task.is_finished()
             });
             for route in self.worker.routes.iter().filter(|_| !is_over) {
-                let is_due = |record: &&RouteRecord| !record.removed && !owned.lanes.contains_key(&route.name);
-                let Some(record) = self.records.get(&route.name).filter(is_due) else { continue };
+                let is_due = |record: &&RouteRecord| {
+                    !record.removed && !owned.lanes.contains_key(&route.name)
+                };
+                let Some(record) = self.records.get(&route.name).filter(is_due) else {
+                    continue;
+                };
                 let stop = CancellationToken::new();
                 let lane = Lane {
                     journal: self.journal.clone(),
@@ -158,7 +215,11 @@ impl<'a> Owner<'a> {
                     record: record.clone(),
                     shard,
                     lease: owned.lease.clone(),
-                    finished: self.finished.entry((shard, route.name.clone(), record.generation)).or_default().clone(),
+                    finished: self
+                        .finished
+                        .entry((shard, route.name.clone(), record.generation))
+                        .or_default()
+                        .clone(),
                     board: self.board.clone(),
                     stop: stop.clone(),
                 };
@@ -170,15 +231,19 @@ impl<'a> Owner<'a> {
                 owned.lanes.insert(route.name.clone(), running);
             }
         }
-        let is_done =
-            |_: &u32, owned: &mut Owned| owned.lanes.is_empty() && (owned.is_leaving || !owned.lease.is_held());
+        let is_done = |_: &u32, owned: &mut Owned| {
+            owned.lanes.is_empty() && (owned.is_leaving || !owned.lease.is_held())
+        };
         let done: BTreeMap<u32, Owned> = self.shards.extract_if(.., is_done).collect();
-        self.finished.retain(|(shard, ..), _| !done.get(shard).is_some_and(|owned| owned.is_leaving));
+        self.finished
+            .retain(|(shard, ..), _| !done.get(shard).is_some_and(|owned| owned.is_leaving));
         join_all(done.values().map(|owned| owned.lease.release())).await;
     }
 
     async fn leave(mut self) {
-        self.shards.values_mut().for_each(|owned| owned.is_leaving = true);
+        self.shards
+            .values_mut()
+            .for_each(|owned| owned.is_leaving = true);
         self.tend().await;
         // Gone from the list, so the others take each shard as soon as it is free.
         drop(self.journal.depart(&self.member).await);
@@ -188,7 +253,10 @@ impl<'a> Owner<'a> {
             self.tend().await;
         }
         for lane in self.shards.values().flat_map(|owned| owned.lanes.values()) {
-            tracing::warn!(route = lane.record.name, "gave up waiting for a delivery, which will be sent again");
+            tracing::warn!(
+                route = lane.record.name,
+                "gave up waiting for a delivery, which will be sent again"
+            );
             lane.task.abort();
         }
     }

@@ -21,7 +21,10 @@ pub struct Preview {
 }
 
 enum Shape {
-    Http { requests: Requests<Template>, headers: Vec<(String, Template)> },
+    Http {
+        requests: Requests<Template>,
+        headers: Vec<(String, Template)>,
+    },
     Nats(Template),
     Body,
 }
@@ -29,32 +32,54 @@ enum Shape {
 impl Preview {
     /// Compiles the route's jq. Variables stay as they are written, so that nothing secret is needed or shown.
     pub fn new(route: &config::Route) -> Result<Self, ConfigError> {
-        let shown = |setting: &Setting, escape: Escape| Template::compile(&setting.as_written(), &VARIABLES, escape);
+        let shown = |setting: &Setting, escape: Escape| {
+            Template::compile(&setting.as_written(), &VARIABLES, escape)
+        };
         let shape = match &route.to {
             config::Target::Http(http) => {
-                let headers =
-                    http.headers.iter().map(|(name, value)| Ok((name.clone(), shown(value, escape_in_header)?)));
-                let mut headers: Vec<(String, Template)> = headers.collect::<Result<_, ConfigError>>()?;
+                let headers = http
+                    .headers
+                    .iter()
+                    .map(|(name, value)| Ok((name.clone(), shown(value, escape_in_header)?)));
+                let mut headers: Vec<(String, Template)> =
+                    headers.collect::<Result<_, ConfigError>>()?;
                 // A fixed header says nothing about the mapping, and may be a key that is written in the file.
                 headers.retain(|(_, template)| !template.is_fixed());
-                Shape::Http { requests: Requests::compile(http, |url| shown(url, escape_in_url))?, headers }
+                Shape::Http {
+                    requests: Requests::compile(http, |url| shown(url, escape_in_url))?,
+                    headers,
+                }
             }
-            config::Target::Nats(target) => Shape::Nats(nats::subject(&target.subject.as_written())?),
+            config::Target::Nats(target) => {
+                Shape::Nats(nats::subject(&target.subject.as_written())?)
+            }
             _ => Shape::Body,
         };
         let mut is_repeatable = true;
         if let Some(when) = &route.when {
-            let reads_clock =
-                when.text(std::fs::read_to_string)?.split(|c: char| !c.is_alphanumeric()).any(|word| word == "now");
+            let reads_clock = when
+                .text(std::fs::read_to_string)?
+                .split(|c: char| !c.is_alphanumeric())
+                .any(|word| word == "now");
             is_repeatable = !reads_clock && Program::compile(when, &[]).is_ok();
         }
-        Ok(Self { route: route.clone(), mapping: Mapping::compile(route)?, shape, is_repeatable })
+        Ok(Self {
+            route: route.clone(),
+            mapping: Mapping::compile(route)?,
+            shape,
+            is_repeatable,
+        })
     }
 
     /// What the route's writeback and `when` made of a journaled event.
     pub async fn verdict(&self, envelope: &Envelope) -> Verdict {
         let mut envelope = envelope.clone();
-        if self.route.writeback.as_ref().is_some_and(|settings| writeback::is_echo(settings, &envelope)) {
+        if self
+            .route
+            .writeback
+            .as_ref()
+            .is_some_and(|settings| writeback::is_echo(settings, &envelope))
+        {
             return Verdict::Dropped("it only echoes the route's writeback");
         }
         if self.route.record == config::Record::Current {
@@ -62,7 +87,9 @@ impl Preview {
         }
         match self.route.when {
             None => Verdict::Wanted,
-            _ if envelope.incomplete.is_some() => Verdict::Unknown("when saw the record as it was read at delivery"),
+            _ if envelope.incomplete.is_some() => {
+                Verdict::Unknown("when saw the record as it was read at delivery")
+            }
             _ if !self.is_repeatable => Verdict::Unknown("when depends on $remembered or the time"),
             _ => match self.mapping.wants(&envelope, &Scope::default()).await {
                 Ok(true) => Verdict::Wanted,
@@ -77,7 +104,11 @@ impl Preview {
         if !self.route.concerns(envelope) || !self.mapping.wants(envelope, scope).await? {
             return Ok(Value::Null);
         }
-        let body = self.mapping.body(envelope, scope).await?.unwrap_or_else(|| json!(envelope));
+        let body = self
+            .mapping
+            .body(envelope, scope)
+            .await?
+            .unwrap_or_else(|| json!(envelope));
         let variables = scope.variables();
         Ok(match &self.shape {
             Shape::Http { requests, headers } => {
@@ -85,7 +116,10 @@ impl Preview {
                 let mut request = json!({"method": method.as_str(), "url": url.render(envelope, &variables).await?});
                 let mut rendered = Fields::new();
                 for (name, template) in headers {
-                    rendered.insert(name.clone(), template.render(envelope, &variables).await?.into());
+                    rendered.insert(
+                        name.clone(),
+                        template.render(envelope, &variables).await?.into(),
+                    );
                 }
                 if !rendered.is_empty() {
                     request["headers"] = rendered.into();
@@ -95,7 +129,9 @@ impl Preview {
                 }
                 request
             }
-            Shape::Nats(subject) => json!({"subject": subject.render(envelope, &variables).await?, "body": body}),
+            Shape::Nats(subject) => {
+                json!({"subject": subject.render(envelope, &variables).await?, "body": body})
+            }
             Shape::Body => json!({"body": body}),
         })
     }

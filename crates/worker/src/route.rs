@@ -46,8 +46,17 @@ impl Route {
             refetcher: Refetcher::new(config, org),
             mapping: Mapping::compile(settings)?,
             lookups: lookups.clone(),
-            target: target::build(&target::Context { config, name, route: settings, org })?,
-            remember: settings.remember.as_ref().map(Remember::compile).transpose()?,
+            target: target::build(&target::Context {
+                config,
+                name,
+                route: settings,
+                org,
+            })?,
+            remember: settings
+                .remember
+                .as_ref()
+                .map(Remember::compile)
+                .transpose()?,
             writeback: settings
                 .writeback
                 .as_ref()
@@ -60,12 +69,19 @@ impl Route {
     pub fn concerns(&self, envelope: &Envelope) -> bool {
         envelope.only.as_ref().is_none_or(|only| *only == self.name)
             && self.settings.concerns(envelope)
-            && !self.writeback.as_ref().is_some_and(|writeback| writeback.is_echo(envelope))
+            && !self
+                .writeback
+                .as_ref()
+                .is_some_and(|writeback| writeback.is_echo(envelope))
     }
 
     /// Whether a case may hold what a target said, which can repeat any field's value.
     pub fn keeps_answers(&self, source: &str) -> bool {
         self.config.hospital.payload == HospitalPayload::Keep
-            && self.config.sources.get(source).is_some_and(|source| source.payload == Payload::Full)
+            && self
+                .config
+                .sources
+                .get(source)
+                .is_some_and(|source| source.payload == Payload::Full)
     }
 }

@@ -22,7 +22,16 @@ async fn resumes_after(errors: &[StreamError]) {
 
 #[tokio::test]
 async fn after_a_passing_error_the_stream_resumes_where_it_was() {
-    resumes_after(&[Auth, License, SchemaUnavailable, ServiceUnavailable, Internal, ReplayRepeated, Reset]).await;
+    resumes_after(&[
+        Auth,
+        License,
+        SchemaUnavailable,
+        ServiceUnavailable,
+        Internal,
+        ReplayRepeated,
+        Reset,
+    ])
+    .await;
 }
 
 #[tokio::test]
@@ -45,26 +54,39 @@ async fn errors_that_need_an_operator_are_shown_and_tried_again() {
         (TopicPermission, "topic.meta.permission"),
         (CannotSubscribe, "cannot.subscribe"),
     ] {
-        world.sim.faults(|faults| faults.refuse_subscriptions = Some(error));
+        world
+            .sim
+            .faults(|faults| faults.refuse_subscriptions = Some(error));
         world.sim.end_streams(error);
         flow(&world, &mut traffic, 5).await;
         inspector.problem(code).await;
-        world.sim.faults(|faults| faults.refuse_subscriptions = None);
+        world
+            .sim
+            .faults(|faults| faults.refuse_subscriptions = None);
         assert_journaled_once(&world, &inspector).await;
     }
 }
 
 #[tokio::test]
 async fn spent_deliveries_and_a_migration_are_waited_out_while_reconciles_go_on() {
-    join_all([(DeliveryLimit, "limit.exceeded"), (OrgMigrated, "org.migrated")].map(async |(error, code)| {
-        let (world, inspector, _edge) = capturing(ACCOUNTS).await;
-        world.sim.end_streams(error);
-        inspector.problem(code).await;
-        world.sim.create("Account", json!({"Name": "x"})).unwrap();
-        let runs = world.handoff(&["reconcile", "--all", "--yes", "--json"]).await.json();
-        assert_eq!(runs[0]["refreshed"], 1);
-        assert_eq!(world.sim.calls(Call::Subscribe), 1);
-    }))
+    join_all(
+        [
+            (DeliveryLimit, "limit.exceeded"),
+            (OrgMigrated, "org.migrated"),
+        ]
+        .map(async |(error, code)| {
+            let (world, inspector, _edge) = capturing(ACCOUNTS).await;
+            world.sim.end_streams(error);
+            inspector.problem(code).await;
+            world.sim.create("Account", json!({"Name": "x"})).unwrap();
+            let runs = world
+                .handoff(&["reconcile", "--all", "--yes", "--json"])
+                .await
+                .json();
+            assert_eq!(runs[0]["refreshed"], 1);
+            assert_eq!(world.sim.calls(Call::Subscribe), 1);
+        }),
+    )
     .await;
 }
 
@@ -76,9 +98,23 @@ async fn a_refused_replay_id_is_followed_by_the_oldest_event_and_a_reconcile() {
     inspector.wait_for(20).await;
     world.sim.end_streams(ReplayIdCorrupted);
     flow(&world, &mut traffic, 20).await;
-    inspector.position("accounts", |at| at.reconciles.finished.iter().any(|run| run.reason == Reason::Expired)).await;
+    inspector
+        .position("accounts", |at| {
+            at.reconciles
+                .finished
+                .iter()
+                .any(|run| run.reason == Reason::Expired)
+        })
+        .await;
 
-    let changes = async || inspector.events().await.into_iter().filter(|event| event["reason"].is_null()).collect();
+    let changes = async || {
+        inspector
+            .events()
+            .await
+            .into_iter()
+            .filter(|event| event["reason"].is_null())
+            .collect()
+    };
     eventually("the changes", async || Vec::len(&changes().await) >= 40).await;
     assert_eq!(transactions(&changes().await), committed(&world.sim));
     assert_eq!(presets(&world), ["LATEST", "EARLIEST"]);
@@ -86,7 +122,11 @@ async fn a_refused_replay_id_is_followed_by_the_oldest_event_and_a_reconcile() {
 
 #[tokio::test]
 async fn one_failing_source_does_not_stop_another() {
-    let world = World::new(&ACCOUNTS.replace("sources: {", "sources: {typo: {topic: /data/AcountChangeEvent}, ")).await;
+    let world = World::new(&ACCOUNTS.replace(
+        "sources: {",
+        "sources: {typo: {topic: /data/AcountChangeEvent}, ",
+    ))
+    .await;
     let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
     inspector.problem("topic.not.found").await;
     world.subscribed(1).await;

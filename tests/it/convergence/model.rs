@@ -25,7 +25,10 @@ pub fn fold(envelopes: &[Value]) -> Records {
         if envelope["changeType"] == "DELETE" {
             records.remove(&id);
         } else {
-            records.entry(id).or_default().extend(envelope["fields"].as_object().unwrap().clone());
+            records
+                .entry(id)
+                .or_default()
+                .extend(envelope["fields"].as_object().unwrap().clone());
         }
     }
     records
@@ -33,14 +36,29 @@ pub fn fold(envelopes: &[Value]) -> Records {
 
 /// Waits until the target's records are the org's, and otherwise shows one that is not. Null is the same as absent.
 pub async fn assert_converges(sim: &Sim, mut target: impl AsyncFnMut() -> Records) {
-    let (org, deadline) = (sim.records("Account").unwrap(), Instant::now() + Duration::from_secs(90));
+    let (org, deadline) = (
+        sim.records("Account").unwrap(),
+        Instant::now() + Duration::from_secs(90),
+    );
     loop {
         let mut held = target().await;
         for fields in held.values_mut() {
-            fields.retain(|name, value| !value.is_null() && !NOT_IN_EVENTS.contains(&name.as_str()));
+            fields
+                .retain(|name, value| !value.is_null() && !NOT_IN_EVENTS.contains(&name.as_str()));
         }
-        let Some(id) = org.keys().chain(held.keys()).find(|id| org.get(*id) != held.get(*id)) else { return };
-        assert!(Instant::now() < deadline, "{id} is {:?} in the org, but {:?}", org.get(id), held.get(id));
+        let Some(id) = org
+            .keys()
+            .chain(held.keys())
+            .find(|id| org.get(*id) != held.get(*id))
+        else {
+            return;
+        };
+        assert!(
+            Instant::now() < deadline,
+            "{id} is {:?} in the org, but {:?}",
+            org.get(id),
+            held.get(id)
+        );
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
@@ -50,12 +68,27 @@ pub async fn assert_converges(sim: &Sim, mut target: impl AsyncFnMut() -> Record
 pub async fn play(world: &World, seed: u64) -> [Process; 2] {
     let (sim, inspector) = (&world.sim, Inspector::new(world).await);
     let mut random = fastrand::Rng::with_seed(seed);
-    let live = sim.seed("Account", 150, json!({"Name": "seeded", "Description": text(0)}), minutes_ago(600)).unwrap();
-    let mut model = Model { random: random.fork(), live, binned: Vec::new() };
+    let live = sim
+        .seed(
+            "Account",
+            150,
+            json!({"Name": "seeded", "Description": text(0)}),
+            minutes_ago(600),
+        )
+        .unwrap();
+    let mut model = Model {
+        random: random.fork(),
+        live,
+        binned: Vec::new(),
+    };
     sim.faults(|faults| faults.page_size = Some(4));
     let mut programs = [world.edge(), world.worker()];
     world.subscribed(1).await;
-    let crashes = [random.usize(20..STEPS / 4), random.usize(..STEPS), random.usize(..STEPS)];
+    let crashes = [
+        random.usize(20..STEPS / 4),
+        random.usize(..STEPS),
+        random.usize(..STEPS),
+    ];
     for step in 0..STEPS {
         match crashes.iter().position(|crash| *crash == step) {
             // Dropping a process is a kill -9.
@@ -91,11 +124,22 @@ pub async fn play(world: &World, seed: u64) -> [Process; 2] {
     sim.faults(|faults| faults.page_size = None);
     let last = sim.create("Account", json!({"Name": "last"})).unwrap();
     let is_last = |event: &Value| event["recordId"] == last && event["changeType"] == "CREATE";
-    eventually("the last event", async || inspector.events().await.iter().any(is_last)).await;
-    inspector.position("accounts", |at| at.heard > Some(end) && at.reconciles.pending.is_empty()).await;
+    eventually("the last event", async || {
+        inspector.events().await.iter().any(is_last)
+    })
+    .await;
+    inspector
+        .position("accounts", |at| {
+            at.heard > Some(end) && at.reconciles.pending.is_empty()
+        })
+        .await;
     inspector.drained().await;
     let cases = inspector.journal.cases(None).await.unwrap();
-    assert_eq!(cases.iter().find(|case| case.state.is_stuck()), None, "seed {seed} needs an operator");
+    assert_eq!(
+        cases.iter().find(|case| case.state.is_stuck()),
+        None,
+        "seed {seed} needs an operator"
+    );
     programs
 }
 
@@ -112,7 +156,10 @@ impl Model {
         let among = if random.bool() { 8 } else { self.live.len() };
         let index = random.usize(..among);
         match (random.u8(..20), self.binned.last().cloned()) {
-            (0..2, _) => Change::create("Account", json!({"Name": format!("new {step}"), "BillingCity": "Osaka"})),
+            (0..2, _) => Change::create(
+                "Account",
+                json!({"Name": format!("new {step}"), "BillingCity": "Osaka"}),
+            ),
             (2..5, _) => {
                 self.binned.push(self.live.remove(index));
                 Change::delete(&self.binned[self.binned.len() - 1])
@@ -127,10 +174,15 @@ impl Model {
                 Change::purge(&id)
             }
             (8..12, _) => Change::update(&self.live[index], json!({"Description": text(step)})),
-            (12..15, _) => Change::update(&self.live[index], json!({"Phone": null, "BillingCity": null})),
+            (12..15, _) => Change::update(
+                &self.live[index],
+                json!({"Phone": null, "BillingCity": null}),
+            ),
             _ => {
-                let fields = json!({"Phone": step.to_string(), "BillingCity": format!("City {step}")});
-                Change::update(&self.live[index], fields).and(&self.live[(index + 1) % self.live.len()])
+                let fields =
+                    json!({"Phone": step.to_string(), "BillingCity": format!("City {step}")});
+                Change::update(&self.live[index], fields)
+                    .and(&self.live[(index + 1) % self.live.len()])
             }
         }
     }
@@ -138,18 +190,29 @@ impl Model {
 
 /// Long enough to come as a diff.
 fn text(version: usize) -> String {
-    let lines =
-        (0..40).map(|line| format!("Line {line} of a long description, {}", if line == 7 { version } else { 0 }));
+    let lines = (0..40).map(|line| {
+        format!(
+            "Line {line} of a long description, {}",
+            if line == 7 { version } else { 0 }
+        )
+    });
     lines.collect::<Vec<_>>().join("\r\n")
 }
 
 #[tokio::test]
 async fn folding_the_deliveries_always_gives_the_org() {
     let first: u64 = std::env::var("HANDOFF_SEED").map_or(1, |seed| seed.parse().unwrap());
-    join_all((first..).zip(["full", "ids", "[Name, Phone]"]).map(async |(seed, payload)| {
-        let world = World::new(&source_with(&format!("start: backfill, payload: {payload}"))).await;
-        let _programs = play(&world, seed).await;
-        assert_converges(&world.sim, async || fold(&world.receiver.accepted())).await;
-    }))
+    join_all(
+        (first..)
+            .zip(["full", "ids", "[Name, Phone]"])
+            .map(async |(seed, payload)| {
+                let world = World::new(&source_with(&format!(
+                    "start: backfill, payload: {payload}"
+                )))
+                .await;
+                let _programs = play(&world, seed).await;
+                assert_converges(&world.sim, async || fold(&world.receiver.accepted())).await;
+            }),
+    )
     .await;
 }

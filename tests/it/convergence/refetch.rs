@@ -4,7 +4,10 @@ use super::*;
 use crate::support::Nats;
 
 fn gap(world: &World) -> String {
-    world.sim.commit(Change::create("Account", json!({"Name": "refetched"})).gap()).unwrap()
+    world
+        .sim
+        .commit(Change::create("Account", json!({"Name": "refetched"})).gap())
+        .unwrap()
 }
 
 #[tokio::test]
@@ -14,17 +17,39 @@ async fn the_heads_of_many_shards_share_a_call() {
     inspector.wait_for(200).await;
     let _worker = world.worker();
     world.receiver.wait_for(200).await;
-    assert!(world.sim.calls(Call::Retrieve) < 50, "{} calls", world.sim.calls(Call::Retrieve));
+    assert!(
+        world.sim.calls(Call::Retrieve) < 50,
+        "{} calls",
+        world.sim.calls(Call::Retrieve)
+    );
 }
 
 #[tokio::test]
 async fn an_envelope_over_the_server_s_limit_is_journaled_bare_and_delivered_whole() {
-    let world = World::with(Default::default(), Nats::with_config("max_payload: 16KB", "").await, ACCOUNTS).await;
-    let (inspector, _handoff, text) = (Inspector::new(&world).await, world.run(), "long ".repeat(4000));
+    let world = World::with(
+        Default::default(),
+        Nats::with_config("max_payload: 16KB", "").await,
+        ACCOUNTS,
+    )
+    .await;
+    let (inspector, _handoff, text) = (
+        Inspector::new(&world).await,
+        world.run(),
+        "long ".repeat(4000),
+    );
     world.subscribed(1).await;
-    world.sim.create("Account", json!({"Description": text})).unwrap();
+    world
+        .sim
+        .create("Account", json!({"Description": text}))
+        .unwrap();
     let delivered = world.receiver.wait_for(1).await;
-    assert_eq!([&delivered[0]["changeType"], &delivered[0]["fields"]["Description"]], ["CREATE", &text]);
+    assert_eq!(
+        [
+            &delivered[0]["changeType"],
+            &delivered[0]["fields"]["Description"]
+        ],
+        ["CREATE", &text]
+    );
     assert_eq!(inspector.events().await[0]["incomplete"], "oversize");
 }
 
@@ -35,5 +60,11 @@ async fn nothing_is_read_from_another_org() {
     inspector.wait_for(1).await;
     world.sim.set_org_id("00Dxx0000000002").unwrap();
     world.worker().logged("handoff org adopt").await;
-    assert_eq!((world.sim.calls(Call::Retrieve), world.receiver.requests().len()), (0, 0));
+    assert_eq!(
+        (
+            world.sim.calls(Call::Retrieve),
+            world.receiver.requests().len()
+        ),
+        (0, 0)
+    );
 }

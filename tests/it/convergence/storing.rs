@@ -14,18 +14,36 @@ const SSN: &str = "078-05-1120";
 async fn carry(settings: &str) -> (Vec<Value>, [bool; 2]) {
     let (world, inspector, edge) = capturing(&source_with(settings)).await;
     let (sim, worker) = (&world.sim, world.worker());
-    let id = sim.create("Account", json!({"Name": NAME, "SSN__c": SSN, "Phone": "1"})).unwrap();
-    sim.update(&id, json!({"SSN__c": format!("{SSN}!"), "Phone": "2"})).unwrap();
-    sim.commit(Change::update(&id, json!({"Phone": "3"})).gap()).unwrap();
+    let id = sim
+        .create(
+            "Account",
+            json!({"Name": NAME, "SSN__c": SSN, "Phone": "1"}),
+        )
+        .unwrap();
+    sim.update(&id, json!({"SSN__c": format!("{SSN}!"), "Phone": "2"}))
+        .unwrap();
+    sim.commit(Change::update(&id, json!({"Phone": "3"})).gap())
+        .unwrap();
     let topic = "/data/AccountChangeEvent";
-    sim.inject(topic, &sim.schema(topic).unwrap(), format!("{NAME} {SSN}").as_bytes());
+    sim.inject(
+        topic,
+        &sim.schema(topic).unwrap(),
+        format!("{NAME} {SSN}").as_bytes(),
+    );
     let delivered = world.receiver.wait_for(4).await;
     inspector.drained().await;
-    assert!(inspector.events().await.iter().all(|event| event["raw"].is_null()));
+    assert!(
+        inspector
+            .events()
+            .await
+            .iter()
+            .all(|event| event["raw"].is_null())
+    );
 
     let mut found = [false; 2];
     for (found, value) in found.iter_mut().zip([NAME, SSN]) {
-        *found = world.nats.nodes[0].has_on_disk(value).await || (edge.log() + &worker.log()).contains(value);
+        *found = world.nats.nodes[0].has_on_disk(value).await
+            || (edge.log() + &worker.log()).contains(value);
     }
     (delivered, found)
 }
@@ -34,14 +52,22 @@ async fn carry(settings: &str) -> (Vec<Value>, [bool; 2]) {
 async fn with_ids_no_value_is_stored_and_all_are_delivered() {
     let (delivered, found) = carry("payload: ids").await;
     assert_eq!(found, [false, false]);
-    assert!(delivered.iter().all(|event| event["fields"]["Name"] == NAME && event["fields"]["SSN__c"].is_string()));
+    assert!(
+        delivered
+            .iter()
+            .all(|event| event["fields"]["Name"] == NAME && event["fields"]["SSN__c"].is_string())
+    );
 }
 
 #[tokio::test]
 async fn with_a_list_only_its_values_are_stored_and_all_are_delivered() {
     let (delivered, found) = carry("payload: [name, Phone]").await;
     assert_eq!(found, [true, false]);
-    assert!(delivered.iter().all(|event| event["fields"]["SSN__c"].is_string()));
+    assert!(
+        delivered
+            .iter()
+            .all(|event| event["fields"]["SSN__c"].is_string())
+    );
     assert_eq!(delivered[0]["fields"]["Phone"], "1");
 }
 
@@ -61,19 +87,37 @@ routes: {erp: {from: [accounts], to: {http: {url: $RECEIVER}}}}";
 async fn a_record_that_changes_parent_under_a_backlog_stays_in_its_first_lane() {
     let (world, inspector, mut edge) = capturing(ORDERS).await;
     let sim = &world.sim;
-    let [first, second] = ["a", "b"].map(|name| sim.create("Opportunity", json!({"Name": name})).unwrap());
-    let item = sim.create("OpportunityLineItem", json!({"OpportunityId": first, "Quantity": 1})).unwrap();
-    sim.update(&item, json!({"OpportunityId": second, "Quantity": 2})).unwrap();
+    let [first, second] =
+        ["a", "b"].map(|name| sim.create("Opportunity", json!({"Name": name})).unwrap());
+    let item = sim
+        .create(
+            "OpportunityLineItem",
+            json!({"OpportunityId": first, "Quantity": 1}),
+        )
+        .unwrap();
+    sim.update(&item, json!({"OpportunityId": second, "Quantity": 2}))
+        .unwrap();
     inspector.wait_for(4).await;
     assert!(edge.terminate().await.success());
     assert!(sim.queries().is_empty(), "the events had the parent");
 
-    let old = sim.seed("OpportunityLineItem", 31, json!({"OpportunityId": second}), minutes_ago(600)).unwrap();
-    let orphan = sim.create("OpportunityLineItem", json!({"Quantity": 1})).unwrap();
+    let old = sim
+        .seed(
+            "OpportunityLineItem",
+            31,
+            json!({"OpportunityId": second}),
+            minutes_ago(600),
+        )
+        .unwrap();
+    let orphan = sim
+        .create("OpportunityLineItem", json!({"Quantity": 1}))
+        .unwrap();
     sim.update(&item, json!({"Quantity": 3})).unwrap();
-    sim.transaction([Change::delete(&old[30]), Change::purge(&old[30])]).unwrap();
+    sim.transaction([Change::delete(&old[30]), Change::purge(&old[30])])
+        .unwrap();
     let update = Change::update(&old[0], json!({"Quantity": 9}));
-    sim.commit(old[1..30].iter().fold(update, |update, id| update.and(id))).unwrap();
+    sim.commit(old[1..30].iter().fold(update, |update, id| update.and(id)))
+        .unwrap();
     let (_edge, _worker) = (world.edge(), world.worker());
 
     let delivered = world.receiver.wait_for(37).await;
@@ -86,27 +130,49 @@ async fn a_record_that_changes_parent_under_a_backlog_stays_in_its_first_lane() 
     };
     assert_eq!(of(&item, "/sequenceKey"), [first.as_str(); 3]);
     assert_eq!(of(&item, "/fields/Quantity"), [1.0, 2.0, 3.0]);
-    assert!(old[..30].iter().chain([&second]).all(|id| of(id, "/sequenceKey") == [second.as_str()]));
-    assert!([&orphan, &old[30]].iter().all(|id| of(id, "/sequenceKey") == [id.as_str()]));
-    assert!(sim.queries().len() <= 3, "look-ups are batched: {:?}", sim.queries());
+    assert!(
+        old[..30]
+            .iter()
+            .chain([&second])
+            .all(|id| of(id, "/sequenceKey") == [second.as_str()])
+    );
+    assert!(
+        [&orphan, &old[30]]
+            .iter()
+            .all(|id| of(id, "/sequenceKey") == [id.as_str()])
+    );
+    assert!(
+        sim.queries().len() <= 3,
+        "look-ups are batched: {:?}",
+        sim.queries()
+    );
 }
 
 #[tokio::test]
 async fn a_changed_key_waits_for_the_backlog() {
     let (world, _, mut edge) = capturing(ACCOUNTS).await;
-    let (inspector, create) = (Inspector::new(&world).await, |world: &World| world.sim.create("Account", json!({})));
+    let (inspector, create) = (Inspector::new(&world).await, |world: &World| {
+        world.sim.create("Account", json!({}))
+    });
     let id = create(&world).unwrap();
     inspector.wait_for(1).await;
     assert!(edge.terminate().await.success());
     world.configure(&source_with("key: global"));
     create(&world).unwrap();
     let _edge = world.edge();
-    inspector.problem("its key has changed while route erp").await;
+    inspector
+        .problem("its key has changed while route erp")
+        .await;
     assert_eq!(inspector.events().await.len(), 1);
 
     let _worker = world.worker();
     eventually("both events", async || world.receiver.accepted().len() == 2).await;
-    let lanes: Vec<Value> = world.receiver.accepted().iter().map(|event| event["sequenceKey"].clone()).collect();
+    let lanes: Vec<Value> = world
+        .receiver
+        .accepted()
+        .iter()
+        .map(|event| event["sequenceKey"].clone())
+        .collect();
     assert_eq!(lanes, [id.as_str(), "accounts"]);
 }
 
@@ -122,7 +188,10 @@ async fn a_misspelt_exclusion_stops_its_source_before_anything_is_stored() {
 #[tokio::test]
 async fn an_excluded_field_that_is_later_hidden_is_not_taken_for_a_slip() {
     let world = World::new(&source_with("exclude: [SSN__c]")).await;
-    world.sim.add_field("Account", "SIN__c", handoff_sim::Kind::Text).unwrap();
+    world
+        .sim
+        .add_field("Account", "SIN__c", handoff_sim::Kind::Text)
+        .unwrap();
     let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
     inspector.settled("accounts").await;
     assert!(edge.terminate().await.success());

@@ -6,8 +6,15 @@ use crate::support::{Inspector, Nats, Reply};
 #[tokio::test]
 async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
     let world = World::new(&file(ERP)).await;
-    world.receiver.respond(|_| Reply::ok().after(Duration::from_millis(10)));
-    let (_edge, mut killed, survivor, _traffic) = (world.edge(), world.worker(), world.worker(), traffic(&world));
+    world
+        .receiver
+        .respond(|_| Reply::ok().after(Duration::from_millis(10)));
+    let (_edge, mut killed, survivor, _traffic) = (
+        world.edge(),
+        world.worker(),
+        world.worker(),
+        traffic(&world),
+    );
     owning(&killed, "2 of 4").await;
     flowing(&world).await;
 
@@ -49,10 +56,15 @@ async fn workers_take_their_own_shards_back_after_a_server_outlasts_their_leases
 async fn a_frozen_worker_that_wakes_sends_nothing_stale() {
     let world = World::new(&file(ERP)).await;
     // Each shard is left with one request that will fail, and be due for a quick retry, when the worker wakes.
-    world.receiver.respond(|_| Reply::status(500).after(Duration::from_secs(5)));
+    world
+        .receiver
+        .respond(|_| Reply::status(500).after(Duration::from_secs(5)));
     burst(&world, 60);
     let (_edge, mut frozen) = (world.edge(), world.worker());
-    eventually("a request from each shard", async || world.receiver.requests().len() >= SHARDS as usize).await;
+    eventually("a request from each shard", async || {
+        world.receiver.requests().len() >= SHARDS as usize
+    })
+    .await;
     frozen.freeze();
     world.receiver.respond(|_| Reply::ok());
     let _successor = world.worker();
@@ -70,16 +82,40 @@ async fn a_cluster_delivers_through_the_loss_of_the_journal_s_leader() {
     let (_edge, _worker, _traffic) = (world.edge(), world.worker(), traffic(&world));
     flowing(&world).await;
 
-    let journal = world.nats.jetstream().await.get_stream("crm-journal").await.unwrap();
-    let leader = journal.cached_info().cluster.clone().unwrap().leader.unwrap();
-    world.nats.nodes[leader[1..].parse::<usize>().unwrap()].process.kill();
+    let journal = world
+        .nats
+        .jetstream()
+        .await
+        .get_stream("crm-journal")
+        .await
+        .unwrap();
+    let leader = journal
+        .cached_info()
+        .cluster
+        .clone()
+        .unwrap()
+        .leader
+        .unwrap();
+    world.nats.nodes[leader[1..].parse::<usize>().unwrap()]
+        .process
+        .kill();
     assert_repeats(&flowing(&world).await, 1);
 }
 
 /// A new record arrives, as its own event or as a reconciled row.
 async fn delivers_again(world: &World) {
-    let id = world.sim.create("Account", json!({"Name": "After"})).unwrap();
-    eventually("the new record", async || world.receiver.accepted().iter().any(|event| event["recordId"] == *id)).await;
+    let id = world
+        .sim
+        .create("Account", json!({"Name": "After"}))
+        .unwrap();
+    eventually("the new record", async || {
+        world
+            .receiver
+            .accepted()
+            .iter()
+            .any(|event| event["recordId"] == *id)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -109,7 +145,13 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
     world.configure(&file(ERP));
     let mut second = world.run();
     owning(&second, "4 of 4").await;
-    world.nats.jetstream().await.delete_stream("crm-journal").await.unwrap();
+    world
+        .nats
+        .jetstream()
+        .await
+        .delete_stream("crm-journal")
+        .await
+        .unwrap();
     second.logged("making the stores again").await;
     delivers_again(&world).await;
 }
@@ -119,8 +161,20 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
 async fn a_lease_that_the_server_has_forgotten_is_not_confirmed() {
     let world = World::new(&file(ERP)).await;
     let inspector = Inspector::new(&world).await;
-    let lease = inspector.journal.lease_shard(0, "paused").await.unwrap().unwrap();
+    let lease = inspector
+        .journal
+        .lease_shard(0, "paused")
+        .await
+        .unwrap()
+        .unwrap();
     lease.confirm().await.unwrap();
-    inspector.jetstream.get_stream("KV_crm-leases").await.unwrap().purge().await.unwrap();
+    inspector
+        .jetstream
+        .get_stream("KV_crm-leases")
+        .await
+        .unwrap()
+        .purge()
+        .await
+        .unwrap();
     assert!(lease.confirm().await.is_err() && !lease.is_held());
 }

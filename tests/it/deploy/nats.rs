@@ -15,7 +15,9 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{password, salesforce_variables};
-use crate::support::{Output, Port, Process, Receiver, Reply, World, eventually, eventually_some, repository};
+use crate::support::{
+    Output, Port, Process, Receiver, Reply, World, eventually, eventually_some, repository,
+};
 
 const USERS: [&str; 4] = ["edge", "worker", "operator", "admin"];
 const FILE: &str = r#"
@@ -56,20 +58,43 @@ struct Site {
 }
 
 fn reserve(nodes: usize) -> Vec<Ports> {
-    (0..nodes).map(|_| [(); 3].map(|()| Port::reserve())).collect()
+    (0..nodes)
+        .map(|_| [(); 3].map(|()| Port::reserve()))
+        .collect()
 }
 
 fn server(ports: &[Ports], index: usize, dir: &TempDir) -> Command {
     let [client, monitor, cluster] = &ports[index];
-    let routes: Vec<String> = ports.iter().map(|[.., to]| format!("nats://route:{}@{to}", password("route"))).collect();
+    let routes: Vec<String> = ports
+        .iter()
+        .map(|[.., to]| format!("nats://route:{}@{to}", password("route")))
+        .collect();
     let mut server = Command::new("nats-server");
-    server.arg("-c").arg(repository().join(if ports.len() == 1 { "nats/single.conf" } else { "nats/cluster.conf" }));
-    server.envs([("NATS_LISTEN", client), ("NATS_MONITOR", monitor)].map(|(name, port)| (name, port.to_string())));
-    server.env("NATS_STORE", dir.path().join(index.to_string())).env("NATS_STORE_SIZE", "1GB");
-    server.envs(USERS.map(|user| (format!("NATS_{}_PASSWORD", user.to_uppercase()), password(user))));
+    server.arg("-c").arg(repository().join(if ports.len() == 1 {
+        "nats/single.conf"
+    } else {
+        "nats/cluster.conf"
+    }));
+    server.envs(
+        [("NATS_LISTEN", client), ("NATS_MONITOR", monitor)]
+            .map(|(name, port)| (name, port.to_string())),
+    );
+    server
+        .env("NATS_STORE", dir.path().join(index.to_string()))
+        .env("NATS_STORE_SIZE", "1GB");
+    server.envs(USERS.map(|user| {
+        (
+            format!("NATS_{}_PASSWORD", user.to_uppercase()),
+            password(user),
+        )
+    }));
     if ports.len() > 1 {
-        server.env("NATS_SERVER_NAME", format!("nats-{index}")).env("NATS_CLUSTER_LISTEN", cluster.to_string());
-        server.env("NATS_ROUTES", json!(routes).to_string()).env("NATS_ROUTE_PASSWORD", password("route"));
+        server
+            .env("NATS_SERVER_NAME", format!("nats-{index}"))
+            .env("NATS_CLUSTER_LISTEN", cluster.to_string());
+        server
+            .env("NATS_ROUTES", json!(routes).to_string())
+            .env("NATS_ROUTE_PASSWORD", password("route"));
     }
     server
 }
@@ -77,32 +102,58 @@ fn server(ports: &[Ports], index: usize, dir: &TempDir) -> Command {
 impl Site {
     async fn start(nodes: usize) -> Self {
         let (ports, dir) = (reserve(nodes), TempDir::new().unwrap());
-        let mut servers: Vec<_> = (0..nodes).map(|index| Process::spawn(&mut server(&ports, index, &dir))).collect();
+        let mut servers: Vec<_> = (0..nodes)
+            .map(|index| Process::spawn(&mut server(&ports, index, &dir)))
+            .collect();
         for server in &mut servers {
             server.logged("Server is ready").await;
         }
-        let (sim, receiver) = (Sim::start(Options::default()).unwrap(), Receiver::start().await);
-        let site = Self { servers, ports, sim, receiver, dir };
+        let (sim, receiver) = (
+            Sim::start(Options::default()).unwrap(),
+            Receiver::start().await,
+        );
+        let site = Self {
+            servers,
+            ports,
+            sim,
+            receiver,
+            dir,
+        };
         site.configure(FILE);
         site
     }
 
     fn url(&self) -> String {
-        self.ports.iter().map(|[client, ..]| format!("nats://{client}")).collect::<Vec<_>>().join(",")
+        self.ports
+            .iter()
+            .map(|[client, ..]| format!("nats://{client}"))
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// Writes a file for each user.
     fn configure(&self, yaml: &str) {
-        let yaml = yaml.replace("$NATS", &self.url()).replace("$REPLICAS", &self.servers.len().to_string());
+        let yaml = yaml
+            .replace("$NATS", &self.url())
+            .replace("$REPLICAS", &self.servers.len().to_string());
         for user in USERS {
-            let yaml = yaml.replace("$RECEIVER", &self.receiver.url()).replace("$USER", user);
-            fs::write(self.dir.path().join(user), yaml.replace("$PASSWORD", &password(user))).unwrap();
+            let yaml = yaml
+                .replace("$RECEIVER", &self.receiver.url())
+                .replace("$USER", user);
+            fs::write(
+                self.dir.path().join(user),
+                yaml.replace("$PASSWORD", &password(user)),
+            )
+            .unwrap();
         }
     }
 
     fn command(&self, program: &str, user: &str) -> Command {
         let mut command = Command::new(World::program(program));
-        command.args(["-c", user]).current_dir(&self.dir).envs(salesforce_variables(&self.sim));
+        command
+            .args(["-c", user])
+            .current_dir(&self.dir)
+            .envs(salesforce_variables(&self.sim));
         command
     }
 
@@ -123,10 +174,16 @@ impl Site {
     async fn sweep_as_edge(&self) -> Journal {
         let path = self.dir.path().join("edge");
         let config = Config::parse(&path, &fs::read(&path).unwrap(), |_| Ok(Vec::new())).unwrap();
-        let connection = Connection::open(&Secret::new(self.url()), None, &config.nats, "test").await.unwrap();
+        let connection = Connection::open(&Secret::new(self.url()), None, &config.nats, "test")
+            .await
+            .unwrap();
         let journal = Journal::attach(&connection, &config).await.unwrap();
         let later = Timestamp::now() + SignedDuration::from_hours(24 * 30);
-        Janitor::new(&config).unwrap().sweep(&journal, later).await.unwrap();
+        Janitor::new(&config)
+            .unwrap()
+            .sweep(&journal, later)
+            .await
+            .unwrap();
         journal
     }
 }
@@ -137,14 +194,24 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     admin.set_timeout(std::time::Duration::from_secs(2));
     let own_stream = async |name: &str| {
         let subjects = vec![format!("{name}.>")];
-        let config = stream::Config { name: name.into(), subjects, num_replicas: nodes, ..Default::default() };
-        eventually_some("JetStream", async || admin.create_stream(config.clone()).await.ok()).await
+        let config = stream::Config {
+            name: name.into(),
+            subjects,
+            num_replicas: nodes,
+            ..Default::default()
+        };
+        eventually_some("JetStream", async || {
+            admin.create_stream(config.clone()).await.ok()
+        })
+        .await
     };
     let (mut outbound, inbound) = (own_stream("outbound").await, own_stream("inbound").await);
     site.operate("check").await.success();
 
     let mut worker = site.spawn("worker");
-    worker.logged("crm-journal, which handoff-edge makes when it starts, does not exist").await;
+    worker
+        .logged("crm-journal, which handoff-edge makes when it starts, does not exist")
+        .await;
     let mut edge = site.spawn("edge");
     eventually("a subscription", async || site.sim.open_streams() == 1).await;
 
@@ -153,43 +220,117 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     site.sim.update(&id, json!({"Name": "Acme Ltd"})).unwrap();
     let listed = async || site.operate("hospital list --json").await.json()[0]["id"].as_u64();
     let case = eventually_some("a case", listed).await;
-    site.operate(&format!("hospital show {case}")).await.success();
-    site.receiver.respond(|_| Reply::ok().json(json!({"id": 7})));
-    site.operate(&format!("hospital retry {case}")).await.success();
-    assert_eq!(site.receiver.wait_for(2).await[1]["fields"]["Name"], "Acme Ltd");
-    eventually("both on the bus", async || outbound.info().await.is_ok_and(|info| info.state.messages == 2)).await;
+    site.operate(&format!("hospital show {case}"))
+        .await
+        .success();
+    site.receiver
+        .respond(|_| Reply::ok().json(json!({"id": 7})));
+    site.operate(&format!("hospital retry {case}"))
+        .await
+        .success();
+    assert_eq!(
+        site.receiver.wait_for(2).await[1]["fields"]["Name"],
+        "Acme Ltd"
+    );
+    eventually("both on the bus", async || {
+        outbound
+            .info()
+            .await
+            .is_ok_and(|info| info.state.messages == 2)
+    })
+    .await;
 
     // With its envelope this is too large for one message, so it goes through the object store.
     let length = (1 << 20) - 200;
     let job = json!({"recordType": "Job", "message": {"text": "x".repeat(length)}});
-    admin.publish("inbound.jobs", job.to_string().into()).await.unwrap().await.unwrap();
-    assert_eq!(site.receiver.wait_for(3).await[2], json!({"length": length}));
-    assert!(admin.get_stream("OBJ_crm-blobs").await.unwrap().cached_info().state.messages > 0);
-    let is_acknowledged =
-        async || inbound.consumer_info("crm-jobs").await.is_ok_and(|it| it.ack_floor.stream_sequence == 1);
+    admin
+        .publish("inbound.jobs", job.to_string().into())
+        .await
+        .unwrap()
+        .await
+        .unwrap();
+    assert_eq!(
+        site.receiver.wait_for(3).await[2],
+        json!({"length": length})
+    );
+    assert!(
+        admin
+            .get_stream("OBJ_crm-blobs")
+            .await
+            .unwrap()
+            .cached_info()
+            .state
+            .messages
+            > 0
+    );
+    let is_acknowledged = async || {
+        inbound
+            .consumer_info("crm-jobs")
+            .await
+            .is_ok_and(|it| it.ack_floor.stream_sequence == 1)
+    };
     eventually("the queue's message to be acknowledged", is_acknowledged).await;
 
     let (show, reconcile) = (format!("events show {id}"), format!("reconcile --ids {id}"));
     let replay = "replay --route erp --all --yes";
-    for line in ["check", "status", &show, &reconcile, replay, "route pause erp", "route resume erp"] {
+    for line in [
+        "check",
+        "status",
+        &show,
+        &reconcile,
+        replay,
+        "route pause erp",
+        "route resume erp",
+    ] {
         site.operate(line).await.success();
     }
     site.operate("route remove bus --yes").await.success();
-    eventually("retention", async || site.sweep_as_edge().await.oldest_event().await.unwrap().is_none()).await;
+    eventually("retention", async || {
+        site.sweep_as_edge()
+            .await
+            .oldest_event()
+            .await
+            .unwrap()
+            .is_none()
+    })
+    .await;
 
     assert!(edge.terminate().await.success());
-    site.configure(&FILE.replace("{shards: 2}", "{shards: 2, max_bytes: 100MiB}\nhospital: {max_bytes: 10MiB}"));
+    site.configure(&FILE.replace(
+        "{shards: 2}",
+        "{shards: 2, max_bytes: 100MiB}\nhospital: {max_bytes: 10MiB}",
+    ));
     let _edge = site.spawn("edge");
     site.sim.update(&id, json!({"Name": "Acme Inc"})).unwrap();
-    eventually("the change", async || site.receiver.accepted().iter().any(|it| it["fields"]["Name"] == "Acme Inc"))
-        .await;
-    assert_eq!(admin.get_stream("crm-hospital").await.unwrap().cached_info().config.max_bytes, 10 << 20);
+    eventually("the change", async || {
+        site.receiver
+            .accepted()
+            .iter()
+            .any(|it| it["fields"]["Name"] == "Acme Inc")
+    })
+    .await;
+    assert_eq!(
+        admin
+            .get_stream("crm-hospital")
+            .await
+            .unwrap()
+            .cached_info()
+            .config
+            .max_bytes,
+        10 << 20
+    );
     site.sim.set_org_id("00Dxx0000000002").unwrap();
-    assert_eq!(site.operate("org adopt --yes --json").await.json()["adopted"], true);
+    assert_eq!(
+        site.operate("org adopt --yes --json").await.json()["adopted"],
+        true
+    );
     assert!(worker.terminate().await.success());
 
     for log in site.servers.iter().map(Process::log) {
-        assert!(!log.contains("Violation") && !log.contains("Password1"), "{log}");
+        assert!(
+            !log.contains("Violation") && !log.contains("Password1"),
+            "{log}"
+        );
     }
 }
 
@@ -213,7 +354,10 @@ async fn each_user_is_refused_what_is_not_its_work() {
         ("$KV.crm-leases.edge", "worker operator"),
         ("$JS.API.STREAM.PURGE.crm-journal", "worker operator"),
         ("$JS.API.STREAM.UPDATE.crm-journal", "worker operator"),
-        ("$JS.API.STREAM.MSG.DELETE.crm-journal", "edge worker operator"),
+        (
+            "$JS.API.STREAM.MSG.DELETE.crm-journal",
+            "edge worker operator",
+        ),
         ("$JS.API.STREAM.DELETE.crm-journal", "edge worker operator"),
         ("$JS.API.STREAM.DELETE.crm-hospital", "edge worker operator"),
         ("$JS.API.STREAM.PURGE.crm-hospital", "edge"),
@@ -221,26 +365,41 @@ async fn each_user_is_refused_what_is_not_its_work() {
         ("crm.hospital.erp.0.owner", "edge operator"),
         ("$KV.crm-cases.erp.0.1", "edge"),
         ("$JS.API.CONSUMER.RESET.crm-journal.erp-0", "edge"),
-        ("$JS.API.CONSUMER.MSG.NEXT.crm-journal.erp-0", "edge operator"),
+        (
+            "$JS.API.CONSUMER.MSG.NEXT.crm-journal.erp-0",
+            "edge operator",
+        ),
         ("$JS.ACK.crm-journal.erp-0.1.1.1.1.0", "edge operator"),
         ("$KV.crm-state.org", "worker"),
         ("payroll.run", "edge worker operator"),
     ]);
     let is_logged = |user: &str, refusal: String| {
         let by_user = format!("user:{user}\"");
-        site.servers[0].log().lines().any(|line| line.contains(&by_user) && line.contains(&refusal))
+        site.servers[0]
+            .log()
+            .lines()
+            .any(|line| line.contains(&by_user) && line.contains(&refusal))
     };
     for user in ["edge", "worker", "operator"] {
         let client = site.client(user).await;
         for (subject, _) in refused.iter().filter(|(_, users)| users.contains(user)) {
             client.publish(*subject, "".into()).await.unwrap();
-            let refusal = async || is_logged(user, format!("Publish Violation - Subject \"{subject}\""));
+            let refusal =
+                async || is_logged(user, format!("Publish Violation - Subject \"{subject}\""));
             eventually(&format!("{user} to be refused {subject}"), refusal).await;
         }
-        let others = USERS.iter().filter(|other| **other != user).map(|other| format!("_INBOX.{other}.>"));
+        let others = USERS
+            .iter()
+            .filter(|other| **other != user)
+            .map(|other| format!("_INBOX.{other}.>"));
         for subject in others.chain(["_INBOX.>".into(), "crm.journal.>".into()]) {
             let _listening = client.subscribe(subject.clone()).await.unwrap();
-            let refusal = async || is_logged(user, format!("Subscription Violation - Subject \"{subject}\""));
+            let refusal = async || {
+                is_logged(
+                    user,
+                    format!("Subscription Violation - Subject \"{subject}\""),
+                )
+            };
             eventually(&format!("{user} to be refused {subject}"), refusal).await;
         }
     }
@@ -248,7 +407,10 @@ async fn each_user_is_refused_what_is_not_its_work() {
 
     let _edge = site.spawn("edge");
     let admin = jetstream::new(site.client("admin").await);
-    eventually("admin to delete the journal", async || admin.delete_stream("crm-journal").await.is_ok()).await;
+    eventually("admin to delete the journal", async || {
+        admin.delete_stream("crm-journal").await.is_ok()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -258,8 +420,14 @@ async fn a_server_does_not_start_without_every_password() {
     for (ports, user) in alone.into_iter().chain([(&ports[..], "route")]) {
         let variable = format!("NATS_{}_PASSWORD", user.to_uppercase());
         let unset = Process::run(server(ports, 0, &dir).env_remove(&variable)).await;
-        assert!(unset.code == Some(1) && unset.stderr.contains(&variable), "{unset:?}");
+        assert!(
+            unset.code == Some(1) && unset.stderr.contains(&variable),
+            "{unset:?}"
+        );
         let empty = Process::run(server(ports, 0, &dir).env(&variable, "")).await;
-        assert!(empty.code == Some(1) && empty.stderr.contains(r#"subject "" is not"#), "{empty:?}");
+        assert!(
+            empty.code == Some(1) && empty.stderr.contains(r#"subject "" is not"#),
+            "{empty:?}"
+        );
     }
 }

@@ -2,7 +2,16 @@ use super::*;
 
 /// Everything that the stream holds, as text.
 async fn contents(world: &World, stream: &str) -> String {
-    let (stream, mut text) = (world.nats.jetstream().await.get_stream(stream).await.unwrap(), String::new());
+    let (stream, mut text) = (
+        world
+            .nats
+            .jetstream()
+            .await
+            .get_stream(stream)
+            .await
+            .unwrap(),
+        String::new(),
+    );
     for sequence in 1..=stream.cached_info().state.last_sequence {
         if let Ok(message) = stream.get_raw_message(sequence).await {
             text += &String::from_utf8_lossy(&message.payload);
@@ -15,22 +24,39 @@ async fn contents(world: &World, stream: &str) -> String {
 async fn with_ids_no_value_is_stored_and_a_retry_refetches() {
     const VALUE: &str = "078-05-1120";
     let world = World::new(&(file("") + "hospital: {payload: ids}")).await;
-    world.receiver.respond(|request| Reply::status(422).body(&request.body));
-    let a = world.sim.create("Account", json!({"Name": "Acme", "SSN__c": VALUE})).unwrap();
+    world
+        .receiver
+        .respond(|request| Reply::status(422).body(&request.body));
+    let a = world
+        .sim
+        .create("Account", json!({"Name": "Acme", "SSN__c": VALUE}))
+        .unwrap();
     world.sim.update(&a, json!({"Description": VALUE})).unwrap();
     let handoff = world.run();
     let case = cases(&world, "permanent_error", 1).await[0]["id"].to_string();
     eventually("both to be parked", async || parked(&world).await == 2).await;
-    hospital(&world, &format!("retry {case}")).await.fails(1, "could not retry");
+    hospital(&world, &format!("retry {case}"))
+        .await
+        .fails(1, "could not retry");
 
     assert!(contents(&world, "crm-journal").await.contains(VALUE));
-    for text in [contents(&world, "crm-hospital").await, contents(&world, "KV_crm-cases").await, handoff.log()] {
+    for text in [
+        contents(&world, "crm-hospital").await,
+        contents(&world, "KV_crm-cases").await,
+        handoff.log(),
+    ] {
         assert!(text.contains(&a) && !text.contains(VALUE), "{text}");
     }
     mend(&world);
     hospital(&world, &format!("retry {case}")).await.success();
     let sent = world.receiver.wait_for(2).await;
-    assert_eq!([&sent[0]["fields"]["SSN__c"], &sent[1]["fields"]["Description"]], [VALUE; 2]);
+    assert_eq!(
+        [
+            &sent[0]["fields"]["SSN__c"],
+            &sent[1]["fields"]["Description"]
+        ],
+        [VALUE; 2]
+    );
 }
 
 const FULL: &str = "crm-hospital is full; close some cases, or raise hospital.max_bytes";
@@ -47,9 +73,16 @@ async fn a_full_hospital_makes_the_shard_wait_through_a_restart_until_cases_are_
     handoff.logged(FULL).await;
     assert!(world.receiver.accepted().is_empty());
 
-    let discarded = hospital(&world, "discard --all --yes --reason room --json").await.json();
+    let discarded = hospital(&world, "discard --all --yes --reason room --json")
+        .await
+        .json();
     arrived(&world, &[10]).await;
-    cases(&world, "permanent_error", 10 - discarded["outcomes"].as_array().unwrap().len()).await;
+    cases(
+        &world,
+        "permanent_error",
+        10 - discarded["outcomes"].as_array().unwrap().len(),
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -62,7 +95,9 @@ async fn a_key_that_has_filled_the_hospital_can_still_be_retried() {
     handoff.logged(FULL).await;
 
     mend(&world);
-    hospital(&world, "retry --all --yes --wait 15s").await.success();
+    hospital(&world, "retry --all --yes --wait 15s")
+        .await
+        .success();
     arrived(&world, &Vec::from_iter(1..=30)).await;
 }
 
@@ -72,7 +107,12 @@ async fn closed_cases_expire_and_open_ones_stay() {
     refuse(&world, 422, |_| true);
     let (_, closed, _handoff) = (create(&world, 1), create(&world, 2), world.run());
     cases(&world, "permanent_error", 2).await;
-    hospital(&world, &format!("discard --all --yes --reason test --record {closed}")).await.success();
+    hospital(
+        &world,
+        &format!("discard --all --yes --reason test --record {closed}"),
+    )
+    .await
+    .success();
     cases(&world, "discarded", 0).await;
     assert_eq!(list(&world, "").await.len(), 1);
 }

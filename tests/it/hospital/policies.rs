@@ -11,9 +11,16 @@ async fn block_holds_the_key_until_a_retry_succeeds() {
         "eventKey": refused["eventKey"], "replayId": refused["replayId"], "correlationId": refused["correlationId"],
         "response": "2 is no good",
     });
-    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&case[key], value, "{key}"));
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(&case[key], value, "{key}"));
 
-    blocked.ask("retry").await.fails(1, "could not retry 1 case");
+    blocked
+        .ask("retry")
+        .await
+        .fails(1, "could not retry 1 case");
     assert_eq!(list(world, "").await[0]["attempts"], 2);
     mend(world);
     blocked.ask("retry").await.success();
@@ -25,12 +32,20 @@ async fn block_holds_the_key_until_a_retry_succeeds() {
 async fn skip_lets_the_key_go_and_a_later_retry_undoes_nothing() {
     let world = World::new(&file("on_failure: skip")).await;
     let (_, _handoff) = (story(&world), world.run());
-    let mut numbers: Vec<u64> = world.receiver.wait_for(3).await.iter().map(number).collect();
+    let mut numbers: Vec<u64> = world
+        .receiver
+        .wait_for(3)
+        .await
+        .iter()
+        .map(number)
+        .collect();
     numbers.sort_unstable();
     assert_eq!(numbers, [1, 3, 11]);
 
     let case = &cases(&world, "skipped", 1).await[0];
-    hospital(&world, &format!("retry {}", case["id"])).await.success();
+    hospital(&world, &format!("retry {}", case["id"]))
+        .await
+        .success();
     let sent = &world.receiver.wait_for(4).await[3];
     assert_eq!((number(sent), &sent["changeType"]), (3, &json!("REFRESH")));
     assert_eq!(tries(&world, 2).len(), 1);
@@ -47,7 +62,10 @@ async fn collapse_heals_when_the_record_is_mended_in_salesforce() {
     eventually("one fresh read to stand for both changes", is_collapsed).await;
 
     update(&world, &a, 4);
-    assert_eq!(arrived(&world, &[1, 11, 4]).await[2]["changeType"], "REFRESH");
+    assert_eq!(
+        arrived(&world, &[1, 11, 4]).await[2]["changeType"],
+        "REFRESH"
+    );
     cases(&world, "resolved", 1).await;
 }
 
@@ -58,7 +76,8 @@ async fn an_event_that_arrives_during_a_release_waits_its_turn() {
     let (org, a) = (world.sim.org(), blocked.a.clone());
     world.receiver.respond(move |request| {
         if let number @ 2..=6 = number(&request.json) {
-            org.update(&a, json!({"NumberOfEmployees": number + 2})).unwrap();
+            org.update(&a, json!({"NumberOfEmployees": number + 2}))
+                .unwrap();
         }
         Reply::ok().after(Duration::from_millis(200))
     });
@@ -72,8 +91,18 @@ async fn a_replay_parks_nothing_twice_and_parks_again_what_fails_again() {
     let world = &blocked.world;
     world.nats.reset_consumer("erp-0", 1).await;
     world.receiver.wait_for(4).await;
-    eventually("the replayed first change to leave", async || parked(world).await == 2).await;
-    assert_eq!((tries(world, 2).len(), tries(world, 3).len(), list(world, "").await.len()), (1, 0, 1));
+    eventually("the replayed first change to leave", async || {
+        parked(world).await == 2
+    })
+    .await;
+    assert_eq!(
+        (
+            tries(world, 2).len(),
+            tries(world, 3).len(),
+            list(world, "").await.len()
+        ),
+        (1, 0, 1)
+    );
 
     blocked.ask("discard --reason test").await.success();
     assert_eq!(number(&world.receiver.wait_for(5).await[4]), 3);
@@ -88,14 +117,24 @@ async fn a_replay_during_a_retry_leaves_no_older_change_on_top() {
     let blocked = Blocked::new().await;
     let world = &blocked.world;
     let mut delay = Duration::from_secs(3);
-    world.receiver.respond(move |_| Reply::ok().after(std::mem::take(&mut delay)));
+    world
+        .receiver
+        .respond(move |_| Reply::ok().after(std::mem::take(&mut delay)));
     let replay = async {
         world.receiver.wait_for(3).await;
         world.nats.reset_consumer("erp-0", 1).await;
     };
     tokio::join!(blocked.ask("retry"), replay).0.success();
 
-    let numbers = || world.receiver.accepted().iter().map(number).filter(|n| *n < 10).collect::<Vec<_>>();
+    let numbers = || {
+        world
+            .receiver
+            .accepted()
+            .iter()
+            .map(number)
+            .filter(|n| *n < 10)
+            .collect::<Vec<_>>()
+    };
     eventually("the last change", async || numbers().contains(&3)).await;
     assert_eq!(numbers(), [1, 2, 1, 2, 3]);
 }

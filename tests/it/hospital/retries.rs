@@ -29,7 +29,11 @@ async fn a_probe_honours_retry_after() {
     world.receiver.respond(move |_| {
         let mut times = noted.lock().unwrap();
         times.push(Instant::now());
-        if times.len() == 1 { Reply::status(429).header("retry-after", "4") } else { Reply::ok() }
+        if times.len() == 1 {
+            Reply::status(429).header("retry-after", "4")
+        } else {
+            Reply::ok()
+        }
     });
     let (_, _handoff) = (create(&world, 1), world.run());
     arrived(&world, &[1]).await;
@@ -56,12 +60,21 @@ async fn a_target_that_answers_500_to_everything_recovers_without_an_operator() 
     let world = World::new(&file("retry: {first: 1s, max: 2s}")).await;
     refuse(&world, 500, |_| true);
     let records: Vec<String> = (0..8).map(|record| create(&world, record * 10)).collect();
-    records.iter().zip(0..).for_each(|(id, record)| update(&world, id, record * 10 + 1));
+    records
+        .iter()
+        .zip(0..)
+        .for_each(|(id, record)| update(&world, id, record * 10 + 1));
     let mut handoff = world.run();
     handoff.logged("breaker open").await;
 
     mend(&world);
-    let mut numbers: Vec<u64> = world.receiver.wait_for(16).await.iter().map(number).collect();
+    let mut numbers: Vec<u64> = world
+        .receiver
+        .wait_for(16)
+        .await
+        .iter()
+        .map(number)
+        .collect();
     numbers.sort_by_key(|number| number / 10);
     assert!(numbers.is_sorted_by(|a, b| a < b), "{numbers:?}");
     cases(&world, "retryable_error,manual_review", 0).await;
@@ -74,29 +87,54 @@ async fn scheduled_retries_survive_a_restart_and_end_in_manual_review() {
     refuse(&world, 500, |number| number == 2);
     let mut handoff = world.run();
     handoff.logged("RETRYABLE_ERROR").await;
-    assert!(tries(&world, 2).len() >= 4, "three quick retries come first");
+    assert!(
+        tries(&world, 2).len() >= 4,
+        "three quick retries come first"
+    );
     handoff.terminate().await;
     let before = list(&world, "").await.remove(0);
 
     let _handoff = world.run();
     let after = cases(&world, "manual_review", 1).await.remove(0);
-    assert_eq!((&after["id"], &after["firstFailure"]), (&before["id"], &before["firstFailure"]));
-    assert!((5..=7).contains(&after["attempts"].as_u64().unwrap()), "{after}");
-    assert_eq!(tries(&world, 2).len() as u64, after["attempts"].as_u64().unwrap() + 3);
+    assert_eq!(
+        (&after["id"], &after["firstFailure"]),
+        (&before["id"], &before["firstFailure"])
+    );
+    assert!(
+        (5..=7).contains(&after["attempts"].as_u64().unwrap()),
+        "{after}"
+    );
+    assert_eq!(
+        tries(&world, 2).len() as u64,
+        after["attempts"].as_u64().unwrap() + 3
+    );
     arrived(&world, &[1, 11]).await;
 }
 
 #[tokio::test]
 async fn a_route_can_class_statuses_its_own_way() {
-    let world = World::new(&file("retry_on: [409], success_on: [404], retry: {first: 1h, max: 1h}")).await;
-    world.receiver.respond(|request| Reply::status(number(&request.json) as u16));
-    [404, 409, 410, 200].into_iter().for_each(|status| drop(create(&world, status)));
+    let world = World::new(&file(
+        "retry_on: [409], success_on: [404], retry: {first: 1h, max: 1h}",
+    ))
+    .await;
+    world
+        .receiver
+        .respond(|request| Reply::status(number(&request.json) as u16));
+    [404, 409, 410, 200]
+        .into_iter()
+        .for_each(|status| drop(create(&world, status)));
     let _handoff = world.run();
     arrived(&world, &[200]).await;
 
     let open = cases(&world, "retryable_error,permanent_error", 2).await;
-    assert_eq!([&open[0]["state"], &open[1]["state"]], ["RETRYABLE_ERROR", "PERMANENT_ERROR"]);
-    assert_eq!([404, 409, 410].map(|status| tries(&world, status).len()), [1, 4, 1]);
+    assert_eq!(
+        [&open[0]["state"], &open[1]["state"]],
+        ["RETRYABLE_ERROR", "PERMANENT_ERROR"]
+    );
+    assert_eq!(
+        [404, 409, 410].map(|status| tries(&world, status).len()),
+        [1, 4, 1]
+    );
 }
 
 #[tokio::test]
@@ -105,14 +143,29 @@ async fn salesforce_s_api_limit_opens_no_case() {
     world.sim.faults(|faults| faults.api_limit = true);
     let gap = handoff_sim::Change::create("Account", json!({"NumberOfEmployees": 1})).gap();
     world.sim.commit(gap).unwrap();
-    let mut handoff = Process::spawn(world.command("handoff").args(["run", "--log-format", "json"]));
+    let mut handoff =
+        Process::spawn(
+            world
+                .command("handoff")
+                .args(["run", "--log-format", "json"]),
+        );
     handoff.logged("breaker open").await;
-    let lines: Vec<Value> = handoff.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(
-        json!(lines).to_string().contains(&format!(r#""correlationId":"{}""#, world.sim.history()[0].transaction_key))
-    );
+    let lines: Vec<Value> = handoff
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert!(json!(lines).to_string().contains(&format!(
+        r#""correlationId":"{}""#,
+        world.sim.history()[0].transaction_key
+    )));
 
-    world.sim.faults(|faults| (faults.api_limit, faults.omit_limit_info) = (false, true));
+    world
+        .sim
+        .faults(|faults| (faults.api_limit, faults.omit_limit_info) = (false, true));
     arrived(&world, &[1]).await;
-    assert_eq!(list(&world, "--state retryable_error,resolved").await.len(), 0);
+    assert_eq!(
+        list(&world, "--state retryable_error,resolved").await.len(),
+        0
+    );
 }

@@ -4,7 +4,13 @@ use super::*;
 
 async fn remake(world: &World, handoff: &mut Process, stream: &str) -> Process {
     assert!(handoff.terminate().await.success());
-    world.nats.jetstream().await.delete_stream(stream).await.unwrap();
+    world
+        .nats
+        .jetstream()
+        .await
+        .delete_stream(stream)
+        .await
+        .unwrap();
     world.run()
 }
 
@@ -16,13 +22,28 @@ async fn an_event_that_was_parked_after_the_copy_is_parked_again_when_the_server
     arrived(&world, &[1]).await;
     refuse(&world, 503, |_| true);
     update(&world, &a, 2);
-    eventually("the change to be journaled", async || !tries(&world, 2).is_empty()).await;
+    eventually("the change to be journaled", async || {
+        !tries(&world, 2).is_empty()
+    })
+    .await;
     world.nats.nodes[0].back_up().await;
     refuse(&world, 422, |number| number == 2);
     cases(&world, "permanent_error", 1).await;
     // A copy is known to be older by its leases, so one must have been renewed since.
-    let leases = world.nats.jetstream().await.get_key_value("crm-leases").await.unwrap();
-    let revision = async || leases.entry("shard.0").await.unwrap().map(|entry| entry.revision);
+    let leases = world
+        .nats
+        .jetstream()
+        .await
+        .get_key_value("crm-leases")
+        .await
+        .unwrap();
+    let revision = async || {
+        leases
+            .entry("shard.0")
+            .await
+            .unwrap()
+            .map(|entry| entry.revision)
+    };
     for _ in 0..2 {
         let before = revision().await;
         eventually("a renewal", async || revision().await > before).await;
@@ -38,14 +59,24 @@ async fn a_key_stays_held_when_its_journal_is_replaced() {
     let world = &blocked.world;
     world.sim.expire_events(0);
     let _handoff = remake(world, &mut blocked.handoff, "crm-journal").await;
-    eventually("the record to be reconciled", async || parked(world).await == 3).await;
+    eventually("the record to be reconciled", async || {
+        parked(world).await == 3
+    })
+    .await;
     assert_eq!(tries(world, 3).len(), 0);
 
     mend(world);
     hospital(world, "retry --all --yes").await.success();
     eventually("the release", async || parked(world).await == 0).await;
-    let of_a = world.receiver.accepted().into_iter().filter(|event| event["recordId"] == *blocked.a);
-    assert_eq!(of_a.map(|event| number(&event)).collect::<Vec<_>>(), [1, 2, 3, 3]);
+    let of_a = world
+        .receiver
+        .accepted()
+        .into_iter()
+        .filter(|event| event["recordId"] == *blocked.a);
+    assert_eq!(
+        of_a.map(|event| number(&event)).collect::<Vec<_>>(),
+        [1, 2, 3, 3]
+    );
 }
 
 #[tokio::test]
@@ -62,7 +93,13 @@ async fn a_park_that_keeps_failing_is_reported() {
     let mut handoff = world.run();
     world.subscribed(1).await;
     let jetstream = world.nats.jetstream().await;
-    let mut settings = jetstream.get_stream("crm-hospital").await.unwrap().cached_info().config.clone();
+    let mut settings = jetstream
+        .get_stream("crm-hospital")
+        .await
+        .unwrap()
+        .cached_info()
+        .config
+        .clone();
     settings.max_message_size = 300;
     jetstream.update_stream(settings).await.unwrap();
     story(&world);

@@ -9,7 +9,11 @@ async fn the_manuals_commands_work_with_the_real_nats_cli() {
     if Command::new("nats").arg("--version").output().is_err() {
         return eprintln!("skipped: this test needs the nats CLI and jq on PATH");
     }
-    let world = World::new(&format!("nats: {{replicas: 1}}\n{}", yaml(ERP).replace("shards: 4", "shards: 1"))).await;
+    let world = World::new(&format!(
+        "nats: {{replicas: 1}}\n{}",
+        yaml(ERP).replace("shards: 4", "shards: 1")
+    ))
+    .await;
     world.receiver.respond(refuse_bad);
     let _handoff = started(&world).await;
     account(&world, "good");
@@ -17,13 +21,28 @@ async fn the_manuals_commands_work_with_the_real_nats_cli() {
     status_when(&world, "a case", |status| kinds(status) == ["cases"]).await;
 
     let manual = fs::read_to_string(repository().join("docs/operations.md")).unwrap();
-    let script: String = manual.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
+    let script: String = manual
+        .split("```sh\n")
+        .skip(1)
+        .map(|block| block.split("```").next().unwrap())
+        .collect();
     let mut shell = Command::new("bash");
     // With a home of its own, the CLI finds no saved context that names another server.
-    shell.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("HOME", world.dir.path());
-    let printed = Process::run(shell.args(["-euc", &script]).current_dir(&world.dir)).await.success();
-    for expected in [&bad, "crm.journal.0.accounts.Account", "journalSequence", "\"paused\":false", "tenure", "erp.0."]
-    {
+    shell
+        .env_clear()
+        .env("PATH", std::env::var("PATH").unwrap())
+        .env("HOME", world.dir.path());
+    let printed = Process::run(shell.args(["-euc", &script]).current_dir(&world.dir))
+        .await
+        .success();
+    for expected in [
+        &bad,
+        "crm.journal.0.accounts.Account",
+        "journalSequence",
+        "\"paused\":false",
+        "tenure",
+        "erp.0.",
+    ] {
         assert!(printed.contains(expected), "no {expected} in {printed}");
     }
     let accepted = world.receiver.wait_for(2).await;

@@ -10,16 +10,27 @@ use crate::support::{Reply, World, eventually, eventually_some};
 async fn shown(world: &World, id: &str, route: &str, expected: &[&str]) -> Vec<Value> {
     eventually_some(&format!("{expected:?} on route {route}"), async || {
         let output = world.handoff(&["events", "show", id, "--json"]).await;
-        let events = serde_json::from_str::<Value>(&output.stdout).unwrap()["events"].as_array().unwrap().clone();
-        let fates = events.iter().flat_map(|event| event["routes"].as_array().unwrap());
-        let statuses: Vec<_> = fates.filter(|fate| fate["route"] == route).map(|fate| fate["status"].clone()).collect();
+        let events = serde_json::from_str::<Value>(&output.stdout).unwrap()["events"]
+            .as_array()
+            .unwrap()
+            .clone();
+        let fates = events
+            .iter()
+            .flat_map(|event| event["routes"].as_array().unwrap());
+        let statuses: Vec<_> = fates
+            .filter(|fate| fate["route"] == route)
+            .map(|fate| fate["status"].clone())
+            .collect();
         (statuses == expected).then_some(events)
     })
     .await
 }
 
 async fn act(world: &World, verb: &str) {
-    world.handoff(&["hospital", verb, "--all", "--yes", "--reason", "test"]).await.success();
+    world
+        .handoff(&["hospital", verb, "--all", "--yes", "--reason", "test"])
+        .await
+        .success();
 }
 
 #[tokio::test]
@@ -29,31 +40,71 @@ async fn an_event_is_followed_from_the_backlog_through_the_hospital() {
     let _edge = world.edge();
     world.subscribed(1).await;
     let id = account(&world, "first");
-    ["bad", "third"].iter().for_each(|name| rename(&world, &id, name));
+    ["bad", "third"]
+        .iter()
+        .for_each(|name| rename(&world, &id, name));
     account(&world, "another");
     shown(&world, &id[..15], "erp", &["READY"; 3]).await;
     world.receiver.down().await;
     let _worker = world.worker();
     shown(&world, &id, "erp", &["PROCESSING", "READY", "READY"]).await;
     world.receiver.up().await;
-    shown(&world, &id, "erp", &["SUCCEEDED", "PERMANENT_ERROR", "PARKED"]).await;
+    shown(
+        &world,
+        &id,
+        "erp",
+        &["SUCCEEDED", "PERMANENT_ERROR", "PARKED"],
+    )
+    .await;
     act(&world, "discard").await;
     let events = shown(&world, &id, "erp", &["SUCCEEDED", "DISCARDED", "SUCCEEDED"]).await;
-    shown(&world, events[2]["eventKey"].as_str().unwrap(), "erp", &["SUCCEEDED"]).await;
+    shown(
+        &world,
+        events[2]["eventKey"].as_str().unwrap(),
+        "erp",
+        &["SUCCEEDED"],
+    )
+    .await;
 
     let sequence = events[1]["sequence"].to_string();
-    let request = world.handoff(&["transform", "erp", "--seq", &sequence]).await.json();
+    let request = world
+        .handoff(&["transform", "erp", "--seq", &sequence])
+        .await
+        .json();
     assert_eq!(request["body"]["fields"]["Name"], "bad");
-    let newest = world.handoff(&["events", "show", &id, "--limit", "2"]).await;
-    assert!(newest.stdout.starts_with(&format!("seq {sequence} ")) && newest.stderr.contains("--limit"), "{newest:?}");
+    let newest = world
+        .handoff(&["events", "show", &id, "--limit", "2"])
+        .await;
+    assert!(
+        newest.stdout.starts_with(&format!("seq {sequence} ")) && newest.stderr.contains("--limit"),
+        "{newest:?}"
+    );
     assert!(!newest.stdout.contains("third"));
-    assert_eq!(world.handoff(&["events", "show", "001000000000000"]).await.code, Some(1));
+    assert_eq!(
+        world
+            .handoff(&["events", "show", "001000000000000"])
+            .await
+            .code,
+        Some(1)
+    );
 
     rename(&world, &id, "bad");
-    shown(&world, &id, "erp", &["SUCCEEDED", "DISCARDED", "SUCCEEDED", "PERMANENT_ERROR"]).await;
+    shown(
+        &world,
+        &id,
+        "erp",
+        &["SUCCEEDED", "DISCARDED", "SUCCEEDED", "PERMANENT_ERROR"],
+    )
+    .await;
     act(&world, "skip").await;
     world.configure(&format!("{}\nhospital: {{keep_closed: 1s}}", yaml(ERP)));
-    shown(&world, &id, "erp", &["DONE", "DISCARDED", "DONE", "SKIPPED"]).await;
+    shown(
+        &world,
+        &id,
+        "erp",
+        &["DONE", "DISCARDED", "DONE", "SKIPPED"],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -71,28 +122,43 @@ async fn collapsed_events_have_not_succeeded_and_their_replacement_leads_to_the_
     shown(&world, &id, "erp", &["RESOLVED", "COLLAPSED", "SUCCEEDED"]).await;
     let original = shown(&world, replacement.as_str().unwrap(), "erp", &["RESOLVED"]).await;
     assert_ne!(original[0]["eventKey"], replacement);
-    assert_eq!((&original[0]["eventKey"], &original[0]["keptIn"]), (&events[0]["eventKey"], &json!("journal")));
+    assert_eq!(
+        (&original[0]["eventKey"], &original[0]["keptIn"]),
+        (&events[0]["eventKey"], &json!("journal"))
+    );
 }
 
 #[tokio::test]
 async fn what_a_route_was_never_sent_has_not_succeeded() {
-    let route =
-        |name: &str, more: &str| format!("{name}: {{from: [accounts], to: {{http: {{url: $RECEIVER}}}}, {more}}}");
+    let route = |name: &str, more: &str| {
+        format!("{name}: {{from: [accounts], to: {{http: {{url: $RECEIVER}}}}, {more}}}")
+    };
     let mut routes = vec![
         route("erp", "writeback: {on_success: {ERP_Id__c: .id}}"),
         route("creates", "when: '.changeType == \"CREATE\"'"),
         route("contacts", "entities: [Contact]"),
-        route("memory", "when: $remembered.id, remember: {values: {id: .id}}"),
+        route(
+            "memory",
+            "when: $remembered.id, remember: {values: {id: .id}}",
+        ),
     ];
     let file = |routes: &[String]| {
-        yaml(&routes.join(", ")).replace("AccountChangeEvent", "ChangeEvents, objects: [Account, Contact]")
+        yaml(&routes.join(", ")).replace(
+            "AccountChangeEvent",
+            "ChangeEvents, objects: [Account, Contact]",
+        )
     };
     let world = World::new(&file(&routes)).await;
-    world.receiver.respond(|_| Reply::ok().json(json!({"id": "c1"})));
+    world
+        .receiver
+        .respond(|_| Reply::ok().json(json!({"id": "c1"})));
     let mut handoff = started(&world).await;
     let id = account(&world, "Acme");
     shown(&world, &id, "erp", &["SUCCEEDED", "FILTERED"]).await;
-    world.sim.commit(Change::update(&id, json!({"Name": "b"})).gap()).unwrap();
+    world
+        .sim
+        .commit(Change::update(&id, json!({"Name": "b"})).gap())
+        .unwrap();
     shown(&world, &id, "creates", &["SUCCEEDED", "FILTERED", "DONE"]).await;
     shown(&world, &id, "contacts", &["FILTERED"; 3]).await;
     shown(&world, &id, "memory", &["DONE"; 3]).await;
@@ -101,40 +167,83 @@ async fn what_a_route_was_never_sent_has_not_succeeded() {
     routes.push(route("late", "start: backfill"));
     world.configure(&file(&routes));
     let _handoff = world.run();
-    shown(&world, &id, "late", &["BEFORE_ROUTE", "BEFORE_ROUTE", "BEFORE_ROUTE", "SUCCEEDED"]).await;
-    shown(&world, &id, "erp", &["SUCCEEDED", "FILTERED", "SUCCEEDED", "FILTERED"]).await;
+    shown(
+        &world,
+        &id,
+        "late",
+        &["BEFORE_ROUTE", "BEFORE_ROUTE", "BEFORE_ROUTE", "SUCCEEDED"],
+    )
+    .await;
+    shown(
+        &world,
+        &id,
+        "erp",
+        &["SUCCEEDED", "FILTERED", "SUCCEEDED", "FILTERED"],
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_child_is_found_in_its_parents_shard_and_then_in_the_archive() {
     let file = |key: &str| {
         let source = format!("accounts: {{topic: /data/ChangeEvents, key: {key}}}");
-        format!("journal: {{shards: 32, archive: archive}}\nsources: {{{source}}}\nroutes: {{{ERP}}}")
+        format!(
+            "journal: {{shards: 32, archive: archive}}\nsources: {{{source}}}\nroutes: {{{ERP}}}"
+        )
     };
     let world = World::new(&file("{Contact: AccountId}")).await;
-    world.receiver.respond(|request| Reply::status(if request.json["changeType"] == "UPDATE" { 422 } else { 200 }));
+    world.receiver.respond(|request| {
+        Reply::status(if request.json["changeType"] == "UPDATE" {
+            422
+        } else {
+            200
+        })
+    });
     let _handoff = started(&world).await;
-    let (parent, shard) = (account(&world, "Acme"), |id: &str| handoff_core::keys::shard(id, 32));
-    let mut children =
-        (0..9).map(|_| world.sim.create("Contact", json!({"LastName": "a", "AccountId": parent})).unwrap());
-    let child = children.find(|child| shard(child) != shard(&parent)).unwrap();
+    let (parent, shard) = (account(&world, "Acme"), |id: &str| {
+        handoff_core::keys::shard(id, 32)
+    });
+    let mut children = (0..9).map(|_| {
+        world
+            .sim
+            .create("Contact", json!({"LastName": "a", "AccountId": parent}))
+            .unwrap()
+    });
+    let child = children
+        .find(|child| shard(child) != shard(&parent))
+        .unwrap();
     world.sim.update(&child, json!({"LastName": "b"})).unwrap();
     shown(&world, &child, "erp", &["SUCCEEDED", "PERMANENT_ERROR"]).await;
 
     // By another rule it is looked for in another shard, which shows that the rest are not read.
     world.configure(&file("record"));
-    assert_eq!(world.handoff(&["events", "show", &child]).await.code, Some(1));
-    assert!(world.handoff(&["events", "show", &child, "--all-shards"]).await.success().contains("SUCCEEDED"));
+    assert_eq!(
+        world.handoff(&["events", "show", &child]).await.code,
+        Some(1)
+    );
+    assert!(
+        world
+            .handoff(&["events", "show", &child, "--all-shards"])
+            .await
+            .success()
+            .contains("SUCCEEDED")
+    );
     world.configure(&file("{Contact: AccountId}"));
 
     drained(&world).await;
     sweep(&world).await;
     let events = shown(&world, &child, "erp", &["SUCCEEDED", "PERMANENT_ERROR"]).await;
-    assert_eq!([&events[0]["keptIn"], &events[1]["keptIn"]], ["archive", "hospital"]);
+    assert_eq!(
+        [&events[0]["keptIn"], &events[1]["keptIn"]],
+        ["archive", "hospital"]
+    );
     act(&world, "discard").await;
     shown(&world, &child, "erp", &["SUCCEEDED", "DISCARDED"]).await;
     fs::remove_dir_all(world.dir.path().join("archive")).unwrap();
     let said = async || world.handoff(&["events", "show", &child]).await;
-    eventually("the parked event to go", async || said().await.stdout.contains("only in a case")).await;
+    eventually("the parked event to go", async || {
+        said().await.stdout.contains("only in a case")
+    })
+    .await;
     assert!(said().await.stderr.contains("archive cannot be read"));
 }

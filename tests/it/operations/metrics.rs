@@ -16,20 +16,36 @@ struct Scraped {
 impl Scraped {
     async fn start(world: &World, program: &str, arguments: &[&str]) -> Self {
         let port = Port::reserve();
-        let mut process = Process::spawn(world.command(program).args(arguments).args(["--listen", &port.to_string()]));
+        let mut process = Process::spawn(
+            world
+                .command(program)
+                .args(arguments)
+                .args(["--listen", &port.to_string()]),
+        );
         process.logged("is running on journal").await;
         Self { process, port }
     }
 
     async fn text(&self) -> String {
-        http_client().get(format!("http://{}/metrics", self.port)).send().await.unwrap().text().await.unwrap()
+        http_client()
+            .get(format!("http://{}/metrics", self.port))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap()
     }
 
     /// The sum of the series that begin so, if there are any.
     async fn sum(&self, series: &str) -> Option<f64> {
         let text = self.text().await;
-        let values = text.lines().filter(|line| line.starts_with(&format!("handoff_{series}")));
-        values.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).reduce(|sum, value: f64| sum + value)
+        let values = text
+            .lines()
+            .filter(|line| line.starts_with(&format!("handoff_{series}")));
+        values
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+            .reduce(|sum, value: f64| sum + value)
     }
 
     async fn until(&self, series: &str, test: impl Fn(f64) -> bool) {
@@ -48,28 +64,49 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 #[tokio::test]
 async fn all_that_the_alerts_the_dashboard_and_the_manual_name_is_served() {
     let route = "erp: {from: [accounts], lookups: {self: .recordId}, to: {http: {url: $RECEIVER}}}";
-    let world = World::new(&format!("{}\nlookups: {{self: {{salesforce: {{object: Account}}}}}}", yaml(route))).await;
+    let world = World::new(&format!(
+        "{}\nlookups: {{self: {{salesforce: {{object: Account}}}}}}",
+        yaml(route)
+    ))
+    .await;
     let handoff = Scraped::start(&world, "handoff", &["run"]).await;
     handoff.until("checkpoint_age_seconds", |_| true).await;
     handoff.until("problems{role=\"worker\"}", |_| true).await;
     let at_start = handoff.text().await;
     world.subscribed(1).await;
     account(&world, "Acme");
-    handoff.reaches("cache_misses_total{lookup=\"self\"}", 1).await;
+    handoff
+        .reaches("cache_misses_total{lookup=\"self\"}", 1)
+        .await;
     let later = handoff.text().await;
 
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
     let queries = read("monitoring/alerts.yaml") + &read("monitoring/dashboard.json");
-    let named: BTreeSet<&str> = words(&queries).filter(|word| word.starts_with("handoff_")).collect();
+    let named: BTreeSet<&str> = words(&queries)
+        .filter(|word| word.starts_with("handoff_"))
+        .collect();
     assert!(named.len() > 25, "{named:?}");
     for name in named {
         // Only a REST reply tells the allocation.
-        let served = if name.contains("salesforce_api") { &later } else { &at_start };
-        assert!(served.lines().any(|line| words(line).next() == Some(name)), "{name} is not in\n{served}");
+        let served = if name.contains("salesforce_api") {
+            &later
+        } else {
+            &at_start
+        };
+        assert!(
+            served.lines().any(|line| words(line).next() == Some(name)),
+            "{name} is not in\n{served}"
+        );
     }
     let manual = read("docs/operations.md");
-    for name in later.lines().filter_map(|line| words(line.strip_prefix("# TYPE handoff_")?).next()) {
-        assert!(manual.contains(&format!("`{name}`")), "the manual lacks {name}");
+    for name in later
+        .lines()
+        .filter_map(|line| words(line.strip_prefix("# TYPE handoff_")?).next())
+    {
+        assert!(
+            manual.contains(&format!("`{name}`")),
+            "the manual lacks {name}"
+        );
     }
     assert!(!later.contains("Acme"));
 }
@@ -84,16 +121,32 @@ async fn backlog_lag_and_cases_are_served_with_every_worker_down() {
     rename(&world, &bad, "later");
     (0..5).for_each(|_| drop(account(&world, "good")));
     edge.reaches("backlog{route=\"erp\",shard=", 7).await;
-    edge.until("processing_lag_seconds{route=\"erp\"}", |lag| lag > 0.0).await;
-    assert_eq!(edge.sum("events_received_total{source=\"accounts\"}").await, Some(7.0));
-    assert_eq!(edge.sum("events_persisted_total{source=\"accounts\"}").await, Some(7.0));
+    edge.until("processing_lag_seconds{route=\"erp\"}", |lag| lag > 0.0)
+        .await;
+    assert_eq!(
+        edge.sum("events_received_total{source=\"accounts\"}").await,
+        Some(7.0)
+    );
+    assert_eq!(
+        edge.sum("events_persisted_total{source=\"accounts\"}")
+            .await,
+        Some(7.0)
+    );
     assert_eq!(edge.sum("unowned_shards").await, Some(4.0));
 
     let mut worker = Scraped::start(&world, "handoff-worker", &[]).await;
     worker.reaches("deliveries_total{route=\"erp\"}", 5).await;
-    worker.reaches("failures_total{class=\"permanent\",route=\"erp\"}", 1).await;
-    assert_eq!(worker.sum("target_latency_seconds_count{route=\"erp\"}").await, Some(6.0));
-    edge.reaches("hospital_cases{route=\"erp\",state=\"PERMANENT_ERROR\"}", 1).await;
+    worker
+        .reaches("failures_total{class=\"permanent\",route=\"erp\"}", 1)
+        .await;
+    assert_eq!(
+        worker
+            .sum("target_latency_seconds_count{route=\"erp\"}")
+            .await,
+        Some(6.0)
+    );
+    edge.reaches("hospital_cases{route=\"erp\",state=\"PERMANENT_ERROR\"}", 1)
+        .await;
     edge.reaches("parked_events", 2).await;
     edge.reaches("backlog", 0).await;
     edge.reaches("processing_lag_seconds", 0).await;
@@ -102,13 +155,19 @@ async fn backlog_lag_and_cases_are_served_with_every_worker_down() {
     // No consumer of a route that is added later exists until a worker has run.
     world.configure(&yaml(&format!("{ERP}, {}", ERP.replace("erp", "late"))));
     let next = Scraped::start(&world, "handoff-edge", &[]).await;
-    assert_eq!((next.sum("edge_active").await, next.sum("backlog").await), (Some(0.0), None));
+    assert_eq!(
+        (next.sum("edge_active").await, next.sum("backlog").await),
+        (Some(0.0), None)
+    );
     edge.process.terminate().await;
     next.reaches("hospital_cases", 1).await;
     account(&world, "good");
     next.reaches("backlog{route=\"late\"", 1).await;
 
-    world.handoff(&["route", "remove", "erp", "--yes"]).await.success();
+    world
+        .handoff(&["route", "remove", "erp", "--yes"])
+        .await
+        .success();
     next.reaches("hospital_cases", 0).await;
 }
 
@@ -120,18 +179,31 @@ async fn a_quiet_source_has_no_lag_and_a_silent_one_ages() {
     world.sim.faults(|faults| faults.no_keepalives = true);
     world.receiver.down().await;
     let ten_minutes_ago = Timestamp::now() - SignedDuration::from_mins(10);
-    world.sim.commit(Change::create("Account", json!({"Name": "late"})).at(ten_minutes_ago)).unwrap();
-    handoff.until("ingestion_lag_seconds", |lag| lag >= 600.0).await;
-    handoff.until("checkpoint_age_seconds", |age| age >= 600.0).await;
-    handoff.until("source_silence_seconds", |silence| silence > 2.0).await;
+    world
+        .sim
+        .commit(Change::create("Account", json!({"Name": "late"})).at(ten_minutes_ago))
+        .unwrap();
+    handoff
+        .until("ingestion_lag_seconds", |lag| lag >= 600.0)
+        .await;
+    handoff
+        .until("checkpoint_age_seconds", |age| age >= 600.0)
+        .await;
+    handoff
+        .until("source_silence_seconds", |silence| silence > 2.0)
+        .await;
     handoff.reaches("breaker_open{route=\"erp\"}", 1).await;
-    handoff.until("retries_total", |retries| retries > 0.0).await;
+    handoff
+        .until("retries_total", |retries| retries > 0.0)
+        .await;
 
     world.receiver.up().await;
     world.sim.faults(|faults| faults.no_keepalives = false);
     world.sim.cut_streams();
     handoff.reaches("reconnects_total", 1).await;
     handoff.reaches("ingestion_lag_seconds", 0).await;
-    handoff.until("checkpoint_age_seconds", |age| age < 600.0).await;
+    handoff
+        .until("checkpoint_age_seconds", |age| age < 600.0)
+        .await;
     handoff.reaches("breaker_open", 0).await;
 }

@@ -36,26 +36,50 @@ fn rename(world: &World, id: &str, name: &str) {
 }
 
 fn refuse_bad(request: &Received) -> Reply {
-    if request.json["fields"]["Name"] == "bad" { Reply::status(422) } else { Reply::ok() }
+    if request.json["fields"]["Name"] == "bad" {
+        Reply::status(422)
+    } else {
+        Reply::ok()
+    }
 }
 
 /// Waits for a status that passes a test.
 async fn status_when(world: &World, what: &str, test: impl Fn(&Value) -> bool) -> Value {
-    eventually_some(what, async || Some(world.handoff(&["status", "--json"]).await.json()).filter(&test)).await
+    eventually_some(what, async || {
+        Some(world.handoff(&["status", "--json"]).await.json()).filter(&test)
+    })
+    .await
 }
 
 async fn drained(world: &World) {
-    let is_drained = |status: &Value| status["routes"].as_array().unwrap().iter().all(|route| route["backlog"] == 0);
+    let is_drained = |status: &Value| {
+        status["routes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|route| route["backlog"] == 0)
+    };
     status_when(world, "the backlog to drain", is_drained).await;
 }
 
 fn kinds(status: &Value) -> Vec<&str> {
-    status["problems"].as_array().unwrap().iter().map(|problem| problem["kind"].as_str().unwrap()).collect()
+    status["problems"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|problem| problem["kind"].as_str().unwrap())
+        .collect()
 }
 
 /// Does now what retention would do in a month.
 async fn sweep(world: &World) {
-    let Inspector { config, journal, .. } = Inspector::new(world).await;
+    let Inspector {
+        config, journal, ..
+    } = Inspector::new(world).await;
     let later = Timestamp::now() + SignedDuration::from_hours(30 * 24);
-    Janitor::new(&config).unwrap().sweep(&journal, later).await.unwrap();
+    Janitor::new(&config)
+        .unwrap()
+        .sweep(&journal, later)
+        .await
+        .unwrap();
 }

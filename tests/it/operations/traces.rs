@@ -18,31 +18,58 @@ struct Collector {
 
 impl Collector {
     async fn start() -> Self {
-        let collector = Self { port: Port::reserve(), posts: Arc::default() };
+        let collector = Self {
+            port: Port::reserve(),
+            posts: Arc::default(),
+        };
         let posts = collector.posts.clone();
-        let keep = async move |uri: Uri, body: Bytes| posts.lock().unwrap().push((uri.to_string(), body));
-        let listener = tokio::net::TcpListener::bind(collector.port.to_string()).await.unwrap();
+        let keep =
+            async move |uri: Uri, body: Bytes| posts.lock().unwrap().push((uri.to_string(), body));
+        let listener = tokio::net::TcpListener::bind(collector.port.to_string())
+            .await
+            .unwrap();
         tokio::spawn(axum::serve(listener, Router::new().fallback(keep)).into_future());
         collector
     }
 
     fn bodies(&self, path: &str) -> Vec<Bytes> {
-        self.posts.lock().unwrap().iter().filter(|(to, _)| to == path).map(|(_, body)| body.clone()).collect()
+        self.posts
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(to, _)| to == path)
+            .map(|(_, body)| body.clone())
+            .collect()
     }
 
     fn spans(&self) -> Vec<Span> {
-        let requests =
-            self.bodies("/v1/traces").into_iter().map(|body| ExportTraceServiceRequest::decode(body).unwrap());
-        requests.flat_map(|it| it.resource_spans).flat_map(|it| it.scope_spans).flat_map(|it| it.spans).collect()
+        let requests = self
+            .bodies("/v1/traces")
+            .into_iter()
+            .map(|body| ExportTraceServiceRequest::decode(body).unwrap());
+        requests
+            .flat_map(|it| it.resource_spans)
+            .flat_map(|it| it.scope_spans)
+            .flat_map(|it| it.spans)
+            .collect()
     }
 }
 
 fn exporting(world: &World, program: &str, port: &Port) -> Process {
-    Process::spawn(world.command(program).env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{port}")))
+    Process::spawn(
+        world
+            .command(program)
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{port}")),
+    )
 }
 
 fn traceparent(span: &Span) -> String {
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let hex = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<String>()
+    };
     format!("00-{}-{}-01", hex(&span.trace_id), hex(&span.span_id))
 }
 
@@ -50,15 +77,20 @@ fn traceparent(span: &Span) -> String {
 async fn one_trace_follows_an_event_from_the_edge_through_the_hospital_to_its_target() {
     let (world, collector) = (World::new(&yaml(ERP)).await, Collector::start().await);
     world.receiver.respond(refuse_bad);
-    let mut programs = ["handoff-edge", "handoff-worker"].map(|name| exporting(&world, name, &collector.port));
+    let mut programs =
+        ["handoff-edge", "handoff-worker"].map(|name| exporting(&world, name, &collector.port));
     world.subscribed(1).await;
     rename(&world, &account(&world, "bad"), "Confidential");
     status_when(&world, "both events to be parked", |status| {
-        status["routes"][0]["parkedEvents"] == 2 && status["routes"][0]["cases"]["PERMANENT_ERROR"] == 1
+        status["routes"][0]["parkedEvents"] == 2
+            && status["routes"][0]["cases"]["PERMANENT_ERROR"] == 1
     })
     .await;
     world.receiver.respond(|_| Reply::ok());
-    world.handoff(&["hospital", "retry", "--all", "--yes"]).await.success();
+    world
+        .handoff(&["hospital", "retry", "--all", "--yes"])
+        .await
+        .success();
     world.receiver.wait_for(2).await;
     for program in &mut programs {
         assert!(program.terminate().await.success());
@@ -66,20 +98,45 @@ async fn one_trace_follows_an_event_from_the_edge_through_the_hospital_to_its_ta
 
     let (spans, mut traces) = (collector.spans(), Vec::new());
     for request in world.receiver.requests() {
-        let attempt = spans.iter().find(|span| request.header("traceparent") == Some(&traceparent(span))).unwrap();
-        let capture = spans.iter().find(|span| span.span_id == attempt.parent_span_id).unwrap();
-        assert_eq!((&*capture.name, &*attempt.name), ("capture accounts", "deliver erp"));
+        let attempt = spans
+            .iter()
+            .find(|span| request.header("traceparent") == Some(&traceparent(span)))
+            .unwrap();
+        let capture = spans
+            .iter()
+            .find(|span| span.span_id == attempt.parent_span_id)
+            .unwrap();
+        assert_eq!(
+            (&*capture.name, &*attempt.name),
+            ("capture accounts", "deliver erp")
+        );
         assert_eq!(capture.trace_id, attempt.trace_id);
-        assert_eq!(attempt.status.as_ref().unwrap().message.contains("422"), request.status == 422);
+        assert_eq!(
+            attempt.status.as_ref().unwrap().message.contains("422"),
+            request.status == 422
+        );
         for span in [capture, attempt] {
-            assert!(format!("{:?}", span.attributes).contains(request.json["correlationId"].as_str().unwrap()));
+            assert!(
+                format!("{:?}", span.attributes)
+                    .contains(request.json["correlationId"].as_str().unwrap())
+            );
         }
         traces.push(&attempt.trace_id);
     }
-    assert!(matches!(traces[..], [failed, retried, parked] if failed == retried && failed != parked));
+    assert!(
+        matches!(traces[..], [failed, retried, parked] if failed == retried && failed != parked)
+    );
     let text = |path| String::from_utf8_lossy(&collector.bodies(path).concat()).into_owned();
     let (traces, metrics) = (text("/v1/traces"), text("/v1/metrics"));
-    assert!(["handoff_deliveries", "handoff_events_persisted", "handoff-worker"].iter().all(|it| metrics.contains(it)));
+    assert!(
+        [
+            "handoff_deliveries",
+            "handoff_events_persisted",
+            "handoff-worker"
+        ]
+        .iter()
+        .all(|it| metrics.contains(it))
+    );
     assert!(!traces.contains("Confidential") && !metrics.contains("Confidential"));
 }
 
@@ -95,8 +152,10 @@ async fn nothing_is_traced_unasked() {
 #[tokio::test]
 async fn a_collector_that_is_down_is_logged_and_holds_nothing_up() {
     let (world, nobody) = (World::new(&yaml(ERP)).await, Port::reserve());
-    let (_edge, mut worker) =
-        (exporting(&world, "handoff-edge", &nobody), exporting(&world, "handoff-worker", &nobody));
+    let (_edge, mut worker) = (
+        exporting(&world, "handoff-edge", &nobody),
+        exporting(&world, "handoff-worker", &nobody),
+    );
     world.subscribed(1).await;
     account(&world, "Acme");
     world.receiver.wait_for(1).await;
@@ -107,12 +166,17 @@ async fn a_collector_that_is_down_is_logged_and_holds_nothing_up() {
 #[tokio::test]
 async fn an_endpoint_or_a_protocol_that_cannot_work_is_refused() {
     let (world, port) = (World::new(&yaml(ERP)).await, Port::reserve());
-    for (endpoint, protocol, advice) in
-        [(port.to_string(), "http/protobuf", "must be a URL"), (format!("http://{port}"), "grpc", "port 4318")]
-    {
+    for (endpoint, protocol, advice) in [
+        (port.to_string(), "http/protobuf", "must be a URL"),
+        (format!("http://{port}"), "grpc", "port 4318"),
+    ] {
         let mut edge = world.command("handoff-edge");
-        edge.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
+        edge.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+            .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol);
         let output = Process::run(&mut edge).await;
-        assert!(output.code == Some(2) && output.stderr.contains(advice), "{output:?}");
+        assert!(
+            output.code == Some(2) && output.stderr.contains(advice),
+            "{output:?}"
+        );
     }
 }

@@ -7,7 +7,11 @@ async fn check(world: &World, yaml: &str, code: i32, says: &str) {
     world.configure(yaml);
     let output = world.handoff(&["check"]).await;
     let said = format!("{}{}", output.stdout, output.stderr);
-    assert!(output.code == Some(code) && said.contains(says), "{yaml}\n{:?}: {said}", output.code);
+    assert!(
+        output.code == Some(code) && said.contains(says),
+        "{yaml}\n{:?}: {said}",
+        output.code
+    );
     assert!(!said.contains(Postgres::PASSWORD), "{said}");
 }
 
@@ -17,25 +21,64 @@ async fn tls_is_as_sslmode_says() {
     let world = World::new("").await;
     world.write("ca.pem", &authority);
     world.write("other.pem", &Postgres::authority().pem());
-    let url = |host: &str, query: &str| format!("{}?{query}", database.url().replace("127.0.0.1", host));
+    let url =
+        |host: &str, query: &str| format!("{}?{query}", database.url().replace("127.0.0.1", host));
     for (host, query, code, says) in [
         ("127.0.0.1", "", 0, "may write"),
         ("127.0.0.1", "sslmode=disable", 1, "no pg_hba.conf entry"),
         ("127.0.0.1", "sslmode=require", 0, "may write"),
-        ("127.0.0.1", "sslmode=require&sslrootcert=other.pem", 1, "UnknownIssuer"),
-        ("127.0.0.1", "sslmode=verify-ca&sslrootcert=ca.pem", 0, "may write"),
-        ("127.0.0.1", "sslmode=verify-ca&sslrootcert=other.pem", 1, "UnknownIssuer"),
-        ("127.0.0.1", "sslmode=verify-full&sslrootcert=ca.pem", 1, "not valid for name"),
-        ("localhost", "sslmode=verify-full&sslrootcert=ca.pem&hostaddr=127.0.0.1", 0, "may write"),
-        ("localhost", "sslmode=verify-full&hostaddr=127.0.0.1", 1, "UnknownIssuer"),
+        (
+            "127.0.0.1",
+            "sslmode=require&sslrootcert=other.pem",
+            1,
+            "UnknownIssuer",
+        ),
+        (
+            "127.0.0.1",
+            "sslmode=verify-ca&sslrootcert=ca.pem",
+            0,
+            "may write",
+        ),
+        (
+            "127.0.0.1",
+            "sslmode=verify-ca&sslrootcert=other.pem",
+            1,
+            "UnknownIssuer",
+        ),
+        (
+            "127.0.0.1",
+            "sslmode=verify-full&sslrootcert=ca.pem",
+            1,
+            "not valid for name",
+        ),
+        (
+            "localhost",
+            "sslmode=verify-full&sslrootcert=ca.pem&hostaddr=127.0.0.1",
+            0,
+            "may write",
+        ),
+        (
+            "localhost",
+            "sslmode=verify-full&hostaddr=127.0.0.1",
+            1,
+            "UnknownIssuer",
+        ),
         ("127.0.0.1", "sslmode=verify-ca", 2, "needs sslrootcert"),
-        ("127.0.0.1", "sslmode=verify-ca&sslrootcert=none.pem", 2, "cannot read sslrootcert"),
+        (
+            "127.0.0.1",
+            "sslmode=verify-ca&sslrootcert=none.pem",
+            2,
+            "cannot read sslrootcert",
+        ),
         ("127.0.0.1", "sslmode=verify", 2, "sslmode must be"),
     ] {
         check(&world, &yaml(&url(host, query), ""), code, says).await;
     }
 
-    world.configure(&yaml(&url("127.0.0.1", "sslmode=verify-ca&sslrootcert=ca.pem"), ""));
+    world.configure(&yaml(
+        &url("127.0.0.1", "sslmode=verify-ca&sslrootcert=ca.pem"),
+        "",
+    ));
     seed(&world, "Account", 3, json!({"Name": "over TLS"}));
     let _handoff = world.run();
     assert_mirrors(&world, &database, "Account").await;
@@ -44,24 +87,73 @@ async fn tls_is_as_sslmode_says() {
 #[tokio::test]
 async fn check_names_each_mistake_and_changes_nothing() {
     let (world, database) = world("").await;
-    database.client.batch_execute("CREATE SCHEMA closed; GRANT USAGE ON SCHEMA closed TO app").await.unwrap();
+    database
+        .client
+        .batch_execute("CREATE SCHEMA closed; GRANT USAGE ON SCHEMA closed TO app")
+        .await
+        .unwrap();
     let url = database.url();
     for (yaml, code, says) in [
         (yaml(&url, ""), 0, "may write to schema public"),
-        (yaml(&url, "sql: 'SELECT $1::text', params: [.recordId]"), 0, "accepts the statement"),
-        (yaml(&url, "sql: 'SELECT $1::text'"), 1, "takes 1 parameters, but params lists 0"),
+        (
+            yaml(&url, "sql: 'SELECT $1::text', params: [.recordId]"),
+            0,
+            "accepts the statement",
+        ),
+        (
+            yaml(&url, "sql: 'SELECT $1::text'"),
+            1,
+            "takes 1 parameters, but params lists 0",
+        ),
         (yaml(&url, "sql: SELEC"), 1, "syntax error"),
-        (yaml(&url, "derived: [Displayname__c]"), 1, "Account has no field Displayname__c"),
-        (yaml(&format!("{url}?sslmode=require"), ""), 1, "does not support TLS"),
-        (yaml(&format!("{url}?options=-csearch_path%3Dclosed"), ""), 1, "permission denied for schema closed"),
-        (yaml(&format!("{url}?options=-csearch_path%3Dnone"), ""), 1, "search_path has no schema"),
-        (yaml(&url.replace('@', "x@"), ""), 1, "password authentication failed"),
-        (yaml(&url.replace("app:", "app:p@"), ""), 2, "percent-encoded"),
+        (
+            yaml(&url, "derived: [Displayname__c]"),
+            1,
+            "Account has no field Displayname__c",
+        ),
+        (
+            yaml(&format!("{url}?sslmode=require"), ""),
+            1,
+            "does not support TLS",
+        ),
+        (
+            yaml(&format!("{url}?options=-csearch_path%3Dclosed"), ""),
+            1,
+            "permission denied for schema closed",
+        ),
+        (
+            yaml(&format!("{url}?options=-csearch_path%3Dnone"), ""),
+            1,
+            "search_path has no schema",
+        ),
+        (
+            yaml(&url.replace('@', "x@"), ""),
+            1,
+            "password authentication failed",
+        ),
+        (
+            yaml(&url.replace("app:", "app:p@"), ""),
+            2,
+            "percent-encoded",
+        ),
         (yaml(&url, "params: [.recordId]"), 2, "params are for sql"),
-        (yaml(&url, "sql: SELECT, deletes: soft"), 2, "are for a mirror"),
-        (yaml(&url, "").replace("from:", "transform: .fields, from:"), 2, "to transform them, add sql"),
+        (
+            yaml(&url, "sql: SELECT, deletes: soft"),
+            2,
+            "are for a mirror",
+        ),
+        (
+            yaml(&url, "").replace("from:", "transform: .fields, from:"),
+            2,
+            "to transform them, add sql",
+        ),
     ] {
         check(&world, &yaml, code, says).await;
     }
-    assert_eq!(database.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").await, json!([]));
+    assert_eq!(
+        database
+            .rows("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+            .await,
+        json!([])
+    );
 }

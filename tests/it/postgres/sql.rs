@@ -20,36 +20,59 @@ async fn logging() -> (World, Postgres) {
 async fn values_take_the_statements_types_and_stay_values() {
     let (world, database) = logging().await;
     let (_capture, _worker) = (capture(&world).await, world.worker());
-    let id = world.sim.create("Account", json!({"Name": format!("{HOSTILE}\0"), "AnnualRevenue": 7})).unwrap();
+    let id = world
+        .sim
+        .create(
+            "Account",
+            json!({"Name": format!("{HOSTILE}\0"), "AnnualRevenue": 7}),
+        )
+        .unwrap();
     world.sim.delete(&id).unwrap();
     let query = "SELECT name, exact::text, whole, at > now() - interval '1h' AS recent, extra FROM log ORDER BY verb";
     let row = |name: Value, whole: Value| json!({"name": name, "exact": "12345678901234567890.123456789", "whole": whole, "recent": true, "extra": {"names": [name]}});
-    database.shows(query, json!([row(HOSTILE.into(), 7.into()), row(Value::Null, Value::Null)])).await;
+    database
+        .shows(
+            query,
+            json!([row(HOSTILE.into(), 7.into()), row(Value::Null, Value::Null)]),
+        )
+        .await;
 }
 
 #[tokio::test]
 async fn each_event_runs_once_through_a_bad_row_and_a_rebuilt_nats() {
     let (mut world, database) = logging().await;
     let (inspector, edge) = capture(&world).await;
-    let ids: Vec<_> = (0..60).map(|n| create(&world, &if n == 30 { "bad".into() } else { n.to_string() })).collect();
+    let ids: Vec<_> = (0..60)
+        .map(|n| create(&world, &if n == 30 { "bad".into() } else { n.to_string() }))
+        .collect();
     inspector.wait_for(60).await;
     let worker = world.worker();
     inspector.drained().await;
-    assert_eq!(first_case(&inspector).await.record_id.as_ref(), Some(&ids[30]));
+    assert_eq!(
+        first_case(&inspector).await.record_id.as_ref(),
+        Some(&ids[30])
+    );
     assert_eq!(database.rows(COUNT).await, json!([{"count": 59}]));
     drop((edge, worker));
 
     world.nats = Nats::start().await;
-    let again = yaml(&database.url(), &INSERT.replace('\n', "")).replace("ChangeEvent", "ChangeEvent, start: earliest");
+    let again = yaml(&database.url(), &INSERT.replace('\n', ""))
+        .replace("ChangeEvent", "ChangeEvent, start: earliest");
     world.configure(&again);
-    database.execute("ALTER TABLE log DROP CONSTRAINT log_name_check").await;
+    database
+        .execute("ALTER TABLE log DROP CONSTRAINT log_name_check")
+        .await;
     create(&world, "new");
     let (inspector, _handoff) = (Inspector::new(&world).await, world.run());
     inspector.wait_for(61).await;
     inspector.drained().await;
-    let counts = database.rows("SELECT count(*), count(DISTINCT name) AS names FROM log").await;
+    let counts = database
+        .rows("SELECT count(*), count(DISTINCT name) AS names FROM log")
+        .await;
     assert_eq!(counts, json!([{"count": 61, "names": 61}]));
-    let journals = database.rows("SELECT DISTINCT journal FROM handoff_events").await;
+    let journals = database
+        .rows("SELECT DISTINCT journal FROM handoff_events")
+        .await;
     assert_eq!(journals, json!([{"journal": inspector.journal.id()}]));
 }
 
@@ -60,7 +83,13 @@ async fn a_key_lasts_while_salesforce_the_journal_or_the_hospital_may_have_its_e
     for name in ["purged", "bad", "journaled"] {
         create(&world, name);
     }
-    let parked = inspector.journal.parked(first_case(&inspector).await.id).await.unwrap().unwrap().journal_sequence;
+    let parked = inspector
+        .journal
+        .parked(first_case(&inspector).await.id)
+        .await
+        .unwrap()
+        .unwrap()
+        .journal_sequence;
     database.shows(COUNT, json!([{"count": 2}])).await;
     worker.terminate().await;
     inspector.journal.purge_events(parked).await.unwrap();
@@ -80,16 +109,24 @@ async fn a_key_lasts_while_salesforce_the_journal_or_the_hospital_may_have_its_e
 
     let _worker = world.worker();
     create(&world, "next");
-    let query =
-        "SELECT array_agg(event_key ORDER BY event_key) AS keys FROM handoff_events WHERE length(event_key) < 32";
-    let kept = ["journaled", "not ours", "parked", "purged lately", "rebuilt lately"];
+    let query = "SELECT array_agg(event_key ORDER BY event_key) AS keys FROM handoff_events WHERE length(event_key) < 32";
+    let kept = [
+        "journaled",
+        "not ours",
+        "parked",
+        "purged lately",
+        "rebuilt lately",
+    ];
     database.shows(query, json!([{"keys": kept}])).await;
 }
 
 #[tokio::test]
 async fn a_missing_table_and_a_crashed_server_open_no_case_and_commits_are_durable() {
-    let (world, mut database) = world(r#"sql: "INSERT INTO log VALUES (current_setting('synchronous_commit'))""#).await;
-    database.execute("ALTER DATABASE app SET synchronous_commit = off").await;
+    let (world, mut database) =
+        world(r#"sql: "INSERT INTO log VALUES (current_setting('synchronous_commit'))""#).await;
+    database
+        .execute("ALTER DATABASE app SET synchronous_commit = off")
+        .await;
     let ((inspector, _edge), mut worker) = (capture(&world).await, world.worker());
     create(&world, "first");
     worker.logged(r#"relation "log" does not exist"#).await;
@@ -100,7 +137,12 @@ async fn a_missing_table_and_a_crashed_server_open_no_case_and_commits_are_durab
     (0..20).for_each(|_| drop(create(&world, "during")));
     worker.logged("error connecting to server").await;
     database.restart().await;
-    database.shows("SELECT setting, count(*) FROM log GROUP BY 1", json!([{"setting": "on", "count": 21}])).await;
+    database
+        .shows(
+            "SELECT setting, count(*) FROM log GROUP BY 1",
+            json!([{"setting": "on", "count": 21}]),
+        )
+        .await;
     assert!(inspector.journal.cases(None).await.unwrap().is_empty());
     assert!(!worker.log().contains(Postgres::PASSWORD));
 }

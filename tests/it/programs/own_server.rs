@@ -11,13 +11,21 @@ async fn world() -> World {
 /// The id of the server that `handoff` has started.
 async fn server(handoff: &Process) -> String {
     let arguments = ["-x", "nats-server", "-P", &handoff.id().to_string()].map(str::to_owned);
-    Process::run(Command::new("pgrep").args(arguments)).await.success().trim().to_owned()
+    Process::run(Command::new("pgrep").args(arguments))
+        .await
+        .success()
+        .trim()
+        .to_owned()
 }
 
 /// The server leads a process group, which also holds what ties it to `handoff`.
 async fn has_ended(server: &str) -> bool {
-    let processes = Process::run(Command::new("ps").args(["-A", "-o", "pgid=,stat="])).await.success();
-    let mut processes = processes.lines().filter_map(|line| line.trim().split_once(' '));
+    let processes = Process::run(Command::new("ps").args(["-A", "-o", "pgid=,stat="]))
+        .await
+        .success();
+    let mut processes = processes
+        .lines()
+        .filter_map(|line| line.trim().split_once(' '));
     !processes.any(|(group, state)| group == server && !state.trim().starts_with('Z'))
 }
 
@@ -26,9 +34,13 @@ async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
     let world = world().await;
     let mut handoff = world.run();
     delivers(&world).await;
-    let settings = std::fs::read_to_string(world.dir.path().join("handoff-data/server.conf")).unwrap();
+    let settings =
+        std::fs::read_to_string(world.dir.path().join("handoff-data/server.conf")).unwrap();
     assert!(settings.contains("sync_interval: always") && settings.contains("127.0.0.1:"));
-    assert_eq!(world.handoff(&["hospital", "list", "--json"]).await.json(), json!([]));
+    assert_eq!(
+        world.handoff(&["hospital", "list", "--json"]).await.json(),
+        json!([])
+    );
 
     let first = server(&handoff).await;
     let id = rustix::process::Pid::from_raw(first.parse().unwrap()).unwrap();
@@ -38,9 +50,15 @@ async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
     assert!(!has_ended(&second).await);
 
     assert!(handoff.terminate().await.success());
-    eventually("both to be gone", async || has_ended(&first).await && has_ended(&second).await).await;
+    eventually("both to be gone", async || {
+        has_ended(&first).await && has_ended(&second).await
+    })
+    .await;
     assert_eq!(world.receiver.accepted().len(), 2);
-    world.handoff(&["hospital", "list"]).await.fails(1, "start that first");
+    world
+        .handoff(&["hospital", "list"])
+        .await
+        .fails(1, "start that first");
 }
 
 #[tokio::test]
@@ -48,7 +66,10 @@ async fn a_killed_run_leaves_no_orphan_and_the_next_resumes() {
     let world = world().await;
     let mut handoff = world.run();
     delivers(&world).await;
-    world.handoff(&["run"]).await.fails(1, "another `handoff run` is using");
+    world
+        .handoff(&["run"])
+        .await
+        .fails(1, "another `handoff run` is using");
     delivers(&world).await;
 
     let orphan = server(&handoff).await;
@@ -56,5 +77,8 @@ async fn a_killed_run_leaves_no_orphan_and_the_next_resumes() {
     eventually("the server to end", async || has_ended(&orphan).await).await;
     let _handoff = world.run();
     delivers(&world).await;
-    assert!(world.receiver.accepted().len() <= 3 + 1, "only the last delivery can have been in doubt");
+    assert!(
+        world.receiver.accepted().len() <= 3 + 1,
+        "only the last delivery can have been in doubt"
+    );
 }

@@ -19,8 +19,10 @@ async fn running(route: &str, more: &str) -> (World, Process) {
 
 async fn configured(route: &str, more: &str) -> World {
     let sources = "sources: {accounts: {topic: /data/ChangeEvents}}";
-    World::new(&format!("journal: {{shards: 8}}\n{sources}\nroutes: {{erp: {{from: [accounts], {route}}}}}\n{more}"))
-        .await
+    World::new(&format!(
+        "journal: {{shards: 8}}\n{sources}\nroutes: {{erp: {{from: [accounts], {route}}}}}\n{more}"
+    ))
+    .await
 }
 
 fn account(world: &World, name: &str) -> String {
@@ -30,14 +32,26 @@ fn account(world: &World, name: &str) -> String {
 /// Waits for exactly this many cases in a state.
 async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
     eventually_some(&format!("{count} cases in {state}"), async || {
-        let listed = world.handoff(&["hospital", "list", "--json", "--state", state]).await.stdout;
-        serde_json::from_str::<Vec<Value>>(&listed).ok().filter(|cases| cases.len() == count)
+        let listed = world
+            .handoff(&["hospital", "list", "--json", "--state", state])
+            .await
+            .stdout;
+        serde_json::from_str::<Vec<Value>>(&listed)
+            .ok()
+            .filter(|cases| cases.len() == count)
     })
     .await
 }
 
 /// Waits until a field of a record in the org is not null, and gives it.
 async fn written(world: &World, id: &str, field: &str) -> Value {
-    let value = async || world.sim.record(id)?.get(field).filter(|value| !value.is_null()).cloned();
+    let value = async || {
+        world
+            .sim
+            .record(id)?
+            .get(field)
+            .filter(|value| !value.is_null())
+            .cloned()
+    };
     eventually_some(&format!("{field} to be written back"), value).await
 }

@@ -14,7 +14,11 @@ const NASTY: &str = "a/../b?c=d&e#f %41 'x\" 😀";
 fn accounts(world: &World, names: impl IntoIterator<Item = impl AsRef<str>>) {
     world
         .sim
-        .transaction(names.into_iter().map(|name| Change::create("Account", json!({"Name": name.as_ref()}))))
+        .transaction(
+            names
+                .into_iter()
+                .map(|name| Change::create("Account", json!({"Name": name.as_ref()}))),
+        )
         .unwrap();
 }
 
@@ -24,36 +28,62 @@ async fn values_stay_text_in_urls_and_headers() {
                 auth: {basic: {user: u, password: p}}, signing_secret: whsec_c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0";
     let (world, _handoff) = running(&format!("to: {{http: {{{http}}}}}"), "").await;
     accounts(&world, [NASTY, ".."]);
-    world.sim.create("Account", json!({"Name": "ok", "Type": "a\r\nX-Evil: 1"})).unwrap();
+    world
+        .sim
+        .create("Account", json!({"Name": "ok", "Type": "a\r\nX-Evil: 1"}))
+        .unwrap();
     cases(&world, "permanent_error", 2).await;
     world.receiver.wait_for(1).await;
-    let [sent] = &world.receiver.requests()[..] else { panic!("a refused value was sent") };
+    let [sent] = &world.receiver.requests()[..] else {
+        panic!("a refused value was sent")
+    };
     let escaped = "a%2F..%2Fb%3Fc%3Dd%26e%23f%20%2541%20%27x%22%20%F0%9F%98%80";
-    assert_eq!((sent.method.as_str(), &sent.path), ("PUT", &format!("/c/{escaped}?q={escaped}")));
+    assert_eq!(
+        (sent.method.as_str(), &sent.path),
+        ("PUT", &format!("/c/{escaped}?q={escaped}"))
+    );
     assert_eq!(sent.header("authorization"), Some("Basic dTpw"));
     assert_eq!(sent.header("webhook-id"), sent.json["eventKey"].as_str());
-    assert_eq!(sent.header("handoff-correlation-id"), sent.json["correlationId"].as_str());
+    assert_eq!(
+        sent.header("handoff-correlation-id"),
+        sent.json["correlationId"].as_str()
+    );
     assert!(sent.header("webhook-signature").unwrap().starts_with("v1,"));
 }
 
 #[tokio::test]
 async fn an_event_cannot_choose_the_server() {
     for (to, cause) in [
-        ("http: {url: 'http://{{ .fields.Website }}/x'}", "cannot choose the scheme"),
-        ("http: {url: $RECEIVER, requests: [{when: true, url: 'http://127.0.0.2:9/x'}]}", "same scheme, host and port"),
+        (
+            "http: {url: 'http://{{ .fields.Website }}/x'}",
+            "cannot choose the scheme",
+        ),
+        (
+            "http: {url: $RECEIVER, requests: [{when: true, url: 'http://127.0.0.2:9/x'}]}",
+            "same scheme, host and port",
+        ),
         ("nats: {subject: '{{ .entity }}.x'}", "first part"),
         ("nats: {subject: 'crm.{{ .entity }}.x'}", "Handoff's own"),
     ] {
-        let refused = configured(&format!("to: {{{to}}}"), "").await.handoff(&["check"]).await;
-        assert!(refused.code == Some(2) && refused.stderr.contains(cause), "{refused:?}");
+        let refused = configured(&format!("to: {{{to}}}"), "")
+            .await
+            .handoff(&["check"])
+            .await;
+        assert!(
+            refused.code == Some(2) && refused.stderr.contains(cause),
+            "{refused:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_call_that_times_out_is_not_repeated_under_review() {
-    let route = "to: {http: {url: $RECEIVER, timeout: 1s, on_unknown: review}}, on_failure: collapse";
+    let route =
+        "to: {http: {url: $RECEIVER, timeout: 1s, on_unknown: review}}, on_failure: collapse";
     let (world, _handoff) = running(route, "").await;
-    world.receiver.respond(|_| Reply::ok().after(Duration::from_secs(60)));
+    world
+        .receiver
+        .respond(|_| Reply::ok().after(Duration::from_secs(60)));
     let id = account(&world, "slow");
     world.sim.update(&id, json!({"Name": "next"})).unwrap();
     eventually("the next change to be parked", async || {
@@ -65,39 +95,76 @@ async fn a_call_that_times_out_is_not_repeated_under_review() {
 
 #[tokio::test]
 async fn a_concurrency_limit_holds_across_shards() {
-    let (world, _handoff) = running("to: {http: {url: $RECEIVER, concurrency: 2, rate: 100/s}}", "").await;
+    let (world, _handoff) = running(
+        "to: {http: {url: $RECEIVER, concurrency: 2, rate: 100/s}}",
+        "",
+    )
+    .await;
     let mut arrivals = Vec::new();
     let hold = Duration::from_millis(150);
     world.receiver.respond(move |_| {
         arrivals.push(std::time::Instant::now());
-        let in_flight = arrivals.iter().filter(|arrival| arrival.elapsed() < hold).count();
+        let in_flight = arrivals
+            .iter()
+            .filter(|arrival| arrival.elapsed() < hold)
+            .count();
         Reply::status(if in_flight > 2 { 400 } else { 200 }).after(hold)
     });
     accounts(&world, ["a"; 16]);
-    eventually("every event to be sent", async || world.receiver.requests().len() == 16).await;
+    eventually("every event to be sent", async || {
+        world.receiver.requests().len() == 16
+    })
+    .await;
     assert_eq!(world.receiver.accepted().len(), 16);
 }
 
 /// Sends 40 good events and a bad one in batches, and gives the names in each request with its status.
 async fn batched(batch: &str, responder: fn(&[Value]) -> Reply) -> Vec<(Vec<Value>, u16)> {
-    let world =
-        configured(&format!("to: {{http: {{url: $RECEIVER, batch: {batch}}}}}, transform: .fields.Name"), "").await;
-    world.receiver.respond(move |request| responder(request.json["items"].as_array().unwrap()));
+    let world = configured(
+        &format!("to: {{http: {{url: $RECEIVER, batch: {batch}}}}}, transform: .fields.Name"),
+        "",
+    )
+    .await;
+    world
+        .receiver
+        .respond(move |request| responder(request.json["items"].as_array().unwrap()));
     let _handoff = world.run();
     world.subscribed(1).await;
-    accounts(&world, (0..41).map(|number| if number == 20 { "bad".to_owned() } else { number.to_string() }));
+    accounts(
+        &world,
+        (0..41).map(|number| {
+            if number == 20 {
+                "bad".to_owned()
+            } else {
+                number.to_string()
+            }
+        }),
+    );
     cases(&world, "permanent_error", 1).await;
     eventually_some("every good event", async || {
         let requests = world.receiver.requests();
         let sent: Vec<_> = requests
             .iter()
-            .map(|request| (request.json["items"].as_array().unwrap().clone(), request.status))
+            .map(|request| {
+                (
+                    request.json["items"].as_array().unwrap().clone(),
+                    request.status,
+                )
+            })
             .collect();
-        let applied =
-            sent.iter().filter(|(_, status)| *status == 200).flat_map(|(names, _)| names).filter(|name| *name != "bad");
-        let mut applied: Vec<usize> = applied.map(|name| name.as_str().unwrap().parse().unwrap()).collect();
+        let applied = sent
+            .iter()
+            .filter(|(_, status)| *status == 200)
+            .flat_map(|(names, _)| names)
+            .filter(|name| *name != "bad");
+        let mut applied: Vec<usize> = applied
+            .map(|name| name.as_str().unwrap().parse().unwrap())
+            .collect();
         applied.sort_unstable();
-        assert!(applied.is_sorted_by(|a, b| a < b), "an event was applied twice");
+        assert!(
+            applied.is_sorted_by(|a, b| a < b),
+            "an event was applied twice"
+        );
         (applied.len() == 40).then_some(sent)
     })
     .await
@@ -105,29 +172,67 @@ async fn batched(batch: &str, responder: fn(&[Value]) -> Reply) -> Vec<(Vec<Valu
 
 #[tokio::test]
 async fn one_bad_item_of_a_batch_is_one_case() {
-    let each = |names: &[Value]| Reply::ok().json(names.iter().map(|name| json!({"ok": name != "bad"})).collect());
-    let sent = batched("{body: '{items: .}', results: 'map({status: (if .ok then 200 else 400 end)})'}", each).await;
-    assert!(sent.len() < 41 && sent.iter().flat_map(|(names, _)| names).count() == 41, "{sent:?}");
+    let each = |names: &[Value]| {
+        Reply::ok().json(
+            names
+                .iter()
+                .map(|name| json!({"ok": name != "bad"}))
+                .collect(),
+        )
+    };
+    let sent = batched(
+        "{body: '{items: .}', results: 'map({status: (if .ok then 200 else 400 end)})'}",
+        each,
+    )
+    .await;
+    assert!(
+        sent.len() < 41 && sent.iter().flat_map(|(names, _)| names).count() == 41,
+        "{sent:?}"
+    );
 }
 
 #[tokio::test]
 async fn the_culprit_of_a_refused_batch_is_found() {
-    let whole = |names: &[Value]| Reply::status(if names.contains(&json!("bad")) { 400 } else { 200 });
-    assert!(batched("{body: '{items: .}'}", whole).await.contains(&(vec![json!("bad")], 400)));
+    let whole = |names: &[Value]| {
+        Reply::status(if names.contains(&json!("bad")) {
+            400
+        } else {
+            200
+        })
+    };
+    assert!(
+        batched("{body: '{items: .}'}", whole)
+            .await
+            .contains(&(vec![json!("bad")], 400))
+    );
 }
 
 #[tokio::test]
 async fn the_nats_target_waits_for_its_stream_and_keeps_values_in_one_token() {
-    let route = "to: {nats: {subject: 'out.{{ .fields.Name }}'}}, retry: {first: 200ms, max: 200ms}";
+    let route =
+        "to: {nats: {subject: 'out.{{ .fields.Name }}'}}, retry: {first: 200ms, max: 200ms}";
     let (world, _handoff) = running(route, "").await;
     account(&world, "a.b >");
     cases(&world, "retryable_error", 1).await;
-    let settings = stream::Config { name: "OUT".into(), subjects: vec!["out.*".into()], ..Default::default() };
-    let out = world.nats.jetstream().await.create_stream(settings).await.unwrap();
+    let settings = stream::Config {
+        name: "OUT".into(),
+        subjects: vec!["out.*".into()],
+        ..Default::default()
+    };
+    let out = world
+        .nats
+        .jetstream()
+        .await
+        .create_stream(settings)
+        .await
+        .unwrap();
     let message = eventually_some("the message", async || out.get_raw_message(1).await.ok()).await;
     assert_eq!(message.subject.as_str(), "out.a%2Eb%20%3E");
     assert!(message.headers.get("Nats-Msg-Id").is_some());
-    assert_eq!(serde_json::from_slice::<Value>(&message.payload).unwrap()["fields"]["Name"], "a.b >");
+    assert_eq!(
+        serde_json::from_slice::<Value>(&message.payload).unwrap()["fields"]["Name"],
+        "a.b >"
+    );
 }
 
 #[tokio::test]
@@ -140,36 +245,74 @@ async fn trouble_reaches_the_chat_in_a_few_messages() {
     ))
     .await;
     let heard = |kind: &str| -> u64 {
-        let items =
-            chat.accepted().into_iter().flat_map(|message| message["news"]["items"].as_array().unwrap().clone());
-        items.filter(|item| item["kind"] == kind).map(|item| item["count"].as_u64().unwrap()).sum()
+        let items = chat
+            .accepted()
+            .into_iter()
+            .flat_map(|message| message["news"]["items"].as_array().unwrap().clone());
+        items
+            .filter(|item| item["kind"] == kind)
+            .map(|item| item["count"].as_u64().unwrap())
+            .sum()
     };
     let mut handoff = world.run();
     world.subscribed(1).await;
     world.receiver.respond(|_| Reply::status(503));
     accounts(&world, ["private"; 300]);
     eventually("news of the outage", async || heard("breakerOpened") == 1).await;
-    world.receiver.respond(|request| Reply::status(400).body(&request.body));
-    eventually("news of every case", async || heard("casesOpened") == 300 && heard("breakerClosed") >= 1).await;
+    world
+        .receiver
+        .respond(|request| Reply::status(400).body(&request.body));
+    eventually("news of every case", async || {
+        heard("casesOpened") == 300 && heard("breakerClosed") >= 1
+    })
+    .await;
     let messages = chat.accepted();
-    assert!(messages.len() < 30 && !json!(messages).to_string().contains("private"), "{messages:?}");
-    assert!(messages.iter().any(|message| message["text"].as_str().unwrap().contains("correlation id")));
+    assert!(
+        messages.len() < 30 && !json!(messages).to_string().contains("private"),
+        "{messages:?}"
+    );
+    assert!(
+        messages
+            .iter()
+            .any(|message| message["text"].as_str().unwrap().contains("correlation id"))
+    );
 
     handoff.terminate().await;
     account(&world, "missed");
     world.sim.expire_events(0);
     let _handoff = world.run();
-    eventually("news of the lost position", async || heard("positionLost") == 1).await;
+    eventually("news of the lost position", async || {
+        heard("positionLost") == 1
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_nats_target_can_be_another_server() {
     let other = Nats::start().await;
-    let settings = stream::Config { name: "OUT".into(), subjects: vec!["out".into()], ..Default::default() };
-    let out = other.jetstream().await.create_stream(settings).await.unwrap();
-    let (world, _handoff) =
-        running(&format!("to: {{nats: {{subject: out, server: {{url: '{}'}}}}}}", other.url()), "").await;
+    let settings = stream::Config {
+        name: "OUT".into(),
+        subjects: vec!["out".into()],
+        ..Default::default()
+    };
+    let out = other
+        .jetstream()
+        .await
+        .create_stream(settings)
+        .await
+        .unwrap();
+    let (world, _handoff) = running(
+        &format!(
+            "to: {{nats: {{subject: out, server: {{url: '{}'}}}}}}",
+            other.url()
+        ),
+        "",
+    )
+    .await;
     let id = account(&world, "Acme");
     let message = eventually_some("the message", async || out.get_raw_message(1).await.ok()).await;
-    assert_eq!(serde_json::from_slice::<Value>(&message.payload).unwrap()["recordId"], id);
+    assert_eq!(
+        serde_json::from_slice::<Value>(&message.payload).unwrap()["recordId"],
+        id
+    );
 }

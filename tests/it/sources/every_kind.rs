@@ -12,7 +12,13 @@ use crate::support::{Process, Proxy, World, eventually};
 
 /// Two events, their position, the checkpoint, two acknowledgements or remembered rows, and the next write.
 const STEPS: usize = 7;
-const WRITES: [&str; 5] = ["crm.journal.", "crm.position.", "$KV.crm-checkpoints.", "$KV.crm-state.seen.", "$JS.ACK."];
+const WRITES: [&str; 5] = [
+    "crm.journal.",
+    "crm.position.",
+    "$KV.crm-checkpoints.",
+    "$KV.crm-state.seen.",
+    "$JS.ACK.",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -45,7 +51,13 @@ impl Feed {
         let yaml = format!("sources: {{feed: {{{source}}}}}\njournal: {{{journal}}}");
         let world = World::new(&yaml).await;
         jobs(&world, RetentionPolicy::WorkQueue).await;
-        Self { kind, world, api, yaml, sent: 0 }
+        Self {
+            kind,
+            world,
+            api,
+            yaml,
+            sent: 0,
+        }
     }
 
     /// An edge that has journaled a first item.
@@ -72,7 +84,9 @@ impl Feed {
                     sim.publish("/event/Order_Shipped__e", event, None).unwrap();
                 }
                 Kind::Queue => jobs.push(json!({"recordType": "Job", "message": item}).to_string()),
-                Kind::Http => self.api.put(json!({"id": number, "Name": item["Name"], "Description": padding})),
+                Kind::Http => self
+                    .api
+                    .put(json!({"id": number, "Name": item["Name"], "Description": padding})),
             }
         }
         send(&self.world, "jobs.new", &jobs).await;
@@ -81,12 +95,26 @@ impl Feed {
 
     async fn has_each_once(&self) {
         let number = |envelope: &Value| {
-            let name = if self.kind == Kind::Platform { "Order_Number__c" } else { "Name" };
-            envelope["fields"][name].as_str().unwrap().parse::<usize>().unwrap()
+            let name = if self.kind == Kind::Platform {
+                "Order_Number__c"
+            } else {
+                "Name"
+            };
+            envelope["fields"][name]
+                .as_str()
+                .unwrap()
+                .parse::<usize>()
+                .unwrap()
         };
         // A source that began at the tip reads again, as REFRESH, what changed before it was sure to be listening.
-        let is_item = |envelope: &&Value| self.kind != Kind::Changes || envelope["reason"].is_null();
-        let numbers: Vec<_> = journaled(&self.world, self.sent).await.iter().filter(is_item).map(number).collect();
+        let is_item =
+            |envelope: &&Value| self.kind != Kind::Changes || envelope["reason"].is_null();
+        let numbers: Vec<_> = journaled(&self.world, self.sent)
+            .await
+            .iter()
+            .filter(is_item)
+            .map(number)
+            .collect();
         assert_eq!(numbers, Vec::from_iter(0..self.sent));
     }
 
@@ -96,21 +124,34 @@ impl Feed {
         self.has_each_once().await;
         match self.kind {
             Kind::Object | Kind::Http => polled(&self.world).await,
-            Kind::Queue => eventually("every acknowledgement", async || self.queued().await == 0).await,
+            Kind::Queue => {
+                eventually("every acknowledgement", async || self.queued().await == 0).await
+            }
             Kind::Changes | Kind::Platform => {}
         }
         self.has_each_once().await;
     }
 
     async fn queued(&self) -> usize {
-        self.world.nats.jetstream().await.get_stream("JOBS").await.unwrap().cached_info().state.messages as usize
+        self.world
+            .nats
+            .jetstream()
+            .await
+            .get_stream("JOBS")
+            .await
+            .unwrap()
+            .cached_info()
+            .state
+            .messages as usize
     }
 
     async fn set_outage(&mut self, is_out: bool) {
         match self.kind {
             Kind::Changes | Kind::Platform => {
                 let refusal = is_out.then_some(StreamError::ServiceUnavailable);
-                self.world.sim.faults(|faults| faults.refuse_subscriptions = refusal);
+                self.world
+                    .sim
+                    .faults(|faults| faults.refuse_subscriptions = refusal);
                 self.world.sim.cut_streams();
             }
             Kind::Object => self.world.sim.faults(|faults| faults.rest_outage = is_out),
@@ -118,7 +159,10 @@ impl Feed {
             Kind::Http => self.api.server.up().await,
             Kind::Queue if is_out => {
                 let jetstream = self.world.nats.jetstream().await;
-                jetstream.delete_consumer_from_stream("crm-feed", "JOBS").await.unwrap();
+                jetstream
+                    .delete_consumer_from_stream("crm-feed", "JOBS")
+                    .await
+                    .unwrap();
             }
             Kind::Queue => {}
         }
@@ -134,8 +178,10 @@ async fn kill_9_at_each_step(kind: Kind) {
         let is_armed = armed.clone();
         let proxy = Proxy::start(&feed.world.nats, move |subject| {
             let counts = if writes == 0 { &WRITES[..1] } else { &WRITES };
-            writes +=
-                usize::from(is_armed.load(Ordering::SeqCst) && counts.iter().any(|write| subject.starts_with(write)));
+            writes += usize::from(
+                is_armed.load(Ordering::SeqCst)
+                    && counts.iter().any(|write| subject.starts_with(write)),
+            );
             writes == step
         })
         .await;
@@ -182,14 +228,23 @@ async fn a_full_journal(kind: Kind) {
     let stored = journal(&feed.world).await.len();
     assert!(stored < feed.sent);
     if kind == Kind::Queue {
-        assert!(stored + feed.queued().await >= feed.sent, "a message was acknowledged before it was journaled");
+        assert!(
+            stored + feed.queued().await >= feed.sent,
+            "a message was acknowledged before it was journaled"
+        );
     }
 
     let jetstream = feed.world.nats.jetstream().await;
-    let mut config =
-        jetstream.request::<_, _, Value>("STREAM.INFO.crm-journal", &json!({})).await.unwrap()["config"].take();
+    let mut config = jetstream
+        .request::<_, _, Value>("STREAM.INFO.crm-journal", &json!({}))
+        .await
+        .unwrap()["config"]
+        .take();
     config["max_bytes"] = (16 << 20).into();
-    jetstream.request::<_, _, Value>("STREAM.UPDATE.crm-journal", &config).await.unwrap();
+    jetstream
+        .request::<_, _, Value>("STREAM.UPDATE.crm-journal", &config)
+        .await
+        .unwrap();
     feed.ends_with_each_once().await;
 }
 

@@ -3,13 +3,20 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::rig::{Api, POLL_API, column, crash, journal, journaled, parameter, polled, position, remembered};
+use super::rig::{
+    Api, POLL_API, column, crash, journal, journaled, parameter, polled, position, remembered,
+};
 use crate::support::{Reply, World, eventually};
 
-const BY_LINK: &str = "poll: {every: 200ms, http: {url: $API/orders, rows: .items, next: .next}}, start: backfill";
+const BY_LINK: &str =
+    "poll: {every: 200ms, http: {url: $API/orders, rows: .items, next: .next}}, start: backfill";
 
 async fn polling(api: &Api, source: &str) -> World {
-    World::new(&format!("sources: {{feed: {{{}}}}}", source.replace("$API", &api.server.url()))).await
+    World::new(&format!(
+        "sources: {{feed: {{{}}}}}",
+        source.replace("$API", &api.server.url())
+    ))
+    .await
 }
 
 /// The journal's record ids, after one more run.
@@ -34,24 +41,39 @@ async fn equal_stamps_across_pages_and_late_rows_arrive_once_and_so_does_each_ch
         polled(&world).await;
     }
     let events = journal(&world).await;
-    assert_eq!(column(&events[6..], "/fields/state"), json!(["paid", "new"]));
+    assert_eq!(
+        column(&events[6..], "/fields/state"),
+        json!(["paid", "new"])
+    );
     assert_eq!(column(&events[6..], "/sequenceKey"), json!(["1", "1"]));
     assert_ne!(events[0]["eventKey"], events[7]["eventKey"]);
-    assert_eq!(parameter(&api.server.requests()[0], "since").unwrap(), "1970-01-01T00:00:00Z");
+    assert_eq!(
+        parameter(&api.server.requests()[0], "since").unwrap(),
+        "1970-01-01T00:00:00Z"
+    );
 }
 
 #[tokio::test]
 async fn the_watermark_follows_the_servers_clock_from_the_first_run_on() {
     for hours in [-3, 3] {
         let api = Api::ahead_by(SignedDuration::from_hours(hours)).await;
-        api.put_stamped(json!({"id": "before"}), api.table.now() - SignedDuration::from_mins(1));
+        api.put_stamped(
+            json!({"id": "before"}),
+            api.table.now() - SignedDuration::from_mins(1),
+        );
         let world = polling(&api, POLL_API).await;
         let _edge = world.edge();
         polled(&world).await;
         api.put(json!({"id": "after"}));
         assert_eq!(ids(&world).await, json!(["after"]), "{hours} hours ahead");
-        let watermark: Timestamp = position(&world).await["poll"]["watermark"].as_str().unwrap().parse().unwrap();
-        assert!((api.table.now() - SignedDuration::from_mins(5)..api.table.now()).contains(&watermark));
+        let watermark: Timestamp = position(&world).await["poll"]["watermark"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
+        assert!(
+            (api.table.now() - SignedDuration::from_mins(5)..api.table.now()).contains(&watermark)
+        );
     }
 }
 
@@ -59,9 +81,9 @@ async fn the_watermark_follows_the_servers_clock_from_the_first_run_on() {
 async fn an_empty_page_with_a_next_link_is_not_the_end() {
     let api = Api::start().await;
     api.server.respond(|request| match &*request.path {
-        "/orders" => {
-            Reply::ok().json(json!({"items": [], "next": "?page=2"})).header("link", "<?page=2>; rel=\"next\"")
-        }
+        "/orders" => Reply::ok()
+            .json(json!({"items": [], "next": "?page=2"}))
+            .header("link", "<?page=2>; rel=\"next\""),
         _ => Reply::ok().json(json!({"items": [{"id": 1}], "next": null})),
     });
     for source in [BY_LINK.to_owned(), BY_LINK.replace(", next: .next", "")] {
@@ -75,19 +97,34 @@ async fn an_empty_page_with_a_next_link_is_not_the_end() {
 async fn a_run_that_goes_wrong_on_page_2_says_why_and_leaves_the_watermark_alone() {
     let page = |cursor: u32| Reply::ok().json(json!({"items": [], "cursor": cursor}));
     for (second_page, why) in [
-        (page(2), "page 3: the API leads to a page that this run has read"),
+        (
+            page(2),
+            "page 3: the API leads to a page that this run has read",
+        ),
         (Reply::status(500).body("hunter2"), "page 2: HTTP 500"),
         (Reply::status(410), "page 2: HTTP 410"),
-        (Reply::ok().body("<html>hunter2"), "page 2: the reply is not JSON"),
-        (Reply::ok().json(json!({"error": "hunter2"})), "page 2: found no list of rows"),
+        (
+            Reply::ok().body("<html>hunter2"),
+            "page 2: the reply is not JSON",
+        ),
+        (
+            Reply::ok().json(json!({"error": "hunter2"})),
+            "page 2: found no list of rows",
+        ),
     ] {
         let api = Api::start().await;
-        (1..=3).for_each(|id| api.put_stamped(json!({"id": id}), Timestamp::now() - SignedDuration::from_hours(1)));
-        let table = api.table.clone();
-        api.server.respond(move |request| match parameter(request, "cursor") {
-            Some(_) => second_page.clone(),
-            None => table.answer(request),
+        (1..=3).for_each(|id| {
+            api.put_stamped(
+                json!({"id": id}),
+                Timestamp::now() - SignedDuration::from_hours(1),
+            )
         });
+        let table = api.table.clone();
+        api.server
+            .respond(move |request| match parameter(request, "cursor") {
+                Some(_) => second_page.clone(),
+                None => table.answer(request),
+            });
         let world = polling(&api, &format!("{POLL_API}, start: backfill")).await;
         let mut edge = world.edge();
         edge.logged(why).await;
@@ -103,16 +140,28 @@ async fn after_429_it_waits_as_told_and_asks_for_the_same_page() {
     let api = Api::start().await;
     (1..=3).for_each(|id| api.put(json!({"id": id})));
     let (table, mut is_first) = (api.table.clone(), true);
-    api.server.respond(move |request| match parameter(request, "cursor") {
-        Some(_) if std::mem::take(&mut is_first) => Reply::status(429).header("retry-after", "3"),
-        _ => table.answer(request),
-    });
+    api.server
+        .respond(move |request| match parameter(request, "cursor") {
+            Some(_) if std::mem::take(&mut is_first) => {
+                Reply::status(429).header("retry-after", "3")
+            }
+            _ => table.answer(request),
+        });
     let world = polling(&api, &format!("{POLL_API}, start: backfill")).await;
     let _edge = world.edge();
     let events = journaled(&world, 3).await;
-    let cursors: Vec<_> = api.server.requests()[..3].iter().map(|request| parameter(request, "cursor")).collect();
+    let cursors: Vec<_> = api.server.requests()[..3]
+        .iter()
+        .map(|request| parameter(request, "cursor"))
+        .collect();
     assert_eq!(cursors, [None, Some("2".to_owned()), Some("2".to_owned())]);
-    let received = |index: usize| events[index]["receivedAt"].as_str().unwrap().parse::<Timestamp>().unwrap();
+    let received = |index: usize| {
+        events[index]["receivedAt"]
+            .as_str()
+            .unwrap()
+            .parse::<Timestamp>()
+            .unwrap()
+    };
     assert!(received(2) >= received(1) + SignedDuration::from_millis(2990));
 }
 
@@ -120,7 +169,8 @@ async fn after_429_it_waits_as_told_and_asks_for_the_same_page() {
 async fn a_link_to_another_server_is_not_followed() {
     let (api, other) = (Api::start().await, Api::start().await);
     let next = other.server.url();
-    api.server.respond(move |_| Reply::ok().json(json!({"items": [], "next": next})));
+    api.server
+        .respond(move |_| Reply::ok().json(json!({"items": [], "next": next})));
     let world = polling(&api, BY_LINK).await;
     world.edge().logged("is not followed").await;
     assert!(other.server.requests().is_empty());
@@ -129,19 +179,34 @@ async fn a_link_to_another_server_is_not_followed() {
 #[tokio::test]
 async fn bad_rows_are_refused_once_each_and_the_rest_stay_exact() {
     let api = Api::start().await;
-    let good = r#"{"id":9007199254740993,"sum":0.10000000000000000001,"at":"2026-03-01T09:30:00-03:30"}"#;
+    let good =
+        r#"{"id":9007199254740993,"sum":0.10000000000000000001,"at":"2026-03-01T09:30:00-03:30"}"#;
     let (deep, large) = ("[".repeat(5000) + &"]".repeat(5000), "x".repeat(4 << 20));
-    let rows = format!(r#"[{{"id":1,"a":{deep}}}, 7, {{"id":2,"at":"noon"}}, {{"id":3,"a":"{large}"}}, {good}]"#);
+    let rows = format!(
+        r#"[{{"id":1,"a":{deep}}}, 7, {{"id":2,"at":"noon"}}, {{"id":3,"a":"{large}"}}, {good}]"#
+    );
     api.server.respond(move |_| Reply::ok().body(&rows));
     let source = "poll: {every: 200ms, http: {url: $API, body: '{after: $watermark}'}}, time: at, entity: Order";
     let world = polling(&api, source).await;
     let _edge = world.edge();
     polled(&world).await;
-    assert_eq!(ids(&world).await, json!([null, null, null, null, "9007199254740993"]));
+    assert_eq!(
+        ids(&world).await,
+        json!([null, null, null, null, "9007199254740993"])
+    );
 
     let events = journal(&world).await;
-    for (event, why) in events.iter().zip(["nested more than 64", "not a JSON object", "RFC 3339", "4 MiB"]) {
-        assert!(event["problem"].as_str().unwrap().contains(why), "{}", event["problem"]);
+    for (event, why) in events.iter().zip([
+        "nested more than 64",
+        "not a JSON object",
+        "RFC 3339",
+        "4 MiB",
+    ]) {
+        assert!(
+            event["problem"].as_str().unwrap().contains(why),
+            "{}",
+            event["problem"]
+        );
     }
     assert_eq!(events[4]["fields"].to_string(), good);
     assert_eq!(
@@ -154,20 +219,29 @@ async fn bad_rows_are_refused_once_each_and_the_rest_stay_exact() {
 #[tokio::test]
 async fn a_row_is_remembered_while_it_is_seen_however_long_the_stop_and_then_forgotten() {
     let api = Api::start().await;
-    let serve = |items: Value| api.server.respond(move |_| Reply::ok().json(json!({"items": items})));
+    let serve = |items: Value| {
+        api.server
+            .respond(move |_| Reply::ok().json(json!({"items": items})))
+    };
     serve(json!([{"id": 1}, {"id": 2}]));
     let world = polling(&api, &BY_LINK.replace("every:", "overlap: 300ms, every:")).await;
     let mut edge = world.edge();
     polled(&world).await;
     crash(&world, &mut edge).await;
     let overlaps_later = Timestamp::now() + SignedDuration::from_secs(1);
-    eventually("several overlaps to pass", async || Timestamp::now() > overlaps_later).await;
+    eventually("several overlaps to pass", async || {
+        Timestamp::now() > overlaps_later
+    })
+    .await;
 
     let _edge = world.edge();
     assert_eq!(ids(&world).await, json!(["1", "2"]));
     assert_eq!(remembered(&world).await, 2);
     serve(json!([{"id": 2}]));
-    eventually("one row to be forgotten", async || remembered(&world).await == 1).await;
+    eventually("one row to be forgotten", async || {
+        remembered(&world).await == 1
+    })
+    .await;
     for _ in 0..4 {
         assert_eq!(ids(&world).await, json!(["1", "2"]));
     }
@@ -182,13 +256,25 @@ async fn a_window_of_many_rows_keeps_the_position_small() {
     let _edge = world.edge();
     polled(&world).await;
     polled(&world).await;
-    let journal = world.nats.jetstream().await.get_stream("crm-journal").await.unwrap();
+    let journal = world
+        .nats
+        .jetstream()
+        .await
+        .get_stream("crm-journal")
+        .await
+        .unwrap();
     let (mut positions, mut next) = (0, 1);
-    while let Ok(position) = journal.get_first_raw_message_by_subject("crm.position.feed", next).await {
+    while let Ok(position) = journal
+        .get_first_raw_message_by_subject("crm.position.feed", next)
+        .await
+    {
         assert!(position.payload.len() < 64 << 10);
         (positions, next) = (positions + 1, position.sequence + 1);
     }
-    assert_eq!((next - 1 - positions, remembered(&world).await), (2500, 2500));
+    assert_eq!(
+        (next - 1 - positions, remembered(&world).await),
+        (2500, 2500)
+    );
 }
 
 #[tokio::test]
@@ -199,9 +285,16 @@ async fn runs_on_a_cron_schedule_never_overlap() {
         let _ = arrivals.0.send(Timestamp::now());
         Reply::ok().json(json!([])).after(takes)
     });
-    let world = polling(&api, "poll: {cron: '* * * * * *', http: {url: $API}}, start: backfill").await;
+    let world = polling(
+        &api,
+        "poll: {cron: '* * * * * *', http: {url: $API}}, start: backfill",
+    )
+    .await;
     let _edge = world.edge();
     eventually("three runs", async || api.server.requests().len() >= 3).await;
     let arrivals: Vec<Timestamp> = arrivals.1.try_iter().collect();
-    assert!(arrivals.windows(2).all(|pair| pair[1] >= pair[0] + takes), "{arrivals:?}");
+    assert!(
+        arrivals.windows(2).all(|pair| pair[1] >= pair[0] + takes),
+        "{arrivals:?}"
+    );
 }

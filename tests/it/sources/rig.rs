@@ -7,26 +7,50 @@ use jiff::fmt::rfc2822::DateTimePrinter;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::support::{Process, Proxy, Received, Receiver, Reply, World, eventually, eventually_some};
+use crate::support::{
+    Process, Proxy, Received, Receiver, Reply, World, eventually, eventually_some,
+};
 
 pub async fn jobs(world: &World, retention: RetentionPolicy) -> stream::Stream {
     let (subjects, num_replicas) = (vec!["jobs.>".into()], world.nats.nodes.len());
-    let config = stream::Config { name: "JOBS".into(), subjects, retention, num_replicas, ..Default::default() };
-    world.nats.jetstream().await.create_stream(config).await.unwrap()
+    let config = stream::Config {
+        name: "JOBS".into(),
+        subjects,
+        retention,
+        num_replicas,
+        ..Default::default()
+    };
+    world
+        .nats
+        .jetstream()
+        .await
+        .create_stream(config)
+        .await
+        .unwrap()
 }
 
 pub async fn send(world: &World, subject: &str, messages: &[String]) {
     let jetstream = world.nats.jetstream().await;
     for message in messages {
-        jetstream.publish(subject.to_owned(), message.clone().into()).await.unwrap().await.unwrap();
+        jetstream
+            .publish(subject.to_owned(), message.clone().into())
+            .await
+            .unwrap()
+            .await
+            .unwrap();
     }
 }
 
 /// Every envelope in the journal, in order.
 pub async fn journal(world: &World) -> Vec<Value> {
-    let Ok(journal) = world.nats.jetstream().await.get_stream("crm-journal").await else { return Vec::new() };
+    let Ok(journal) = world.nats.jetstream().await.get_stream("crm-journal").await else {
+        return Vec::new();
+    };
     let (mut envelopes, mut next) = (Vec::new(), 1);
-    while let Ok(message) = journal.get_first_raw_message_by_subject("crm.journal.>", next).await {
+    while let Ok(message) = journal
+        .get_first_raw_message_by_subject("crm.journal.>", next)
+        .await
+    {
         envelopes.push(serde_json::from_slice(&message.payload).unwrap());
         next = message.sequence + 1;
     }
@@ -36,38 +60,79 @@ pub async fn journal(world: &World) -> Vec<Value> {
 /// The journal, once it has at least `count` envelopes.
 pub async fn journaled(world: &World, count: usize) -> Vec<Value> {
     let what = format!("{count} events in the journal");
-    eventually_some(&what, async || Some(journal(world).await).filter(|all| all.len() >= count)).await
+    eventually_some(&what, async || {
+        Some(journal(world).await).filter(|all| all.len() >= count)
+    })
+    .await
 }
 
 /// The value at a JSON pointer in each envelope.
 pub fn column(envelopes: &[Value], pointer: &str) -> Value {
-    envelopes.iter().map(|envelope| envelope.pointer(pointer).cloned().unwrap_or_default()).collect()
+    envelopes
+        .iter()
+        .map(|envelope| envelope.pointer(pointer).cloned().unwrap_or_default())
+        .collect()
 }
 
 /// The stored position of the source called `feed`.
 pub async fn position(world: &World) -> Value {
-    let Ok(journal) = world.nats.jetstream().await.get_stream("crm-journal").await else { return Value::Null };
-    let last = journal.get_last_raw_message_by_subject("crm.position.feed").await;
-    last.map_or(Value::Null, |last| serde_json::from_slice::<Value>(&last.payload).unwrap()["position"].take())
+    let Ok(journal) = world.nats.jetstream().await.get_stream("crm-journal").await else {
+        return Value::Null;
+    };
+    let last = journal
+        .get_last_raw_message_by_subject("crm.position.feed")
+        .await;
+    last.map_or(Value::Null, |last| {
+        serde_json::from_slice::<Value>(&last.payload).unwrap()["position"].take()
+    })
 }
 
 /// Waits until `feed` has finished a run that began after this call.
 pub async fn polled(world: &World) {
     let now = Timestamp::now();
-    let last_run = async || position(world).await["poll"]["lastRun"].as_str()?.parse::<Timestamp>().ok();
-    eventually("a run to finish", async || last_run().await.is_some_and(|last| last > now)).await;
+    let last_run = async || {
+        position(world).await["poll"]["lastRun"]
+            .as_str()?
+            .parse::<Timestamp>()
+            .ok()
+    };
+    eventually("a run to finish", async || {
+        last_run().await.is_some_and(|last| last > now)
+    })
+    .await;
 }
 
 /// How many rows the polls remember.
 pub async fn remembered(world: &World) -> usize {
-    let state = world.nats.jetstream().await.get_stream("KV_crm-state").await.unwrap();
-    futures_util::StreamExt::count(state.info_with_subjects("$KV.crm-state.seen.>").await.unwrap()).await
+    let state = world
+        .nats
+        .jetstream()
+        .await
+        .get_stream("KV_crm-state")
+        .await
+        .unwrap();
+    futures_util::StreamExt::count(
+        state
+            .info_with_subjects("$KV.crm-state.seen.>")
+            .await
+            .unwrap(),
+    )
+    .await
 }
 
 /// kill -9, and the end of its lease without the wait.
 pub async fn crash(world: &World, edge: &mut Process) {
     edge.kill();
-    world.nats.jetstream().await.get_stream("KV_crm-leases").await.unwrap().purge().await.unwrap();
+    world
+        .nats
+        .jetstream()
+        .await
+        .get_stream("KV_crm-leases")
+        .await
+        .unwrap()
+        .purge()
+        .await
+        .unwrap();
 }
 
 pub fn through(proxy: &Proxy, yaml: &str) -> String {
@@ -96,7 +161,13 @@ impl Api {
     }
 
     pub async fn ahead_by(ahead: SignedDuration) -> Self {
-        let api = Self { server: Receiver::start().await, table: Table { ahead, ..Table::default() } };
+        let api = Self {
+            server: Receiver::start().await,
+            table: Table {
+                ahead,
+                ..Table::default()
+            },
+        };
         api.behave();
         api
     }
@@ -130,10 +201,15 @@ impl Table {
         let time = |text: &str| text.parse::<Timestamp>().unwrap();
         let since = parameter(request, "since").map(|since| time(&since));
         let rows = self.rows.lock().unwrap();
-        let rows: Vec<_> = rows.iter().filter(|row| Some(time(row["updated"].as_str().unwrap())) >= since).collect();
+        let rows: Vec<_> = rows
+            .iter()
+            .filter(|row| Some(time(row["updated"].as_str().unwrap())) >= since)
+            .collect();
         let start = parameter(request, "cursor").map_or(0, |cursor| cursor.parse().unwrap());
         let items: Vec<_> = rows.iter().skip(start).take(2).collect();
-        let date = DateTimePrinter::new().timestamp_to_rfc9110_string(&self.now()).unwrap();
+        let date = DateTimePrinter::new()
+            .timestamp_to_rfc9110_string(&self.now())
+            .unwrap();
         Reply::ok()
             .json(json!({"items": items, "cursor": (start + 2 < rows.len()).then_some(start + 2)}))
             .header("date", &date)
@@ -142,5 +218,7 @@ impl Table {
 
 pub fn parameter(request: &Received, name: &str) -> Option<String> {
     let url = reqwest::Url::parse(&format!("http://api{}", request.path)).unwrap();
-    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    url.query_pairs()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.into_owned())
 }

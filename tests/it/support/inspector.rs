@@ -29,19 +29,34 @@ impl Inspector {
     pub async fn at(world: &World, url: String) -> Self {
         let path = world.dir.path().join("handoff.yaml");
         let config = Config::parse(&path, &fs::read(&path).unwrap(), |_| Ok(Vec::new())).unwrap();
-        let connection = Connection::open(&Secret::new(url), None, &config.nats, "test").await.unwrap();
+        let connection = Connection::open(&Secret::new(url), None, &config.nats, "test")
+            .await
+            .unwrap();
         let journal = Journal::open(&connection, &config).await.unwrap();
-        Self { config, journal, jetstream: world.nats.jetstream().await }
+        Self {
+            config,
+            journal,
+            jetstream: world.nats.jetstream().await,
+        }
     }
 
     /// The journal's envelopes, in order.
     pub async fn events(&self) -> Vec<Value> {
         let stream = self.jetstream.get_stream("crm-journal").await.unwrap();
-        let filter = OrderedConfig { filter_subject: "crm.journal.>".into(), ..Default::default() };
+        let filter = OrderedConfig {
+            filter_subject: "crm.journal.>".into(),
+            ..Default::default()
+        };
         let consumer = stream.create_consumer(filter).await.unwrap();
-        let (name, count) = (consumer.cached_info().name.clone(), consumer.cached_info().num_pending as usize);
+        let (name, count) = (
+            consumer.cached_info().name.clone(),
+            consumer.cached_info().num_pending as usize,
+        );
         let messages = consumer.messages().await.unwrap().take(count);
-        let events = messages.map(|message| serde_json::from_slice(&message.unwrap().payload).unwrap()).collect().await;
+        let events = messages
+            .map(|message| serde_json::from_slice(&message.unwrap().payload).unwrap())
+            .collect()
+            .await;
         stream.delete_consumer(&name).await.unwrap();
         events
     }
@@ -59,14 +74,20 @@ impl Inspector {
 
     /// Waits until a source has a replay id to resume from, and owes no reconcile.
     pub async fn settled(&self, source: &str) -> Position {
-        self.position(source, |at| at.replay.complete.is_some() && at.reconciles.pending.is_empty()).await
+        self.position(source, |at| {
+            at.replay.complete.is_some() && at.reconciles.pending.is_empty()
+        })
+        .await
     }
 
     /// Waits until an edge reports a problem with this text in its cause.
     pub async fn problem(&self, text: &str) {
         eventually(&format!("a problem with {text:?}"), async || {
             let edges = self.journal.members(Role::Edge).await.unwrap_or_default();
-            edges.iter().flat_map(|edge| &edge.problems).any(|problem| problem.cause.contains(text))
+            edges
+                .iter()
+                .flat_map(|edge| &edge.problems)
+                .any(|problem| problem.cause.contains(text))
         })
         .await;
     }
@@ -74,7 +95,10 @@ impl Inspector {
     /// Waits until every route has finished every event.
     pub async fn drained(&self) {
         eventually("the routes to finish", async || {
-            self.journal.survey().await.is_ok_and(|survey| survey.delivered() == survey.usage.last_sequence)
+            self.journal
+                .survey()
+                .await
+                .is_ok_and(|survey| survey.delivered() == survey.usage.last_sequence)
         })
         .await;
     }
@@ -83,12 +107,21 @@ impl Inspector {
 /// The transactions that these envelopes stand for, by record, in order.
 pub fn transactions(envelopes: &[Value]) -> BTreeMap<String, Vec<String>> {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    by_record(envelopes.iter().map(|envelope| (text(&envelope["recordId"]), text(&envelope["transaction"]["key"]))))
+    by_record(envelopes.iter().map(|envelope| {
+        (
+            text(&envelope["recordId"]),
+            text(&envelope["transaction"]["key"]),
+        )
+    }))
 }
 
 /// The same for all that the org has committed.
 pub fn committed(sim: &Sim) -> BTreeMap<String, Vec<String>> {
-    by_record(sim.history().into_iter().map(|entry| (entry.record_id, entry.transaction_key)))
+    by_record(
+        sim.history()
+            .into_iter()
+            .map(|entry| (entry.record_id, entry.transaction_key)),
+    )
 }
 
 fn by_record(changes: impl Iterator<Item = (String, String)>) -> BTreeMap<String, Vec<String>> {

@@ -55,9 +55,16 @@ pub fn repository() -> PathBuf {
 }
 
 pub fn http_client() -> reqwest::Client {
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, which loopback can do without")]
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, which loopback can do without"
+    )]
     let provider = rustls::crypto::ring::default_provider();
     // This fails when another test has been first, which is as good.
     let _ = provider.install_default();
-    reqwest::Client::builder().no_proxy().timeout(DEADLINE).build().unwrap()
+    reqwest::Client::builder()
+        .no_proxy()
+        .timeout(DEADLINE)
+        .build()
+        .unwrap()
 }

@@ -28,7 +28,9 @@ impl Nats {
 
     /// Adds text to the configuration file: at its top level, and inside its `jetstream` block.
     pub async fn with_config(top: &str, jetstream: &str) -> Self {
-        Self { nodes: vec![Node::start(top, jetstream, None).await] }
+        Self {
+            nodes: vec![Node::start(top, jetstream, None).await],
+        }
     }
 
     /// Returns once the cluster can place a stream with three replicas.
@@ -39,7 +41,10 @@ impl Nats {
     /// Adds text to each node's `cluster` block.
     pub async fn cluster_with(more: &str) -> Self {
         let ports = [(); 3].map(|()| Port::reserve());
-        let routes = ports.each_ref().map(|port| format!("\"nats://{port}\"")).join(", ");
+        let routes = ports
+            .each_ref()
+            .map(|port| format!("\"nats://{port}\""))
+            .join(", ");
         let mut nodes = Vec::new();
         for (index, port) in ports.into_iter().enumerate() {
             let top = format!(
@@ -50,9 +55,14 @@ impl Nats {
         let nats = Self { nodes };
         let mut jetstream = nats.jetstream().await;
         jetstream.set_timeout(std::time::Duration::from_secs(2));
-        let probe = stream::Config { name: "probe".into(), num_replicas: 3, ..Default::default() };
+        let probe = stream::Config {
+            name: "probe".into(),
+            num_replicas: 3,
+            ..Default::default()
+        };
         eventually("the cluster to form", async || {
-            jetstream.create_stream(probe.clone()).await.is_ok() && jetstream.delete_stream("probe").await.is_ok()
+            jetstream.create_stream(probe.clone()).await.is_ok()
+                && jetstream.delete_stream("probe").await.is_ok()
         })
         .await;
         nats
@@ -64,7 +74,9 @@ impl Nats {
     }
 
     pub async fn client(&self) -> async_nats::Client {
-        async_nats::connect(self.nodes.iter().map(Node::url).collect::<Vec<_>>()).await.unwrap()
+        async_nats::connect(self.nodes.iter().map(Node::url).collect::<Vec<_>>())
+            .await
+            .unwrap()
     }
 
     pub async fn jetstream(&self) -> jetstream::Context {
@@ -73,7 +85,10 @@ impl Nats {
 
     /// What `nats consumer reset` does, to a consumer of `crm-journal`.
     pub async fn reset_consumer(&self, consumer: &str, sequence: u64) {
-        let (verb, body) = (format!("CONSUMER.RESET.crm-journal.{consumer}"), json!({"seq": sequence}));
+        let (verb, body) = (
+            format!("CONSUMER.RESET.crm-journal.{consumer}"),
+            json!({"seq": sequence}),
+        );
         let reply: Value = self.jetstream().await.request(verb, &body).await.unwrap();
         assert_eq!(reply.get("error"), None);
     }
@@ -98,7 +113,12 @@ impl Node {
             "listen: \"{port}\"\njetstream {{\nstore_dir: store\nsync_interval: always\n{jetstream}\n}}\n{top}\n"
         );
         fs::write(dir.path().join("nats.conf"), config).unwrap();
-        Self { process: launch(&dir).await, port, _cluster_port: cluster_port, dir }
+        Self {
+            process: launch(&dir).await,
+            port,
+            _cluster_port: cluster_port,
+            dir,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -111,13 +131,26 @@ impl Node {
 
     /// Whether the text is anywhere in its data folder.
     pub async fn has_on_disk(&self, text: &str) -> bool {
-        Process::run(Command::new("grep").args(["-rqF", "--", text]).arg(self.store())).await.code != Some(1)
+        Process::run(
+            Command::new("grep")
+                .args(["-rqF", "--", text])
+                .arg(self.store()),
+        )
+        .await
+        .code
+            != Some(1)
     }
 
     /// Copies its data while it is down.
     pub async fn back_up(&mut self) {
         self.process.kill();
-        Process::run(Command::new("cp").args(["-R", "store", "copy"]).current_dir(&self.dir)).await.success();
+        Process::run(
+            Command::new("cp")
+                .args(["-R", "store", "copy"])
+                .current_dir(&self.dir),
+        )
+        .await
+        .success();
         self.restart().await;
     }
 
@@ -137,7 +170,11 @@ impl Node {
 }
 
 async fn launch(dir: &TempDir) -> Process {
-    let mut process = Process::spawn(Command::new("nats-server").args(["-c", "nats.conf"]).current_dir(dir));
+    let mut process = Process::spawn(
+        Command::new("nats-server")
+            .args(["-c", "nats.conf"])
+            .current_dir(dir),
+    );
     process.logged("Server is ready").await;
     process
 }

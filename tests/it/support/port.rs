@@ -16,7 +16,11 @@ impl Port {
             let claim = UdpSocket::bind(address).ok()?;
             // It does not listen: a child that is being forked just now would keep a listener open for a moment.
             let probe = TcpSocket::new_v4().unwrap();
-            probe.set_reuseaddr(true).and_then(|()| probe.bind(address.into())).ok().map(|()| Self(claim))
+            probe
+                .set_reuseaddr(true)
+                .and_then(|()| probe.bind(address.into()))
+                .ok()
+                .map(|()| Self(claim))
         };
         (0..1000).find_map(claim).expect("no free port")
     }

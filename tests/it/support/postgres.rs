@@ -35,8 +35,15 @@ impl Postgres {
 
     /// Its certificate is for `localhost`, and the user may only connect over TLS. Gives the authority's PEM too.
     pub async fn with_tls() -> (Self, String) {
-        let (dir, authority, key) = (TempDir::new().unwrap(), Self::authority(), KeyPair::generate().unwrap());
-        let certificate = CertificateParams::new(["localhost".into()]).unwrap().signed_by(&key, &authority).unwrap();
+        let (dir, authority, key) = (
+            TempDir::new().unwrap(),
+            Self::authority(),
+            KeyPair::generate().unwrap(),
+        );
+        let certificate = CertificateParams::new(["localhost".into()])
+            .unwrap()
+            .signed_by(&key, &authority)
+            .unwrap();
         private_file(&dir.path().join("server.crt"), &certificate.pem());
         private_file(&dir.path().join("server.key"), &key.serialize_pem());
         let settings = "ssl = on\nssl_cert_file = '../server.crt'\nssl_key_file = '../server.key'";
@@ -46,15 +53,31 @@ impl Postgres {
     pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, format!("authority {}", fastrand::u64(..)));
+        authority.distinguished_name.push(
+            DnType::CommonName,
+            format!("authority {}", fastrand::u64(..)),
+        );
         CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap()
     }
 
     async fn start_in(dir: TempDir, tls: &str) -> Self {
         let port = Port::reserve();
         hand_over(dir.path());
-        let arguments = ["-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
-        Process::run(command("initdb", &dir).args(arguments)).await.success();
+        let arguments = [
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-locale",
+            "--no-sync",
+        ];
+        Process::run(command("initdb", &dir).args(arguments))
+            .await
+            .success();
         let settings = format!(
             "listen_addresses = '127.0.0.1'\nport = {}\nunix_socket_directories = ''\nshared_buffers = 16MB\n\
              dynamic_shared_memory_type = mmap\ntimezone = 'Asia/Tokyo'\n{tls}\n",
@@ -62,14 +85,27 @@ impl Postgres {
         );
         fs::write(dir.path().join("data/postgresql.conf"), settings).unwrap();
         let kind = if tls.is_empty() { "host" } else { "hostssl" };
-        let access = format!("host all postgres 127.0.0.1/32 trust\n{kind} all all 127.0.0.1/32 scram-sha-256\n");
+        let access = format!(
+            "host all postgres 127.0.0.1/32 trust\n{kind} all all 127.0.0.1/32 scram-sha-256\n"
+        );
         fs::write(dir.path().join("data/pg_hba.conf"), access).unwrap();
 
         let server = launch(&dir).await;
         let admin = connect(&port, "postgres").await;
-        admin.batch_execute(&format!("CREATE USER app PASSWORD '{}'", Self::PASSWORD)).await.unwrap();
-        admin.batch_execute("CREATE DATABASE app OWNER app").await.unwrap();
-        Self { server, client: connect(&port, "app").await, port, dir }
+        admin
+            .batch_execute(&format!("CREATE USER app PASSWORD '{}'", Self::PASSWORD))
+            .await
+            .unwrap();
+        admin
+            .batch_execute("CREATE DATABASE app OWNER app")
+            .await
+            .unwrap();
+        Self {
+            server,
+            client: connect(&port, "app").await,
+            port,
+            dir,
+        }
     }
 
     pub fn url(&self) -> String {
@@ -83,13 +119,29 @@ impl Postgres {
 
     /// Runs statements as the user that Handoff is.
     pub async fn execute(&self, sql: &str) {
-        self.client.batch_execute(&format!("SET ROLE app; {sql}; RESET ROLE")).await.unwrap();
+        self.client
+            .batch_execute(&format!("SET ROLE app; {sql}; RESET ROLE"))
+            .await
+            .unwrap();
     }
 
     /// A query's rows, each as an object. Null while one of its tables or columns is missing.
     pub async fn rows(&self, query: &str) -> Value {
-        match self.client.query_one(&format!("SELECT coalesce(json_agg(q), '[]') FROM ({query}) q"), &[]).await {
-            Err(error) if error.code().is_some_and(|code| ["42P01", "42703"].contains(&code.code())) => Value::Null,
+        match self
+            .client
+            .query_one(
+                &format!("SELECT coalesce(json_agg(q), '[]') FROM ({query}) q"),
+                &[],
+            )
+            .await
+        {
+            Err(error)
+                if error
+                    .code()
+                    .is_some_and(|code| ["42P01", "42703"].contains(&code.code())) =>
+            {
+                Value::Null
+            }
             row => row.unwrap().get(0),
         }
     }
@@ -111,9 +163,15 @@ impl Postgres {
     pub fn stop(&mut self) {
         if self.server.is_running() {
             // Unlike kill -9, this frees its shared memory.
-            kill_process(Pid::from_raw(self.server.id().cast_signed()).unwrap(), Signal::QUIT).unwrap();
+            kill_process(
+                Pid::from_raw(self.server.id().cast_signed()).unwrap(),
+                Signal::QUIT,
+            )
+            .unwrap();
         }
-        (0..1000).take_while(|_| self.server.is_running()).for_each(|_| std::thread::sleep(Duration::from_millis(10)));
+        (0..1000)
+            .take_while(|_| self.server.is_running())
+            .for_each(|_| std::thread::sleep(Duration::from_millis(10)));
     }
 
     pub async fn restart(&mut self) {
@@ -137,17 +195,27 @@ async fn launch(dir: &TempDir) -> Process {
 
 async fn connect(port: &Port, database: &str) -> Client {
     let (client, driver) =
-        tokio_postgres::connect(&format!("postgres://postgres@{port}/{database}"), NoTls).await.unwrap();
+        tokio_postgres::connect(&format!("postgres://postgres@{port}/{database}"), NoTls)
+            .await
+            .unwrap();
     tokio::spawn(driver);
     client
 }
 
 fn command(program: &str, dir: &TempDir) -> Command {
-    let debian =
-        fs::read_dir("/usr/lib/postgresql").into_iter().flatten().map(|entry| entry.unwrap().path().join("bin"));
+    let debian = fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path().join("bin"));
     let path = env::var_os("PATH").unwrap();
-    let folder = env::split_paths(&path).chain(debian).find(|folder| folder.join("initdb").exists());
-    let mut command = Command::new(folder.expect("PostgreSQL is not installed: use scripts/test").join(program));
+    let folder = env::split_paths(&path)
+        .chain(debian)
+        .find(|folder| folder.join("initdb").exists());
+    let mut command = Command::new(
+        folder
+            .expect("PostgreSQL is not installed: use scripts/test")
+            .join(program),
+    );
     command.current_dir(dir).env("LC_ALL", "C");
     if geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);

@@ -29,22 +29,42 @@ pub struct Output {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let name = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
+        let name = format!(
+            "{:?} {:?}",
+            command.get_program(),
+            command.get_args().collect::<Vec<_>>()
+        );
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let mut reaper = Command::new("sh");
-        reaper.args(["-c", "read -r _; kill -9 0"]).stdin(Stdio::piped()).process_group(0);
+        reaper
+            .args(["-c", "read -r _; kill -9 0"])
+            .stdin(Stdio::piped())
+            .process_group(0);
         let reaper = reaper.spawn().unwrap();
-        command.stdin(Stdio::null()).stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
         let child = command.process_group(reaper.id().cast_signed()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
-        Self { name, child, reaper, stdout, stderr }
+        Self {
+            name,
+            child,
+            reaper,
+            stdout,
+            stderr,
+        }
     }
 
     /// Runs a command to its end.
     pub async fn run(command: &mut Command) -> Output {
         let mut process = Self::spawn(command);
         let code = process.exited().await.code();
-        Output { code, stdout: process.stdout(), stderr: process.log() }
+        Output {
+            code,
+            stdout: process.stdout(),
+            stderr: process.log(),
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -76,7 +96,10 @@ impl Process {
     }
 
     pub async fn exited(&mut self) -> ExitStatus {
-        eventually_some(&format!("{} to exit", self.name), async || self.child.try_wait().unwrap()).await
+        eventually_some(&format!("{} to exit", self.name), async || {
+            self.child.try_wait().unwrap()
+        })
+        .await
     }
 
     pub fn stdout(&self) -> String {
@@ -86,8 +109,12 @@ impl Process {
     /// The complete lines of stdout so far, each as JSON.
     pub fn json_lines(&self) -> Vec<Value> {
         let stdout = self.stdout();
-        let lines = stdout.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+        let lines = stdout
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
+        lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     /// All of stderr so far.
@@ -119,7 +146,11 @@ impl Drop for Process {
         if thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- end of the log of {}\n{}", self.name, lines[lines.len().saturating_sub(40)..].join("\n"));
+            eprintln!(
+                "--- end of the log of {}\n{}",
+                self.name,
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
         }
     }
 }
@@ -135,7 +166,10 @@ impl Output {
     /// Checks that the command failed with this code, and said this on stderr.
     #[track_caller]
     pub fn fails(self, code: i32, saying: &str) -> Self {
-        assert!(self.code == Some(code) && self.stderr.contains(saying), "expected {code} and {saying:?}: {self:?}");
+        assert!(
+            self.code == Some(code) && self.stderr.contains(saying),
+            "expected {code} and {saying:?}: {self:?}"
+        );
         self
     }
 

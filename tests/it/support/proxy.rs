@@ -30,15 +30,25 @@ impl Proxy {
         let (port, server) = (Port::reserve(), nats.url().replace("nats://", ""));
         let listener = TcpListener::bind(port.to_string()).await.unwrap();
         let (holding, released, stop) = Default::default();
-        let shared = Arc::new(Shared { is_chosen: Mutex::new(Box::new(is_chosen)), holding, released });
+        let shared = Arc::new(Shared {
+            is_chosen: Mutex::new(Box::new(is_chosen)),
+            holding,
+            released,
+        });
         let relayed = shared.clone();
-        tokio::spawn(CancellationToken::clone(&stop).run_until_cancelled_owned(async move {
-            let mut connections = JoinSet::new();
-            while let Ok((program, _)) = listener.accept().await {
-                connections.spawn(relay(program, server.clone(), relayed.clone()));
-            }
-        }));
-        Self { port, shared, _serving: stop.drop_guard() }
+        tokio::spawn(
+            CancellationToken::clone(&stop).run_until_cancelled_owned(async move {
+                let mut connections = JoinSet::new();
+                while let Ok((program, _)) = listener.accept().await {
+                    connections.spawn(relay(program, server.clone(), relayed.clone()));
+                }
+            }),
+        );
+        Self {
+            port,
+            shared,
+            _serving: stop.drop_guard(),
+        }
     }
 
     pub fn url(&self) -> String {
@@ -64,9 +74,16 @@ async fn relay(program: TcpStream, server: String, shared: Arc<Shared>) -> io::R
         let (mut from_program, mut line) = (BufReader::new(from_program), String::new());
         while from_program.read_line(&mut line).await? > 0 {
             let mut operation = line.clone().into_bytes();
-            if let ["PUB" | "HPUB", subject, .., size] = line.split_whitespace().collect::<Vec<_>>()[..] {
-                operation.resize(line.len() + size.parse::<usize>().unwrap() + "\r\n".len(), 0);
-                from_program.read_exact(&mut operation[line.len()..]).await?;
+            if let ["PUB" | "HPUB", subject, .., size] =
+                line.split_whitespace().collect::<Vec<_>>()[..]
+            {
+                operation.resize(
+                    line.len() + size.parse::<usize>().unwrap() + "\r\n".len(),
+                    0,
+                );
+                from_program
+                    .read_exact(&mut operation[line.len()..])
+                    .await?;
                 if (shared.is_chosen.lock().unwrap())(subject) {
                     shared.holding.cancel();
                 }

@@ -49,8 +49,15 @@ pub struct Reply {
 impl Receiver {
     /// Answers 200 until told otherwise.
     pub async fn start() -> Self {
-        let shared = Shared { received: Vec::new(), responder: Box::new(|_| Reply::ok()) };
-        let mut receiver = Self { port: Port::reserve(), shared: Arc::new(Mutex::new(shared)), server: None };
+        let shared = Shared {
+            received: Vec::new(),
+            responder: Box::new(|_| Reply::ok()),
+        };
+        let mut receiver = Self {
+            port: Port::reserve(),
+            shared: Arc::new(Mutex::new(shared)),
+            server: None,
+        };
         receiver.up().await;
         receiver
     }
@@ -71,14 +78,25 @@ impl Receiver {
     /// The bodies of the requests that got a 2xx status.
     pub fn accepted(&self) -> Vec<Value> {
         let received = &self.shared.lock().unwrap().received;
-        received.iter().filter(|request| request.status / 100 == 2).map(|request| request.json.clone()).collect()
+        received
+            .iter()
+            .filter(|request| request.status / 100 == 2)
+            .map(|request| request.json.clone())
+            .collect()
     }
 
     /// Waits until at least `count` requests are accepted, and returns all that are.
     pub async fn wait_for(&self, count: usize) -> Vec<Value> {
         let what = format!("{count} accepted requests");
-        let accepted =
-            || self.shared.lock().unwrap().received.iter().filter(|request| request.status / 100 == 2).count();
+        let accepted = || {
+            self.shared
+                .lock()
+                .unwrap()
+                .received
+                .iter()
+                .filter(|request| request.status / 100 == 2)
+                .count()
+        };
         eventually(&what, async || accepted() >= count).await;
         self.accepted()
     }
@@ -96,23 +114,41 @@ impl Receiver {
         let stopping = stop.clone();
         let handler = async move |method, uri: Uri, headers, body: String| {
             let json = serde_json::from_str(&body).unwrap_or_default();
-            let request = Received { method, path: uri.to_string(), headers, body, json, status: 0 };
+            let request = Received {
+                method,
+                path: uri.to_string(),
+                headers,
+                body,
+                json,
+                status: 0,
+            };
             let reply = shared.lock().unwrap().record(request);
             if !reply.delay.is_zero() {
-                stopping.run_until_cancelled(tokio::time::sleep(reply.delay)).await;
+                stopping
+                    .run_until_cancelled(tokio::time::sleep(reply.delay))
+                    .await;
             }
             reply
         };
-        let app = Router::new().fallback(handler).layer(DefaultBodyLimit::disable());
-        let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
-        self.server = Some((stop.drop_guard(), tokio::spawn(async { server.await.unwrap() })));
+        let app = Router::new()
+            .fallback(handler)
+            .layer(DefaultBodyLimit::disable());
+        let server =
+            axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
+        self.server = Some((
+            stop.drop_guard(),
+            tokio::spawn(async { server.await.unwrap() }),
+        ));
     }
 }
 
 impl Shared {
     fn record(&mut self, request: Received) -> Reply {
         let reply = (self.responder)(&request);
-        self.received.push(Received { status: reply.status.as_u16(), ..request });
+        self.received.push(Received {
+            status: reply.status.as_u16(),
+            ..request
+        });
         reply
     }
 }
@@ -129,11 +165,17 @@ impl Reply {
     }
 
     pub fn status(status: u16) -> Self {
-        Self { status: StatusCode::from_u16(status).unwrap(), ..Self::default() }
+        Self {
+            status: StatusCode::from_u16(status).unwrap(),
+            ..Self::default()
+        }
     }
 
     pub fn body(self, body: impl ToString) -> Self {
-        Self { body: body.to_string(), ..self }
+        Self {
+            body: body.to_string(),
+            ..self
+        }
     }
 
     pub fn json(self, body: Value) -> Self {
@@ -153,6 +195,11 @@ impl Reply {
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
-        (self.status, AppendHeaders(self.headers), axum::body::Body::from(self.body)).into_response()
+        (
+            self.status,
+            AppendHeaders(self.headers),
+            axum::body::Body::from(self.body),
+        )
+            .into_response()
     }
 }

@@ -25,7 +25,12 @@ impl World {
 
     pub async fn with(sim: Options, nats: Nats, yaml: &str) -> Self {
         let (sim, dir) = (Sim::start(sim).unwrap(), TempDir::new().unwrap());
-        let world = Self { sim, nats, receiver: Receiver::start().await, dir };
+        let world = Self {
+            sim,
+            nats,
+            receiver: Receiver::start().await,
+            dir,
+        };
         world.configure(yaml);
         world
     }
@@ -38,13 +43,21 @@ impl World {
         );
         let nats = format!("\n  url: $NATS\n  replicas: {}", self.nats.nodes.len());
         let mut text = format!("{yaml}\n");
-        for (key, section) in [("name:", " crm"), ("nats:", &nats), ("salesforce:", &salesforce)] {
+        for (key, section) in [
+            ("name:", " crm"),
+            ("nats:", &nats),
+            ("salesforce:", &salesforce),
+        ] {
             if !yaml.lines().any(|line| line.starts_with(key)) {
                 text += &format!("{key}{section}\n");
             }
         }
-        let text = text.replace("$RECEIVER", &self.receiver.url()).replace("$NATS", &self.nats.url());
-        let text = text.replace("$LOGIN", &self.sim.login_url()).replace("$PUBSUB", &self.sim.pubsub_url());
+        let text = text
+            .replace("$RECEIVER", &self.receiver.url())
+            .replace("$NATS", &self.nats.url());
+        let text = text
+            .replace("$LOGIN", &self.sim.login_url())
+            .replace("$PUBSUB", &self.sim.pubsub_url());
         self.write("handoff.yaml", &text);
     }
 
@@ -65,7 +78,12 @@ impl World {
 
     /// Cargo puts the programs one folder above the test's executable.
     pub fn program(name: &str) -> PathBuf {
-        env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name)
+        env::current_exe()
+            .unwrap()
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .join(name)
     }
 
     /// Starts `handoff run`.
@@ -88,6 +106,9 @@ impl World {
 
     /// Waits for this many open streams. A source that starts at `latest` misses what is changed before that.
     pub async fn subscribed(&self, streams: usize) {
-        eventually(&format!("{streams} subscriptions"), async || self.sim.open_streams() >= streams).await;
+        eventually(&format!("{streams} subscriptions"), async || {
+            self.sim.open_streams() >= streams
+        })
+        .await;
     }
 }

@@ -15,7 +15,10 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
         return print_json(&description.document);
     }
     let yaml = serde_saphyr::to_string(&Plain(&description.document));
-    print(yaml.map_err(|error| Exit::Failed(format!("cannot write YAML: {error}")))?.trim_end());
+    print(
+        yaml.map_err(|error| Exit::Failed(format!("cannot write YAML: {error}")))?
+            .trim_end(),
+    );
     Ok(())
 }
 
@@ -27,7 +30,9 @@ impl Serialize for Plain<'_> {
         match self.0 {
             Value::Number(number) => number.as_i64().serialize(serializer),
             Value::Array(items) => serializer.collect_seq(items.iter().map(Plain)),
-            Value::Object(entries) => serializer.collect_map(entries.iter().map(|(key, value)| (key, Plain(value)))),
+            Value::Object(entries) => {
+                serializer.collect_map(entries.iter().map(|(key, value)| (key, Plain(value))))
+            }
             other => other.serialize(serializer),
         }
     }

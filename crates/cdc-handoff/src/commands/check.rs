@@ -17,11 +17,20 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
         Service::edge(&config)?;
         Service::worker(&config, None)?;
         Messenger::new(&config)?;
-        config.nats.url.as_ref().map(|url| url.resolve()).transpose()?;
+        config
+            .nats
+            .url
+            .as_ref()
+            .map(|url| url.resolve())
+            .transpose()?;
         Ok(config)
     });
     let summary = |config: &Arc<Config>| {
-        format!("{}, {}", count(config.sources.len(), "source"), count(config.routes.len(), "route"))
+        format!(
+            "{}, {}",
+            count(config.sources.len(), "source"),
+            count(config.routes.len(), "route")
+        )
     };
     let mut findings = vec![Finding::new("file", config.as_ref().map(summary))];
     if let Ok(config) = &config {
@@ -37,17 +46,31 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
     if format.json {
         print_json(&findings)?;
     } else if config.is_ok() {
-        let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
+        let width = findings
+            .iter()
+            .map(|finding| finding.check.len())
+            .max()
+            .unwrap_or(0);
         for Finding { check, ok, detail } in &findings {
             let detail = handoff_core::text::printable(detail, 2000);
-            print(format!("{}  {check:width$}  {detail}", if *ok { "ok  " } else { "FAIL" }));
+            print(format!(
+                "{}  {check:width$}  {detail}",
+                if *ok { "ok  " } else { "FAIL" }
+            ));
         }
     }
     let config = config?;
-    let untried = config.enabled_routes().filter(|(_, route)| matches!(route.to, Target::Http(_) | Target::Nats(_)));
-    let untried = untried.map(|(name, _)| format!("route {name}")).chain(config.notify.iter().map(|_| "notify".into()));
+    let untried = config
+        .enabled_routes()
+        .filter(|(_, route)| matches!(route.to, Target::Http(_) | Target::Nats(_)));
+    let untried = untried
+        .map(|(name, _)| format!("route {name}"))
+        .chain(config.notify.iter().map(|_| "notify".into()));
     if let untried @ [_, ..] = &Vec::from_iter(untried)[..] {
-        eprintln!("Not tried, since that would send something: {}.", untried.join(", "));
+        eprintln!(
+            "Not tried, since that would send something: {}.",
+            untried.join(", ")
+        );
     }
     match findings.iter().filter(|finding| !finding.ok).count() {
         0 => Ok(()),
@@ -66,7 +89,9 @@ async fn nats(common: &Common, config: &Config, findings: &mut Vec<Finding>) -> 
         return None;
     };
     let connection = url.connect(config, "handoff").await;
-    let version = connection.as_ref().map(|connection| format!("server {}", connection.server_version()));
+    let version = connection
+        .as_ref()
+        .map(|connection| format!("server {}", connection.server_version()));
     findings.push(Finding::new("nats", version));
     let connection = connection.ok()?;
     let (journal, storage) = check::storage(&connection, config).await;
@@ -77,10 +102,22 @@ async fn nats(common: &Common, config: &Config, findings: &mut Vec<Finding>) -> 
 
 fn own_storage(common: &Common) -> Result<String> {
     let data = own_server::directory(&common.config);
-    let beside = if data.exists() { data.clone() } else { std::path::Path::new(".").join(&data).with_file_name(".") };
-    let free = rustix::fs::access(&beside, rustix::fs::Access::WRITE_OK).and_then(|()| rustix::fs::statvfs(&beside));
+    let beside = if data.exists() {
+        data.clone()
+    } else {
+        std::path::Path::new(".").join(&data).with_file_name(".")
+    };
+    let free = rustix::fs::access(&beside, rustix::fs::Access::WRITE_OK)
+        .and_then(|()| rustix::fs::statvfs(&beside));
     let free = free.map_err(|error| {
-        Exit::Failed(format!("cannot write {}: {error}; move the file, or set nats.url", data.display()))
+        Exit::Failed(format!(
+            "cannot write {}: {error}; move the file, or set nats.url",
+            data.display()
+        ))
     })?;
-    Ok(format!("{}, with {} free", data.display(), bytesize::ByteSize(free.f_bavail.saturating_mul(free.f_frsize))))
+    Ok(format!(
+        "{}, with {} free",
+        data.display(),
+        bytesize::ByteSize(free.f_bavail.saturating_mul(free.f_frsize))
+    ))
 }

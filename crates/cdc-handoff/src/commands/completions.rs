@@ -13,7 +13,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let (mut command, mut script) = (HandoffCli::command().bin_name("handoff"), Vec::new());
     command.build();
-    args.shell.try_generate(&command, &mut script).map_err(|error| Exit::Failed(error.to_string()))?;
+    args.shell
+        .try_generate(&command, &mut script)
+        .map_err(|error| Exit::Failed(error.to_string()))?;
     print(String::from_utf8_lossy(&script).trim_end());
     Ok(())
 }

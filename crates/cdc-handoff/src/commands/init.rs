@@ -6,7 +6,9 @@ use crate::{Exit, Result};
 
 pub fn run(common: &Common) -> Result<()> {
     let path = common.config.display();
-    match File::create_new(&common.config).and_then(|mut file| file.write_all(include_bytes!("starter.yaml"))) {
+    match File::create_new(&common.config)
+        .and_then(|mut file| file.write_all(include_bytes!("starter.yaml")))
+    {
         Ok(()) => eprintln!(
             "Wrote {path}. Put in your org's URL, set SF_CLIENT_ID and SF_CLIENT_SECRET, then run `handoff check`."
         ),

@@ -20,10 +20,18 @@ pub enum Command {
 pub async fn run(common: &Common, Command::Adopt { consent, format }: Command) -> Result<()> {
     let (config, journal) = load::journal(common).await?;
     let adoption = Adoption::plan(&config, &journal).await?;
-    let Adoption { pinned, current, backlog } = &adoption;
+    let Adoption {
+        pinned,
+        current,
+        backlog,
+    } = &adoption;
     if let Some(pinned) = pinned.as_ref().filter(|_| adoption.is_needed()) {
-        eprintln!("The journal belongs to org {pinned}, and the credentials lead to org {current}.");
-        eprintln!("Every source will start afresh there, and send all of its records to its routes.");
+        eprintln!(
+            "The journal belongs to org {pinned}, and the credentials lead to org {current}."
+        );
+        eprintln!(
+            "Every source will start afresh there, and send all of its records to its routes."
+        );
         eprintln!(
             "Targets keep the records that only the old org had, and still get {}.",
             count(*backlog, "old event")
@@ -34,10 +42,15 @@ pub async fn run(common: &Common, Command::Adopt { consent, format }: Command) -
         adoption.carry_out(&journal).await?;
     }
     if format.json {
-        return print_json(&json!({"pinned": pinned, "current": current, "backlog": backlog, "adopted": adopted}));
+        return print_json(
+            &json!({"pinned": pinned, "current": current, "backlog": backlog, "adopted": adopted}),
+        );
     }
     if adopted || !adoption.is_needed() {
-        print(format!("The journal {} belongs to org {current}.", if adopted { "now" } else { "already" }));
+        print(format!(
+            "The journal {} belongs to org {current}.",
+            if adopted { "now" } else { "already" }
+        ));
     }
     Ok(())
 }

@@ -31,7 +31,15 @@ pub struct Options {
 }
 
 pub async fn run(common: &Common, options: Options) -> Result<()> {
-    let Options { source, since, all, ids, route, mut consent, format } = options;
+    let Options {
+        source,
+        since,
+        all,
+        ids,
+        route,
+        mut consent,
+        format,
+    } = options;
     let (config, journal) = load::journal(common).await?;
     // Whoever names the records knows how many they are.
     consent.yes |= !ids.is_empty();
@@ -40,9 +48,20 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
         (false, true) => Which::Since(since),
         (false, false) => Which::Ids(ids),
     };
-    let plan = reconcile::plan(&config, &journal, source.as_deref(), which, route.as_deref()).await?;
+    let plan = reconcile::plan(
+        &config,
+        &journal,
+        source.as_deref(),
+        which,
+        route.as_deref(),
+    )
+    .await?;
     if consent.dry_run {
-        print(if format.json { json(&plan)? } else { estimate(&plan) });
+        print(if format.json {
+            json(&plan)?
+        } else {
+            estimate(&plan)
+        });
         return Ok(());
     }
     eprintln!("{}", estimate(&plan));
@@ -72,10 +91,25 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
 }
 
 fn estimate(plan: &Plan) -> String {
-    let rows = plan.sources.iter().map(|Request { source, objects, records, api_calls, .. }| {
-        [source.clone(), objects.join(", "), records.to_string(), format!("about {api_calls}")]
-    });
-    let left = plan.api_calls_left.map(|left| format!("\nThe org has {} left today.", count(left, "API call")));
+    let rows = plan.sources.iter().map(
+        |Request {
+             source,
+             objects,
+             records,
+             api_calls,
+             ..
+         }| {
+            [
+                source.clone(),
+                objects.join(", "),
+                records.to_string(),
+                format!("about {api_calls}"),
+            ]
+        },
+    );
+    let left = plan
+        .api_calls_left
+        .map(|left| format!("\nThe org has {} left today.", count(left, "API call")));
     table(["SOURCE", "OBJECTS", "RECORDS", "API CALLS"], rows) + &left.unwrap_or_default()
 }
 
@@ -91,10 +125,23 @@ async fn follow(journal: &Journal, request: &Request) -> Result<Finished> {
     Ok(followed.await?)
 }
 
-fn summary(Finished { source, tally, unreported_deletes, .. }: &Finished) -> String {
+fn summary(
+    Finished {
+        source,
+        tally,
+        unreported_deletes,
+        ..
+    }: &Finished,
+) -> String {
     let warning = unreported_deletes.map(|since| {
         format!(" Targets may hold records deleted since {since:.0}: Salesforce no longer reports them all.")
     });
-    let (refreshed, deleted) = (count(tally.refreshed, "current record"), count(tally.deleted, "delete"));
-    format!("Source {source}: journaled {refreshed} and {deleted}.{}", warning.unwrap_or_default())
+    let (refreshed, deleted) = (
+        count(tally.refreshed, "current record"),
+        count(tally.deleted, "delete"),
+    );
+    format!(
+        "Source {source}: journaled {refreshed} and {deleted}.{}",
+        warning.unwrap_or_default()
+    )
 }

@@ -36,14 +36,24 @@ pub struct Args {
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
     let (_, journal) = load::journal(common).await?;
-    let from = args.since.map(From::Time).or(args.seq.map(From::Sequence)).unwrap_or(From::Oldest);
+    let from = args
+        .since
+        .map(From::Time)
+        .or(args.seq.map(From::Sequence))
+        .unwrap_or(From::Oldest);
     let replay = Replay::new(&journal, &args.route, from, args.shards).await?;
     let mut plan = replay.plan().await?;
     eprintln!("{}\n{}", intention(&plan), reach(&plan));
-    let is_done = (plan.events > 0 || replay.follows_unfinished()) && agreed(args.consent, "Replay them?")?;
+    let is_done =
+        (plan.events > 0 || replay.follows_unfinished()) && agreed(args.consent, "Replay them?")?;
     if is_done {
-        let listen = |kind| signal(kind).map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let listen = |kind| {
+            signal(kind).map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")))
+        };
+        let (mut interrupt, mut terminate) = (
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::terminate())?,
+        );
         let interrupted = async {
             tokio::select! {
                 _ = interrupt.recv() => {}
@@ -66,15 +76,27 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
         let (name, events) = (&plan.route, count(plan.events, "event"));
         print(match plan.paused {
             true => {
-                format!("Route {name} is moved back by {events}, and stays paused until `handoff route resume {name}`.")
+                format!(
+                    "Route {name} is moved back by {events}, and stays paused until `handoff route resume {name}`."
+                )
             }
-            false => format!("Route {name} is moved back by {events}. Follow it with `handoff status`."),
+            false => {
+                format!("Route {name} is moved back by {events}. Follow it with `handoff status`.")
+            }
         });
     }
     Ok(())
 }
 
-fn intention(Plan { route, events, shards, from_sequence, .. }: &Plan) -> String {
+fn intention(
+    Plan {
+        route,
+        events,
+        shards,
+        from_sequence,
+        ..
+    }: &Plan,
+) -> String {
     if *events == 0 {
         return format!(
             "Route {route} has finished no event from sequence {from_sequence} on, so there is nothing to replay."

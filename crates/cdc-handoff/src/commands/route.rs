@@ -34,18 +34,32 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
     let record = route::find(&journal, &which.route).await?;
     let name = record.name.as_str();
     let state = match command {
-        Command::Pause(_) => route::set_paused(&journal, &record, true).await.map(|()| "paused")?,
-        Command::Resume(_) => route::set_paused(&journal, &record, false).await.map(|()| "resumed")?,
+        Command::Pause(_) => route::set_paused(&journal, &record, true)
+            .await
+            .map(|()| "paused")?,
+        Command::Resume(_) => route::set_paused(&journal, &record, false)
+            .await
+            .map(|()| "resumed")?,
         Command::Remove { consent, .. } => {
             let holdings = route::holdings(&journal, &record).await?;
-            let (events, cases) =
-                (count(holdings.backlog, "undelivered event"), count(holdings.open_cases, "open case"));
-            eprintln!("Removing route {name} gives up {events} and {cases}, with all that is parked.");
+            let (events, cases) = (
+                count(holdings.backlog, "undelivered event"),
+                count(holdings.open_cases, "open case"),
+            );
+            eprintln!(
+                "Removing route {name} gives up {events} and {cases}, with all that is parked."
+            );
             if config.routes.get(name).is_some_and(|route| route.enabled) {
-                eprintln!("The file still has it, so the next start will add it again as a new route.");
+                eprintln!(
+                    "The file still has it, so the next start will add it again as a new route."
+                );
             }
             if !agreed(consent, "Remove it?")? {
-                return if which.format.json { print_json(&holdings) } else { Ok(()) };
+                return if which.format.json {
+                    print_json(&holdings)
+                } else {
+                    Ok(())
+                };
             }
             route::remove(&journal, &record).await.map(|()| "removed")?
         }

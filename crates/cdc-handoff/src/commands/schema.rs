@@ -11,5 +11,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    print_json(&if args.included { included_schema() } else { file_schema() })
+    print_json(&if args.included {
+        included_schema()
+    } else {
+        file_schema()
+    })
 }

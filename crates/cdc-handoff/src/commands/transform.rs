@@ -14,7 +14,12 @@ const DIFFERENCES_SHOWN: usize = 20;
 pub struct Args {
     route: String,
     /// A sample envelope as JSON. Keys that it leaves out get fixed values
-    #[arg(long, value_name = "FILE", required_unless_present = "seq", conflicts_with = "seq")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        required_unless_present = "seq",
+        conflicts_with = "seq"
+    )]
     event: Option<PathBuf>,
     /// A journaled event, by the sequence that `handoff events show` gives
     #[arg(long, value_name = "N")]
@@ -33,29 +38,61 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     let config = load::config(common)?;
     let Some(route) = config.routes.get(args.route.as_str()) else {
         let known: Vec<&str> = config.routes.keys().map(|name| &**name).collect();
-        return Err(Exit::Usage(format!("there is no route {:?}; the routes are {}", args.route, known.join(", "))));
+        return Err(Exit::Usage(format!(
+            "there is no route {:?}; the routes are {}",
+            args.route,
+            known.join(", ")
+        )));
     };
     let preview = Preview::new(route)?;
-    let mut scope: Scope = args.vars.as_deref().map(load::json_file).transpose()?.unwrap_or_default();
+    let mut scope: Scope = args
+        .vars
+        .as_deref()
+        .map(load::json_file)
+        .transpose()?
+        .unwrap_or_default();
     let envelope = match &args.event {
-        Some(path) => sample(&config, route.sources().next().unwrap_or_default(), load::json_file(path)?)
-            .map_err(|error| Exit::Usage(format!("{} is not an envelope: {error}", path.display())))?,
+        Some(path) => sample(
+            &config,
+            route.sources().next().unwrap_or_default(),
+            load::json_file(path)?,
+        )
+        .map_err(|error| Exit::Usage(format!("{} is not an envelope: {error}", path.display())))?,
         None => journaled(common, &args, &mut scope).await?,
     };
     if envelope.incomplete.is_some() {
-        eprintln!("This event is incomplete: a worker would first read its record from Salesforce.");
+        eprintln!(
+            "This event is incomplete: a worker would first read its record from Salesforce."
+        );
     }
-    let request = preview.request(&envelope, &scope).await.map_err(|failure| {
-        Exit::Failed(failure.excerpt.map_or(failure.error.clone(), |said| format!("{}: {said}", failure.error)))
-    })?;
+    let request = preview
+        .request(&envelope, &scope)
+        .await
+        .map_err(|failure| {
+            Exit::Failed(failure.excerpt.map_or(failure.error.clone(), |said| {
+                format!("{}: {said}", failure.error)
+            }))
+        })?;
     print_json(&request)?;
     if request.is_null() {
         eprintln!("The route drops this event.");
     }
-    let Some(path) = &args.expect else { return Ok(()) };
+    let Some(path) = &args.expect else {
+        return Ok(());
+    };
     let found = differences(&load::json_file(path)?, &request);
-    found.iter().take(DIFFERENCES_SHOWN).for_each(|line| eprintln!("{}", handoff_core::text::printable(line, 400)));
-    if found.is_empty() { Ok(()) } else { Err(Exit::Failed(format!("the request differs from {}", path.display()))) }
+    found
+        .iter()
+        .take(DIFFERENCES_SHOWN)
+        .for_each(|line| eprintln!("{}", handoff_core::text::printable(line, 400)));
+    if found.is_empty() {
+        Ok(())
+    } else {
+        Err(Exit::Failed(format!(
+            "the request differs from {}",
+            path.display()
+        )))
+    }
 }
 
 async fn journaled(common: &Common, args: &Args, scope: &mut Scope) -> Result<Envelope> {
@@ -63,7 +100,11 @@ async fn journaled(common: &Common, args: &Args, scope: &mut Scope) -> Result<En
     let absent = || Exit::Failed(format!("the journal has no event at sequence {sequence}"));
     let mut envelope = journal.event(sequence).await?.ok_or_else(absent)?;
     journal.restore_blob(&mut envelope).await?;
-    if let Some(record) = envelope.record_id.as_ref().filter(|_| scope.remembered.is_null()) {
+    if let Some(record) = envelope
+        .record_id
+        .as_ref()
+        .filter(|_| scope.remembered.is_null())
+    {
         scope.remembered = journal.memory(&args.route, record).await?.values.into();
     }
     Ok(envelope)

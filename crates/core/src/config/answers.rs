@@ -44,6 +44,9 @@ pub struct Writeback {
 
 impl Writeback {
     pub fn fields(&self) -> impl Iterator<Item = &str> {
-        self.on_success.keys().chain(self.on_failure.keys()).map(|name| &**name)
+        self.on_success
+            .keys()
+            .chain(self.on_failure.keys())
+            .map(|name| &**name)
     }
 }

@@ -63,11 +63,18 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, String> {
         let rate = text.split_once('/').and_then(|(calls, period)| {
             let period = period.trim();
-            let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+            let one = if period.starts_with(char::is_alphabetic) {
+                "1"
+            } else {
+                ""
+            };
             let Period(period) = format!("{one}{period}").parse().ok()?;
-            period.checked_div(calls.trim().parse().ok()?).filter(|spacing| !spacing.is_zero())
+            period
+                .checked_div(calls.trim().parse().ok()?)
+                .filter(|spacing| !spacing.is_zero())
         });
-        rate.map(Self).ok_or_else(|| format!("{text:?} is not a rate, such as 10/s, 600/m or 100/15m"))
+        rate.map(Self)
+            .ok_or_else(|| format!("{text:?} is not a rate, such as 10/s, 600/m or 100/15m"))
     }
 }
 
@@ -77,8 +84,18 @@ mod tests {
 
     #[test]
     fn a_rate_is_calls_per_period() {
-        let spacing = |text: &str| text.parse().map(|rate: Rate| rate.spacing().as_millis()).ok();
-        assert_eq!(["10/s", "600 / min", "100/15m"].map(spacing), [Some(100), Some(100), Some(9000)]);
-        assert_eq!(["10", "0/s", "1/0s", "-1/s", "5/", "5/often"].map(spacing), [None; 6]);
+        let spacing = |text: &str| {
+            text.parse()
+                .map(|rate: Rate| rate.spacing().as_millis())
+                .ok()
+        };
+        assert_eq!(
+            ["10/s", "600 / min", "100/15m"].map(spacing),
+            [Some(100), Some(100), Some(9000)]
+        );
+        assert_eq!(
+            ["10", "0/s", "1/0s", "-1/s", "5/", "5/often"].map(spacing),
+            [None; 6]
+        );
     }
 }

@@ -36,11 +36,20 @@ impl Expression {
     }
 
     /// The jq text, and the place that complaints about it should name.
-    pub fn text(&self, read: fn(PathBuf) -> io::Result<String>) -> Result<Located<String>, ConfigError> {
+    pub fn text(
+        &self,
+        read: fn(PathBuf) -> io::Result<String>,
+    ) -> Result<Located<String>, ConfigError> {
         Ok(match &self.0.value {
-            Written::Inline(text) => Located { value: text.clone(), place: self.0.place.clone() },
+            Written::Inline(text) => Located {
+                value: text.clone(),
+                place: self.0.place.clone(),
+            },
             Written::File(JqFile { file }) => Located {
-                value: file.file(read)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+                value: file
+                    .file(read)?
+                    .trim_start_matches('\u{feff}')
+                    .replace("\r\n", "\n"),
                 place: Place::file(&file.path()?),
             },
         })
@@ -75,8 +84,11 @@ impl<'de> de::Visitor<'de> for InlineOrFile {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Written, A::Error> {
-        let advice = "expected {file: path}; a jq expression that begins with { needs quotes around it";
-        whole_map(map).map(Written::File).map_err(|_| de::Error::custom(advice))
+        let advice =
+            "expected {file: path}; a jq expression that begins with { needs quotes around it";
+        whole_map(map)
+            .map(Written::File)
+            .map_err(|_| de::Error::custom(advice))
     }
 }
 
@@ -90,10 +102,15 @@ pub enum Piece {
 impl Setting {
     /// Placeholders are found before variables are resolved, so a variable's value is never taken for jq.
     pub fn pieces(&self) -> Result<Vec<Piece>, ConfigError> {
-        let text = |text| expand(text).map(Piece::Text).map_err(|problem| self.error(problem));
+        let text = |text| {
+            expand(text)
+                .map(Piece::Text)
+                .map_err(|problem| self.error(problem))
+        };
         let (mut pieces, mut rest) = (Vec::new(), self.0.as_str());
         while let Some((before, after)) = rest.split_once("{{") {
-            let end = placeholder_end(after).ok_or_else(|| self.error("a {{ has no }} to close it"))?;
+            let end =
+                placeholder_end(after).ok_or_else(|| self.error("a {{ has no }} to close it"))?;
             pieces.extend([text(before)?, Piece::Jq(after[..end].trim().to_owned())]);
             rest = &after[end + 2..];
         }

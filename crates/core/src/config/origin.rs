@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::{deserialize_from_str, positive};
-use super::{ApiName, Auth, ConfigError, Cron, Expression, Located, Name, Period, Schedule, Setting};
+use super::{
+    ApiName, Auth, ConfigError, Cron, Expression, Located, Name, Period, Schedule, Setting,
+};
 use crate::position::OVERLAP;
 
 #[derive(Clone, Debug)]
@@ -46,7 +48,11 @@ impl Topic {
     /// The object of a change event topic that carries only one.
     pub fn object(&self) -> Option<String> {
         let name = self.0.strip_prefix("/data/")?.strip_suffix("ChangeEvent")?;
-        Some(if name.ends_with("__") { format!("{name}c") } else { name.to_owned() })
+        Some(if name.ends_with("__") {
+            format!("{name}c")
+        } else {
+            name.to_owned()
+        })
     }
 
     /// The name of a platform event, or of a channel of them.
@@ -59,9 +65,15 @@ impl FromStr for Topic {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.strip_prefix("/data/").or(text.strip_prefix("/event/")).map(ApiName::from_str) {
+        match text
+            .strip_prefix("/data/")
+            .or(text.strip_prefix("/event/"))
+            .map(ApiName::from_str)
+        {
             Some(Ok(_)) => Ok(Self(text.to_owned())),
-            _ => Err(format!("{text:?} is not a topic, such as /data/AccountChangeEvent or /event/Order_Shipped__e")),
+            _ => Err(format!(
+                "{text:?} is not a topic, such as /data/AccountChangeEvent or /event/Order_Shipped__e"
+            )),
         }
     }
 }
@@ -95,13 +107,20 @@ impl FromStr for Subject {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_literal =
-            |token: &str| !token.is_empty() && !token.contains(|c: char| c <= ' ' || matches!(c, '*' | '>'));
+        let is_literal = |token: &str| {
+            !token.is_empty() && !token.contains(|c: char| c <= ' ' || matches!(c, '*' | '>'))
+        };
         let is_sound = text == ">"
-            || text.strip_suffix(".>").unwrap_or(text).split('.').all(|token| token == "*" || is_literal(token));
+            || text
+                .strip_suffix(".>")
+                .unwrap_or(text)
+                .split('.')
+                .all(|token| token == "*" || is_literal(token));
         match is_sound && text.len() <= 255 {
             true => Ok(Self(text.to_owned())),
-            false => Err(format!("{text:?} is not a NATS subject, such as jobs.invoices or jobs.*.new or jobs.>")),
+            false => Err(format!(
+                "{text:?} is not a NATS subject, such as jobs.invoices or jobs.*.new or jobs.>"
+            )),
         }
     }
 }
@@ -133,12 +152,31 @@ pub(super) struct WrittenPoll {
 
 impl Located<WrittenPoll> {
     pub(super) fn resolve(self) -> Result<Origin, ConfigError> {
-        let WrittenPoll { object, http, every, cron, timezone, overlap } = self.value;
+        let WrittenPoll {
+            object,
+            http,
+            every,
+            cron,
+            timezone,
+            overlap,
+        } = self.value;
         let schedule = Schedule::new(every, cron, timezone)?;
-        let overlap = overlap.and_then(|overlap| overlap.0.try_into().ok()).unwrap_or(OVERLAP);
+        let overlap = overlap
+            .and_then(|overlap| overlap.0.try_into().ok())
+            .unwrap_or(OVERLAP);
         match (object, http) {
-            (Some(of), None) => Ok(Origin::Object(Poll { of, schedule, overlap })),
-            (None, Some(of)) => of.check().map(|()| Origin::Http(Box::new(Poll { of, schedule, overlap }))),
+            (Some(of), None) => Ok(Origin::Object(Poll {
+                of,
+                schedule,
+                overlap,
+            })),
+            (None, Some(of)) => of.check().map(|()| {
+                Origin::Http(Box::new(Poll {
+                    of,
+                    schedule,
+                    overlap,
+                }))
+            }),
             _ => Err(self.place.error("poll needs either object or http")),
         }
     }
@@ -172,8 +210,12 @@ pub struct HttpPoll {
 impl HttpPoll {
     fn check(&self) -> Result<(), ConfigError> {
         match (&self.next, &self.cursor, &self.cursor_param) {
-            (Some(next), Some(_), _) => Err(next.place().error("next and cursor are two ways to page; keep one")),
-            (_, None, Some(param)) => Err(param.error("cursor_param needs cursor, to find the cursor in a reply")),
+            (Some(next), Some(_), _) => Err(next
+                .place()
+                .error("next and cursor are two ways to page; keep one")),
+            (_, None, Some(param)) => {
+                Err(param.error("cursor_param needs cursor, to find the cursor in a reply"))
+            }
             _ => Ok(()),
         }
     }

@@ -31,15 +31,26 @@ pub struct Place {
 
 impl Place {
     pub fn file(file: &Path) -> Self {
-        Self { file: file.into(), line: 0, column: 0 }
+        Self {
+            file: file.into(),
+            line: 0,
+            column: 0,
+        }
     }
 
     fn at(&self, location: Location) -> Self {
-        Self { file: self.file.clone(), line: location.line(), column: location.column() }
+        Self {
+            file: self.file.clone(),
+            line: location.line(),
+            column: location.column(),
+        }
     }
 
     pub fn error(&self, message: impl fmt::Display) -> ConfigError {
-        ConfigError { place: self.clone(), message: printable(&message.to_string(), 2000) }
+        ConfigError {
+            place: self.clone(),
+            message: printable(&message.to_string(), 2000),
+        }
     }
 
     /// Paths in a file are relative to the file.
@@ -68,9 +79,12 @@ pub(super) fn parse<T: DeserializeOwned>(file: &Path, yaml: &[u8]) -> Result<T, 
     serde_saphyr::from_reader(yaml).map_err(|error| {
         let mut options = RenderOptions::new(&UserMessageFormatter);
         options.snippets = SnippetMode::Off;
-        let (place, cause) =
-            (error.location().map_or(file.clone(), |at| file.at(at)), error.render_with_options(options));
-        let cause = cause.trim_end_matches(&format!(" at line {}, column {}", place.line, place.column));
+        let (place, cause) = (
+            error.location().map_or(file.clone(), |at| file.at(at)),
+            error.render_with_options(options),
+        );
+        let cause =
+            cause.trim_end_matches(&format!(" at line {}, column {}", place.line, place.column));
         let advice = ADVICE.iter().find(|(jargon, _)| cause.contains(jargon));
         place.error(advice.map_or(cause.to_owned(), |(_, advice)| format!("{cause}; {advice}")))
     })
@@ -78,10 +92,22 @@ pub(super) fn parse<T: DeserializeOwned>(file: &Path, yaml: &[u8]) -> Result<T, 
 
 /// What the parser says of the usual mistakes, and their cures.
 const ADVICE: [(&str, &str); 4] = [
-    ("expected sequence start", "write a list, such as [one, two]"),
-    ("expected mapping start", "write keys here, each followed by a colon and a plain space"),
-    ("expected newtype variant", "write it with its settings, such as {stdout: {}}"),
-    ("did not find expected ','", "inside {} or [], put quotes around a ${VARIABLE} or a jq expression"),
+    (
+        "expected sequence start",
+        "write a list, such as [one, two]",
+    ),
+    (
+        "expected mapping start",
+        "write keys here, each followed by a colon and a plain space",
+    ),
+    (
+        "expected newtype variant",
+        "write it with its settings, such as {stdout: {}}",
+    ),
+    (
+        "did not find expected ','",
+        "inside {} or [], put quotes around a ${VARIABLE} or a jq expression",
+    ),
 ];
 
 /// A value and its place. It compares as the value alone.
@@ -108,7 +134,10 @@ impl<T> Deref for Located<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::<T>::deserialize(deserializer)?;
-        Ok(Self { value: spanned.value, place: READING.with_borrow(|file| file.at(spanned.referenced)) })
+        Ok(Self {
+            value: spanned.value,
+            place: READING.with_borrow(|file| file.at(spanned.referenced)),
+        })
     }
 }
 

@@ -40,16 +40,30 @@ pub enum Deletes {
 impl Postgres {
     pub(super) fn check(&self, route: &Located<Route>) -> Result<(), ConfigError> {
         if let Some(transform) = route.transform.as_ref().filter(|_| route.is_mirror()) {
-            return Err(transform.place().error("a mirror copies records as they are; to transform them, add sql"));
+            return Err(transform
+                .place()
+                .error("a mirror copies records as they are; to transform them, add sql"));
         }
         if route.writeback.is_some() && route.is_mirror() {
-            return Err(route.error("a mirror would miss its own writeback; give that to another route"));
+            return Err(
+                route.error("a mirror would miss its own writeback; give that to another route")
+            );
         }
-        let mirror_key = self.deletes.as_ref().map(|key| &key.place).or(self.derived.first().map(|key| &key.place));
+        let mirror_key = self
+            .deletes
+            .as_ref()
+            .map(|key| &key.place)
+            .or(self.derived.first().map(|key| &key.place));
         match (&self.sql, self.params.first(), mirror_key) {
-            (Some(sql), ..) if sql.trim().is_empty() => Err(sql.error("sql is empty; leave it out for a mirror")),
-            (Some(_), _, Some(key)) => Err(key.error("deletes and derived are for a mirror, and this route has sql")),
-            (None, Some(param), _) => Err(param.place().error("params are for sql, and this route has none")),
+            (Some(sql), ..) if sql.trim().is_empty() => {
+                Err(sql.error("sql is empty; leave it out for a mirror"))
+            }
+            (Some(_), _, Some(key)) => {
+                Err(key.error("deletes and derived are for a mirror, and this route has sql"))
+            }
+            (None, Some(param), _) => Err(param
+                .place()
+                .error("params are for sql, and this route has none")),
             _ => Ok(()),
         }
     }

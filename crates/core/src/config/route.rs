@@ -53,16 +53,31 @@ impl Route {
     }
 
     pub fn start(&self) -> Start {
-        self.start.unwrap_or(if self.is_mirror() { Start::Backfill } else { Start::Latest })
+        self.start.unwrap_or(if self.is_mirror() {
+            Start::Backfill
+        } else {
+            Start::Latest
+        })
     }
 
     pub fn rules(&self) -> Rules {
-        let default = if self.is_mirror() { Policy::Collapse } else { Policy::Block };
-        Rules { policy: self.on_failure.unwrap_or(default), retry: self.retry }
+        let default = if self.is_mirror() {
+            Policy::Collapse
+        } else {
+            Policy::Block
+        };
+        Rules {
+            policy: self.on_failure.unwrap_or(default),
+            retry: self.retry,
+        }
     }
 
     pub fn takes(&self, entity: &str) -> bool {
-        self.entities.is_empty() || self.entities.iter().any(|listed| listed.eq_ignore_ascii_case(entity))
+        self.entities.is_empty()
+            || self
+                .entities
+                .iter()
+                .any(|listed| listed.eq_ignore_ascii_case(entity))
     }
 
     /// What can be told without jq or Salesforce. An unreadable event might have been of any entity.
@@ -105,6 +120,10 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { budget: Period::seconds(24 * 3600), first: Period::seconds(5), max: Period::seconds(15 * 60) }
+        Self {
+            budget: Period::seconds(24 * 3600),
+            first: Period::seconds(5),
+            max: Period::seconds(15 * 60),
+        }
     }
 }

@@ -74,8 +74,14 @@ pub struct SalesforceAccess {
 
 #[derive(Clone, Debug)]
 pub enum Grant {
-    ClientCredentials { secret: Secret },
-    Jwt { username: String, audience: String, key_pem: Secret },
+    ClientCredentials {
+        secret: Secret,
+    },
+    Jwt {
+        username: String,
+        audience: String,
+        key_pem: Secret,
+    },
 }
 
 impl Located<Salesforce> {
@@ -92,15 +98,23 @@ impl Located<Salesforce> {
         }
     }
 
-    pub fn access(&self, read: fn(PathBuf) -> io::Result<String>) -> Result<SalesforceAccess, ConfigError> {
+    pub fn access(
+        &self,
+        read: fn(PathBuf) -> io::Result<String>,
+    ) -> Result<SalesforceAccess, ConfigError> {
         let login_url = self.login_url.secure_url()?;
         let grant = match (&self.jwt, &self.client_secret) {
             (Some(jwt), _) => Grant::Jwt {
                 username: jwt.username.resolve()?,
-                audience: jwt.audience.as_ref().map_or_else(|| Ok(audience(&login_url)), Setting::resolve)?,
+                audience: jwt
+                    .audience
+                    .as_ref()
+                    .map_or_else(|| Ok(audience(&login_url)), Setting::resolve)?,
                 key_pem: Secret::new(jwt.key_file.file(read)?),
             },
-            (None, Some(secret)) => Grant::ClientCredentials { secret: secret.secret()? },
+            (None, Some(secret)) => Grant::ClientCredentials {
+                secret: secret.secret()?,
+            },
             (None, None) => return Err(self.error("salesforce needs either client_secret or jwt")),
         };
         Ok(SalesforceAccess {
@@ -111,7 +125,11 @@ impl Located<Salesforce> {
             login_url,
             client_id: self.client_id.secret()?.expose().to_owned(),
             grant,
-            ca_pem: self.ca_file.as_ref().map(|file| file.file(read).map(String::into_bytes)).transpose()?,
+            ca_pem: self
+                .ca_file
+                .as_ref()
+                .map(|file| file.file(read).map(String::into_bytes))
+                .transpose()?,
             api_version: self.api_version.clone(),
             silence_timeout: self.silence_timeout.0,
         })
@@ -120,6 +138,10 @@ impl Located<Salesforce> {
 
 fn audience(login_url: &Url) -> String {
     let host = login_url.host_str().unwrap_or_default();
-    let is_sandbox = host == "test.salesforce.com" || host.contains(".sandbox.") || host.contains(".scratch.");
-    format!("https://{}.salesforce.com", if is_sandbox { "test" } else { "login" })
+    let is_sandbox =
+        host == "test.salesforce.com" || host.contains(".sandbox.") || host.contains(".scratch.");
+    format!(
+        "https://{}.salesforce.com",
+        if is_sandbox { "test" } else { "login" }
+    )
 }

@@ -28,14 +28,18 @@ pub struct Cron(
     Box<croner::Cron>,
 );
 
-fn pattern<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Box<croner::Cron>, D::Error> {
+fn pattern<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Box<croner::Cron>, D::Error> {
     struct Pattern(croner::Cron);
 
     impl FromStr for Pattern {
         type Err = String;
 
         fn from_str(text: &str) -> Result<Self, String> {
-            text.parse().map(Self).map_err(|error| format!("this is no cron schedule, such as \"0 * * * *\": {error}"))
+            text.parse().map(Self).map_err(|error| {
+                format!("this is no cron schedule, such as \"0 * * * *\": {error}")
+            })
         }
     }
 
@@ -49,16 +53,26 @@ impl Schedule {
         timezone: Option<Setting>,
     ) -> Result<Self, ConfigError> {
         match (every, cron, timezone) {
-            (Some(_), Some(cron), _) => Err(cron.error("every and cron are two schedules; keep one")),
+            (Some(_), Some(cron), _) => {
+                Err(cron.error("every and cron are two schedules; keep one"))
+            }
             (_, None, Some(timezone)) => Err(timezone.error("timezone is only for cron")),
-            (Some(every), None, None) if every.0 < SHORTEST => Err(every.error("every must be 100ms or more")),
-            (every, None, None) => Ok(Self::Every(every.map_or(Duration::from_mins(5), |every| every.0))),
+            (Some(every), None, None) if every.0 < SHORTEST => {
+                Err(every.error("every must be 100ms or more"))
+            }
+            (every, None, None) => Ok(Self::Every(
+                every.map_or(Duration::from_mins(5), |every| every.0),
+            )),
             (None, Some(cron), timezone) => {
-                let zone = |name: Setting| TimeZone::get(&name.resolve()?).map_err(|error| name.error(error));
+                let zone = |name: Setting| {
+                    TimeZone::get(&name.resolve()?).map_err(|error| name.error(error))
+                };
                 let schedule = Self::Cron(cron.value, timezone.map_or(Ok(TimeZone::UTC), zone)?);
                 match schedule.after(Timestamp::now()) {
                     Some(_) => Ok(schedule),
-                    None => Err(cron.place.error("this cron schedule names no time that is still to come")),
+                    None => Err(cron
+                        .place
+                        .error("this cron schedule names no time that is still to come")),
                 }
             }
         }
@@ -69,8 +83,13 @@ impl Schedule {
         match self {
             Self::Every(every) => last.checked_add(*every).ok(),
             Self::Cron(cron, zone) => {
-                let last = Timestamp::from_second(last.as_second()).ok()?.to_zoned_datetime(zone.clone());
-                cron.0.find_next_occurrence(&last, false).ok().map(|next| next.timestamp())
+                let last = Timestamp::from_second(last.as_second())
+                    .ok()?
+                    .to_zoned_datetime(zone.clone());
+                cron.0
+                    .find_next_occurrence(&last, false)
+                    .ok()
+                    .map(|next| next.timestamp())
             }
         }
     }

@@ -8,11 +8,15 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use super::{File, Included};
 
 pub fn file_schema() -> Schema {
-    SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
+    SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<File>()
 }
 
 pub fn included_schema() -> Schema {
-    SchemaSettings::draft07().into_generator().into_root_schema_for::<Included>()
+    SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Included>()
 }
 
 /// Text, which YAML lets one write without quotes even when it looks like a number.

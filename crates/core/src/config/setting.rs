@@ -29,8 +29,15 @@ impl Setting {
 
     /// The same text, in which variables stand for their own names.
     pub fn as_written(&self) -> Self {
-        let pieces: Vec<String> = self.0.split("$${").map(|piece| piece.replace("${", "$${")).collect();
-        Self(Located { value: pieces.join("$${"), place: self.0.place.clone() })
+        let pieces: Vec<String> = self
+            .0
+            .split("$${")
+            .map(|piece| piece.replace("${", "$${"))
+            .collect();
+        Self(Located {
+            value: pieces.join("$${"),
+            place: self.0.place.clone(),
+        })
     }
 
     /// Surrounding space is dropped: a secret that came from a file usually ends in a line break.
@@ -38,8 +45,15 @@ impl Setting {
         match self.resolve()?.trim() {
             "" if self.0.contains("${") => Err(self.error(format!("{} is empty", self.0.value))),
             "" => Err(self.error("this is empty")),
-            name if self.0.strip_prefix('$').is_some_and(|name| std::env::var_os(name).is_some()) => {
-                Err(self.error(format!("a variable needs braces: ${{{}}}", name.trim_start_matches('$'))))
+            name if self
+                .0
+                .strip_prefix('$')
+                .is_some_and(|name| std::env::var_os(name).is_some()) =>
+            {
+                Err(self.error(format!(
+                    "a variable needs braces: ${{{}}}",
+                    name.trim_start_matches('$')
+                )))
             }
             secret => Ok(Secret(secret.to_owned())),
         }
@@ -50,9 +64,13 @@ impl Setting {
     }
 
     /// The file that this names, read by `read`.
-    pub fn file<T>(&self, read: impl FnOnce(PathBuf) -> std::io::Result<T>) -> Result<T, ConfigError> {
+    pub fn file<T>(
+        &self,
+        read: impl FnOnce(PathBuf) -> std::io::Result<T>,
+    ) -> Result<T, ConfigError> {
         let path = self.path()?;
-        read(path.clone()).map_err(|error| self.error(format!("cannot read {}: {error}", path.display())))
+        read(path.clone())
+            .map_err(|error| self.error(format!("cannot read {}: {error}", path.display())))
     }
 
     pub fn http_url(&self) -> Result<Url, ConfigError> {
@@ -64,7 +82,9 @@ impl Setting {
         match Url::parse(text.trim()) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
             Ok(_) => Err(self.error("this URL must begin with https:// or http://")),
-            Err(error) => Err(self.error(format!("this is not a URL ({error}); write it as https://host/path"))),
+            Err(error) => Err(self.error(format!(
+                "this is not a URL ({error}); write it as https://host/path"
+            ))),
         }
     }
 
@@ -122,12 +142,15 @@ pub(super) fn expand(text: &str) -> Result<String, String> {
             rest = after;
             continue;
         }
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
         let (name, after) = after
             .split_once('}')
             .filter(|(name, _)| is_name(name))
             .ok_or("a variable is written ${NAME}, with letters, digits and _; write $${ for a plain ${")?;
-        let value = std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))?;
+        let value = std::env::var(name)
+            .map_err(|_| format!("the environment variable {name} is not set"))?;
         expanded.extend([before, &value]);
         rest = after;
     }

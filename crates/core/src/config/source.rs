@@ -76,7 +76,9 @@ impl Source {
             Origin::Object(poll) => Some(poll.of.to_string()),
             _ => self.topic().and_then(Topic::object),
         };
-        own.into_iter().chain(self.objects.iter().map(ApiName::to_string)).collect()
+        own.into_iter()
+            .chain(self.objects.iter().map(ApiName::to_string))
+            .collect()
     }
 
     /// Whether its events are changes to Salesforce records.
@@ -96,14 +98,23 @@ impl Source {
     }
 
     pub fn excludes(&self, field: &str) -> bool {
-        self.exclude.iter().any(|name| name.eq_ignore_ascii_case(field))
+        self.exclude
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(field))
     }
 }
 
 impl Located<WrittenSource> {
     pub(super) fn resolve(self) -> Result<Located<Source>, ConfigError> {
-        let Self { value: mut written, place } = self;
-        let origin = match (written.topic.take(), written.queue.take(), written.poll.take()) {
+        let Self {
+            value: mut written,
+            place,
+        } = self;
+        let origin = match (
+            written.topic.take(),
+            written.queue.take(),
+            written.poll.take(),
+        ) {
             (Some(topic), None, None) if topic.event().is_some() => Origin::PlatformEvents(topic),
             (Some(topic), None, None) => Origin::Changes(topic),
             (None, Some(queue), None) => Origin::Queue(queue),
@@ -119,25 +130,60 @@ impl Located<WrittenSource> {
         let is_json = matches!(origin, Origin::Queue(_) | Origin::Http(_));
         let field = |name: &Setting| match name.resolve()? {
             key if is_json => Ok(ApiName::json_key(key)),
-            text => text.trim().parse().map_err(|problem: String| name.error(problem)),
+            text => text
+                .trim()
+                .parse()
+                .map_err(|problem: String| name.error(problem)),
         };
         let picked_key = written.key.as_ref().and_then(|key| match &key.value {
-            Key::Value(pick) => Some(Located { value: pick.clone(), place: key.place.clone() }),
+            Key::Value(pick) => Some(Located {
+                value: pick.clone(),
+                place: key.place.clone(),
+            }),
             _ => None,
         });
-        let WrittenSource { record_id, id, entity, fields, time, correlation_id, .. } = written;
+        let WrittenSource {
+            record_id,
+            id,
+            entity,
+            fields,
+            time,
+            correlation_id,
+            ..
+        } = written;
         let source = Source {
             origin,
-            objects: written.objects.map(|objects| objects.value).unwrap_or_default(),
+            objects: written
+                .objects
+                .map(|objects| objects.value)
+                .unwrap_or_default(),
             start: written.start.map_or(start, |start| start.value),
             key: written.key.map_or(key, |key| key.value),
-            payload: written.payload.map(|payload| payload.value).unwrap_or_default(),
-            exclude: written.exclude.iter().map(field).collect::<Result<_, _>>()?,
+            payload: written
+                .payload
+                .map(|payload| payload.value)
+                .unwrap_or_default(),
+            exclude: written
+                .exclude
+                .iter()
+                .map(field)
+                .collect::<Result<_, _>>()?,
             reconcile: written.reconcile.map(|every| every.value),
-            mapping: Mapping { key: picked_key, record_id, id, entity, fields, time, correlation_id },
+            mapping: Mapping {
+                key: picked_key,
+                record_id,
+                id,
+                entity,
+                fields,
+                time,
+                correlation_id,
+            },
             enabled: written.enabled,
         };
-        let source = Located { value: source, place };
+        let source = Located {
+            value: source,
+            place,
+        };
         source.check().map(|()| source)
     }
 }
@@ -162,7 +208,11 @@ impl WrittenSource {
             ("record_id", place(&self.record_id), !has_records),
             ("id", place(&self.id), is_json),
             ("entity", place(&self.entity), is_json),
-            ("fields", self.fields.as_ref().map(Expression::place), is_json),
+            (
+                "fields",
+                self.fields.as_ref().map(Expression::place),
+                is_json,
+            ),
             ("time", place(&self.time), is_json),
             ("correlation_id", place(&self.correlation_id), is_json),
         ];
@@ -171,13 +221,25 @@ impl WrittenSource {
                 return Err(place.error(format!("{name} means nothing for {kind}; remove it")));
             }
         }
-        if let Some(start) = self.start.as_ref().filter(|start| !starts.contains(&start.value)) {
-            let starts: Vec<String> = starts.iter().map(|start| format!("{start:?}").to_lowercase()).collect();
+        if let Some(start) = self
+            .start
+            .as_ref()
+            .filter(|start| !starts.contains(&start.value))
+        {
+            let starts: Vec<String> = starts
+                .iter()
+                .map(|start| format!("{start:?}").to_lowercase())
+                .collect();
             return Err(start.error(format!("for {kind}, start is {}", starts.join(" or "))));
         }
-        if let Some(payload) = self.payload.as_ref().filter(|payload| !has_records && payload.value != Payload::Full) {
-            let why =
-                format!("for {kind}, payload must be full, since nothing can be read again; exclude drops fields");
+        if let Some(payload) = self
+            .payload
+            .as_ref()
+            .filter(|payload| !has_records && payload.value != Payload::Full)
+        {
+            let why = format!(
+                "for {kind}, payload must be full, since nothing can be read again; exclude drops fields"
+            );
             return Err(payload.error(why));
         }
         let Some(key) = &self.key else { return Ok(()) };
@@ -202,9 +264,12 @@ fn place<T>(setting: &Option<Located<T>>) -> Option<&Place> {
 impl Located<Source> {
     fn check(&self) -> Result<(), ConfigError> {
         if self.topic().and_then(Topic::object).is_some() && !self.objects.is_empty() {
-            return Err(self.error("objects is only for a topic with several, and this one names its own"));
+            return Err(
+                self.error("objects is only for a topic with several, and this one names its own")
+            );
         }
-        let reads_all = self.start == Start::Backfill || self.reconcile.is_some_and(|every| !every.0.is_zero());
+        let reads_all =
+            self.start == Start::Backfill || self.reconcile.is_some_and(|every| !every.0.is_zero());
         if reads_all && self.has_records() && self.objects().is_empty() {
             return Err(
                 self.error("to backfill or reconcile this topic, list what it carries: objects: [Account, Contact]")
@@ -213,12 +278,26 @@ impl Located<Source> {
         if let Key::Parents(parents) = &self.key
             && let Some(field) = parents.values().find(|field| self.excludes(field))
         {
-            return Err(self.error(format!("{field} is a key, which is stored, so it cannot be excluded")));
+            return Err(self.error(format!(
+                "{field} is a key, which is stored, so it cannot be excluded"
+            )));
         }
-        let Mapping { key, record_id, id, time, correlation_id, .. } = &self.mapping;
-        let mut picks = [key, record_id, id, time, correlation_id].into_iter().flatten();
+        let Mapping {
+            key,
+            record_id,
+            id,
+            time,
+            correlation_id,
+            ..
+        } = &self.mapping;
+        let mut picks = [key, record_id, id, time, correlation_id]
+            .into_iter()
+            .flatten();
         match picks.find(|pick| self.excludes(pick.as_str().trim_start_matches('.'))) {
-            Some(pick) => Err(pick.error(format!("{} is excluded, so it cannot be used here", pick.as_str()))),
+            Some(pick) => Err(pick.error(format!(
+                "{} is excluded, so it cannot be used here",
+                pick.as_str()
+            ))),
             None => Ok(()),
         }
     }

@@ -43,8 +43,10 @@ impl Key {
             Self::Global => "global".to_owned(),
             Self::Value(pick) => crate::keys::digest([pick.as_str()])[..8].to_owned(),
             Self::Parents(parents) => {
-                let pairs: BTreeSet<String> =
-                    parents.iter().map(|(object, field)| format!("{object}.{field}").to_lowercase()).collect();
+                let pairs: BTreeSet<String> = parents
+                    .iter()
+                    .map(|(object, field)| format!("{object}.{field}").to_lowercase())
+                    .collect();
                 crate::keys::digest(pairs.iter().map(String::as_str))[..8].to_owned()
             }
         }
@@ -52,13 +54,19 @@ impl Key {
 
     /// The field that names the parent of an object's records, if they have one.
     pub fn parent_field(&self, object: &str) -> Option<&str> {
-        let Self::Parents(parents) = self else { return None };
-        parents.iter().find(|(child, _)| child.eq_ignore_ascii_case(object)).map(|(_, field)| &**field)
+        let Self::Parents(parents) = self else {
+            return None;
+        };
+        parents
+            .iter()
+            .find(|(child, _)| child.eq_ignore_ascii_case(object))
+            .map(|(_, field)| &**field)
     }
 }
 
 impl Shapes for Key {
-    const EXPECTED: &'static str = "record, global, a field, or a map such as {OpportunityLineItem: OpportunityId}";
+    const EXPECTED: &'static str =
+        "record, global, a field, or a map such as {OpportunityLineItem: OpportunityId}";
 
     fn word(word: &str) -> Option<Self> {
         match word {
@@ -123,7 +131,10 @@ impl Pick {
 
     /// The text, if it is a bare word and so no expression.
     pub fn word(&self) -> Option<&str> {
-        let is_word = self.0.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
+        let is_word = self
+            .0
+            .chars()
+            .all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
         (is_word && !self.0.is_empty()).then_some(&self.0)
     }
 }

@@ -128,7 +128,11 @@ pub struct Hospital {
 
 impl Default for Hospital {
     fn default() -> Self {
-        Self { payload: HospitalPayload::Keep, max_bytes: None, keep_closed: Period::seconds(30 * 86_400) }
+        Self {
+            payload: HospitalPayload::Keep,
+            max_bytes: None,
+            keep_closed: Period::seconds(30 * 86_400),
+        }
     }
 }
 

@@ -15,7 +15,9 @@ use super::setting::expand;
 const TEN_YEARS: Duration = Duration::from_secs(10 * 366 * 86_400);
 
 /// Reads a scalar as text, with its variables resolved at once.
-pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(from: D) -> Result<T, D::Error> {
+pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
+    from: D,
+) -> Result<T, D::Error> {
     struct Text<T>(std::marker::PhantomData<T>);
 
     impl<T: FromStr<Err: fmt::Display>> de::Visitor<'_> for Text<T> {
@@ -26,7 +28,11 @@ pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(f
         }
 
         fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            expand(text).map_err(E::custom)?.trim().parse().map_err(E::custom)
+            expand(text)
+                .map_err(E::custom)?
+                .trim()
+                .parse()
+                .map_err(E::custom)
         }
     }
 
@@ -54,10 +60,14 @@ impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_safe = text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+        let is_safe = text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
         match is_safe && (1..=64).contains(&text.len()) {
             true => Ok(Self(text.to_owned())),
-            false => Err(format!("{text:?} cannot be a name: use up to 64 letters, digits, _ and -")),
+            false => Err(format!(
+                "{text:?} cannot be a name: use up to 64 letters, digits, _ and -"
+            )),
         }
     }
 }
@@ -80,7 +90,9 @@ impl FromStr for ApiName {
         let is_safe = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match is_safe && text.starts_with(|c: char| c.is_ascii_alphabetic()) {
             true => Ok(Self(text.to_owned())),
-            false => Err(format!("{text:?} is not a Salesforce API name, such as Account or Region__c")),
+            false => Err(format!(
+                "{text:?} is not a Salesforce API name, such as Account or Region__c"
+            )),
         }
     }
 }
@@ -127,9 +139,9 @@ impl FromStr for Period {
     fn from_str(text: &str) -> Result<Self, String> {
         match humantime::parse_duration(text) {
             Ok(period) if period <= TEN_YEARS => Ok(Self(period)),
-            _ => {
-                Err(format!("{text:?} is not a length of time of up to ten years, such as 500ms, 30s, 15m, 24h or 7d"))
-            }
+            _ => Err(format!(
+                "{text:?} is not a length of time of up to ten years, such as 500ms, 30s, 15m, 24h or 7d"
+            )),
         }
     }
 }
@@ -143,7 +155,9 @@ pub(super) fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Per
 
         fn from_str(text: &str) -> Result<Self, String> {
             let period: Period = text.parse()?;
-            (period.0 >= Duration::from_millis(1)).then_some(Self(period)).ok_or("this must be 1ms or more".to_owned())
+            (period.0 >= Duration::from_millis(1))
+                .then_some(Self(period))
+                .ok_or("this must be 1ms or more".to_owned())
         }
     }
 
@@ -180,11 +194,17 @@ pub(super) trait Shapes: Sized {
     fn word(word: &str) -> Option<Self>;
 
     fn list<'de, A: SeqAccess<'de>>(_list: A) -> Result<Self, A::Error> {
-        Err(de::Error::custom(format!("expected {}, not a list", Self::EXPECTED)))
+        Err(de::Error::custom(format!(
+            "expected {}, not a list",
+            Self::EXPECTED
+        )))
     }
 
     fn map<'de, A: MapAccess<'de>>(_map: A) -> Result<Self, A::Error> {
-        Err(de::Error::custom(format!("expected {}, not a map", Self::EXPECTED)))
+        Err(de::Error::custom(format!(
+            "expected {}, not a map",
+            Self::EXPECTED
+        )))
     }
 
     fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -214,11 +234,15 @@ impl<'de, T: Shapes> de::Visitor<'de> for AnyShape<T> {
     }
 }
 
-pub(super) fn whole_list<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(list: A) -> Result<T, A::Error> {
+pub(super) fn whole_list<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(
+    list: A,
+) -> Result<T, A::Error> {
     T::deserialize(de::value::SeqAccessDeserializer::new(list))
 }
 
-pub(super) fn whole_map<'de, T: Deserialize<'de>, A: MapAccess<'de>>(map: A) -> Result<T, A::Error> {
+pub(super) fn whole_map<'de, T: Deserialize<'de>, A: MapAccess<'de>>(
+    map: A,
+) -> Result<T, A::Error> {
     T::deserialize(de::value::MapAccessDeserializer::new(map))
 }
 

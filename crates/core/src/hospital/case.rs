@@ -115,16 +115,28 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Setback {
-    Failed { stage: Stage, failure: Failure, progress: Option<Progress> },
+    Failed {
+        stage: Stage,
+        failure: Failure,
+        progress: Option<Progress>,
+    },
     Pending(Task),
 }
 
 impl Setback {
     /// Drops all that the target said, which can repeat any field's value.
     pub fn withhold_answer(&mut self) {
-        let Self::Failed { failure, progress, .. } = self else { return };
+        let Self::Failed {
+            failure, progress, ..
+        } = self
+        else {
+            return;
+        };
         failure.excerpt = None;
-        if progress.take_if(|progress| progress.holds_answer()).is_some() {
+        if progress
+            .take_if(|progress| progress.holds_answer())
+            .is_some()
+        {
             failure.error += "; the target has the event, but its answer may not be stored, so a retry sends it again";
             (failure.class, failure.needs_review) = (Class::Permanent, true);
         }
@@ -196,7 +208,14 @@ pub struct Case {
 
 impl Case {
     /// A case with no history yet: `set_back` gives it its first state.
-    pub fn new(id: u64, route: &str, shard: u32, target: &str, parked: &Parked, now: Timestamp) -> Self {
+    pub fn new(
+        id: u64,
+        route: &str,
+        shard: u32,
+        target: &str,
+        parked: &Parked,
+        now: Timestamp,
+    ) -> Self {
         let event = &parked.envelope;
         Self {
             id,
@@ -240,11 +259,16 @@ impl Case {
         let (stage, failure) = match setback {
             Setback::Pending(task) => {
                 self.request.take_if(|request| request.accepted);
-                (self.state, self.stage, self.next_attempt) = (State::Pending, Stage::Task, Some(task.next_poll));
+                (self.state, self.stage, self.next_attempt) =
+                    (State::Pending, Stage::Task, Some(task.next_poll));
                 self.progress = Some(Progress::Task(task));
                 return;
             }
-            Setback::Failed { stage, failure, progress } => {
+            Setback::Failed {
+                stage,
+                failure,
+                progress,
+            } => {
                 self.progress = progress;
                 (stage, failure)
             }
@@ -258,7 +282,8 @@ impl Case {
             self.first_failure = now;
         }
         (self.stage, self.class, self.last_failure) = (stage, Some(failure.class), now);
-        (self.error, self.response, self.needs_review) = (failure.error, failure.excerpt, failure.needs_review);
+        (self.error, self.response, self.needs_review) =
+            (failure.error, failure.excerpt, failure.needs_review);
         self.next_attempt = None;
         self.state = match failure.class {
             _ if self.needs_review => State::ManualReview,
@@ -274,7 +299,10 @@ impl Case {
     }
 
     fn schedule(&mut self, retry: Retry, clock_runs: bool, now: Timestamp) -> State {
-        let left = retry.budget.0.saturating_sub(Duration::from_millis(self.retry_spent_ms));
+        let left = retry
+            .budget
+            .0
+            .saturating_sub(Duration::from_millis(self.retry_spent_ms));
         if left.is_zero() {
             return State::ManualReview;
         }
@@ -289,7 +317,15 @@ impl Case {
     /// The event is dealt with: delivered, filtered out, or covered by a fresh read.
     pub fn resolve(&mut self, how: &str, now: Timestamp) {
         if let Some(overtaken) = self.request.take().filter(|request| !request.accepted) {
-            self.note(now, "overtaken", &format!("{}'s {} came too late", overtaken.who, overtaken.verb.name()));
+            self.note(
+                now,
+                "overtaken",
+                &format!(
+                    "{}'s {} came too late",
+                    overtaken.who,
+                    overtaken.verb.name()
+                ),
+            );
         }
         self.close(State::Resolved);
         self.note(now, "resolved", how);
@@ -309,10 +345,15 @@ impl Case {
             _ if self.state.is_closed() => return Err(Refusal::Closed),
             // A send that waits for a target to come back can still be called off.
             (Some(earlier), verb) if !earlier.accepted || verb.sends() => {
-                return Err(Refusal::Busy { who: earlier.who.clone(), verb: earlier.verb.name() });
+                return Err(Refusal::Busy {
+                    who: earlier.who.clone(),
+                    verb: earlier.verb.name(),
+                });
             }
             (_, Verb::Skip) if self.state == State::Skipped => return Err(Refusal::Skipped),
-            (_, Verb::Refetch | Verb::Collapse) if !self.is_refetchable() => return Err(Refusal::NoRecord),
+            (_, Verb::Refetch | Verb::Collapse) if !self.is_refetchable() => {
+                return Err(Refusal::NoRecord);
+            }
             _ => self.request = Some(request),
         }
         Ok(())
@@ -330,9 +371,16 @@ impl Case {
 
     /// The owner's half: takes up the request that waits, if one does.
     pub fn accept(&mut self, now: Timestamp) {
-        let Some(request) = self.request.take_if(|request| !request.accepted) else { return };
+        let Some(request) = self.request.take_if(|request| !request.accepted) else {
+            return;
+        };
         let (who, why) = (request.who.clone(), request.why.clone());
-        self.history.push(Entry { at: request.at, who, what: request.verb.name().to_owned(), why });
+        self.history.push(Entry {
+            at: request.at,
+            who,
+            what: request.verb.name().to_owned(),
+            why,
+        });
         // Newer changes have passed a skipped one, so its own values would undo them.
         let overtaken = self.state == State::Skipped && self.is_refetchable();
         match &request.verb {
@@ -341,15 +389,25 @@ impl Case {
             Verb::Retry if !overtaken => {}
             Verb::Retry | Verb::Refetch | Verb::Collapse => self.replace(true, None),
             Verb::Repair(edit) => {
-                let earlier = self.replacement.as_mut().and_then(|earlier| earlier.edit.take()).filter(|_| !overtaken);
-                self.replace(overtaken, Some(earlier.unwrap_or_default().then(edit.clone())));
+                let earlier = self
+                    .replacement
+                    .as_mut()
+                    .and_then(|earlier| earlier.edit.take())
+                    .filter(|_| !overtaken);
+                self.replace(
+                    overtaken,
+                    Some(earlier.unwrap_or_default().then(edit.clone())),
+                );
             }
         }
         if self.state == State::Skipped {
             self.state = State::ManualReview;
         }
         self.next_attempt = Some(now);
-        self.request = Some(Request { accepted: true, ..request });
+        self.request = Some(Request {
+            accepted: true,
+            ..request
+        });
     }
 
     /// The record's current state is to be sent, in place of this event and of those behind it.
@@ -363,20 +421,33 @@ impl Case {
 
     fn replace(&mut self, refetch: bool, edit: Option<super::Edit>) {
         let earlier = self.replacement.take();
-        let earlier_key = earlier.as_ref().map_or(&self.event_key, |earlier| &earlier.event_key);
+        let earlier_key = earlier
+            .as_ref()
+            .map_or(&self.event_key, |earlier| &earlier.event_key);
         let event_key = keys::digest([earlier_key.as_str(), &self.route, &self.id.to_string()]);
         let refetch = refetch || earlier.is_some_and(|earlier| earlier.refetch);
-        self.replacement = Some(Replacement { event_key, refetch, edit });
+        self.replacement = Some(Replacement {
+            event_key,
+            refetch,
+            edit,
+        });
         self.progress = None;
     }
 
     fn note(&mut self, at: Timestamp, what: &str, why: &str) {
-        self.history.push(Entry { at, who: OWNER.to_owned(), what: what.to_owned(), why: Some(why.to_owned()) });
+        self.history.push(Entry {
+            at,
+            who: OWNER.to_owned(),
+            what: what.to_owned(),
+            why: Some(why.to_owned()),
+        });
     }
 
     /// Failures are endless, so only the first and the latest stay. Dispositions all stay.
     fn note_failure(&mut self, now: Timestamp) {
-        let failures: Vec<usize> = (0..self.history.len()).filter(|&at| self.history[at].what == "failed").collect();
+        let failures: Vec<usize> = (0..self.history.len())
+            .filter(|&at| self.history[at].what == "failed")
+            .collect();
         if failures.len() >= FAILURES_REMEMBERED {
             self.history.remove(failures[1]);
         }

@@ -31,7 +31,11 @@ struct Model {
 
 impl Model {
     fn new(seed: u64, policy: Policy) -> Self {
-        let retry = Retry { budget: Period::seconds(20), first: Period::seconds(5), max: Period::seconds(10) };
+        let retry = Retry {
+            budget: Period::seconds(20),
+            first: Period::seconds(5),
+            max: Period::seconds(10),
+        };
         Self {
             random: fastrand::Rng::with_seed(seed),
             rules: Rules { policy, retry },
@@ -51,15 +55,26 @@ impl Model {
 
     fn send(&mut self, parked: &Parked, refetch: bool) -> Result<(), Setback> {
         if !self.healthy && self.random.bool() {
-            let failure = if self.random.bool() { Failure::permanent("400") } else { Failure::retryable("500") };
-            return Err(Setback::Failed { stage: Stage::Target, failure, progress: None });
+            let failure = if self.random.bool() {
+                Failure::permanent("400")
+            } else {
+                Failure::retryable("500")
+            };
+            return Err(Setback::Failed {
+                stage: Stage::Target,
+                failure,
+                progress: None,
+            });
         }
         let record = parked.envelope.record_id.clone().unwrap();
         if refetch || parked.stand_in {
             self.target.insert(record.clone(), self.org[&record]);
         } else {
             self.target.insert(record, parked.journal_sequence);
-            self.delivered.entry(parked.envelope.sequence_key.clone()).or_default().push(parked.journal_sequence);
+            self.delivered
+                .entry(parked.envelope.sequence_key.clone())
+                .or_default()
+                .push(parked.journal_sequence);
         }
         Ok(())
     }
@@ -81,15 +96,23 @@ impl Model {
     }
 
     fn remove(&mut self, id: u64) {
-        self.ward.remove(&self.parked.remove(&id).unwrap().envelope.sequence_key, id);
+        self.ward
+            .remove(&self.parked.remove(&id).unwrap().envelope.sequence_key, id);
     }
 
     fn arrive(&mut self) {
         let record = self.random.choice(["a1", "a2", "a3", "b1"]).unwrap();
         self.events += 1;
         self.org.insert(record.to_owned(), self.events);
-        let mut envelope = Envelope::new(self.events.to_string(), "s", "t", "Account", ChangeType::Update);
-        (envelope.record_id, envelope.sequence_key) = (Some(record.to_owned()), record[..1].to_owned());
+        let mut envelope = Envelope::new(
+            self.events.to_string(),
+            "s",
+            "t",
+            "Account",
+            ChangeType::Update,
+        );
+        (envelope.record_id, envelope.sequence_key) =
+            (Some(record.to_owned()), record[..1].to_owned());
         let parked = Parked {
             journal_id: String::new(),
             journal_sequence: self.events,
@@ -101,15 +124,27 @@ impl Model {
         if self.ward.holds(&record[..1]) {
             self.park(parked);
         } else if let Err(setback) = self.send(&parked, false) {
-            self.park(Parked { setback: Some(setback), ..parked });
+            self.park(Parked {
+                setback: Some(setback),
+                ..parked
+            });
         }
     }
 
     fn ask(&mut self, id: u64, verb: Verb) {
-        let request = Request { verb, who: "operator".into(), why: None, at: self.now, accepted: false };
+        let request = Request {
+            verb,
+            who: "operator".into(),
+            why: None,
+            at: self.now,
+            accepted: false,
+        };
         let case = self.cases.get_mut(&id).unwrap();
         if case.ask(request.clone()).is_ok() {
-            assert!(matches!(case.ask(request), Err(Refusal::Busy { .. })), "a second operator must be refused");
+            assert!(
+                matches!(case.ask(request), Err(Refusal::Busy { .. })),
+                "a second operator must be refused"
+            );
             self.ward.observe(case);
         }
     }
@@ -118,7 +153,9 @@ impl Model {
         let crashes = !self.healthy && self.random.u8(..6) == 0;
         if crashes {
             self.ward = Ward::new(self.rules.policy);
-            self.parked.iter().for_each(|(id, parked)| self.ward.park(*id, parked));
+            self.parked
+                .iter()
+                .for_each(|(id, parked)| self.ward.park(*id, parked));
             self.cases.values().for_each(|case| self.ward.observe(case));
         }
         crashes
@@ -130,19 +167,29 @@ impl Model {
         if let Some((_, id, chore)) = self.ward.chore() {
             let setback = self.parked[&id].setback.clone();
             match chore {
-                Chore::OpenCase => self.change(id, |case| case.set_back(setback.unwrap(), rules, true, now)),
+                Chore::OpenCase => {
+                    self.change(id, |case| case.set_back(setback.unwrap(), rules, true, now))
+                }
                 Chore::AcceptRequest => self.change(id, |case| case.accept(now)),
                 Chore::Remove => self.remove(id),
             }
             return true;
         }
-        let Some((due, turn)) = self.ward.turn() else { return false };
+        let Some((due, turn)) = self.ward.turn() else {
+            return false;
+        };
         self.now = self.now.max(due);
         if turn.collapse && !self.collapse(&turn) {
             return true;
         }
-        let replacement = self.cases.get(&turn.id).and_then(|case| case.replacement.clone());
-        match self.send(&self.parked[&turn.id].clone(), replacement.is_some_and(|new| new.refetch)) {
+        let replacement = self
+            .cases
+            .get(&turn.id)
+            .and_then(|case| case.replacement.clone());
+        match self.send(
+            &self.parked[&turn.id].clone(),
+            replacement.is_some_and(|new| new.refetch),
+        ) {
             Ok(()) if turn.has_case => self.change(turn.id, |case| case.resolve("delivered", now)),
             Ok(()) => self.remove(turn.id),
             Err(setback) => self.change(turn.id, |case| case.set_back(setback, rules, true, now)),
@@ -157,7 +204,11 @@ impl Model {
             if self.crashes() {
                 return false;
             }
-            self.park(Parked { stand_in: true, setback: None, ..self.parked[&id].clone() });
+            self.park(Parked {
+                stand_in: true,
+                setback: None,
+                ..self.parked[&id].clone()
+            });
         }
         for id in plan.covered {
             if self.crashes() {
@@ -175,16 +226,31 @@ impl Model {
 #[test]
 fn every_history_ends_in_order_and_equal_to_the_org() {
     for seed in 0..600 {
-        let mut model = Model::new(seed, [Policy::Block, Policy::Skip, Policy::Collapse][seed as usize % 3]);
+        let mut model = Model::new(
+            seed,
+            [Policy::Block, Policy::Skip, Policy::Collapse][seed as usize % 3],
+        );
         for _ in 0..120 {
             match model.random.u8(..10) {
                 0..4 => model.arrive(),
                 4..8 => drop(model.work()),
                 8 => drop(model.crashes()),
                 _ => {
-                    let verbs = [Verb::Retry, Verb::Refetch, Verb::Collapse, Verb::Skip, Verb::Discard];
-                    let verb = model.random.choice(verbs.into_iter().take(3 + seed as usize % 2 * 2)).unwrap();
-                    if let Some(id) = model.random.choice(model.cases.keys().copied().collect::<Vec<_>>()) {
+                    let verbs = [
+                        Verb::Retry,
+                        Verb::Refetch,
+                        Verb::Collapse,
+                        Verb::Skip,
+                        Verb::Discard,
+                    ];
+                    let verb = model
+                        .random
+                        .choice(verbs.into_iter().take(3 + seed as usize % 2 * 2))
+                        .unwrap();
+                    if let Some(id) = model
+                        .random
+                        .choice(model.cases.keys().copied().collect::<Vec<_>>())
+                    {
                         model.ask(id, verb);
                     }
                 }
@@ -192,15 +258,40 @@ fn every_history_ends_in_order_and_equal_to_the_org() {
         }
         model.healthy = true;
         for _ in 0..2 {
-            assert!((0..10_000).any(|_| !model.work()), "seed {seed}: the owner never rests");
-            model.cases.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| model.ask(id, Verb::Retry));
+            assert!(
+                (0..10_000).any(|_| !model.work()),
+                "seed {seed}: the owner never rests"
+            );
+            model
+                .cases
+                .keys()
+                .copied()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|id| model.ask(id, Verb::Retry));
         }
-        assert!(model.parked.is_empty(), "seed {seed}: events are left behind");
-        assert!(model.delivered.values().all(|order| order.is_sorted_by(|a, b| a < b)), "seed {seed}: out of order");
-        let discarded = model.cases.values().any(|case| case.state == State::Discarded);
+        assert!(
+            model.parked.is_empty(),
+            "seed {seed}: events are left behind"
+        );
+        assert!(
+            model
+                .delivered
+                .values()
+                .all(|order| order.is_sorted_by(|a, b| a < b)),
+            "seed {seed}: out of order"
+        );
+        let discarded = model
+            .cases
+            .values()
+            .any(|case| case.state == State::Discarded);
         for (record, newest) in &model.org {
             if !(discarded && model.given_up.contains(record)) {
-                assert_eq!(model.target.get(record), Some(newest), "seed {seed}: {record} is stale");
+                assert_eq!(
+                    model.target.get(record),
+                    Some(newest),
+                    "seed {seed}: {record} is stale"
+                );
             }
         }
     }
@@ -219,11 +310,18 @@ fn retries_are_spent_only_while_the_clock_runs() {
         traceparent: None,
     };
     let mut case = Case::new(1, "erp", 0, "http", &parked, model.now);
-    let failed = || Setback::Failed { stage: Stage::Target, failure: Failure::retryable("500"), progress: None };
+    let failed = || Setback::Failed {
+        stage: Stage::Target,
+        failure: Failure::retryable("500"),
+        progress: None,
+    };
     for _ in 0..100 {
         case.set_back(failed(), model.rules, false, model.now);
     }
-    assert_eq!((case.state, case.history.len()), (State::RetryableError, 20));
+    assert_eq!(
+        (case.state, case.history.len()),
+        (State::RetryableError, 20)
+    );
     for _ in 0..4 {
         case.set_back(failed(), model.rules, true, model.now);
     }

@@ -81,13 +81,28 @@ pub struct Edit {
 
 impl Edit {
     pub fn between(before: &Envelope, after: &Envelope) -> Self {
-        let differs = |(name, value): &(&String, &serde_json::Value)| before.fields.get(*name) != Some(*value);
+        let differs = |(name, value): &(&String, &serde_json::Value)| {
+            before.fields.get(*name) != Some(*value)
+        };
         Self {
             entity: Some(after.entity.clone()).filter(|entity| *entity != before.entity),
-            record_id: after.record_id.clone().filter(|_| after.record_id != before.record_id),
+            record_id: after
+                .record_id
+                .clone()
+                .filter(|_| after.record_id != before.record_id),
             change_type: Some(after.change_type).filter(|change| *change != before.change_type),
-            set: after.fields.iter().filter(differs).map(|(name, value)| (name.clone(), value.clone())).collect(),
-            unset: before.fields.keys().filter(|name| !after.fields.contains_key(*name)).cloned().collect(),
+            set: after
+                .fields
+                .iter()
+                .filter(differs)
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+            unset: before
+                .fields
+                .keys()
+                .filter(|name| !after.fields.contains_key(*name))
+                .cloned()
+                .collect(),
         }
     }
 

@@ -71,7 +71,14 @@ pub struct Ward {
 impl Ward {
     pub fn new(policy: Policy) -> Self {
         let (lines, marks, chores) = Default::default();
-        Self { policy, lines, marks, chores, in_flight: None, leaving: None }
+        Self {
+            policy,
+            lines,
+            marks,
+            chores,
+            in_flight: None,
+            leaving: None,
+        }
     }
 
     /// A cheap sign that there is work which should not wait for the owner's next look.
@@ -96,16 +103,26 @@ impl Ward {
     pub fn is_parked(&self, key: &str, journal_sequence: u64) -> bool {
         let same_entry = (journal_sequence, 0)..=(journal_sequence, u64::MAX);
         let head = self.waiting(key).next().map(|(id, _)| id);
-        let stays = |id: u64| self.leaving != Some(id) && self.marks.get(&id).is_none_or(|mark| mark.state.holds_key());
-        self.lines
-            .get(key)
-            .is_some_and(|line| line.range(same_entry).any(|((_, id), _)| head == Some(*id) || stays(*id)))
+        let stays = |id: u64| {
+            self.leaving != Some(id)
+                && self
+                    .marks
+                    .get(&id)
+                    .is_none_or(|mark| mark.state.holds_key())
+        };
+        self.lines.get(key).is_some_and(|line| {
+            line.range(same_entry)
+                .any(|((_, id), _)| head == Some(*id) || stays(*id))
+        })
     }
 
     /// The journal sequence of the newest event that is parked.
     pub fn newest(&self) -> Option<u64> {
         let entries = self.lines.values().flat_map(BTreeMap::keys);
-        entries.filter(|(_, id)| !self.is_skipped(*id)).map(|(sequence, _)| *sequence).max()
+        entries
+            .filter(|(_, id)| !self.is_skipped(*id))
+            .map(|(sequence, _)| *sequence)
+            .max()
     }
 
     pub fn set_leaving(&mut self, id: Option<u64>) {
@@ -118,8 +135,14 @@ impl Ward {
 
     pub fn park(&mut self, id: u64, parked: &Parked) {
         let key = &parked.envelope.sequence_key;
-        let slot = Slot { record: parked.envelope.refetchable().map(keys::number), stand_in: parked.stand_in };
-        self.lines.entry(key.clone()).or_default().insert((parked.journal_sequence, id), slot);
+        let slot = Slot {
+            record: parked.envelope.refetchable().map(keys::number),
+            stand_in: parked.stand_in,
+        };
+        self.lines
+            .entry(key.clone())
+            .or_default()
+            .insert((parked.journal_sequence, id), slot);
         if parked.setback.is_some() {
             self.chores.insert(id, (key.clone(), Chore::OpenCase));
         }
@@ -129,12 +152,20 @@ impl Ward {
     pub fn observe(&mut self, case: &Case) {
         let key = &case.sequence_key;
         let places = [case.journal_sequence, 0].map(|sequence| (sequence, case.id));
-        if !self.lines.get(key).is_some_and(|line| places.iter().any(|place| line.contains_key(place))) {
+        if !self
+            .lines
+            .get(key)
+            .is_some_and(|line| places.iter().any(|place| line.contains_key(place)))
+        {
             return;
         }
         match &case.request {
-            _ if case.state.is_closed() => self.chores.insert(case.id, (key.clone(), Chore::Remove)),
-            Some(request) if !request.accepted => self.chores.insert(case.id, (key.clone(), Chore::AcceptRequest)),
+            _ if case.state.is_closed() => {
+                self.chores.insert(case.id, (key.clone(), Chore::Remove))
+            }
+            Some(request) if !request.accepted => self
+                .chores
+                .insert(case.id, (key.clone(), Chore::AcceptRequest)),
             _ => self.chores.remove(&case.id),
         };
         let mark = Mark {
@@ -142,8 +173,14 @@ impl Ward {
             state: case.state,
             due: case.next_attempt,
             may_collapse: case.is_refetchable() && !case.needs_review && case.request.is_none(),
-            refetches: case.replacement.as_ref().is_some_and(|replacement| replacement.refetch),
-            collapse_asked: case.request.as_ref().is_some_and(|request| request.verb == Verb::Collapse),
+            refetches: case
+                .replacement
+                .as_ref()
+                .is_some_and(|replacement| replacement.refetch),
+            collapse_asked: case
+                .request
+                .as_ref()
+                .is_some_and(|request| request.verb == Verb::Collapse),
         };
         self.marks.insert(case.id, mark);
     }
@@ -151,7 +188,9 @@ impl Ward {
     pub fn remove(&mut self, key: &str, id: u64) {
         self.marks.remove(&id);
         self.chores.remove(&id);
-        let Some(line) = self.lines.get_mut(key) else { return };
+        let Some(line) = self.lines.get_mut(key) else {
+            return;
+        };
         if let Some(place) = line.keys().find(|place| place.1 == id).copied() {
             line.remove(&place);
         }
@@ -162,24 +201,39 @@ impl Ward {
 
     /// The key, the event and what to do with it.
     pub fn chore(&self) -> Option<(String, u64, Chore)> {
-        self.chores.first_key_value().map(|(id, (key, chore))| (key.clone(), *id, *chore))
+        self.chores
+            .first_key_value()
+            .map(|(id, (key, chore))| (key.clone(), *id, *chore))
     }
 
     /// The turn that is due first, and when. Ask only when there is no chore. Releases go before retries, so that a
     /// mended key catches up even while thousands of others keep failing.
     pub fn turn(&self) -> Option<(Timestamp, Turn)> {
-        let idle = self.lines.keys().filter(|key| self.in_flight.as_ref() != Some(key));
+        let idle = self
+            .lines
+            .keys()
+            .filter(|key| self.in_flight.as_ref() != Some(key));
         let (due, id, collapse, key) = idle
             .filter_map(|key| {
                 let (id, _) = self.waiting(key).next()?;
                 match self.marks.get(&id) {
                     None => Some((Timestamp::MIN, id, false, key)),
-                    Some(mark) if self.collapses(mark) => Some((Timestamp::UNIX_EPOCH, id, true, key)),
+                    Some(mark) if self.collapses(mark) => {
+                        Some((Timestamp::UNIX_EPOCH, id, true, key))
+                    }
                     Some(mark) => Some((mark.due?, id, false, key)),
                 }
             })
             .min()?;
-        Some((due, Turn { key: key.clone(), id, has_case: self.has_case(id), collapse }))
+        Some((
+            due,
+            Turn {
+                key: key.clone(),
+                id,
+                has_case: self.has_case(id),
+                collapse,
+            },
+        ))
     }
 
     fn collapses(&self, head: &Mark) -> bool {
@@ -190,14 +244,21 @@ impl Ward {
             return false;
         }
         match head.refetches {
-            true => self.waiting(&head.key).skip(1).any(|(_, slot)| !slot.stand_in),
+            true => self
+                .waiting(&head.key)
+                .skip(1)
+                .any(|(_, slot)| !slot.stand_in),
             false => head.state.is_stuck(),
         }
     }
 
     pub fn plan_collapse(&self, key: &str) -> Collapse {
         let mut waiting = self.waiting(key);
-        let mut reread: HashSet<u64> = waiting.next().and_then(|(_, head)| head.record).into_iter().collect();
+        let mut reread: HashSet<u64> = waiting
+            .next()
+            .and_then(|(_, head)| head.record)
+            .into_iter()
+            .collect();
         let mut plan = Collapse::default();
         for (id, slot) in waiting {
             let Some(record) = slot.record else { continue };
@@ -213,11 +274,14 @@ impl Ward {
     }
 
     fn is_skipped(&self, id: u64) -> bool {
-        self.marks.get(&id).is_some_and(|mark| mark.state == State::Skipped)
+        self.marks
+            .get(&id)
+            .is_some_and(|mark| mark.state == State::Skipped)
     }
 
     fn waiting(&self, key: &str) -> impl Iterator<Item = (u64, Slot)> {
         let line = self.lines.get(key).into_iter().flatten();
-        line.map(|((_, id), slot)| (*id, *slot)).filter(|(id, _)| !self.is_skipped(*id))
+        line.map(|((_, id), slot)| (*id, *slot))
+            .filter(|(id, _)| !self.is_skipped(*id))
     }
 }

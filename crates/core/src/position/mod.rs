@@ -60,7 +60,9 @@ impl Position {
             // Queues and polls keep places of their own.
             _ if source.topic().is_none() => {}
             Start::Latest => {}
-            Start::Earliest => (position.since, position.replay) = (before(now, EVENTS_KEPT), Replay::default()),
+            Start::Earliest => {
+                (position.since, position.replay) = (before(now, EVENTS_KEPT), Replay::default())
+            }
             Start::Backfill => position.reconciles.add(Run::backfill(None)),
         }
         position
@@ -86,7 +88,8 @@ impl Position {
 
     /// The time through which the stream has been journaled.
     pub fn reached(&self) -> Timestamp {
-        self.newest.map_or(self.since, |newest| newest.max(self.since))
+        self.newest
+            .map_or(self.since, |newest| newest.max(self.since))
     }
 
     /// When the source last answered or, if it never has, when it first started.
@@ -96,20 +99,30 @@ impl Position {
 
     /// The time of the place that capture would resume from. Keepalives move it, so a quiet source's is recent.
     pub fn current_to(&self) -> Timestamp {
-        before(self.silent_since(), SignedDuration::from_millis(self.lag_ms.cast_signed()))
+        before(
+            self.silent_since(),
+            SignedDuration::from_millis(self.lag_ms.cast_signed()),
+        )
     }
 
     /// Gives up the replay id: the stream is read from its oldest event, and what it has forgotten is reconciled.
     pub fn lose_place(&mut self, source: &Source) {
         // A platform event's time is its publisher's word, and one that is dropped by it is gone for good.
-        let known = if source.has_records() { self.reached() } else { self.since };
+        let known = if source.has_records() {
+            self.reached()
+        } else {
+            self.since
+        };
         self.replay = Replay::dropping_before(before(known, OVERLAP));
-        self.reconciles.add(Run::since(Reason::Expired, self.reached()));
+        self.reconciles
+            .add(Run::since(Reason::Expired, self.reached()));
     }
 
     /// For a source that cannot reconcile: drops the runs that it owes, and says whether one was to read everything.
     pub fn take_total_loss(&mut self) -> bool {
-        std::mem::take(&mut self.reconciles.pending).iter().any(Run::will_read_everything)
+        std::mem::take(&mut self.reconciles.pending)
+            .iter()
+            .any(Run::will_read_everything)
     }
 
     /// Whether a change that is made from now on is sure to be captured.
@@ -120,8 +133,10 @@ impl Position {
     /// Starts afresh in another org. Nothing can tell which of the old org's records the new one lacks.
     pub fn adopt(&mut self, org: &str, source: &Source, now: Timestamp) {
         let old = std::mem::replace(self, Self::at_tip(source, now));
-        (self.org, self.key_rule, self.entities) = (Some(org.to_owned()), old.key_rule, old.entities);
-        (self.vetted, self.reconciles.backfilled_routes) = (old.vetted, old.reconciles.backfilled_routes);
+        (self.org, self.key_rule, self.entities) =
+            (Some(org.to_owned()), old.key_rule, old.entities);
+        (self.vetted, self.reconciles.backfilled_routes) =
+            (old.vetted, old.reconciles.backfilled_routes);
         self.reconciles.unreported_deletes = Some(old.since);
         self.reconciles.add(Run::all(Reason::Adopted, now));
     }
@@ -129,7 +144,11 @@ impl Position {
     /// The objects that a reconcile of the whole source reads.
     pub fn objects(&self, source: &Source) -> Vec<String> {
         let listed = source.objects();
-        if listed.is_empty() { self.entities.iter().cloned().collect() } else { listed }
+        if listed.is_empty() {
+            self.entities.iter().cloned().collect()
+        } else {
+            listed
+        }
     }
 }
 

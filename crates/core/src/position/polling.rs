@@ -51,7 +51,10 @@ pub struct Seen(pub String, pub String, pub u64);
 impl Began {
     /// `said` is the time in a reply that has just come. The result errs early, which only widens the next window.
     pub fn new(ours: Timestamp, said: Option<Timestamp>, now: Timestamp) -> Self {
-        Self { ours, theirs: said.map_or(ours, |said| before(said, now.duration_since(ours))) }
+        Self {
+            ours,
+            theirs: said.map_or(ours, |said| before(said, now.duration_since(ours))),
+        }
     }
 }
 
@@ -59,7 +62,14 @@ impl Polling {
     /// Without `since`, it begins with all that there is.
     pub fn new(since: Option<Timestamp>) -> Self {
         let memory = Memory::default();
-        Self { unplaced: since, floor: since, watermark: since, last_run: None, under_way: None, memory }
+        Self {
+            unplaced: since,
+            floor: since,
+            watermark: since,
+            last_run: None,
+            under_way: None,
+            memory,
+        }
     }
 
     pub fn is_placed(&self) -> bool {
@@ -73,7 +83,9 @@ impl Polling {
 
     /// Puts the first watermark on the server's clock, and says whether that moved it.
     pub fn place(&mut self, said: Option<Timestamp>, now: Timestamp) -> bool {
-        let Some(first) = self.unplaced.take() else { return false };
+        let Some(first) = self.unplaced.take() else {
+            return false;
+        };
         let theirs = Began::new(first, said, now).theirs;
         let differs = first.duration_since(theirs).abs() > SAME_TIME;
         if differs {
@@ -84,7 +96,9 @@ impl Polling {
 
     /// Where the next window begins.
     pub fn window(&self, overlap: SignedDuration) -> Option<Timestamp> {
-        self.watermark.map(|watermark| before(watermark, overlap)).max(self.floor)
+        self.watermark
+            .map(|watermark| before(watermark, overlap))
+            .max(self.floor)
     }
 
     /// Goes back to the first watermark.
@@ -99,9 +113,15 @@ mod tests {
 
     #[test]
     fn the_first_watermark_is_on_the_servers_clock_and_no_window_precedes_it() {
-        let (at, overlap) = (|second| Timestamp::from_second(second).unwrap(), SignedDuration::from_secs(100));
+        let (at, overlap) = (
+            |second| Timestamp::from_second(second).unwrap(),
+            SignedDuration::from_secs(100),
+        );
         let mut polling = Polling::new(Some(at(5000)));
-        assert!(!polling.clone().place(Some(at(5059)), at(5060)), "a second is no difference");
+        assert!(
+            !polling.clone().place(Some(at(5059)), at(5060)),
+            "a second is no difference"
+        );
         assert!(polling.place(Some(at(1060)), at(5060)));
         assert_eq!(polling.window(overlap), Some(at(1000)));
         polling.watermark = Some(at(1500));

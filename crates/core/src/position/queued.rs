@@ -21,7 +21,9 @@ impl Queued {
     }
 
     pub fn has(&self, subject: &str, sequence: u64) -> bool {
-        self.through.iter().any(|(filter, through)| sequence <= *through && takes(filter, subject))
+        self.through
+            .iter()
+            .any(|(filter, through)| sequence <= *through && takes(filter, subject))
     }
 }
 
@@ -43,7 +45,15 @@ mod tests {
 
     #[test]
     fn a_filter_takes_what_the_server_would() {
-        assert!([">", "a.>", "a.*.c", "a.b.c"].iter().all(|filter| takes(filter, "a.b.c")));
-        assert!(!["*", "a.*", "a.b", "a.b.c.>", "a.b.c.d", "b.>"].iter().any(|filter| takes(filter, "a.b.c")));
+        assert!(
+            [">", "a.>", "a.*.c", "a.b.c"]
+                .iter()
+                .all(|filter| takes(filter, "a.b.c"))
+        );
+        assert!(
+            !["*", "a.*", "a.b", "a.b.c.>", "a.b.c.d", "b.>"]
+                .iter()
+                .any(|filter| takes(filter, "a.b.c"))
+        );
     }
 }

@@ -125,12 +125,19 @@ impl Run {
 
     /// Every record, and the deletes that Salesforce still knows.
     pub fn all(reason: Reason, now: Timestamp) -> Self {
-        Self::new(reason, Scope::Changed(None), Some(before(now, DELETES_LOGGED)))
+        Self::new(
+            reason,
+            Scope::Changed(None),
+            Some(before(now, DELETES_LOGGED)),
+        )
     }
 
     /// Every record that exists, for targets that have none yet.
     pub fn backfill(only: Option<String>) -> Self {
-        Self { only, ..Self::new(Reason::Backfill, Scope::Changed(None), None) }
+        Self {
+            only,
+            ..Self::new(Reason::Backfill, Scope::Changed(None), None)
+        }
     }
 
     fn has_begun(&self) -> bool {
@@ -139,7 +146,10 @@ impl Run {
 
     /// Whether all of the source's records are still to be read, for every route.
     pub fn will_read_everything(&self) -> bool {
-        !self.has_begun() && self.scope == Scope::Changed(None) && self.object.is_none() && self.only.is_none()
+        !self.has_begun()
+            && self.scope == Scope::Changed(None)
+            && self.object.is_none()
+            && self.only.is_none()
     }
 }
 
@@ -158,21 +168,41 @@ impl Reconciles {
     /// Queues a run, or widens a like one that has read nothing yet. One that has begun may be past what is wanted.
     pub fn add(&mut self, run: Run) {
         let like = self.pending.iter_mut().find(|other| {
-            (other.reason, &other.object, &other.only) == (run.reason, &run.object, &run.only) && !other.has_begun()
+            (other.reason, &other.object, &other.only) == (run.reason, &run.object, &run.only)
+                && !other.has_begun()
         });
         match (like.filter(|_| run.reason != Reason::Operator), &run.scope) {
-            (Some(Run { scope: Scope::Changed(since), deleted_since, .. }), Scope::Changed(wanted)) => {
+            (
+                Some(Run {
+                    scope: Scope::Changed(since),
+                    deleted_since,
+                    ..
+                }),
+                Scope::Changed(wanted),
+            ) => {
                 *since = (*since).min(*wanted);
-                *deleted_since = deleted_since.iter().chain(&run.deleted_since).min().copied();
+                *deleted_since = deleted_since
+                    .iter()
+                    .chain(&run.deleted_since)
+                    .min()
+                    .copied();
             }
             _ => self.pending.push(run),
         }
     }
 
     pub fn finish(&mut self, index: usize, at: Timestamp) {
-        let Run { id, reason, tally, .. } = self.pending.remove(index);
-        self.finished.push(Outcome { id, reason, at, tally });
-        self.finished.drain(..self.finished.len().saturating_sub(OUTCOMES_REMEMBERED));
+        let Run {
+            id, reason, tally, ..
+        } = self.pending.remove(index);
+        self.finished.push(Outcome {
+            id,
+            reason,
+            at,
+            tally,
+        });
+        self.finished
+            .drain(..self.finished.len().saturating_sub(OUTCOMES_REMEMBERED));
     }
 
     pub fn is_pending(&self, reason: Reason) -> bool {
@@ -180,7 +210,8 @@ impl Reconciles {
     }
 
     pub fn knows(&self, id: &str) -> bool {
-        self.pending.iter().any(|run| run.id == id) || self.finished.iter().any(|outcome| outcome.id == id)
+        self.pending.iter().any(|run| run.id == id)
+            || self.finished.iter().any(|outcome| outcome.id == id)
     }
 }
 
@@ -195,10 +226,22 @@ mod tests {
         for hour in [5, 3, 9] {
             reconciles.add(Run::since(Reason::Overflow, at(hour)));
         }
-        let [run] = &mut reconciles.pending[..] else { panic!("{reconciles:?}") };
-        assert_eq!((&run.scope, run.deleted_since), (&Scope::Changed(Some(at(3) - OVERLAP)), Some(at(3) - OVERLAP)));
+        let [run] = &mut reconciles.pending[..] else {
+            panic!("{reconciles:?}")
+        };
+        assert_eq!(
+            (&run.scope, run.deleted_since),
+            (
+                &Scope::Changed(Some(at(3) - OVERLAP)),
+                Some(at(3) - OVERLAP)
+            )
+        );
 
-        run.bookmark = Some(Bookmark { object: "Account".into(), in_deletions: false, after: None });
+        run.bookmark = Some(Bookmark {
+            object: "Account".into(),
+            in_deletions: false,
+            after: None,
+        });
         reconciles.add(Run::since(Reason::Overflow, at(9)));
         assert_eq!(reconciles.pending.len(), 2);
     }

@@ -45,7 +45,10 @@ pub enum Arrival {
 
 impl Replay {
     pub(super) fn dropping_before(time: Timestamp) -> Self {
-        Self { drop_before: Some(time), ..Self::default() }
+        Self {
+            drop_before: Some(time),
+            ..Self::default()
+        }
     }
 
     /// Whether the stream has named any place, so that a loss after it would be noticed.
@@ -55,11 +58,21 @@ impl Replay {
 
     /// For a subscription after `complete` or, if there is none, from the oldest event.
     pub fn resumed(&self) -> Reading {
-        if self.complete.is_none() && self.open.is_some() { Reading::Seeking } else { Reading::InStep }
+        if self.complete.is_none() && self.open.is_some() {
+            Reading::Seeking
+        } else {
+            Reading::InStep
+        }
     }
 
     /// Notes an event. An undecodable one has no commit time.
-    pub fn arrive(&mut self, reading: &mut Reading, id: &str, committed: Option<Timestamp>, now: Timestamp) -> Arrival {
+    pub fn arrive(
+        &mut self,
+        reading: &mut Reading,
+        id: &str,
+        committed: Option<Timestamp>,
+        now: Timestamp,
+    ) -> Arrival {
         let mut arrival = Arrival::Keep;
         match (*reading, &self.open) {
             (Reading::FromTip, _) => self.drop_before = None,
@@ -73,11 +86,21 @@ impl Replay {
         }
         *reading = Reading::InStep;
         if self.open.as_ref().is_none_or(|open| open.id != id) {
-            let next = Open { id: id.to_owned(), committed: committed.unwrap_or(now), keys: Vec::new() };
-            self.complete = self.open.replace(next).map(|open| open.id).or(self.complete.take());
+            let next = Open {
+                id: id.to_owned(),
+                committed: committed.unwrap_or(now),
+                keys: Vec::new(),
+            };
+            self.complete = self
+                .open
+                .replace(next)
+                .map(|open| open.id)
+                .or(self.complete.take());
         }
         match (committed, self.drop_before) {
-            (Some(committed), Some(floor)) if committed < floor && arrival == Arrival::Keep => return Arrival::Drop,
+            (Some(committed), Some(floor)) if committed < floor && arrival == Arrival::Keep => {
+                return Arrival::Drop;
+            }
             (Some(_), _) => self.drop_before = None,
             (None, _) => {}
         }
@@ -86,7 +109,9 @@ impl Replay {
 
     /// Notes a key of the event that arrived last, and says whether it is still to be journaled.
     pub fn admit(&mut self, key: &str) -> bool {
-        let Some(Open { keys, .. }) = &mut self.open else { return true };
+        let Some(Open { keys, .. }) = &mut self.open else {
+            return true;
+        };
         let is_new = !keys.iter().any(|known| known == key);
         if is_new && keys.len() < KEYS_REMEMBERED {
             keys.push(key.to_owned());
@@ -99,7 +124,10 @@ impl Replay {
         if id.is_empty() || self.complete.as_deref() == Some(id) {
             return false;
         }
-        *self = Self { complete: Some(id.to_owned()), ..Self::default() };
+        *self = Self {
+            complete: Some(id.to_owned()),
+            ..Self::default()
+        };
         std::mem::replace(reading, Reading::InStep) == Reading::Seeking
     }
 }
@@ -113,23 +141,45 @@ mod tests {
     }
 
     /// Offers events, each a replay id, a commit time and a key, and gives the keys to journal.
-    fn offer(replay: &mut Replay, reading: &mut Reading, events: &[(&str, i64, &str)]) -> Vec<String> {
+    fn offer(
+        replay: &mut Replay,
+        reading: &mut Reading,
+        events: &[(&str, i64, &str)],
+    ) -> Vec<String> {
         let kept = events.iter().filter(|(id, second, key)| {
-            replay.arrive(reading, id, Some(at(*second)), at(0)) != Arrival::Drop && replay.admit(key)
+            replay.arrive(reading, id, Some(at(*second)), at(0)) != Arrival::Drop
+                && replay.admit(key)
         });
         kept.map(|(_, _, key)| key.to_string()).collect()
     }
 
     #[test]
     fn a_crash_after_any_event_skips_nothing_and_repeats_nothing() {
-        let log = [("a", 5, "old"), ("b", 5, "b1"), ("b", 5, "b2"), ("c", 5, "c1"), ("d", 6, "d1"), ("d", 6, "d2")];
+        let log = [
+            ("a", 5, "old"),
+            ("b", 5, "b1"),
+            ("b", 5, "b2"),
+            ("c", 5, "c1"),
+            ("d", 6, "d1"),
+            ("d", 6, "d2"),
+        ];
         for crash in 2..=log.len() {
             let mut replay = Replay::dropping_before(at(0));
             let mut journal = offer(&mut replay, &mut Reading::FromTip, &log[1..crash]);
-            let resume = log.iter().rposition(|(id, ..)| Some(*id) == replay.complete.as_deref());
+            let resume = log
+                .iter()
+                .rposition(|(id, ..)| Some(*id) == replay.complete.as_deref());
             let mut reading = replay.resumed();
-            journal.extend(offer(&mut replay, &mut reading, &log[resume.map_or(0, |last| last + 1)..]));
-            assert_eq!(journal, ["b1", "b2", "c1", "d1", "d2"], "crash after {crash}");
+            journal.extend(offer(
+                &mut replay,
+                &mut reading,
+                &log[resume.map_or(0, |last| last + 1)..],
+            ));
+            assert_eq!(
+                journal,
+                ["b1", "b2", "c1", "d1", "d2"],
+                "crash after {crash}"
+            );
         }
     }
 
@@ -142,14 +192,27 @@ mod tests {
         assert_eq!(replay, before);
 
         assert!(replay.clone().keep_alive(&mut reading.clone(), "z"));
-        assert_eq!(replay.arrive(&mut reading, "n", Some(at(11)), at(0)), Arrival::KeepAfterLoss);
-        assert_eq!(replay.complete, None, "an expired id is nothing to resume from");
+        assert_eq!(
+            replay.arrive(&mut reading, "n", Some(at(11)), at(0)),
+            Arrival::KeepAfterLoss
+        );
+        assert_eq!(
+            replay.complete, None,
+            "an expired id is nothing to resume from"
+        );
     }
 
     #[test]
     fn old_events_are_dropped_across_a_crash_and_only_until_a_new_one_comes() {
         let mut replay = Replay::dropping_before(at(100));
-        assert!(offer(&mut replay, &mut Reading::InStep, &[("a", 1, "a"), ("b", 2, "b")]).is_empty());
+        assert!(
+            offer(
+                &mut replay,
+                &mut Reading::InStep,
+                &[("a", 1, "a"), ("b", 2, "b")]
+            )
+            .is_empty()
+        );
         let mut reading = replay.resumed();
         let events = [("b", 2, "b"), ("c", 100, "c"), ("d", 99, "late")];
         assert_eq!(offer(&mut replay, &mut reading, &events), ["c", "late"]);
@@ -162,6 +225,12 @@ mod tests {
         assert!((0..1000).all(|key| replay.admit(&key.to_string())));
         assert_eq!(replay.open.as_ref().unwrap().keys.len(), KEYS_REMEMBERED);
         assert!(!replay.keep_alive(&mut reading, "b"));
-        assert_eq!(replay, Replay { complete: Some("b".into()), ..Replay::default() });
+        assert_eq!(
+            replay,
+            Replay {
+                complete: Some("b".into()),
+                ..Replay::default()
+            }
+        );
     }
 }

@@ -23,26 +23,61 @@ impl Envelopes {
             Payload::Full | Payload::Ids => None,
         };
         let excluded = FieldSet::excluded_by(&context.source);
-        Self { context: context.clone(), excluded, listed }
+        Self {
+            context: context.clone(),
+            excluded,
+            listed,
+        }
     }
 
     /// What a reconcile reads of an object. The stamp gives each state of a row an event key of its own.
     pub fn selection(&self, object: &str) -> Selection {
         let source = &self.context.source;
-        let bare = || FieldSet::new(source.key.parent_field(object).into_iter().chain(["SystemModstamp"]));
-        Selection { exclude: self.excluded.clone(), only: (source.payload == Payload::Ids).then(bare) }
+        let bare = || {
+            FieldSet::new(
+                source
+                    .key
+                    .parent_field(object)
+                    .into_iter()
+                    .chain(["SystemModstamp"]),
+            )
+        };
+        Selection {
+            exclude: self.excluded.clone(),
+            only: (source.payload == Payload::Ids).then(bare),
+        }
     }
 
     pub fn change_key(&self, event: &ChangeEvent, replay_id: &str, record_id: &str) -> String {
         let sequence = event.sequence.to_string();
-        let parts = [&self.context.name, &event.transaction_key, &sequence, change_type(event).0.as_str(), record_id];
-        keys::digest(parts.into_iter().chain(event.transaction_key.is_empty().then_some(replay_id)))
+        let parts = [
+            &self.context.name,
+            &event.transaction_key,
+            &sequence,
+            change_type(event).0.as_str(),
+            record_id,
+        ];
+        keys::digest(
+            parts
+                .into_iter()
+                .chain(event.transaction_key.is_empty().then_some(replay_id)),
+        )
     }
 
     /// One record's part in a change event.
-    pub fn change(&self, event: &ChangeEvent, replay_id: &str, record_id: String, fields: Fields) -> Envelope {
+    pub fn change(
+        &self,
+        event: &ChangeEvent,
+        replay_id: &str,
+        record_id: String,
+        fields: Fields,
+    ) -> Envelope {
         let (change_type, is_gap) = change_type(event);
-        let mut envelope = self.blank(self.change_key(event, replay_id, &record_id), &event.entity, change_type);
+        let mut envelope = self.blank(
+            self.change_key(event, replay_id, &record_id),
+            &event.entity,
+            change_type,
+        );
         envelope.replay_id = Some(replay_id.to_owned());
         envelope.record_id = Some(record_id);
         envelope.commit_timestamp = event.commit_time;
@@ -61,7 +96,11 @@ impl Envelopes {
             return envelope;
         }
         (envelope.fields, envelope.changed) = (fields, event.changed.clone());
-        for name in event.diffed.iter().filter(|name| !self.excluded.contains(name)) {
+        for name in event
+            .diffed
+            .iter()
+            .filter(|name| !self.excluded.contains(name))
+        {
             envelope.incomplete = Some(Incomplete::Diff);
             if !envelope.changed.contains(name) {
                 envelope.changed.push(name.clone());
@@ -70,21 +109,42 @@ impl Envelopes {
         self.restrict(envelope)
     }
 
-    pub fn undecodable(&self, event: &RawEvent, replay_id: &str, entity: &str, problem: String) -> Envelope {
+    pub fn undecodable(
+        &self,
+        event: &RawEvent,
+        replay_id: &str,
+        entity: &str,
+        problem: String,
+    ) -> Envelope {
         let Context { name, source, .. } = &*self.context;
         let bytes = BASE64_STANDARD.encode(&event.payload);
-        let mut envelope = self.blank(keys::digest([name, replay_id, &bytes]), entity, ChangeType::Event);
+        let mut envelope = self.blank(
+            keys::digest([name, replay_id, &bytes]),
+            entity,
+            ChangeType::Event,
+        );
         envelope.replay_id = Some(replay_id.to_owned());
         envelope.incomplete = Some(Incomplete::Undecodable);
         envelope.problem = Some(problem);
-        envelope.raw = (source.payload == Payload::Full && source.exclude.is_empty()).then_some(bytes);
+        envelope.raw =
+            (source.payload == Payload::Full && source.exclude.is_empty()).then_some(bytes);
         envelope
     }
 
     pub fn row(&self, run: &Run, object: &str, row: Row) -> Envelope {
-        let change_type = if row.deleted { ChangeType::Delete } else { ChangeType::Refresh };
+        let change_type = if row.deleted {
+            ChangeType::Delete
+        } else {
+            ChangeType::Refresh
+        };
         let values = serde_json::to_string(&row.fields).unwrap_or_default();
-        let key = keys::digest([&self.context.name, &run.id, &row.id, change_type.as_str(), &values]);
+        let key = keys::digest([
+            &self.context.name,
+            &run.id,
+            &row.id,
+            change_type.as_str(),
+            &values,
+        ]);
         self.restrict(Envelope {
             record_id: Some(row.id),
             commit_timestamp: row.stamp,
@@ -97,12 +157,22 @@ impl Envelopes {
     }
 
     fn blank(&self, key: String, entity: &str, change_type: ChangeType) -> Envelope {
-        Envelope::new(key, &self.context.name, &self.context.source.origin.to_string(), entity, change_type)
+        Envelope::new(
+            key,
+            &self.context.name,
+            &self.context.source.origin.to_string(),
+            entity,
+            change_type,
+        )
     }
 
     fn restrict(&self, mut envelope: Envelope) -> Envelope {
-        envelope.fields.retain(|name, _| !self.excluded.contains(name));
-        envelope.changed.retain(|name| !self.excluded.contains(name));
+        envelope
+            .fields
+            .retain(|name, _| !self.excluded.contains(name));
+        envelope
+            .changed
+            .retain(|name| !self.excluded.contains(name));
         if self.context.source.payload == Payload::Ids {
             envelope.shed_fields(Incomplete::Ids);
         } else if let Some(listed) = &self.listed {

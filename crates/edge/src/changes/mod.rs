@@ -33,7 +33,13 @@ pub async fn open(
     position: &mut Position,
     is_new: bool,
 ) -> Result<Vec<Box<dyn Source>>, Setback> {
-    let Context { name, source, org, journal, .. } = &**context;
+    let Context {
+        name,
+        source,
+        org,
+        journal,
+        ..
+    } = &**context;
     let mut from_tip = is_new && source.start != Start::Earliest;
     let known = match &position.org {
         Some(known) => known.clone(),
@@ -50,16 +56,28 @@ pub async fn open(
     let earlier = std::mem::replace(&mut position.topic, source.origin.to_string());
     let has_moved = earlier != position.topic;
     if has_moved {
-        tracing::warn!("source {name}: it read {earlier} before, and goes on from the time that it had reached there");
+        tracing::warn!(
+            "source {name}: it read {earlier} before, and goes on from the time that it had reached there"
+        );
         position.poll = None;
     }
     let (envelopes, lanes) = (Arc::new(Envelopes::new(context)), Lanes::new(context));
     let caught_up = Arc::new(AtomicBool::new(source.topic().is_none()));
-    let mut sources: Vec<Box<dyn Source>> = vec![Box::new(Triggers::new(context, caught_up.clone()))];
+    let mut sources: Vec<Box<dyn Source>> =
+        vec![Box::new(Triggers::new(context, caught_up.clone()))];
     if let Origin::Object(poll) = &source.origin {
-        let since = if has_moved { before(position.reached(), OVERLAP) } else { position.since };
+        let since = if has_moved {
+            before(position.reached(), OVERLAP)
+        } else {
+            position.since
+        };
         let poller = Poller::open(context, poll, position, since).await?;
-        sources.push(Box::new(ObjectPoll::new(poller, &poll.of, envelopes.clone(), lanes.clone())));
+        sources.push(Box::new(ObjectPoll::new(
+            poller,
+            &poll.of,
+            envelopes.clone(),
+            lanes.clone(),
+        )));
     } else {
         if has_moved {
             position.lose_place(source);
@@ -67,7 +85,12 @@ pub async fn open(
                 position.reconciles.add(Run::backfill(None));
             }
         }
-        sources.insert(0, Box::new(Stream::new(context, &envelopes, &lanes, from_tip, &caught_up)));
+        sources.insert(
+            0,
+            Box::new(Stream::new(
+                context, &envelopes, &lanes, from_tip, &caught_up,
+            )),
+        );
     }
     sources.push(match source.has_records() {
         true => Box::new(Reconciler::new(context, envelopes, lanes)),
@@ -79,16 +102,31 @@ pub async fn open(
 /// A misspelt exclusion would let through the very field that it is meant to stop. A name that is like no field may
 /// be one that the user cannot see, and so may one that has passed before. Capture goes on if REST cannot say.
 async fn vet_exclusions(context: &Context, vetted: &mut BTreeSet<String>) -> Result<(), Setback> {
-    let Context { name, source, org, .. } = context;
+    let Context {
+        name, source, org, ..
+    } = context;
     let excluded: BTreeSet<String> = source.exclude.iter().map(ToString::to_string).collect();
     if excluded.is_subset(vetted) {
         return Ok(());
     }
-    let Ok(Some(known)) = org.known_fields(source).await else { return Ok(()) };
-    for excluded in excluded.difference(vetted).filter(|excluded| !known.has(excluded)) {
-        let cause = format!("exclude names {excluded}, which is no field of {}", known.owners);
+    let Ok(Some(known)) = org.known_fields(source).await else {
+        return Ok(());
+    };
+    for excluded in excluded
+        .difference(vetted)
+        .filter(|excluded| !known.has(excluded))
+    {
+        let cause = format!(
+            "exclude names {excluded}, which is no field of {}",
+            known.owners
+        );
         match known.meant_by(excluded) {
-            Some(meant) => return Err(Setback::new(Retry::Slowly, format!("{cause}; write {meant}, or take it out"))),
+            Some(meant) => {
+                return Err(Setback::new(
+                    Retry::Slowly,
+                    format!("{cause}; write {meant}, or take it out"),
+                ));
+            }
             None => tracing::warn!("source {name}: {cause}"),
         }
     }

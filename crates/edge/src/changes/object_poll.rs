@@ -28,7 +28,14 @@ pub struct ObjectPoll {
 impl ObjectPoll {
     pub fn new(poller: Poller, object: &str, envelopes: Arc<Envelopes>, lanes: Lanes) -> Self {
         let pages = Pages::new(poller.context.org.clone());
-        Self { poller, object: object.to_owned(), envelopes, lanes, pages, limit: ROWS_IN_A_TURN }
+        Self {
+            poller,
+            object: object.to_owned(),
+            envelopes,
+            lanes,
+            pages,
+            limit: ROWS_IN_A_TURN,
+        }
     }
 
     fn begin(&self, polling: &Polling) -> Run {
@@ -46,20 +53,36 @@ impl ObjectPoll {
         describe: &Describe,
         mut rows: Vec<Row>,
     ) -> Result<Vec<Found>, Setback> {
-        let is_within = |since: Timestamp, row: &Row| row.stamp > before(since, SignedDuration::from_secs(1));
+        let is_within =
+            |since: Timestamp, row: &Row| row.stamp > before(since, SignedDuration::from_secs(1));
         // The log of deletions is read in whole minutes.
         rows.retain(|row| run.deleted_since.is_none_or(|since| is_within(since, row)));
-        let sightings = rows.iter().map(|row| Sighting { object: &self.object, id: &row.id, fields: &row.fields });
+        let sightings = rows.iter().map(|row| Sighting {
+            object: &self.object,
+            id: &row.id,
+            fields: &row.fields,
+        });
         let lanes = self.lanes.assign(sightings.collect()).await?;
         let next_window = before(began.theirs, self.poller.overlap);
         // Formulas and the like change by themselves, and would make an old row look new.
-        let steady: Vec<&str> =
-            describe.fields.iter().filter(|field| field.in_events).map(|field| &*field.name).collect();
+        let steady: Vec<&str> = describe
+            .fields
+            .iter()
+            .filter(|field| field.in_events)
+            .map(|field| &*field.name)
+            .collect();
         let found = |row: Row| {
             let values: Vec<_> = steady.iter().map(|name| row.fields.get(*name)).collect();
-            let (state, id) = (json!([row.stamp, row.deleted, values]).to_string(), row.id.clone());
+            let (state, id) = (
+                json!([row.stamp, row.deleted, values]).to_string(),
+                row.id.clone(),
+            );
             let may_return = is_within(next_window, &row);
-            let mut found = Found::new(&[&id], &state, lanes.place(self.envelopes.row(run, &describe.name, row)));
+            let mut found = Found::new(
+                &[&id],
+                &state,
+                lanes.place(self.envelopes.row(run, &describe.name, row)),
+            );
             found.may_return = may_return;
             found
         };
@@ -74,14 +97,20 @@ impl Source for ObjectPoll {
     }
 
     async fn ready(&mut self, position: &Position, _: u32) -> Result<(), Setback> {
-        if position.poll.as_ref().is_none_or(|polling| polling.under_way.is_none()) {
+        if position
+            .poll
+            .as_ref()
+            .is_none_or(|polling| polling.under_way.is_none())
+        {
             self.poller.due(position).await;
         }
         Ok(())
     }
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback> {
-        let Some(mut polling) = position.poll.clone() else { return Ok(None) };
+        let Some(mut polling) = position.poll.clone() else {
+            return Ok(None);
+        };
         let (context @ Context { org, .. }, object) = (&*self.poller.context, &self.object);
         if !polling.is_placed() {
             org.count(object, Some(Timestamp::now())).await?;
@@ -91,20 +120,35 @@ impl Source for ObjectPoll {
             Some((run, began)) => (run, Some(began)),
             None => (self.begin(&polling), None),
         };
-        let limit =
-            if run.reason == Reason::Backfill { self.limit.min(room_in_journal(context).await?) } else { self.limit };
+        let limit = if run.reason == Reason::Backfill {
+            self.limit.min(room_in_journal(context).await?)
+        } else {
+            self.limit
+        };
         let describe = org.describe(object).await?;
         spare_the_api(context, object).await?;
 
         // Even where only ids are stored, two changes within one second differ only in their values.
-        let (selection, asked) = (Selection { only: None, ..self.envelopes.selection(object) }, Timestamp::now());
-        let page = self.pages.next(&mut run, object, &describe, &selection, limit).await?;
+        let (selection, asked) = (
+            Selection {
+                only: None,
+                ..self.envelopes.selection(object)
+            },
+            Timestamp::now(),
+        );
+        let page = self
+            .pages
+            .next(&mut run, object, &describe, &selection, limit)
+            .await?;
         let began = began.unwrap_or_else(|| Began::new(asked, org.server_time(), Timestamp::now()));
         if page.lacks_deletes && position.reconciles.unreported_deletes.is_none() {
             note_missing_deletes(context, &run, object, &mut position.reconciles);
         }
         let found = self.found(&run, began, &describe, page.rows).await?;
-        let (count, sifted) = (found.len(), self.poller.sift(&mut polling.memory, found).await?);
+        let (count, sifted) = (
+            found.len(),
+            self.poller.sift(&mut polling.memory, found).await?,
+        );
         if sifted.taken < count {
             self.limit = sifted.taken.min(limit.div_ceil(2));
             return Ok(None);

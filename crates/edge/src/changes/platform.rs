@@ -24,19 +24,43 @@ pub async fn envelope(
     entity: Option<String>,
     fields: Result<Fields, String>,
 ) -> Result<Envelope, Setback> {
-    let (name, mapper, replay_id) =
-        (context.name.as_str(), &context.kit.mapper, BASE64_STANDARD.encode(&raw.replay_id));
+    let (name, mapper, replay_id) = (
+        context.name.as_str(),
+        &context.kit.mapper,
+        BASE64_STANDARD.encode(&raw.replay_id),
+    );
     let key = match raw.id.as_str() {
         "" => keys::digest([name, &replay_id, &BASE64_STANDARD.encode(&raw.payload)]),
         id => keys::digest([name, id]),
     };
-    let (id, time) = (Some(raw.id.as_str()), fields.as_ref().ok().and_then(created).unwrap_or_else(Timestamp::now));
-    let envelope = match mapper.map(fields.map(Into::into).map_err(Failure::permanent), &[]).await? {
+    let (id, time) = (
+        Some(raw.id.as_str()),
+        fields
+            .as_ref()
+            .ok()
+            .and_then(created)
+            .unwrap_or_else(Timestamp::now),
+    );
+    let envelope = match mapper
+        .map(fields.map(Into::into).map_err(Failure::permanent), &[])
+        .await?
+    {
         Ok(mapped) => mapper.envelope(key, mapped, id, time),
         Err(problem) => mapper.unreadable(key, problem, &raw.payload, id, time),
     };
-    let of_topic = || context.source.topic().and_then(Topic::event).unwrap_or_default().to_owned();
-    Ok(Envelope { entity: entity.unwrap_or_else(of_topic), replay_id: Some(replay_id), ..envelope })
+    let of_topic = || {
+        context
+            .source
+            .topic()
+            .and_then(Topic::event)
+            .unwrap_or_default()
+            .to_owned()
+    };
+    Ok(Envelope {
+        entity: entity.unwrap_or_else(of_topic),
+        replay_id: Some(replay_id),
+        ..envelope
+    })
 }
 
 /// Stands in for the reconciler: where that would make up for lost events, this can only say so.
@@ -57,7 +81,12 @@ impl Source for Losses {
     }
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback> {
-        let since = position.reconciles.pending.drain(..).filter_map(|run| run.deleted_since).min();
+        let since = position
+            .reconciles
+            .pending
+            .drain(..)
+            .filter_map(|run| run.deleted_since)
+            .min();
         self.0.lost_position(&format!(
             "events published after {} may be missing, and platform events cannot be reconciled; publish them again",
             time::format(since.unwrap_or(position.since).max(position.since))

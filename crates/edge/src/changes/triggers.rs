@@ -23,18 +23,35 @@ pub struct Triggers {
 
 impl Triggers {
     pub fn new(context: &Arc<Context>, caught_up: Arc<AtomicBool>) -> Self {
-        Self { context: context.clone(), caught_up, next_look: None, taken: Vec::new() }
+        Self {
+            context: context.clone(),
+            caught_up,
+            next_look: None,
+            taken: Vec::new(),
+        }
     }
 
-    async fn note_routes(&self, Position { reconciles, poll, .. }: &mut Position) -> Result<(), Setback> {
+    async fn note_routes(
+        &self,
+        Position {
+            reconciles, poll, ..
+        }: &mut Position,
+    ) -> Result<(), Setback> {
         let mut routes = self.context.journal.routes().await?;
-        routes.retain(|route| route.backfill && !route.removed && route.sources.contains(&self.context.name));
+        routes.retain(|route| {
+            route.backfill && !route.removed && route.sources.contains(&self.context.name)
+        });
         let is_covered = reconciles.pending.iter().any(Run::will_read_everything)
             || poll.as_ref().is_some_and(Polling::will_read_everything);
         let mut served = Vec::new();
         for route in routes {
             if !reconciles.backfilled_routes.contains(&route.id) {
-                if !self.context.journal.is_listening(&route, &self.context.name).await? {
+                if !self
+                    .context
+                    .journal
+                    .is_listening(&route, &self.context.name)
+                    .await?
+                {
                     continue;
                 }
                 if !is_covered {
@@ -50,7 +67,12 @@ impl Triggers {
     /// One at a time, because every batch carries the position.
     async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<(), Setback> {
         self.taken.clear();
-        for run in self.context.journal.reconcile_requests(&self.context.name).await? {
+        for run in self
+            .context
+            .journal
+            .reconcile_requests(&self.context.name)
+            .await?
+        {
             if reconciles.knows(&run.id) {
                 self.taken.push(run.id);
             } else if !reconciles.is_pending(Reason::Operator) {
@@ -66,9 +88,19 @@ impl Triggers {
 
     /// Behind the tip, an old event could follow the row and undo the very change whose event was lost.
     fn keep_schedule(&self, reconciles: &mut Reconciles) {
-        let (every, now) = (self.context.config.reconcile_every(&self.context.name), Timestamp::now());
-        let is_due = !every.is_zero() && reconciles.scheduled.checked_add(every).is_ok_and(|due| due <= now);
-        if is_due && self.caught_up.load(Ordering::Relaxed) && !reconciles.is_pending(Reason::Schedule) {
+        let (every, now) = (
+            self.context.config.reconcile_every(&self.context.name),
+            Timestamp::now(),
+        );
+        let is_due = !every.is_zero()
+            && reconciles
+                .scheduled
+                .checked_add(every)
+                .is_ok_and(|due| due <= now);
+        if is_due
+            && self.caught_up.load(Ordering::Relaxed)
+            && !reconciles.is_pending(Reason::Schedule)
+        {
             let watermark = std::mem::replace(&mut reconciles.scheduled, now);
             reconciles.add(Run::since(Reason::Schedule, watermark));
         }
@@ -82,7 +114,10 @@ impl Source for Triggers {
     }
 
     async fn ready(&mut self, _: &Position, _: u32) -> Result<(), Setback> {
-        if let Some(next_look) = self.next_look.filter(|next_look| *next_look > Instant::now()) {
+        if let Some(next_look) = self
+            .next_look
+            .filter(|next_look| *next_look > Instant::now())
+        {
             sleep_until(next_look).await;
         }
         Ok(())
@@ -101,7 +136,10 @@ impl Source for Triggers {
 
     async fn stored(&mut self) -> Result<(), Setback> {
         for id in std::mem::take(&mut self.taken) {
-            self.context.journal.remove_reconcile_request(&self.context.name, &id).await?;
+            self.context
+                .journal
+                .remove_reconcile_request(&self.context.name, &id)
+                .await?;
         }
         Ok(())
     }

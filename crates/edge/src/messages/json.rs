@@ -14,21 +14,31 @@ const RESERVED_KEY: &str = "$serde_json::private::";
 /// The error never quotes the message.
 pub fn parse(bytes: &[u8]) -> Result<Value, Failure> {
     check_size(bytes.len())?;
-    serde_json::from_slice(&cut_nesting(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))).map_err(|error| {
-        Failure::permanent(format!("the message is not JSON (line {}, column {})", error.line(), error.column()))
+    serde_json::from_slice(&cut_nesting(
+        bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes),
+    ))
+    .map_err(|error| {
+        Failure::permanent(format!(
+            "the message is not JSON (line {}, column {})",
+            error.line(),
+            error.column()
+        ))
     })
 }
 
 pub fn check_size(bytes: usize) -> Result<(), Failure> {
     match bytes > MESSAGE_MIB << 20 {
-        true => Err(Failure::permanent(format!("the message is over the limit of {MESSAGE_MIB} MiB"))),
+        true => Err(Failure::permanent(format!(
+            "the message is over the limit of {MESSAGE_MIB} MiB"
+        ))),
         false => Ok(()),
     }
 }
 
 /// Puts null for whatever lies far too deep, so that one such row is refused by itself and not with its whole page.
 pub fn cut_nesting(json: &[u8]) -> Vec<u8> {
-    let (mut kept, mut depth, mut in_string, mut is_escaped) = (Vec::with_capacity(json.len()), 0_usize, false, false);
+    let (mut kept, mut depth, mut in_string, mut is_escaped) =
+        (Vec::with_capacity(json.len()), 0_usize, false, false);
     for &byte in json {
         let outer = depth;
         match byte {
@@ -55,16 +65,20 @@ pub fn clean(value: &mut Value, excluded: &[ApiName]) -> Result<(), Failure> {
 
 fn clean_within(value: &mut Value, excluded: &[ApiName], room: usize) -> Result<(), Failure> {
     match value {
-        Value::Array(_) | Value::Object(_) if room == 0 => {
-            Err(Failure::permanent(format!("the message is nested more than {NESTING} deep")))
-        }
-        Value::Array(items) => items.iter_mut().try_for_each(|item| clean_within(item, excluded, room - 1)),
-        Value::Object(entries) if entries.keys().any(|key| key.starts_with(RESERVED_KEY)) => {
-            Err(Failure::permanent(format!("the message has a key that begins {RESERVED_KEY}")))
-        }
+        Value::Array(_) | Value::Object(_) if room == 0 => Err(Failure::permanent(format!(
+            "the message is nested more than {NESTING} deep"
+        ))),
+        Value::Array(items) => items
+            .iter_mut()
+            .try_for_each(|item| clean_within(item, excluded, room - 1)),
+        Value::Object(entries) if entries.keys().any(|key| key.starts_with(RESERVED_KEY)) => Err(
+            Failure::permanent(format!("the message has a key that begins {RESERVED_KEY}")),
+        ),
         Value::Object(entries) => {
             entries.retain(|key, _| !excluded.iter().any(|name| name.eq_ignore_ascii_case(key)));
-            entries.values_mut().try_for_each(|item| clean_within(item, excluded, room - 1))
+            entries
+                .values_mut()
+                .try_for_each(|item| clean_within(item, excluded, room - 1))
         }
         _ => Ok(()),
     }
@@ -76,12 +90,22 @@ mod tests {
 
     #[test]
     fn the_nesting_limit_is_exact_and_brackets_in_strings_do_not_count() {
-        let nested = |depth: usize| format!(r#"{}"]\\\"[[{{"{}"#, "[".repeat(depth), "]".repeat(depth));
+        let nested =
+            |depth: usize| format!(r#"{}"]\\\"[[{{"{}"#, "[".repeat(depth), "]".repeat(depth));
         let read = |depth| clean(&mut parse(nested(depth).as_bytes())?, &[]);
         assert_eq!(read(NESTING), Ok(()));
         for depth in [NESTING + 1, CUT_AT, CUT_AT + 1, 100_000] {
-            assert!(read(depth).unwrap_err().error.contains("nested more than 64"), "{depth}");
+            assert!(
+                read(depth)
+                    .unwrap_err()
+                    .error
+                    .contains("nested more than 64"),
+                "{depth}"
+            );
         }
-        assert_eq!(cut_nesting(nested(CUT_AT).as_bytes()), nested(CUT_AT).as_bytes());
+        assert_eq!(
+            cut_nesting(nested(CUT_AT).as_bytes()),
+            nested(CUT_AT).as_bytes()
+        );
     }
 }

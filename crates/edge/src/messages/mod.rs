@@ -52,22 +52,42 @@ pub struct Mapped {
 
 impl Mapper {
     pub fn new(name: &str, source: &config::Source) -> Result<Self, ConfigError> {
-        let variables: &[&str] = if let Origin::Queue(_) = source.origin { &["subject", "headers"] } else { &[] };
+        let variables: &[&str] = if let Origin::Queue(_) = source.origin {
+            &["subject", "headers"]
+        } else {
+            &[]
+        };
         let pick = |pick: &Option<Located<Pick>>, default: Getter| match pick {
             None => Ok(default),
             Some(pick) => match pick.word() {
                 Some(field) => Ok(Getter::Field(field.to_owned())),
-                None => Program::compile_text(pick.as_str(), &pick.place, variables).map(Getter::Jq),
+                None => {
+                    Program::compile_text(pick.as_str(), &pick.place, variables).map(Getter::Jq)
+                }
             },
         };
         let (mapping, none) = (&source.mapping, || Getter::Fixed(Value::Null));
         let (entity, fields, id, correlation_id) = match &source.origin {
-            Origin::Queue(_) => (Getter::Part("/recordType"), "/message", none(), Getter::Part("/correlationId")),
-            Origin::Http(_) => (Getter::Fixed(name.into()), "", Getter::Field("id".to_owned()), none()),
+            Origin::Queue(_) => (
+                Getter::Part("/recordType"),
+                "/message",
+                none(),
+                Getter::Part("/correlationId"),
+            ),
+            Origin::Http(_) => (
+                Getter::Fixed(name.into()),
+                "",
+                Getter::Field("id".to_owned()),
+                none(),
+            ),
             _ => (Getter::Fixed(name.into()), "", none(), none()),
         };
         let id = pick(&mapping.id, id)?;
-        let compiled = mapping.fields.as_ref().map(|fields| Program::compile(fields, variables)).transpose()?;
+        let compiled = mapping
+            .fields
+            .as_ref()
+            .map(|fields| Program::compile(fields, variables))
+            .transpose()?;
         Ok(Self {
             name: name.to_owned(),
             source: source.clone(),
@@ -77,7 +97,14 @@ impl Mapper {
             },
             fields: compiled.map_or(Getter::Part(fields), Getter::Jq),
             key: pick(&mapping.key, none())?,
-            record_id: pick(&mapping.record_id, if let Origin::Http(_) = source.origin { id.clone() } else { none() })?,
+            record_id: pick(
+                &mapping.record_id,
+                if let Origin::Http(_) = source.origin {
+                    id.clone()
+                } else {
+                    none()
+                },
+            )?,
             time: pick(&mapping.time, none())?,
             correlation_id: pick(&mapping.correlation_id, correlation_id)?,
             id,
@@ -102,20 +129,48 @@ impl Mapper {
         let mut fields = self.fields.get(&message, &Fields::new(), variables).await?;
         json::clean(&mut fields, &self.source.exclude)?;
         let Value::Object(fields) = fields else {
-            return Err(Failure::permanent(format!("{} is not a JSON object", self.fields.called("fields"))));
+            return Err(Failure::permanent(format!(
+                "{} is not a JSON object",
+                self.fields.called("fields")
+            )));
         };
-        let reading = Reading { message: &message, fields: &fields, variables };
-        let nameless = || Failure::permanent(format!("{} is missing or empty", self.entity.called("entity")));
-        let entity = reading.name(&self.entity, "entity").await?.ok_or_else(nameless)?;
+        let reading = Reading {
+            message: &message,
+            fields: &fields,
+            variables,
+        };
+        let nameless = || {
+            Failure::permanent(format!(
+                "{} is missing or empty",
+                self.entity.called("entity")
+            ))
+        };
+        let entity = reading
+            .name(&self.entity, "entity")
+            .await?
+            .ok_or_else(nameless)?;
         let record_id = reading.name(&self.record_id, "record_id").await?;
-        let key = if self.source.key == Key::Record { record_id.clone() } else { reading.text(&self.key).await? };
+        let key = if self.source.key == Key::Record {
+            record_id.clone()
+        } else {
+            reading.text(&self.key).await?
+        };
         let time = reading.text(&self.time).await?.map(|time| time.parse()).transpose().map_err(|_| {
             Failure::permanent("time is not an RFC 3339 time with an offset, such as 2026-03-01T09:30:00+01:00")
         })?;
         Ok(Mapped {
             id: reading.text(&self.id).await?,
             correlation_id: reading.text(&self.correlation_id).await?,
-            lane: key.map_or_else(|| self.name.clone(), |key| if is_name(&key) { key } else { keys::digest([&*key]) }),
+            lane: key.map_or_else(
+                || self.name.clone(),
+                |key| {
+                    if is_name(&key) {
+                        key
+                    } else {
+                        keys::digest([&*key])
+                    }
+                },
+            ),
             time,
             record_id,
             entity,
@@ -124,13 +179,24 @@ impl Mapper {
     }
 
     /// `correlation_id` and `time` are for a message that gives none.
-    pub fn envelope(&self, key: String, mapped: Mapped, correlation_id: Option<&str>, time: Timestamp) -> Envelope {
+    pub fn envelope(
+        &self,
+        key: String,
+        mapped: Mapped,
+        correlation_id: Option<&str>,
+        time: Timestamp,
+    ) -> Envelope {
         let correlation_id = mapped.correlation_id.as_deref().or(correlation_id);
         Envelope {
             record_id: mapped.record_id,
             sequence_key: mapped.lane,
             fields: mapped.fields,
-            ..self.blank(key, &mapped.entity, correlation_id, mapped.time.unwrap_or(time))
+            ..self.blank(
+                key,
+                &mapped.entity,
+                correlation_id,
+                mapped.time.unwrap_or(time),
+            )
         }
     }
 
@@ -144,21 +210,47 @@ impl Mapper {
         time: Timestamp,
     ) -> Envelope {
         let blank = self.blank(key, "Unknown", correlation_id, time);
-        tracing::warn!(correlationId = blank.correlation_id, "source {}: unreadable message: {problem}", self.name);
+        tracing::warn!(
+            correlationId = blank.correlation_id,
+            "source {}: unreadable message: {problem}",
+            self.name
+        );
         Envelope {
             incomplete: Some(Incomplete::Undecodable),
             problem: Some(problem),
-            raw: self.source.exclude.is_empty().then(|| BASE64_STANDARD.encode(&bytes[..bytes.len().min(RAW_BYTES)])),
+            raw: self
+                .source
+                .exclude
+                .is_empty()
+                .then(|| BASE64_STANDARD.encode(&bytes[..bytes.len().min(RAW_BYTES)])),
             ..blank
         }
     }
 
-    fn blank(&self, key: String, entity: &str, correlation_id: Option<&str>, time: Timestamp) -> Envelope {
-        let mut envelope = Envelope::new(key, &self.name, &self.source.origin.to_string(), entity, ChangeType::Event);
-        if let Some(id) = correlation_id.map(|id| printable(id, LONGEST_NAME)).filter(|id| !id.is_empty()) {
+    fn blank(
+        &self,
+        key: String,
+        entity: &str,
+        correlation_id: Option<&str>,
+        time: Timestamp,
+    ) -> Envelope {
+        let mut envelope = Envelope::new(
+            key,
+            &self.name,
+            &self.source.origin.to_string(),
+            entity,
+            ChangeType::Event,
+        );
+        if let Some(id) = correlation_id
+            .map(|id| printable(id, LONGEST_NAME))
+            .filter(|id| !id.is_empty())
+        {
             envelope.correlation_id = id;
         }
-        Envelope { commit_timestamp: time, ..envelope }
+        Envelope {
+            commit_timestamp: time,
+            ..envelope
+        }
     }
 }
 
@@ -171,11 +263,16 @@ struct Reading<'a> {
 impl Reading<'_> {
     /// Anything but a string is taken as its JSON, so a list can be a key of several parts.
     async fn text(&self, getter: &Getter) -> Result<Option<String>, Failure> {
-        Ok(match getter.get(self.message, self.fields, self.variables).await? {
-            Value::Null => None,
-            Value::String(text) => Some(text).filter(|text| !text.is_empty()),
-            other => Some(other.to_string()),
-        })
+        Ok(
+            match getter
+                .get(self.message, self.fields, self.variables)
+                .await?
+            {
+                Value::Null => None,
+                Value::String(text) => Some(text).filter(|text| !text.is_empty()),
+                other => Some(other.to_string()),
+            },
+        )
     }
 
     /// Routes act on these, so one that is unfit is refused and not mended.
@@ -197,14 +294,25 @@ fn is_name(text: &str) -> bool {
 }
 
 impl Getter {
-    async fn get(&self, message: &Value, fields: &Fields, variables: &[&Value]) -> Result<Value, Failure> {
+    async fn get(
+        &self,
+        message: &Value,
+        fields: &Fields,
+        variables: &[&Value],
+    ) -> Result<Value, Failure> {
         let found = match self {
             Self::Jq(program) => return program.run(message, variables).await,
             Self::Fixed(value) => Some(value),
             Self::Part(pointer) => message.pointer(pointer),
-            Self::Field(name) => std::iter::once(fields)
-                .chain(message.as_object())
-                .find_map(|object| object.get(name).or_else(|| handoff_core::field(object, name))),
+            Self::Field(name) => {
+                std::iter::once(fields)
+                    .chain(message.as_object())
+                    .find_map(|object| {
+                        object
+                            .get(name)
+                            .or_else(|| handoff_core::field(object, name))
+                    })
+            }
         };
         Ok(found.cloned().unwrap_or_default())
     }

@@ -40,7 +40,11 @@ pub struct Answer {
 
 impl Expressions {
     pub fn compile(poll: &HttpPoll) -> Result<Self, ConfigError> {
-        let compile = |jq: &Option<Expression>, names| jq.as_ref().map(|jq| Program::compile(jq, names)).transpose();
+        let compile = |jq: &Option<Expression>, names| {
+            jq.as_ref()
+                .map(|jq| Program::compile(jq, names))
+                .transpose()
+        };
         Ok(Self {
             body: compile(&poll.body, &VARIABLES[..2])?,
             rows: compile(&poll.rows, &VARIABLES)?,
@@ -52,7 +56,9 @@ impl Expressions {
 
 impl Ask {
     pub fn identity(&self) -> String {
-        self.link.as_ref().map_or_else(|| self.cursor.to_string(), Url::to_string)
+        self.link
+            .as_ref()
+            .map_or_else(|| self.cursor.to_string(), Url::to_string)
     }
 }
 
@@ -67,7 +73,11 @@ impl Api {
             timeout: poll.timeout.0,
             reply_limit: REPLY_MIB << 20,
         })?;
-        Ok(Self { client, expressions, cursor_param: poll.cursor_param.as_ref().map(|name| name.value.clone()) })
+        Ok(Self {
+            client,
+            expressions,
+            cursor_param: poll.cursor_param.as_ref().map(|name| name.value.clone()),
+        })
     }
 
     pub fn host(&self) -> &str {
@@ -76,7 +86,8 @@ impl Api {
 
     pub async fn check(&self) -> Result<String, Failure> {
         let (watermark, first) = (Self::watermark(Some(Timestamp::now())), Ask::default());
-        self.read(&watermark, &first, self.ask(&watermark, &first).await?).await?;
+        self.read(&watermark, &first, self.ask(&watermark, &first).await?)
+            .await?;
         Ok(format!("{} answers with rows", self.host()))
     }
 
@@ -92,16 +103,27 @@ impl Api {
             None => self.client.url(&Value::Null, &variables).await?,
         };
         if let Some(name) = self.cursor_param.as_ref().filter(|_| !ask.cursor.is_null()) {
-            let cursor = ask.cursor.as_str().map_or_else(|| ask.cursor.to_string(), str::to_owned);
+            let cursor = ask
+                .cursor
+                .as_str()
+                .map_or_else(|| ask.cursor.to_string(), str::to_owned);
             url.query_pairs_mut().append_pair(name, &cursor);
         }
         let mut headers = self.client.headers(&Value::Null, &variables).await?;
-        headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
+        headers
+            .entry(ACCEPT)
+            .or_insert(HeaderValue::from_static("application/json"));
         let (method, body) = match &self.expressions.body {
-            Some(body) => (Method::POST, Some(body.run(&Value::Null, &variables).await?.to_string().into())),
+            Some(body) => (
+                Method::POST,
+                Some(body.run(&Value::Null, &variables).await?.to_string().into()),
+            ),
             None => (Method::GET, None),
         };
-        Ok(Answer { reply: self.client.send(method, &url, headers, body).await?, url })
+        Ok(Answer {
+            reply: self.client.send(method, &url, headers, body).await?,
+            url,
+        })
     }
 
     /// The rows, and the next page if there is one. Only the lack of a next page ends a run: any page may be empty.
@@ -116,27 +138,45 @@ impl Api {
             return Err(reply.failure());
         }
         if reply.is_cut {
-            return Err(Failure::permanent(format!("a reply is over {REPLY_MIB} MiB; ask for smaller pages")));
+            return Err(Failure::permanent(format!(
+                "a reply is over {REPLY_MIB} MiB; ask for smaller pages"
+            )));
         }
         reply.body = json::cut_nesting(&reply.body);
         let body = reply.json()?;
-        let headers = reply.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let headers = reply
+            .headers
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
         let variables = [watermark, &ask.cursor, &headers.collect()];
 
-        let is_given = |value: &Value| !matches!(value, Value::Null | Value::Bool(false)) && value != "";
-        let follow =
-            |link: &str| Ok::<_, Failure>(Ask { link: Some(self.client.follow(&url, link)?), ..Ask::default() });
+        let is_given =
+            |value: &Value| !matches!(value, Value::Null | Value::Bool(false)) && value != "";
+        let follow = |link: &str| {
+            Ok::<_, Failure>(Ask {
+                link: Some(self.client.follow(&url, link)?),
+                ..Ask::default()
+            })
+        };
         let next = match (&jq.cursor, &jq.next) {
-            (Some(cursor), _) => {
-                Some(cursor.run(&body, &variables).await?).filter(is_given).map(|cursor| Ask { cursor, link: None })
-            }
+            (Some(cursor), _) => Some(cursor.run(&body, &variables).await?)
+                .filter(is_given)
+                .map(|cursor| Ask { cursor, link: None }),
             (None, Some(next)) => match Some(next.run(&body, &variables).await?).filter(is_given) {
                 Some(Value::String(link)) => Some(follow(&link)?),
-                Some(_) => return Err(Failure::permanent("next gave something other than a link or null")),
+                Some(_) => {
+                    return Err(Failure::permanent(
+                        "next gave something other than a link or null",
+                    ));
+                }
                 None => None,
             },
             (None, None) => {
-                let mut links = reply.headers.get_all(LINK).iter().filter_map(|links| links.to_str().ok());
+                let mut links = reply
+                    .headers
+                    .get_all(LINK)
+                    .iter()
+                    .filter_map(|links| links.to_str().ok());
                 links.find_map(next_link).map(follow).transpose()?
             }
         };
@@ -148,9 +188,9 @@ impl Api {
         // Taking null for no rows would let a misspelt path move the watermark past everything.
         match rows {
             Value::Array(rows) => Ok((rows, next)),
-            _ => {
-                Err(Failure::permanent("found no list of rows in the reply; say where it is, as in rows: .items // []"))
-            }
+            _ => Err(Failure::permanent(
+                "found no list of rows in the reply; say where it is, as in rows: .items // []",
+            )),
         }
     }
 }
@@ -160,11 +200,14 @@ fn next_link(header: &str) -> Option<&str> {
     let is_next = |parameter: &str| {
         parameter.split_once('=').is_some_and(|(name, relations)| {
             let mut relations = relations.split(['"', ' ', ',']);
-            name.trim().eq_ignore_ascii_case("rel") && relations.any(|relation| relation.eq_ignore_ascii_case("next"))
+            name.trim().eq_ignore_ascii_case("rel")
+                && relations.any(|relation| relation.eq_ignore_ascii_case("next"))
         })
     };
     let mut links = header.split('<').filter_map(|link| link.split_once('>'));
-    links.find(|(_, parameters)| parameters.split(';').any(is_next)).map(|(link, _)| link)
+    links
+        .find(|(_, parameters)| parameters.split(';').any(is_next))
+        .map(|(link, _)| link)
 }
 
 #[cfg(test)]
@@ -173,7 +216,10 @@ mod tests {
 
     #[test]
     fn the_next_link_is_found_among_others() {
-        assert_eq!(next_link(r#"</a?x=1,2>; rel="prev", </b?x=3;4>; title="x"; rel="last next""#), Some("/b?x=3;4"));
+        assert_eq!(
+            next_link(r#"</a?x=1,2>; rel="prev", </b?x=3;4>; title="x"; rel="last next""#),
+            Some("/b?x=3;4")
+        );
         assert_eq!(next_link("</a>;rel=next, </b>;rel=last"), Some("/a"));
         assert_eq!(next_link(r#"</next>; rel="prev"; title="next""#), None);
     }

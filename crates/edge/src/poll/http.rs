@@ -57,7 +57,11 @@ pub async fn open(
         }
     }
     let poller = Poller::open(context, poll, position, position.since).await?;
-    Ok(Box::new(ApiPoll { poller, api: api.clone(), run: None }))
+    Ok(Box::new(ApiPoll {
+        poller,
+        api: api.clone(),
+        run: None,
+    }))
 }
 
 impl ApiPoll {
@@ -65,7 +69,10 @@ impl ApiPoll {
         let now = Timestamp::now();
         Run {
             id: keys::random_id(),
-            began: Began { ours: now, theirs: now },
+            began: Began {
+                ours: now,
+                theirs: now,
+            },
             watermark: Api::watermark(polling.window(self.poller.overlap)),
             next: Some(Ask::default()),
             asked: HashSet::new(),
@@ -77,14 +84,20 @@ impl ApiPoll {
 
     /// False if the server's clock has moved the first watermark, so that the run asked for the wrong window.
     async fn fetch(&self, run: &mut Run, polling: &mut Polling) -> Result<bool, Failure> {
-        let Some(ask) = &run.next else { return Ok(true) };
+        let Some(ask) = &run.next else {
+            return Ok(true);
+        };
         let page = keys::number(&ask.identity());
         if run.asked.contains(&page) {
             let advice = "if that is how it ends, have cursor or next give null there";
-            return Err(Failure::permanent(format!("the API leads to a page that this run has read; {advice}")));
+            return Err(Failure::permanent(format!(
+                "the API leads to a page that this run has read; {advice}"
+            )));
         }
         if run.asked.len() == MOST_PAGES {
-            return Err(Failure::permanent(format!("the run has not ended after {MOST_PAGES} pages")));
+            return Err(Failure::permanent(format!(
+                "the run has not ended after {MOST_PAGES} pages"
+            )));
         }
         let answer = self.api.ask(&run.watermark, ask).await?;
         if run.asked.is_empty() {
@@ -102,32 +115,63 @@ impl ApiPoll {
 
     /// Keeps the run if its page is worth asking for again.
     fn fail(&mut self, mut run: Run, failure: Failure) -> Setback {
-        let cause = format!("{}, page {}: {}", self.api.host(), run.asked.len() + 1, failure.error);
+        let cause = format!(
+            "{}, page {}: {}",
+            self.api.host(),
+            run.asked.len() + 1,
+            failure.error
+        );
         run.tries += u32::from(failure.class != Class::Outage);
-        if failure.class != Class::Permanent && run.tries < TRIES_OF_A_PAGE && !run.asked.is_empty() {
+        if failure.class != Class::Permanent && run.tries < TRIES_OF_A_PAGE && !run.asked.is_empty()
+        {
             self.run = Some(run);
         }
-        Setback::new(failure.retry_after.filter(|wait| !wait.is_zero()).map_or(Retry::Slowly, Retry::After), cause)
+        Setback::new(
+            failure
+                .retry_after
+                .filter(|wait| !wait.is_zero())
+                .map_or(Retry::Slowly, Retry::After),
+            cause,
+        )
     }
 
     async fn found(&self, run: &Run, row: &Value, number: usize) -> Result<Found, Setback> {
         let Context { name, kit, .. } = &*self.poller.context;
-        let (text, key) = (row.to_string(), keys::digest([name.as_str(), &run.id, &number.to_string()]));
+        let (text, key) = (
+            row.to_string(),
+            keys::digest([name.as_str(), &run.id, &number.to_string()]),
+        );
         let (correlation_id, time) = (Some(run.id.as_str()), run.began.ours);
-        Ok(match kit.mapper.map(check_size(text.len()).map(|()| row.clone()), &[]).await? {
-            Ok(mapped) => {
-                // Some servers write an object's keys in a new order each time.
-                let mut state = json!([mapped.entity, mapped.fields]);
-                state.sort_all_objects();
-                let (state, stamp) = (state.to_string(), mapped.time.unwrap_or_default().to_string());
-                let (entity, id) = (mapped.entity.clone(), mapped.id.clone());
-                let envelope = kit.mapper.envelope(key, mapped, correlation_id, time);
-                Found::new(&[&entity, id.as_ref().unwrap_or(&state), &stamp], &state, envelope)
-            }
-            Err(problem) => {
-                Found::new(&[&text], "", kit.mapper.unreadable(key, problem, text.as_bytes(), correlation_id, time))
-            }
-        })
+        Ok(
+            match kit
+                .mapper
+                .map(check_size(text.len()).map(|()| row.clone()), &[])
+                .await?
+            {
+                Ok(mapped) => {
+                    // Some servers write an object's keys in a new order each time.
+                    let mut state = json!([mapped.entity, mapped.fields]);
+                    state.sort_all_objects();
+                    let (state, stamp) = (
+                        state.to_string(),
+                        mapped.time.unwrap_or_default().to_string(),
+                    );
+                    let (entity, id) = (mapped.entity.clone(), mapped.id.clone());
+                    let envelope = kit.mapper.envelope(key, mapped, correlation_id, time);
+                    Found::new(
+                        &[&entity, id.as_ref().unwrap_or(&state), &stamp],
+                        &state,
+                        envelope,
+                    )
+                }
+                Err(problem) => Found::new(
+                    &[&text],
+                    "",
+                    kit.mapper
+                        .unreadable(key, problem, text.as_bytes(), correlation_id, time),
+                ),
+            },
+        )
     }
 }
 
@@ -145,7 +189,9 @@ impl Source for ApiPoll {
     }
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback> {
-        let Some(mut polling) = position.poll.clone() else { return Ok(None) };
+        let Some(mut polling) = position.poll.clone() else {
+            return Ok(None);
+        };
         let mut run = self.run.take().unwrap_or_else(|| self.begin(&polling));
         if run.rows.is_empty() && run.next.is_some() {
             match self.fetch(&mut run, &mut polling).await {

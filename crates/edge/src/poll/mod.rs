@@ -48,7 +48,12 @@ pub struct Sifted {
 impl Found {
     pub fn new(identity: &[&str], state: &str, envelope: Envelope) -> Self {
         let hash = |parts: &[&str]| keys::digest(parts.iter().copied())[..20].to_owned();
-        Self { row: hash(identity), state: hash(&[state]), envelope, may_return: true }
+        Self {
+            row: hash(identity),
+            state: hash(&[state]),
+            envelope,
+            may_return: true,
+        }
     }
 }
 
@@ -62,18 +67,32 @@ impl Poller {
     ) -> Result<Self, Setback> {
         if position.poll.is_none() {
             context.journal.forget_seen(&context.name, None).await?;
-            position.poll = Some(Polling::new((context.source.start != Start::Backfill).then_some(since)));
+            position.poll = Some(Polling::new(
+                (context.source.start != Start::Backfill).then_some(since),
+            ));
         }
         let room = context.journal.batch_room().await?;
-        Ok(Self { context: context.clone(), overlap: poll.overlap, schedule: poll.schedule.clone(), room })
+        Ok(Self {
+            context: context.clone(),
+            overlap: poll.overlap,
+            schedule: poll.schedule.clone(),
+            room,
+        })
     }
 
     /// A run that was missed is made up for once, at once.
     pub async fn due(&self, position: &Position) {
-        let Some(last) = position.poll.as_ref().and_then(|polling| polling.last_run) else { return };
+        let Some(last) = position.poll.as_ref().and_then(|polling| polling.last_run) else {
+            return;
+        };
         let due = self.schedule.after(last).unwrap_or(Timestamp::MAX);
         while let Some(now) = Some(Timestamp::now()).filter(|now| (last..due).contains(now)) {
-            tokio::time::sleep(due.duration_since(now).unsigned_abs().min(LOOK_AT_THE_CLOCK_EVERY)).await;
+            tokio::time::sleep(
+                due.duration_since(now)
+                    .unsigned_abs()
+                    .min(LOOK_AT_THE_CLOCK_EVERY),
+            )
+            .await;
         }
     }
 
@@ -81,13 +100,34 @@ impl Poller {
     /// bucket gets them from there in the next turn, so a row is remembered exactly when it is journaled.
     pub async fn sift(&self, memory: &mut Memory, found: Vec<Found>) -> Result<Sifted, Setback> {
         let Context { name, journal, .. } = &*self.context;
-        journal.note_seen(name, std::mem::take(&mut memory.unwritten)).await?;
-        journal.forget_seen(name, Some(std::mem::take(&mut memory.expired))).await?;
+        journal
+            .note_seen(name, std::mem::take(&mut memory.unwritten))
+            .await?;
+        journal
+            .forget_seen(name, Some(std::mem::take(&mut memory.expired)))
+            .await?;
 
-        let recalled = journal.recall(name, found.iter().map(|found| found.row.clone()).collect()).await?;
-        let (mut sifted, mut room) = (Sifted { taken: 0, changed: Vec::new() }, self.room);
+        let recalled = journal
+            .recall(name, found.iter().map(|found| found.row.clone()).collect())
+            .await?;
+        let (mut sifted, mut room) = (
+            Sifted {
+                taken: 0,
+                changed: Vec::new(),
+            },
+            self.room,
+        );
         let (mut news, mut refreshed) = (HashMap::<String, Seen>::new(), Vec::new());
-        for (Found { row, state, envelope, may_return }, known) in found.into_iter().zip(recalled) {
+        for (
+            Found {
+                row,
+                state,
+                envelope,
+                may_return,
+            },
+            known,
+        ) in found.into_iter().zip(recalled)
+        {
             let Seen(_, last_state, revision) = news.get(&row).unwrap_or(&known).clone();
             if state != last_state {
                 if !room.admit(&envelope) {
@@ -111,24 +151,40 @@ impl Poller {
     /// Moves the watermark. Rows age by runs and not by the clock: after a long stop, the next window still has them.
     pub async fn finish(&self, polling: &mut Polling, began: Began) -> Result<(), Setback> {
         let (memory, now) = (&mut polling.memory, Timestamp::now());
-        if memory.aging_since.is_none_or(|since| now.duration_since(since) >= self.overlap) {
-            memory.expired = std::mem::replace(&mut memory.aging, self.context.journal.last_seen_revision().await?);
+        if memory
+            .aging_since
+            .is_none_or(|since| now.duration_since(since) >= self.overlap)
+        {
+            memory.expired = std::mem::replace(
+                &mut memory.aging,
+                self.context.journal.last_seen_revision().await?,
+            );
             memory.aging_since = Some(now);
         }
-        (polling.watermark, polling.last_run, polling.under_way) = (Some(began.theirs), Some(began.ours), None);
+        (polling.watermark, polling.last_run, polling.under_way) =
+            (Some(began.theirs), Some(began.ours), None);
         Ok(())
     }
 }
 
 impl Sifted {
     /// A run that has only met known rows so far may be about to fail where it failed before, so it clears no problem.
-    pub fn into_turn(self, position: &mut Position, polling: Polling, finished: Option<Began>) -> Option<Events> {
+    pub fn into_turn(
+        self,
+        position: &mut Position,
+        polling: Polling,
+        finished: Option<Began>,
+    ) -> Option<Events> {
         position.poll = Some(polling);
         if let Some(began) = finished {
             (position.heard, position.newest) = (Some(Timestamp::now()), Some(began.ours));
         }
         let is_healthy = finished.is_some() || !self.changed.is_empty();
-        let events = self.changed.into_iter().map(|envelope| Outgoing { envelope, dedupe: false, traceparent: None });
+        let events = self.changed.into_iter().map(|envelope| Outgoing {
+            envelope,
+            dedupe: false,
+            traceparent: None,
+        });
         is_healthy.then(|| Box::new(events) as Events)
     }
 }

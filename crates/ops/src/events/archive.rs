@@ -10,12 +10,27 @@ use handoff_core::archive::{Record, is_file_of};
 use super::search::{Found, Kept, Sighting, is_named};
 
 /// Only the files of this journal, since another's sequences mean other events.
-pub fn search(directory: &Path, journal_id: &str, names: &BTreeSet<String>, found: &mut Found) -> io::Result<()> {
+pub fn search(
+    directory: &Path,
+    journal_id: &str,
+    names: &BTreeSet<String>,
+    found: &mut Found,
+) -> io::Result<()> {
     for day in fs::read_dir(directory)? {
         let day = day?.path();
-        for file in day.is_dir().then(|| fs::read_dir(&day)).transpose()?.into_iter().flatten() {
+        for file in day
+            .is_dir()
+            .then(|| fs::read_dir(&day))
+            .transpose()?
+            .into_iter()
+            .flatten()
+        {
             let file = file?;
-            if file.file_name().to_str().is_some_and(|name| is_file_of(journal_id, name)) {
+            if file
+                .file_name()
+                .to_str()
+                .is_some_and(|name| is_file_of(journal_id, name))
+            {
                 search_file(&file.path(), names, found)?;
             }
         }
@@ -34,7 +49,10 @@ fn search_file(path: &Path, names: &BTreeSet<String>, found: &mut Found) -> io::
         if is_named(&envelope, names) {
             found.add(
                 record.sequence,
-                Sighting { routes: Some(record.routes), ..Sighting::new(envelope, Kept::Archive) },
+                Sighting {
+                    routes: Some(record.routes),
+                    ..Sighting::new(envelope, Kept::Archive)
+                },
             );
         }
     }

@@ -38,26 +38,58 @@ impl Witness<'_> {
         event: &Sighting,
         judge: &impl AsyncFn(&str, &Envelope) -> Verdict,
     ) -> Fate {
-        let of_route = self.found.cases.iter().filter(|case| case.route == route.name);
-        let own = of_route.clone().rfind(|case| case.journal_sequence == sequence);
-        let of_key: Vec<&Case> = of_route.filter(|case| case.sequence_key == event.envelope.sequence_key).collect();
+        let of_route = self
+            .found
+            .cases
+            .iter()
+            .filter(|case| case.route == route.name);
+        let own = of_route
+            .clone()
+            .rfind(|case| case.journal_sequence == sequence);
+        let of_key: Vec<&Case> = of_route
+            .filter(|case| case.sequence_key == event.envelope.sequence_key)
+            .collect();
         let shard = keys::shard(&event.envelope.sequence_key, standings.len() as u32);
         let standing = &standings[shard as usize];
         let (status, case, note) = if let Some(case) = own.filter(|case| !case.state.is_closed()) {
-            (case.state.as_str(), own, Some(case.error.clone()).filter(|_| case.state != State::Pending))
+            (
+                case.state.as_str(),
+                own,
+                Some(case.error.clone()).filter(|_| case.state != State::Pending),
+            )
         } else if self.found.parked.contains(&(route.name.clone(), sequence)) && own.is_none() {
             let holder = of_key.iter().copied().find(|case| case.state.holds_key());
-            ("PARKED", holder, holder.map(|_| "it waits behind an earlier event".to_owned()))
+            (
+                "PARKED",
+                holder,
+                holder.map(|_| "it waits behind an earlier event".to_owned()),
+            )
         } else if event.kept == Kept::Journal && sequence > standing.done_through {
-            let is_taken = standing.consumer.as_ref().is_some_and(|consumer| consumer.in_flight() == Some(sequence));
-            let status = if is_taken && self.leased.contains(&shard) { "PROCESSING" } else { "READY" };
-            (status, None, route.paused.then(|| "the route is paused".to_owned()))
+            let is_taken = standing
+                .consumer
+                .as_ref()
+                .is_some_and(|consumer| consumer.in_flight() == Some(sequence));
+            let status = if is_taken && self.leased.contains(&shard) {
+                "PROCESSING"
+            } else {
+                "READY"
+            };
+            (
+                status,
+                None,
+                route.paused.then(|| "the route is paused".to_owned()),
+            )
         } else if let Some(case) = own {
             (case.state.as_str(), own, Some(closing(case)))
         } else {
             self.passed(route, sequence, event, &of_key, judge).await
         };
-        Fate { route: route.name.clone(), status, case: case.map(|case| case.id), note }
+        Fate {
+            route: route.name.clone(),
+            status,
+            case: case.map(|case| case.id),
+            note,
+        }
     }
 
     /// The route is past the event, and the hospital has no record of it.
@@ -74,37 +106,73 @@ impl Witness<'_> {
         if sequence <= route.start {
             return because("BEFORE_ROUTE", "it is older than the route");
         }
-        if envelope.only.as_ref().is_some_and(|only| *only != route.name) {
+        if envelope
+            .only
+            .as_ref()
+            .is_some_and(|only| *only != route.name)
+        {
             return because("FILTERED", "it was read for another route");
         }
-        if event.routes.as_ref().is_some_and(|routes| !routes.contains(&route.name)) {
+        if event
+            .routes
+            .as_ref()
+            .is_some_and(|routes| !routes.contains(&route.name))
+        {
             return because("FILTERED", "it was not for this route when it was purged");
         }
         let verdict = match settings {
             None => Verdict::Unknown("the route is not in the file"),
-            Some(settings) if !settings.concerns(envelope) => Verdict::Dropped("it is not one of the route's entities"),
+            Some(settings) if !settings.concerns(envelope) => {
+                Verdict::Dropped("it is not one of the route's entities")
+            }
             Some(_) if event.kept == Kept::Journal => judge(&route.name, envelope).await,
             Some(settings)
-                if event.kept == Kept::Archive && settings.when.is_none() && settings.writeback.is_none() =>
+                if event.kept == Kept::Archive
+                    && settings.when.is_none()
+                    && settings.writeback.is_none() =>
             {
                 Verdict::Wanted
             }
             Some(_) => Verdict::Unknown("it has been purged"),
         };
-        let collapse = of_key.iter().copied().rfind(|case| may_cover(case, sequence, event.stored));
-        let keep_closed = self.config.hospital.keep_closed.0.try_into().unwrap_or(SignedDuration::MAX);
+        let collapse = of_key
+            .iter()
+            .copied()
+            .rfind(|case| may_cover(case, sequence, event.stored));
+        let keep_closed = self
+            .config
+            .hospital
+            .keep_closed
+            .0
+            .try_into()
+            .unwrap_or(SignedDuration::MAX);
         match (verdict, collapse) {
             (Verdict::Dropped(why), _) => because("FILTERED", why),
             (_, Some(case)) => {
                 let how = match case.state {
-                    State::Resolved => "the record's current state took its place, if it was parked by then".to_owned(),
-                    state => format!("a fresh read is to take its place, and that is {}", state.as_str()),
+                    State::Resolved => {
+                        "the record's current state took its place, if it was parked by then"
+                            .to_owned()
+                    }
+                    state => format!(
+                        "a fresh read is to take its place, and that is {}",
+                        state.as_str()
+                    ),
                 };
                 ("COLLAPSED", collapse, Some(how))
             }
-            (Verdict::Unknown(why), _) => because("DONE", &format!("delivered, or filtered out: {why}")),
-            _ if route.joined.get(&envelope.source).is_some_and(|joined| sequence <= *joined) => {
-                because("DONE", "perhaps never sent: the route took on this source later")
+            (Verdict::Unknown(why), _) => {
+                because("DONE", &format!("delivered, or filtered out: {why}"))
+            }
+            _ if route
+                .joined
+                .get(&envelope.source)
+                .is_some_and(|joined| sequence <= *joined) =>
+            {
+                because(
+                    "DONE",
+                    "perhaps never sent: the route took on this source later",
+                )
             }
             _ if event.stored < before(Timestamp::now(), keep_closed) => because(
                 "DONE",
@@ -117,7 +185,11 @@ impl Witness<'_> {
 
 /// A collapse leaves no record of the events that it removes, which are those of its key that had come by then.
 fn may_cover(case: &Case, sequence: u64, stored: Timestamp) -> bool {
-    let ended = case.history.last().filter(|_| !case.state.holds_key()).map(|entry| entry.at);
+    let ended = case
+        .history
+        .last()
+        .filter(|_| !case.state.holds_key())
+        .map(|entry| entry.at);
     case.journal_sequence < sequence
         && case.history.iter().any(|entry| entry.what == "collapse")
         && ended.is_none_or(|ended| stored <= ended)
@@ -127,8 +199,14 @@ fn closing(case: &Case) -> String {
     let last = case.history.last();
     let why = last.and_then(|entry| entry.why.as_deref());
     match (case.state, last, &case.replacement) {
-        (State::Discarded, Some(entry), _) => format!("by {}: {}", entry.who, why.unwrap_or("no reason given")),
-        (_, _, Some(new)) => format!("{}, as the new event {}", why.unwrap_or_default(), new.event_key),
+        (State::Discarded, Some(entry), _) => {
+            format!("by {}: {}", entry.who, why.unwrap_or("no reason given"))
+        }
+        (_, _, Some(new)) => format!(
+            "{}, as the new event {}",
+            why.unwrap_or_default(),
+            new.event_key
+        ),
         _ => why.unwrap_or_default().to_owned(),
     }
 }

@@ -55,22 +55,48 @@ pub async fn show(
 ) -> Result<History> {
     // Before the hospital, since an event is parked before its consumer moves on.
     let (last, mut routes) = (journal.usage().await?.last_sequence, Vec::new());
-    for route in journal.routes().await?.into_iter().filter(|route| !route.removed) {
+    for route in journal
+        .routes()
+        .await?
+        .into_iter()
+        .filter(|route| !route.removed)
+    {
         routes.push((journal.standings(&route, last).await?, route));
     }
     let (leased, horizon) = tokio::try_join!(journal.leased_shards(), journal.horizon())?;
     let found = search::find(config, journal, query).await?;
-    let witness = Witness { config, found: &found, leased };
+    let witness = Witness {
+        config,
+        found: &found,
+        leased,
+    };
     let mut events = Vec::new();
     for (&sequence, sighting) in &found.events {
         let mut fates = Vec::new();
-        for (standings, route) in routes.iter().filter(|(_, route)| route.sources.contains(&sighting.envelope.source)) {
-            fates.push(witness.fate(route, standings, sequence, sighting, &judge).await);
+        for (standings, route) in routes
+            .iter()
+            .filter(|(_, route)| route.sources.contains(&sighting.envelope.source))
+        {
+            fates.push(
+                witness
+                    .fate(route, standings, sequence, sighting, &judge)
+                    .await,
+            );
         }
-        let Envelope { event_key, correlation_id, source, entity, record_id, change_type, changed, reason, .. } =
-            sighting.envelope.clone();
+        let Envelope {
+            event_key,
+            correlation_id,
+            source,
+            entity,
+            record_id,
+            change_type,
+            changed,
+            reason,
+            ..
+        } = sighting.envelope.clone();
         events.push(Event {
-            commit_timestamp: (sighting.kept != Kept::Case).then(|| time::format(sighting.envelope.commit_timestamp)),
+            commit_timestamp: (sighting.kept != Kept::Case)
+                .then(|| time::format(sighting.envelope.commit_timestamp)),
             kept_in: sighting.kept,
             routes: fates,
             sequence,
@@ -85,5 +111,10 @@ pub async fn show(
         });
     }
     let kept_since = horizon.map(|(_, stored)| time::format(stored));
-    Ok(History { events, has_more: found.has_more, kept_since, archive_error: found.archive_error })
+    Ok(History {
+        events,
+        has_more: found.has_more,
+        kept_since,
+        archive_error: found.archive_error,
+    })
 }

@@ -60,7 +60,11 @@ type Scope<'a> = (Option<u32>, Option<&'a str>);
 
 impl Found {
     pub fn add(&mut self, sequence: u64, sighting: Sighting) {
-        if self.events.get(&sequence).is_none_or(|known| sighting.kept < known.kept) {
+        if self
+            .events
+            .get(&sequence)
+            .is_none_or(|known| sighting.kept < known.kept)
+        {
             self.events.insert(sequence, sighting);
         }
         if self.events.len() > self.limit {
@@ -70,12 +74,21 @@ impl Found {
 }
 
 pub async fn find(config: &Config, journal: &Journal, query: &Query) -> Result<Found> {
-    let mut found = Found { limit: query.limit, ..Found::default() };
+    let mut found = Found {
+        limit: query.limit,
+        ..Found::default()
+    };
     let is_key = query.text.len() == 32 && query.text.bytes().all(|byte| byte.is_ascii_hexdigit());
     // Fifteen characters may also be the whole of an id from another system.
-    let mut names: BTreeSet<String> = ids::to_18(&query.text).into_iter().chain([query.text.clone()]).collect();
-    let scopes =
-        if is_key || query.all_shards { [(None, None)].into() } else { scopes(config, journal, &names).await? };
+    let mut names: BTreeSet<String> = ids::to_18(&query.text)
+        .into_iter()
+        .chain([query.text.clone()])
+        .collect();
+    let scopes = if is_key || query.all_shards {
+        [(None, None)].into()
+    } else {
+        scopes(config, journal, &names).await?
+    };
     let mut shards: BTreeSet<Option<u32>> = scopes.iter().map(|(shard, _)| *shard).collect();
     if shards.contains(&None) {
         shards = [None].into();
@@ -88,29 +101,54 @@ pub async fn find(config: &Config, journal: &Journal, query: &Query) -> Result<F
                 found.add(sequence, Sighting::new(envelope, Kept::Journal));
             }
         }
-        names.extend(found.events.values().map(|sighting| sighting.envelope.event_key.clone()));
+        names.extend(
+            found
+                .events
+                .values()
+                .map(|sighting| sighting.envelope.event_key.clone()),
+        );
     } else {
-        for ((shard, source), name) in scopes.iter().flat_map(|scope| names.iter().map(move |name| (scope, name))) {
+        for ((shard, source), name) in scopes
+            .iter()
+            .flat_map(|scope| names.iter().map(move |name| (scope, name)))
+        {
             let search = journal.search(*shard, *source, name, |sequence, stored, envelope| {
                 if is_named(&envelope, &names) {
-                    found.add(sequence, Sighting { stored, ..Sighting::new(envelope, Kept::Journal) });
+                    found.add(
+                        sequence,
+                        Sighting {
+                            stored,
+                            ..Sighting::new(envelope, Kept::Journal)
+                        },
+                    );
                 }
             });
             search.await?;
         }
     }
     if let Some(directory) = &config.journal.archive {
-        let read = directory.path().map_err(|error| error.to_string()).and_then(|directory| {
-            archive::search(&directory, journal.id(), &names, &mut found)
-                .map_err(|error| format!("{}: {error}", directory.display()))
-        });
+        let read = directory
+            .path()
+            .map_err(|error| error.to_string())
+            .and_then(|directory| {
+                archive::search(&directory, journal.id(), &names, &mut found)
+                    .map_err(|error| format!("{}: {error}", directory.display()))
+            });
         found.archive_error = read.err();
     }
     for Sighting { envelope, kept, .. } in found.events.values_mut() {
-        match (kept, config.sources.get_key_value(envelope.source.as_str()), &envelope.record_id) {
+        match (
+            kept,
+            config.sources.get_key_value(envelope.source.as_str()),
+            &envelope.record_id,
+        ) {
             (Kept::Journal, ..) => journal.restore_blob(envelope).await?,
             (Kept::Archive, Some((name, source)), Some(id)) => {
-                envelope.sequence_key = lanes(journal, name, source, id).await?.into_iter().next().unwrap_or_default();
+                envelope.sequence_key = lanes(journal, name, source, id)
+                    .await?
+                    .into_iter()
+                    .next()
+                    .unwrap_or_default();
             }
             _ => {}
         }
@@ -119,7 +157,11 @@ pub async fn find(config: &Config, journal: &Journal, query: &Query) -> Result<F
 }
 
 pub fn is_named(envelope: &Envelope, names: &BTreeSet<String>) -> bool {
-    names.contains(&envelope.event_key) || envelope.record_id.as_ref().is_some_and(|id| names.contains(id))
+    names.contains(&envelope.event_key)
+        || envelope
+            .record_id
+            .as_ref()
+            .is_some_and(|id| names.contains(id))
 }
 
 /// Parked events first, since a case is written before its event leaves.
@@ -131,15 +173,23 @@ async fn search_hospital(
 ) -> Result<()> {
     for &shard in shards {
         let each = journal.each_parked(shard, |route, parked| {
-            found.parked.insert((route.to_owned(), parked.journal_sequence));
+            found
+                .parked
+                .insert((route.to_owned(), parked.journal_sequence));
             if is_named(&parked.envelope, names) {
-                found.add(parked.journal_sequence, Sighting::new(parked.envelope, Kept::Hospital));
+                found.add(
+                    parked.journal_sequence,
+                    Sighting::new(parked.envelope, Kept::Hospital),
+                );
             }
         });
         each.await?;
         for case in journal.shard_cases(shard).await? {
             let envelope = heading(&case);
-            let is_replacement = case.replacement.as_ref().is_some_and(|new| names.contains(&new.event_key));
+            let is_replacement = case
+                .replacement
+                .as_ref()
+                .is_some_and(|new| names.contains(&new.event_key));
             if is_replacement || is_named(&envelope, names) {
                 found.add(case.journal_sequence, Sighting::new(envelope, Kept::Case));
             }
@@ -150,17 +200,34 @@ async fn search_hospital(
     Ok(())
 }
 
-async fn scopes<'a>(config: &'a Config, journal: &Journal, ids: &BTreeSet<String>) -> Result<BTreeSet<Scope<'a>>> {
+async fn scopes<'a>(
+    config: &'a Config,
+    journal: &Journal,
+    ids: &BTreeSet<String>,
+) -> Result<BTreeSet<Scope<'a>>> {
     let mut scopes = BTreeSet::new();
     let names_records = |source: &Source| {
-        source.has_records() || source.mapping.record_id.is_some() || matches!(source.origin, Origin::Http(_))
+        source.has_records()
+            || source.mapping.record_id.is_some()
+            || matches!(source.origin, Origin::Http(_))
     };
-    for (name, source) in config.sources.iter().filter(|(_, source)| names_records(source)) {
+    for (name, source) in config
+        .sources
+        .iter()
+        .filter(|(_, source)| names_records(source))
+    {
         // Salesforce's own ids are journaled with 18 characters.
-        for id in ids.iter().filter(|id| !source.has_records() || id.len() == 18) {
+        for id in ids
+            .iter()
+            .filter(|id| !source.has_records() || id.len() == 18)
+        {
             let lanes = lanes(journal, name, source, id).await?;
             scopes.extend(lanes.is_empty().then_some((None, Some(&**name))));
-            scopes.extend(lanes.iter().map(|lane| (Some(keys::shard(lane, journal.shards())), Some(&**name))));
+            scopes.extend(
+                lanes
+                    .iter()
+                    .map(|lane| (Some(keys::shard(lane, journal.shards())), Some(&**name))),
+            );
         }
     }
     Ok(scopes)
@@ -173,7 +240,12 @@ async fn lanes(journal: &Journal, name: &str, source: &Source, id: &str) -> Resu
         Key::Record if source.has_records() => vec![id.to_owned()],
         Key::Record => vec![id.to_owned(), keys::digest([id])],
         Key::Parents(_) if ids::to_18(id).is_some() => {
-            vec![journal.lane(name, &source.key.rule(), id).await?.unwrap_or_else(|| id.to_owned())]
+            vec![
+                journal
+                    .lane(name, &source.key.rule(), id)
+                    .await?
+                    .unwrap_or_else(|| id.to_owned()),
+            ]
         }
         Key::Parents(_) | Key::Value(_) => Vec::new(),
     })
@@ -185,12 +257,23 @@ fn heading(case: &Case) -> Envelope {
         sequence_key: case.sequence_key.clone(),
         correlation_id: case.correlation_id.clone(),
         received_at: case.first_failure,
-        ..Envelope::new(case.event_key.clone(), &case.source, &case.topic, &case.entity, case.change_type)
+        ..Envelope::new(
+            case.event_key.clone(),
+            &case.source,
+            &case.topic,
+            &case.entity,
+            case.change_type,
+        )
     }
 }
 
 impl Sighting {
     pub fn new(envelope: Envelope, kept: Kept) -> Self {
-        Self { stored: envelope.received_at, envelope, kept, routes: None }
+        Self {
+            stored: envelope.received_at,
+            envelope,
+            kept,
+            routes: None,
+        }
     }
 }

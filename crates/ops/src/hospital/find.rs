@@ -58,7 +58,10 @@ impl Filter {
     fn admits(&self, case: &Case) -> bool {
         let is_record = |wanted: &String| {
             let wanted = [Some(wanted.clone()), ids::to_18(wanted)];
-            wanted.iter().flatten().any(|id| case.record_id.as_ref() == Some(id) || case.sequence_key == *id)
+            wanted
+                .iter()
+                .flatten()
+                .any(|id| case.record_id.as_ref() == Some(id) || case.sequence_key == *id)
         };
         let mentions = |text: &String| {
             let mut said = [&case.error].into_iter().chain(&case.response);
@@ -76,15 +79,28 @@ pub async fn list(journal: &Journal, filter: &Filter) -> Result<Vec<Listed>> {
     if let Some(route) = &filter.route {
         crate::route::find(journal, route).await?;
     }
-    let (mut cases, mut behind) = tokio::try_join!(journal.cases(filter.route.as_deref()), journal.parked_counts())?;
+    let (mut cases, mut behind) = tokio::try_join!(
+        journal.cases(filter.route.as_deref()),
+        journal.parked_counts()
+    )?;
     cases.sort_by_key(|case| case.id);
     for case in cases.iter().filter(|case| !case.state.is_closed()) {
-        behind.entry(journal.parked_subject(case)).and_modify(|count| *count = count.saturating_sub(1));
+        behind
+            .entry(journal.parked_subject(case))
+            .and_modify(|count| *count = count.saturating_sub(1));
     }
-    let listed = cases.into_iter().filter(|case| filter.admits(case)).map(|case| {
-        let count = behind.get(&journal.parked_subject(&case)).filter(|_| case.state.holds_key());
-        Listed { parked_behind: count.copied().unwrap_or(0), case }
-    });
+    let listed = cases
+        .into_iter()
+        .filter(|case| filter.admits(case))
+        .map(|case| {
+            let count = behind
+                .get(&journal.parked_subject(&case))
+                .filter(|_| case.state.holds_key());
+            Listed {
+                parked_behind: count.copied().unwrap_or(0),
+                case,
+            }
+        });
     Ok(listed.collect())
 }
 
@@ -92,7 +108,10 @@ pub async fn list(journal: &Journal, filter: &Filter) -> Result<Vec<Listed>> {
 pub fn group<'a>(cases: &'a [Listed]) -> Vec<Group<'a>> {
     let mut causes: HashMap<(&str, State, Stage, &str), Vec<&Listed>> = HashMap::new();
     for listed @ Listed { case, .. } in cases {
-        causes.entry((&case.route, case.state, case.stage, &case.error)).or_default().push(listed);
+        causes
+            .entry((&case.route, case.state, case.stage, &case.error))
+            .or_default()
+            .push(listed);
     }
     let group = |alike: Vec<&'a Listed>| {
         Some(Group {
@@ -112,8 +131,13 @@ pub fn group<'a>(cases: &'a [Listed]) -> Vec<Group<'a>> {
 fn responses<'a>(cases: &[&'a Listed]) -> Vec<(&'a Case, usize)> {
     let mut kinds = HashMap::new();
     for Listed { case, .. } in cases {
-        let words = case.response.iter().flat_map(|said| said.split(|c: char| !c.is_alphanumeric() && c != '-'));
-        let kind: Vec<&str> = words.filter(|word| !word.contains(char::is_numeric)).collect();
+        let words = case
+            .response
+            .iter()
+            .flat_map(|said| said.split(|c: char| !c.is_alphanumeric() && c != '-'));
+        let kind: Vec<&str> = words
+            .filter(|word| !word.contains(char::is_numeric))
+            .collect();
         kinds.entry(kind).or_insert((case, 0)).1 += 1;
     }
     let mut kinds: Vec<_> = kinds.into_values().collect();
@@ -122,7 +146,11 @@ fn responses<'a>(cases: &[&'a Listed]) -> Vec<(&'a Case, usize)> {
 }
 
 pub async fn by_id(journal: &Journal, id: u64) -> Result<Case> {
-    journal.case(id).await?.ok_or_else(|| Error::Failed(format!("there is no case {id}; see `handoff hospital list`")))
+    journal.case(id).await?.ok_or_else(|| {
+        Error::Failed(format!(
+            "there is no case {id}; see `handoff hospital list`"
+        ))
+    })
 }
 
 pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
@@ -133,7 +161,12 @@ pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
     }
     let (mut waiting, mut parked_behind) = (BTreeMap::new(), 0);
     if case.state.holds_key() {
-        parked_behind = journal.parked_counts().await?.get(&journal.parked_subject(&case)).copied().unwrap_or(0);
+        parked_behind = journal
+            .parked_counts()
+            .await?
+            .get(&journal.parked_subject(&case))
+            .copied()
+            .unwrap_or(0);
         for (other, parked) in journal.parked_with(&case, SHOWN_BEHIND).await? {
             if other == id || journal.case(other).await?.is_some() {
                 parked_behind = parked_behind.saturating_sub(1);
@@ -142,5 +175,12 @@ pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
             }
         }
     }
-    Ok(Detail { listed: Listed { case, parked_behind }, event, waiting: waiting.into_values().collect() })
+    Ok(Detail {
+        listed: Listed {
+            case,
+            parked_behind,
+        },
+        event,
+        waiting: waiting.into_values().collect(),
+    })
 }

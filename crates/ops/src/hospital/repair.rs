@@ -17,7 +17,11 @@ impl Repair {
         let closed = || Error::Failed(format!("case {} is closed, and its event is gone", case.id));
         let mut event = journal.parked(case.id).await?.ok_or_else(closed)?.envelope;
         journal.restore_blob(&mut event).await?;
-        if let Some(earlier) = case.replacement.as_ref().and_then(|replacement| replacement.edit.as_ref()) {
+        if let Some(earlier) = case
+            .replacement
+            .as_ref()
+            .and_then(|replacement| replacement.edit.as_ref())
+        {
             earlier.apply(&mut event);
         }
         Ok(Self(event))
@@ -27,21 +31,38 @@ impl Repair {
     pub fn assigning(&self, set: &[String], unset: &[String]) -> Result<Edit> {
         let fields = &self.0.fields;
         let spelt = |name: &str| {
-            fields.keys().find(|known| known.eq_ignore_ascii_case(name)).cloned().unwrap_or(name.to_owned())
+            fields
+                .keys()
+                .find(|known| known.eq_ignore_ascii_case(name))
+                .cloned()
+                .unwrap_or(name.to_owned())
         };
-        let mut edit = Edit { unset: unset.iter().map(|name| spelt(name)).collect(), ..Edit::default() };
+        let mut edit = Edit {
+            unset: unset.iter().map(|name| spelt(name)).collect(),
+            ..Edit::default()
+        };
         for assignment in set {
             let malformed = || Error::Usage("write --set as Field=text or Field:=JSON".to_owned());
-            let (name, text) = assignment.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or_else(malformed)?;
-            let (is_json, name) = name.strip_suffix(':').map_or((false, spelt(name)), |name| (true, spelt(name)));
+            let (name, text) = assignment
+                .split_once('=')
+                .filter(|(name, _)| !name.is_empty())
+                .ok_or_else(malformed)?;
+            let (is_json, name) = name
+                .strip_suffix(':')
+                .map_or((false, spelt(name)), |name| (true, spelt(name)));
             let value = match fields.get(&name) {
-                Some(Value::Number(_)) if !is_json => text.parse().map(Value::Number).map_err(|_| "a number"),
-                Some(Value::Bool(_)) if !is_json => text.parse().map(Value::Bool).map_err(|_| "true or false"),
+                Some(Value::Number(_)) if !is_json => {
+                    text.parse().map(Value::Number).map_err(|_| "a number")
+                }
+                Some(Value::Bool(_)) if !is_json => {
+                    text.parse().map(Value::Bool).map_err(|_| "true or false")
+                }
                 _ if is_json => text.parse().map_err(|_| "JSON after :="),
                 _ => Ok(text.into()),
             };
-            let value =
-                value.map_err(|wanted| Error::Usage(format!("{name} needs {wanted}; {name}:=null clears it")))?;
+            let value = value.map_err(|wanted| {
+                Error::Usage(format!("{name} needs {wanted}; {name}:=null clears it"))
+            })?;
             edit.set.insert(name, value);
         }
         Ok(edit)
@@ -49,13 +70,18 @@ impl Repair {
 
     /// The fields that an edit sets and the event lacks, as far as it holds its fields. One may be misspelt.
     pub fn added_by<'a>(&'a self, edit: &'a Edit) -> impl Iterator<Item = &'a String> {
-        edit.set.keys().filter(|name| self.0.incomplete.is_none() && !self.0.fields.contains_key(*name))
+        edit.set
+            .keys()
+            .filter(|name| self.0.incomplete.is_none() && !self.0.fields.contains_key(*name))
     }
 
     /// What an editor is shown.
     pub fn editable(&self) -> Value {
         let whole = json!(self.0);
-        EDITABLE.into_iter().map(|key| (key, whole[key].clone())).collect()
+        EDITABLE
+            .into_iter()
+            .map(|key| (key, whole[key].clone()))
+            .collect()
     }
 
     /// `edited` is the envelope, or some of its keys.
@@ -63,14 +89,19 @@ impl Repair {
         let mut whole = json!(self.0);
         for (key, value) in edited {
             if !EDITABLE.contains(&key.as_str()) && whole.get(&key) != Some(&value) {
-                return Err(Error::Usage(format!("a repair cannot change {key:?}, only {}", EDITABLE.join(", "))));
+                return Err(Error::Usage(format!(
+                    "a repair cannot change {key:?}, only {}",
+                    EDITABLE.join(", ")
+                )));
             }
             whole[key] = value;
         }
         let invalid = |error| Error::Usage(format!("the edited event cannot be used: {error}"));
         let edit = Edit::between(&self.0, &serde_json::from_value(whole).map_err(invalid)?);
         if edit == Edit::default() {
-            return Err(Error::Failed("the event is unchanged; `handoff hospital retry` sends it as it is".to_owned()));
+            return Err(Error::Failed(
+                "the event is unchanged; `handoff hospital retry` sends it as it is".to_owned(),
+            ));
         }
         Ok(edit)
     }

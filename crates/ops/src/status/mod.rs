@@ -95,7 +95,12 @@ struct Facts<'a> {
 
 impl<'a> Watcher<'a> {
     pub fn new(config: &'a Config, journal: &'a Journal) -> Self {
-        Self { config, journal, census: Census::default(), rates: Rates::default() }
+        Self {
+            config,
+            journal,
+            census: Census::default(),
+            rates: Rates::default(),
+        }
     }
 
     /// The first reading takes a second, to have rates.
@@ -107,27 +112,66 @@ impl<'a> Watcher<'a> {
         }
         let overview = journal.overview(&mut self.census).await?;
         self.rates.note(&overview);
-        let (mut members, workers) = tokio::try_join!(journal.members(Role::Edge), journal.members(Role::Worker))?;
+        let (mut members, workers) =
+            tokio::try_join!(journal.members(Role::Edge), journal.members(Role::Worker))?;
         members.extend(workers);
-        members.sort_by_key(|member| (member.role == Role::Worker, !member.active, member.host.clone(), member.pid));
-        let unowned = ShardSet((0..journal.shards()).filter(|shard| !overview.leased.contains(shard)).collect());
-        let mut facts = Facts { config, overview, members, positions: BTreeMap::new(), unowned };
+        members.sort_by_key(|member| {
+            (
+                member.role == Role::Worker,
+                !member.active,
+                member.host.clone(),
+                member.pid,
+            )
+        });
+        let unowned = ShardSet(
+            (0..journal.shards())
+                .filter(|shard| !overview.leased.contains(shard))
+                .collect(),
+        );
+        let mut facts = Facts {
+            config,
+            overview,
+            members,
+            positions: BTreeMap::new(),
+            unowned,
+        };
         let mut sources = Vec::new();
         for (name, source) in &config.sources {
-            facts.positions.extend(journal.position(name).await?.map(|(position, _)| (&**name, position)));
+            facts.positions.extend(
+                journal
+                    .position(name)
+                    .await?
+                    .map(|(position, _)| (&**name, position)),
+            );
             sources.push(facts.source(name, source, self.rates.of_source(journal, name).await?));
         }
         let recorded = facts.overview.routes.iter();
-        let mut routes: Vec<_> =
-            recorded.map(|route| facts.route(route, self.rates.of_route(&route.record.name))).collect();
+        let mut routes: Vec<_> = recorded
+            .map(|route| facts.route(route, self.rates.of_route(&route.record.name)))
+            .collect();
         for (name, route) in &config.routes {
             if routes.iter().all(|recorded| recorded.name != **name) {
-                let state = if route.enabled { "not started" } else { "stopped" };
-                routes.push(RouteStatus { name: name.to_string(), state, ..RouteStatus::default() });
+                let state = if route.enabled {
+                    "not started"
+                } else {
+                    "stopped"
+                };
+                routes.push(RouteStatus {
+                    name: name.to_string(),
+                    state,
+                    ..RouteStatus::default()
+                });
             }
         }
-        let stores = [("journal", facts.overview.journal.clone())].into_iter().chain(facts.overview.stores.clone());
-        let stores = stores.map(|(name, it)| Store { name, bytes: it.bytes, max_bytes: it.max_bytes, fill: it.fill() });
+        let stores = [("journal", facts.overview.journal.clone())]
+            .into_iter()
+            .chain(facts.overview.stores.clone());
+        let stores = stores.map(|(name, it)| Store {
+            name,
+            bytes: it.bytes,
+            max_bytes: it.max_bytes,
+            fill: it.fill(),
+        });
         Ok(Status {
             name: config.name.to_string(),
             at: facts.overview.at,
@@ -146,11 +190,15 @@ impl<'a> Watcher<'a> {
 
 impl Facts<'_> {
     fn has_active_edge(&self) -> bool {
-        self.members.iter().any(|member| member.role == Role::Edge && member.active)
+        self.members
+            .iter()
+            .any(|member| member.role == Role::Edge && member.active)
     }
 
     fn breaker(&self, route: &str) -> Option<&String> {
-        self.members.iter().find_map(|member| member.routes.get(route)?.breaker.as_ref())
+        self.members
+            .iter()
+            .find_map(|member| member.routes.get(route)?.breaker.as_ref())
     }
 
     fn age(&self, since: Timestamp) -> f64 {
@@ -163,7 +211,9 @@ impl Facts<'_> {
         let state = match position {
             _ if !source.enabled => "stopped",
             _ if !self.has_active_edge() => "no edge",
-            _ if problems.any(|problem| problem.about.split(',').next() == Some(&about)) => "failing",
+            _ if problems.any(|problem| problem.about.split(',').next() == Some(&about)) => {
+                "failing"
+            }
             Some(position) if self.is_silent(source, position) => "silent",
             Some(_) => "capturing",
             None => "not started",
@@ -171,15 +221,22 @@ impl Facts<'_> {
         SourceStatus {
             name: name.to_owned(),
             state,
-            ingestion_lag_seconds: position.filter(|_| self.has_active_edge()).map(|it| it.lag_ms as f64 / 1000.0),
+            ingestion_lag_seconds: position
+                .filter(|_| self.has_active_edge())
+                .map(|it| it.lag_ms as f64 / 1000.0),
             checkpoint_age_seconds: position.map(|position| self.age(position.current_to())),
             events_per_second,
-            reconciles: position.map(|position| position.reconciles.pending.clone()).unwrap_or_default(),
+            reconciles: position
+                .map(|position| position.reconciles.pending.clone())
+                .unwrap_or_default(),
         }
     }
 
     fn route(&self, route: &RouteOverview, events_per_second: f64) -> RouteStatus {
-        let (name, breaker) = (&route.record.name, self.breaker(&route.record.name).cloned());
+        let (name, breaker) = (
+            &route.record.name,
+            self.breaker(&route.record.name).cloned(),
+        );
         let state = match self.config.routes.get(name.as_str()) {
             None => "not in file",
             Some(settings) if !settings.enabled => "stopped",
@@ -189,7 +246,10 @@ impl Facts<'_> {
             _ => "delivering",
         };
         let mut cases = BTreeMap::new();
-        route.cases.iter().for_each(|case| *cases.entry(case.state.as_str()).or_default() += 1);
+        route
+            .cases
+            .iter()
+            .for_each(|case| *cases.entry(case.state.as_str()).or_default() += 1);
         let backlog_by_shard: Vec<u64> = route.shards.iter().map(|shard| shard.backlog).collect();
         RouteStatus {
             name: name.clone(),

@@ -37,8 +37,12 @@ struct Header {
 }
 
 /// The event, so far without any of its fields.
-pub(super) fn read(reader: &mut Reader, shape: &Shape) -> Result<(ChangeEvent, Bitmaps), DecodeError> {
-    let header: Header = serde_json::from_value(reader.value(shape)?).map_err(|_| "not a change event's header")?;
+pub(super) fn read(
+    reader: &mut Reader,
+    shape: &Shape,
+) -> Result<(ChangeEvent, Bitmaps), DecodeError> {
+    let header: Header =
+        serde_json::from_value(reader.value(shape)?).map_err(|_| "not a change event's header")?;
     if !is_api_name(&header.entity_name) {
         return Err("entityName is not the name of an object".into());
     }
@@ -71,7 +75,14 @@ pub(super) fn read(reader: &mut Reader, shape: &Shape) -> Result<(ChangeEvent, B
         changed: Vec::new(),
         diffed: Vec::new(),
     };
-    Ok((event, Bitmaps { nulled: header.nulled_fields, diffed: header.diff_fields, changed: header.changed_fields }))
+    Ok((
+        event,
+        Bitmaps {
+            nulled: header.nulled_fields,
+            diffed: header.diff_fields,
+            changed: header.changed_fields,
+        },
+    ))
 }
 
 /// An object's key prefix and a star: `001*`.

@@ -41,7 +41,10 @@ impl DecodeError {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "nearly every value is the larger one")]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every value is the larger one"
+)]
 pub enum Decoded {
     Change(ChangeEvent),
     /// Fields that the publisher left empty are absent.
@@ -112,8 +115,11 @@ pub struct EventSchema {
 
 impl EventSchema {
     pub fn parse(json: &str) -> Result<Self, DecodeError> {
-        let schema = Schema::parse_str(json).map_err(|cause| DecodeError(format!("not an Avro schema: {cause}")))?;
-        let Schema::Record(record) = &schema else { return Err("the schema is not that of a record".into()) };
+        let schema = Schema::parse_str(json)
+            .map_err(|cause| DecodeError(format!("not an Avro schema: {cause}")))?;
+        let Schema::Record(record) = &schema else {
+            return Err("the schema is not that of a record".into());
+        };
         let members = shape::plan(record)?;
         let has_header = members.first().is_some_and(|first| first.name == HEADER);
         let name = record.name.name();
@@ -124,7 +130,11 @@ impl EventSchema {
         if !is_api_name(&entity) {
             return Err("the schema's name is not that of an object or event".into());
         }
-        Ok(Self { entity, has_header, columns: members.into_iter().map(Column::new).collect() })
+        Ok(Self {
+            entity,
+            has_header,
+            columns: members.into_iter().map(Column::new).collect(),
+        })
     }
 
     /// `Account`, `Invoice__c` or `Shipped__e`.
@@ -139,24 +149,38 @@ impl EventSchema {
 
     /// The fields that hold one value of one type, which for a platform event is all of them.
     pub fn plain_fields(&self) -> impl Iterator<Item = (&str, FieldType)> {
-        self.columns.iter().filter_map(|Column { member, .. }| Some((member.name.as_str(), member.shape.field_type()?)))
+        self.columns.iter().filter_map(|Column { member, .. }| {
+            Some((member.name.as_str(), member.shape.field_type()?))
+        })
     }
 
     pub(crate) fn has_untyped_fields(&self) -> bool {
-        self.columns.iter().any(|column| column.member.shape.is_untyped())
+        self.columns
+            .iter()
+            .any(|column| column.member.shape.is_untyped())
     }
 
     pub(crate) fn take_types_from(&mut self, describe: &Describe) {
         for Column { member, .. } in &mut self.columns {
-            member.shape.give_type(describe.field(&member.name).map_or(FieldType::Other, |field| field.field_type));
+            member.shape.give_type(
+                describe
+                    .field(&member.name)
+                    .map_or(FieldType::Other, |field| field.field_type),
+            );
         }
     }
 
     pub fn decode(&self, payload: &[u8]) -> Result<Decoded, DecodeError> {
         let mut reader = Reader::new(payload);
         let mut columns = self.columns.iter();
-        let header = if self.has_header { columns.next() } else { None };
-        let header = header.map(|column| header::read(&mut reader, &column.member.shape)).transpose();
+        let header = if self.has_header {
+            columns.next()
+        } else {
+            None
+        };
+        let header = header
+            .map(|column| header::read(&mut reader, &column.member.shape))
+            .transpose();
         let header = header.map_err(|error| error.within(HEADER))?;
         let mut fields = Fields::new();
         for column in columns {
@@ -166,13 +190,20 @@ impl EventSchema {
         }
         reader.finish()?;
         match header {
-            Some((event, bitmaps)) => self.apply(&bitmaps, ChangeEvent { fields, ..event }).map(Decoded::Change),
-            None => Ok(Decoded::Platform { entity: self.entity.clone(), fields }),
+            Some((event, bitmaps)) => self
+                .apply(&bitmaps, ChangeEvent { fields, ..event })
+                .map(Decoded::Change),
+            None => Ok(Decoded::Platform {
+                entity: self.entity.clone(),
+                fields,
+            }),
         }
     }
 
     fn apply(&self, bitmaps: &Bitmaps, mut event: ChangeEvent) -> Result<ChangeEvent, DecodeError> {
-        let bits = |entries, name| bitmap::read(entries, &self.columns).map_err(|error| error.within(name));
+        let bits = |entries, name| {
+            bitmap::read(entries, &self.columns).map_err(|error| error.within(name))
+        };
         for name in self.names(&bits(&bitmaps.nulled, "nulledFields")?, |_| true) {
             event.fields.insert(name, Value::Null);
         }
@@ -193,7 +224,9 @@ impl EventSchema {
             match bit.part {
                 Some(part) => names.extend(column.parts[part].clone()),
                 None if column.parts.is_empty() => names.push(column.member.name.clone()),
-                None if bits.iter().any(|other| other.column == bit.column && other.part.is_some()) => {}
+                None if bits
+                    .iter()
+                    .any(|other| other.column == bit.column && other.part.is_some()) => {}
                 None => {
                     let own = column.plain.then_some(&column.member.name);
                     let all = own.into_iter().chain(column.parts.iter().flatten());
@@ -209,12 +242,26 @@ impl Column {
     fn new(member: Member) -> Self {
         let branches = member.shape.branches();
         let subfields = branches.iter().find_map(Shape::members).unwrap_or_default();
-        let parts = subfields.iter().map(|part| flat_name(&member.name, &part.name)).collect();
-        let plain = branches.iter().any(|branch| !matches!(branch, Shape::Null | Shape::Record(_)));
-        Self { member, parts, plain }
+        let parts = subfields
+            .iter()
+            .map(|part| flat_name(&member.name, &part.name))
+            .collect();
+        let plain = branches
+            .iter()
+            .any(|branch| !matches!(branch, Shape::Null | Shape::Record(_)));
+        Self {
+            member,
+            parts,
+            plain,
+        }
     }
 
-    fn read(&self, reader: &mut Reader, flatten: bool, fields: &mut Fields) -> Result<(), DecodeError> {
+    fn read(
+        &self,
+        reader: &mut Reader,
+        flatten: bool,
+        fields: &mut Fields,
+    ) -> Result<(), DecodeError> {
         let mut keep = |name: Option<&String>, value: Value| {
             if let Some(name) = name.filter(|_| !value.is_null()) {
                 fields.insert(name.clone(), value);

@@ -54,7 +54,9 @@ impl Shape {
         match self.branches() {
             [value] | [Shape::Null, value] | [value, Shape::Null] => match value {
                 Shape::Boolean => Some(FieldType::Boolean),
-                Shape::Long(Some(time @ (FieldType::Date | FieldType::DateTime | FieldType::Time))) => Some(*time),
+                Shape::Long(Some(
+                    time @ (FieldType::Date | FieldType::DateTime | FieldType::Time),
+                )) => Some(*time),
                 Shape::Int | Shape::Long(_) => Some(FieldType::Int),
                 Shape::Float | Shape::Double => Some(FieldType::Double),
                 Shape::Text | Shape::Enum(_) => Some(FieldType::Other),
@@ -65,13 +67,17 @@ impl Shape {
     }
 
     pub fn is_untyped(&self) -> bool {
-        self.branches().iter().any(|branch| matches!(branch, Shape::Long(None)))
+        self.branches()
+            .iter()
+            .any(|branch| matches!(branch, Shape::Long(None)))
     }
 
     pub fn give_type(&mut self, field_type: FieldType) {
         match self {
             Shape::Long(untyped @ None) => *untyped = Some(field_type),
-            Shape::Union(branches) => branches.iter_mut().for_each(|branch| branch.give_type(field_type)),
+            Shape::Union(branches) => branches
+                .iter_mut()
+                .for_each(|branch| branch.give_type(field_type)),
             _ => {}
         }
     }
@@ -92,7 +98,10 @@ impl Planner {
             if let Some(field_type) = declared_type(field) {
                 shape.give_type(field_type);
             }
-            Ok(Member { name: field.name.clone(), shape })
+            Ok(Member {
+                name: field.name.clone(),
+                shape,
+            })
         };
         record.fields.iter().map(member).collect()
     }
@@ -111,15 +120,24 @@ impl Planner {
             Schema::String => Shape::Text,
             Schema::Array(array) => Shape::Array(Box::new(self.shape(&array.items, depth + 1)?)),
             Schema::Union(union) => {
-                let branches = union.variants().iter().map(|branch| self.shape(branch, depth + 1));
+                let branches = union
+                    .variants()
+                    .iter()
+                    .map(|branch| self.shape(branch, depth + 1));
                 Shape::Union(branches.collect::<Result<_, _>>()?)
             }
-            Schema::Enum(named) => self.remember(named.name.name(), Shape::Enum(named.symbols.clone().into())),
+            Schema::Enum(named) => {
+                self.remember(named.name.name(), Shape::Enum(named.symbols.clone().into()))
+            }
             Schema::Record(named) => {
                 let members = self.members(named, depth)?;
                 self.remember(named.name.name(), Shape::Record(members.into()))
             }
-            Schema::Ref { name } => self.0.get(name.name()).cloned().unwrap_or(Shape::Unsupported),
+            Schema::Ref { name } => self
+                .0
+                .get(name.name())
+                .cloned()
+                .unwrap_or(Shape::Unsupported),
             _ => Shape::Unsupported,
         })
     }
@@ -132,8 +150,13 @@ impl Planner {
 
 /// A field's `doc` is `Kind:Type`, perhaps followed by an id.
 fn declared_type(field: &RecordField) -> Option<FieldType> {
-    match (field.doc.as_deref().and_then(|doc| doc.split(':').nth(1)), field.name.as_str()) {
-        (Some("DateTime"), _) | (_, "CreatedDate" | "LastModifiedDate") => Some(FieldType::DateTime),
+    match (
+        field.doc.as_deref().and_then(|doc| doc.split(':').nth(1)),
+        field.name.as_str(),
+    ) {
+        (Some("DateTime"), _) | (_, "CreatedDate" | "LastModifiedDate") => {
+            Some(FieldType::DateTime)
+        }
         (Some("DateOnly" | "Birthday"), _) => Some(FieldType::Date),
         (Some("TimeOnly"), _) => Some(FieldType::Time),
         _ => None,

@@ -21,11 +21,18 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(payload: &'a [u8]) -> Self {
-        Self { rest: payload, items_left: payload.len().min(MOST_ITEMS) }
+        Self {
+            rest: payload,
+            items_left: payload.len().min(MOST_ITEMS),
+        }
     }
 
     pub fn finish(self) -> Result<(), DecodeError> {
-        if self.rest.is_empty() { Ok(()) } else { Err("the payload is longer than its schema allows".into()) }
+        if self.rest.is_empty() {
+            Ok(())
+        } else {
+            Err("the payload is longer than its schema allows".into())
+        }
     }
 
     /// The branch that a union takes here. Any other shape is its own.
@@ -51,10 +58,14 @@ impl<'a> Reader<'a> {
             Shape::Enum(symbols) => self.choice(symbols)?.as_str().into(),
             Shape::Array(item) => self.array(item)?.into(),
             Shape::Record(members) => {
-                let entries = members.iter().map(|member| Ok((member.name.clone(), self.value(&member.shape)?)));
+                let entries = members
+                    .iter()
+                    .map(|member| Ok((member.name.clone(), self.value(&member.shape)?)));
                 Value::Object(entries.collect::<Result<_, DecodeError>>()?)
             }
-            Shape::Union(_) | Shape::Unsupported => return Err("Handoff does not read this Avro type".into()),
+            Shape::Union(_) | Shape::Unsupported => {
+                return Err("Handoff does not read this Avro type".into());
+            }
         })
     }
 
@@ -77,7 +88,9 @@ impl<'a> Reader<'a> {
     }
 
     fn choice<'s, T>(&mut self, options: &'s [T]) -> Result<&'s T, DecodeError> {
-        let chosen = usize::try_from(self.long()?).ok().and_then(|index| options.get(index));
+        let chosen = usize::try_from(self.long()?)
+            .ok()
+            .and_then(|index| options.get(index));
         Ok(chosen.ok_or("the payload takes a choice that the schema does not offer")?)
     }
 
@@ -99,7 +112,10 @@ impl<'a> Reader<'a> {
                 self.long()?;
             }
             let count = usize::try_from(count.unsigned_abs()).unwrap_or(usize::MAX);
-            self.items_left = self.items_left.checked_sub(count).ok_or("a list claims too many items")?;
+            self.items_left = self
+                .items_left
+                .checked_sub(count)
+                .ok_or("a list claims too many items")?;
             for _ in 0..count {
                 items.push(self.value(item)?);
             }
@@ -108,7 +124,9 @@ impl<'a> Reader<'a> {
 }
 
 fn finite(double: f64) -> Result<Value, DecodeError> {
-    Ok(Number::from_f64(double).ok_or("a number is not finite")?.into())
+    Ok(Number::from_f64(double)
+        .ok_or("a number is not finite")?
+        .into())
 }
 
 pub(super) fn instant(milliseconds: i64) -> Result<Timestamp, DecodeError> {

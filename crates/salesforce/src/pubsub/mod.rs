@@ -3,7 +3,10 @@
 mod status;
 mod subscription;
 
-#[allow(dead_code, reason = "the service also publishes, which Handoff does not")]
+#[allow(
+    dead_code,
+    reason = "the service also publishes, which Handoff does not"
+)]
 mod wire {
     tonic::include_proto!("eventbus.v1");
 }
@@ -57,9 +60,15 @@ impl PubSub {
                 Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
                 None => tls.with_native_roots(),
             };
-            endpoint = endpoint.tls_config(tls).map_err(|cause| http::tls_unusable(&cause))?;
+            endpoint = endpoint
+                .tls_config(tls)
+                .map_err(|cause| http::tls_unusable(&cause))?;
         }
-        Ok(Self { endpoint, silence_timeout: access.silence_timeout, schemas: Cache::new(CACHED_SCHEMAS) })
+        Ok(Self {
+            endpoint,
+            silence_timeout: access.silence_timeout,
+            schemas: Cache::new(CACHED_SCHEMAS),
+        })
     }
 
     /// Every call has a connection of its own, so an unread stream cannot use up another call's window, and a new
@@ -72,10 +81,18 @@ impl PubSub {
 fn request<T>(session: &Session, message: T) -> Result<Request<T>, Error> {
     let mut request = Request::new(message);
     let instance_url = session.instance_url.origin().ascii_serialization();
-    let headers =
-        [("accesstoken", session.token.expose()), ("instanceurl", &instance_url), ("tenantid", &session.org_id)];
+    let headers = [
+        ("accesstoken", session.token.expose()),
+        ("instanceurl", &instance_url),
+        ("tenantid", &session.org_id),
+    ];
     for (name, value) in headers {
-        let unusable = |_| Error::new(ErrorKind::Login, format!("the login gave an unusable {name}; check login_url"));
+        let unusable = |_| {
+            Error::new(
+                ErrorKind::Login,
+                format!("the login gave an unusable {name}; check login_url"),
+            )
+        };
         let mut value: tonic::metadata::AsciiMetadataValue = value.parse().map_err(unusable)?;
         value.set_sensitive(true);
         request.metadata_mut().insert(name, value);
@@ -83,32 +100,56 @@ fn request<T>(session: &Session, message: T) -> Result<Request<T>, Error> {
     Ok(request)
 }
 
-async fn answer<T>(what: &str, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Error> {
+async fn answer<T>(
+    what: &str,
+    call: impl Future<Output = Result<Response<T>, Status>>,
+) -> Result<T, Error> {
     let late = |_| Err(Status::deadline_exceeded("no answer in time"));
-    let outcome = tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(late);
-    outcome.map(Response::into_inner).map_err(|status| status::error(what, &status))
+    let outcome = tokio::time::timeout(CALL_TIMEOUT, call)
+        .await
+        .unwrap_or_else(late);
+    outcome
+        .map(Response::into_inner)
+        .map_err(|status| status::error(what, &status))
 }
 
 impl Org {
     pub async fn topic(&self, name: &str) -> Result<Topic, Error> {
         let info = self.authorised(|session| async move {
-            let request = request(&session, wire::TopicRequest { topic_name: name.to_owned() })?;
+            let request = request(
+                &session,
+                wire::TopicRequest {
+                    topic_name: name.to_owned(),
+                },
+            )?;
             answer(name, self.pubsub()?.connect().get_topic(request)).await
         });
         let info = info.await?;
-        Ok(Topic { can_subscribe: info.can_subscribe, schema_id: Some(info.schema_id).filter(|id| !id.is_empty()) })
+        Ok(Topic {
+            can_subscribe: info.can_subscribe,
+            schema_id: Some(info.schema_id).filter(|id| !id.is_empty()),
+        })
     }
 
     /// The schema that an event names. Successes are cached.
     pub async fn schema(&self, id: &str) -> Result<Arc<EventSchema>, Error> {
         let fetch = async { Box::pin(self.fetch_schema(id)).await.map(Arc::new) };
-        self.pubsub()?.schemas.try_get_with_by_ref(id, fetch).await.map_err(Arc::unwrap_or_clone)
+        self.pubsub()?
+            .schemas
+            .try_get_with_by_ref(id, fetch)
+            .await
+            .map_err(Arc::unwrap_or_clone)
     }
 
     async fn fetch_schema(&self, id: &str) -> Result<EventSchema, Error> {
         let what = &format!("schema {id:.40}");
         let info = self.authorised(|session| async move {
-            let request = request(&session, wire::SchemaRequest { schema_id: id.to_owned() })?;
+            let request = request(
+                &session,
+                wire::SchemaRequest {
+                    schema_id: id.to_owned(),
+                },
+            )?;
             answer(what, self.pubsub()?.connect().get_schema(request)).await
         });
         let mut schema = EventSchema::parse(&info.await?.schema_json)
@@ -118,7 +159,9 @@ impl Org {
             match self.describe(schema.entity()).await {
                 Ok(describe) => schema.take_types_from(&describe),
                 Err(error) if error.class() != Class::Permanent => return Err(error),
-                Err(error) => tracing::warn!(%error, "{what} leaves some fields untyped; they arrive as numbers"),
+                Err(error) => {
+                    tracing::warn!(%error, "{what} leaves some fields untyped; they arrive as numbers")
+                }
             }
         }
         Ok(schema)

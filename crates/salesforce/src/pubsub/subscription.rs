@@ -57,7 +57,12 @@ pub struct Subscription {
 impl Org {
     /// Logs in if need be, and sends the first request, for at least one event. It does not wait for an answer, so
     /// a refusal comes from [`Subscription::next`].
-    pub async fn subscribe(&self, topic: &str, start: Start, credit: u32) -> Result<Subscription, Error> {
+    pub async fn subscribe(
+        &self,
+        topic: &str,
+        start: Start,
+        credit: u32,
+    ) -> Result<Subscription, Error> {
         let session = self.session().await?;
         let (requests, to_send) = mpsc::unbounded_channel();
         let call = request(&session, UnboundedReceiverStream::new(to_send))?;
@@ -79,8 +84,14 @@ impl Org {
             Start::Earliest => (ReplayPreset::Earliest, Bytes::new()),
             Start::After(replay_id) => (ReplayPreset::Custom, replay_id),
         };
-        subscription
-            .top_up(credit.max(1), FetchRequest { replay_preset: preset.into(), replay_id, ..Default::default() });
+        subscription.top_up(
+            credit.max(1),
+            FetchRequest {
+                replay_preset: preset.into(),
+                replay_id,
+                ..Default::default()
+            },
+        );
         Ok(subscription)
     }
 }
@@ -91,20 +102,37 @@ impl Subscription {
     /// ends the subscription.
     pub async fn next(&mut self, credit: u32) -> Result<Fetched, Error> {
         self.top_up(credit, FetchRequest::default());
-        let patience = self.silence_timeout.saturating_sub(self.waiting_since.elapsed());
-        let outcome = tokio::time::timeout(patience, self.receive()).await.unwrap_or_else(|_| {
-            Err(Status::deadline_exceeded(format!("the stream was silent for {:?}", self.silence_timeout)))
-        });
+        let patience = self
+            .silence_timeout
+            .saturating_sub(self.waiting_since.elapsed());
+        let outcome = tokio::time::timeout(patience, self.receive())
+            .await
+            .unwrap_or_else(|_| {
+                Err(Status::deadline_exceeded(format!(
+                    "the stream was silent for {:?}",
+                    self.silence_timeout
+                )))
+            });
         let response = outcome.map_err(|status| self.fail(&status))?;
         self.waiting_since = Instant::now();
-        self.outstanding = self.outstanding.saturating_sub(response.events.len().try_into().unwrap_or(u32::MAX));
+        self.outstanding = self
+            .outstanding
+            .saturating_sub(response.events.len().try_into().unwrap_or(u32::MAX));
         self.top_up(credit, FetchRequest::default());
         let events = response.events.into_iter().map(|consumed| {
             let event = consumed.event.unwrap_or_default();
-            RawEvent { id: event.id, schema_id: event.schema_id, payload: event.payload, replay_id: consumed.replay_id }
+            RawEvent {
+                id: event.id,
+                schema_id: event.schema_id,
+                payload: event.payload,
+                replay_id: consumed.replay_id,
+            }
         });
         // A copy, since a position that is kept should not keep the whole response's buffer.
-        Ok(Fetched { events: events.collect(), latest_replay_id: Bytes::copy_from_slice(&response.latest_replay_id) })
+        Ok(Fetched {
+            events: events.collect(),
+            latest_replay_id: Bytes::copy_from_slice(&response.latest_replay_id),
+        })
     }
 
     async fn receive(&mut self) -> Result<FetchResponse, Status> {
@@ -112,7 +140,12 @@ impl Subscription {
             self.responses = Some(opened?.into_inner());
         }
         let closed = || Status::unavailable("the stream was closed");
-        self.responses.as_mut().ok_or_else(closed)?.message().await?.ok_or_else(closed)
+        self.responses
+            .as_mut()
+            .ok_or_else(closed)?
+            .message()
+            .await?
+            .ok_or_else(closed)
     }
 
     fn top_up(&mut self, credit: u32, request: FetchRequest) {
@@ -125,7 +158,11 @@ impl Subscription {
         }
         self.outstanding += more;
         // If the stream is gone, its responses say why.
-        let request = FetchRequest { topic_name: self.topic.clone(), num_requested: more.cast_signed(), ..request };
+        let request = FetchRequest {
+            topic_name: self.topic.clone(),
+            num_requested: more.cast_signed(),
+            ..request
+        };
         self.requests.send(request).ok();
     }
 

@@ -42,10 +42,22 @@ fn start_of(minute: i64) -> Timestamp {
 
 impl Org {
     /// What was deleted between two times, widened to whole minutes.
-    pub async fn deleted(&self, object: &str, since: Timestamp, until: Timestamp) -> Result<Deletions, Error> {
+    pub async fn deleted(
+        &self,
+        object: &str,
+        since: Timestamp,
+        until: Timestamp,
+    ) -> Result<Deletions, Error> {
         let describe = self.describe(object).await?;
-        let unknown = |next| Ok(Deletions { records: Vec::new(), complete: false, next });
-        let oldest = minute_of(self.server_time().unwrap_or_else(Timestamp::now)) - LOG_REACH.as_mins() + 1;
+        let unknown = |next| {
+            Ok(Deletions {
+                records: Vec::new(),
+                complete: false,
+                next,
+            })
+        };
+        let oldest =
+            minute_of(self.server_time().unwrap_or_else(Timestamp::now)) - LOG_REACH.as_mins() + 1;
         let last = minute_of(until.max(since)) + 1;
         let (mut start, mut end) = (minute_of(since).max(oldest), last);
         if !describe.replicateable || start >= end {
@@ -56,12 +68,20 @@ impl Org {
             let next = (end < last).then(|| start_of(end));
             let error = match self.log(&describe.name, start, end).await {
                 Ok(log) => {
-                    let reaches = log.earliest_date_available.unwrap_or(Timestamp::MIN).max(start_of(start));
-                    return Ok(Deletions { records: log.deleted_records, complete: reaches <= since, next });
+                    let reaches = log
+                        .earliest_date_available
+                        .unwrap_or(Timestamp::MIN)
+                        .max(start_of(start));
+                    return Ok(Deletions {
+                        records: log.deleted_records,
+                        complete: reaches <= since,
+                        next,
+                    });
                 }
                 Err(error) => error,
             };
-            let too_many = error.code() == "EXCEEDED_ID_LIMIT" || error.kind() == ErrorKind::TooLarge;
+            let too_many =
+                error.code() == "EXCEEDED_ID_LIMIT" || error.kind() == ErrorKind::TooLarge;
             if !too_many && error.code() != "INVALID_REPLICATION_DATE" {
                 return Err(error);
             } else if end - start == 1 {
@@ -75,7 +95,12 @@ impl Org {
     }
 
     /// The earliest minute after `refused` from which the log can be read, or else the one before `end`.
-    async fn first_logged_minute(&self, object: &str, mut refused: i64, end: i64) -> Result<i64, Error> {
+    async fn first_logged_minute(
+        &self,
+        object: &str,
+        mut refused: i64,
+        end: i64,
+    ) -> Result<i64, Error> {
         let mut accepted = end - 1;
         while accepted - refused > 1 {
             let middle = refused.midpoint(accepted);
@@ -94,9 +119,12 @@ impl Org {
             .extend_pairs([("start", start), ("end", end)])
             .finish();
         let what = format!("list deleted {object} records");
-        let mut log: Log = self.get(&what, &format!("sobjects/{object}/deleted/?{window}")).await?;
+        let mut log: Log = self
+            .get(&what, &format!("sobjects/{object}/deleted/?{window}"))
+            .await?;
         for deletion in &mut log.deleted_records {
-            deletion.id = ids::to_18(&deletion.id).ok_or_else(|| unexpected(&what, "holds something that is no id"))?;
+            deletion.id = ids::to_18(&deletion.id)
+                .ok_or_else(|| unexpected(&what, "holds something that is no id"))?;
         }
         Ok(log)
     }

@@ -100,31 +100,54 @@ impl Describe {
     pub(super) fn new(object: &str, described: Described) -> Self {
         let mut fields = described.fields;
         fields.retain(|field| is_api_name(&field.name));
-        let parent = |field: &Field| field.compound_field_name.clone().filter(|parent| *parent != field.name);
+        let parent = |field: &Field| {
+            field
+                .compound_field_name
+                .clone()
+                .filter(|parent| *parent != field.name)
+        };
         let parents: HashSet<String> = fields.iter().filter_map(parent).collect();
         for field in &mut fields {
             // A Contact's Name is put together from its parts. An Account's can be written.
             let assembled = parents.contains(&field.name) && !field.updateable;
             let formula = field.calculated && !field.null_formula;
-            field.in_events = field.in_records() && !assembled && !formula && !DERIVED.contains(&field.name.as_str());
+            field.in_events = field.in_records()
+                && !assembled
+                && !formula
+                && !DERIVED.contains(&field.name.as_str());
         }
-        let name = described.name.filter(|name| name.eq_ignore_ascii_case(object)).unwrap_or_else(|| object.to_owned());
-        Self { name, key_prefix: described.key_prefix, fields, replicateable: described.replicateable.unwrap_or(true) }
+        let name = described
+            .name
+            .filter(|name| name.eq_ignore_ascii_case(object))
+            .unwrap_or_else(|| object.to_owned());
+        Self {
+            name,
+            key_prefix: described.key_prefix,
+            fields,
+            replicateable: described.replicateable.unwrap_or(true),
+        }
     }
 
     /// Whether an id could be that of one of its records.
     pub fn owns(&self, id: &str) -> bool {
-        self.key_prefix.as_ref().is_none_or(|prefix| id.starts_with(prefix))
+        self.key_prefix
+            .as_ref()
+            .is_none_or(|prefix| id.starts_with(prefix))
     }
 
     /// Case does not matter.
     pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name))
+        self.fields
+            .iter()
+            .find(|field| field.name.eq_ignore_ascii_case(name))
     }
 
     pub(super) fn required(&self, name: &str) -> Result<&Field, Error> {
         self.field(name).ok_or_else(|| {
-            let message = format!("{} has no field `{name:.80}`; check its API name and the user's access", self.name);
+            let message = format!(
+                "{} has no field `{name:.80}`; check its API name and the user's access",
+                self.name
+            );
             Error::new(ErrorKind::Rejected, message).with_code("INVALID_FIELD")
         })
     }
@@ -143,25 +166,41 @@ impl Org {
     /// Cached for 15 minutes.
     pub async fn describe(&self, object: &str) -> Result<Arc<Describe>, Error> {
         let path = format!("sobjects/{}/describe", api_name(object)?);
-        let key = (self.session().await?.org_id.clone(), object.to_ascii_lowercase());
+        let key = (
+            self.session().await?.org_id.clone(),
+            object.to_ascii_lowercase(),
+        );
         let fetch = Box::pin(async {
             let described = self.get(&format!("describe {object}"), &path).await?;
             Ok(Arc::new(Describe::new(object, described)))
         });
-        self.rest()?.describes.try_get_with(key, fetch).await.map_err(Arc::unwrap_or_clone)
+        self.rest()?
+            .describes
+            .try_get_with(key, fetch)
+            .await
+            .map_err(Arc::unwrap_or_clone)
     }
 
     pub async fn forget_describe(&self, object: &str) {
-        let Ok(describes) = self.rest().map(|rest| &rest.describes) else { return };
-        let stale: Vec<_> =
-            describes.iter().map(|(key, _)| key).filter(|key| key.1.eq_ignore_ascii_case(object)).collect();
+        let Ok(describes) = self.rest().map(|rest| &rest.describes) else {
+            return;
+        };
+        let stale: Vec<_> = describes
+            .iter()
+            .map(|(key, _)| key)
+            .filter(|key| key.1.eq_ignore_ascii_case(object))
+            .collect();
         for key in stale {
             describes.invalidate(&*key).await;
         }
     }
 
     /// Reads with the object's describe, and once more with a new one if a field has gone or come meanwhile.
-    pub(super) async fn described<T, F>(&self, object: &str, read: impl Fn(Arc<Describe>) -> F) -> Result<T, Error>
+    pub(super) async fn described<T, F>(
+        &self,
+        object: &str,
+        read: impl Fn(Arc<Describe>) -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {

@@ -62,13 +62,26 @@ struct Call<'a> {
 
 impl Rest {
     pub fn new(client: Client, api_version: &str) -> Self {
-        let describes = Cache::builder().max_capacity(CACHED_DESCRIBES).time_to_live(DESCRIBE_LIFETIME).build();
-        Self { client, root: format!("/services/data/v{api_version}/"), describes, observed: Mutex::default() }
+        let describes = Cache::builder()
+            .max_capacity(CACHED_DESCRIBES)
+            .time_to_live(DESCRIBE_LIFETIME)
+            .build();
+        Self {
+            client,
+            root: format!("/services/data/v{api_version}/"),
+            describes,
+            observed: Mutex::default(),
+        }
     }
 
     async fn send(&self, session: Arc<Session>, call: &Call<'_>) -> Result<Vec<u8>, Error> {
-        let url = session.instance_url.join(&self.root).and_then(|root| root.join(call.path));
-        let url = url.ok().filter(|url| url.origin() == session.instance_url.origin());
+        let url = session
+            .instance_url
+            .join(&self.root)
+            .and_then(|root| root.join(call.path));
+        let url = url
+            .ok()
+            .filter(|url| url.origin() == session.instance_url.origin());
         let url = url.ok_or_else(|| unexpected(call.what, "links to another host"))?;
         let mut request = self
             .client
@@ -81,7 +94,10 @@ impl Rest {
         let response = request.send().await.map_err(http::no_answer)?;
         self.observe(response.headers());
         let status = response.status();
-        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let retry_after = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok());
         let body = http::body(response).await?;
         if status.is_success() {
             return Ok(body);
@@ -92,21 +108,32 @@ impl Rest {
 
     fn observe(&self, headers: &HeaderMap) {
         let text = |name: &str| headers.get(name)?.to_str().ok();
-        let date = |date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok();
+        let date = |date| {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(date)
+                .ok()
+        };
         let mut observed = lock(&self.observed);
-        observed.api_usage = text("Sforce-Limit-Info").and_then(api_usage).or(observed.api_usage);
+        observed.api_usage = text("Sforce-Limit-Info")
+            .and_then(api_usage)
+            .or(observed.api_usage);
         observed.server_time = text(DATE.as_str()).and_then(date);
     }
 }
 
 fn api_usage(limit_info: &str) -> Option<(u64, u64)> {
-    let usage = limit_info.split([',', ';']).find_map(|entry| entry.trim().strip_prefix("api-usage="))?;
+    let usage = limit_info
+        .split([',', ';'])
+        .find_map(|entry| entry.trim().strip_prefix("api-usage="))?;
     let (used, allowed) = usage.split_once('/')?;
     Some((used.parse().ok()?, allowed.parse().ok()?))
 }
 
 fn unexpected(what: &str, problem: &str) -> Error {
-    Error::new(ErrorKind::Transient, format!("cannot {what}: Salesforce's reply {problem}"))
+    Error::new(
+        ErrorKind::Transient,
+        format!("cannot {what}: Salesforce's reply {problem}"),
+    )
 }
 
 impl Org {
@@ -126,13 +153,25 @@ impl Org {
         // The parser's own message may quote a value.
         serde_json::from_slice(&body).map_err(|cause| {
             if cause.is_data() {
-                return unexpected(call.what, &format!("has an unexpected form near byte {}", cause.column()));
+                return unexpected(
+                    call.what,
+                    &format!("has an unexpected form near byte {}", cause.column()),
+                );
             }
-            Error::new(ErrorKind::Unavailable, format!("cannot {}: the reply is not JSON", call.what))
+            Error::new(
+                ErrorKind::Unavailable,
+                format!("cannot {}: the reply is not JSON", call.what),
+            )
         })
     }
 
     async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T, Error> {
-        self.call(Call { what, method: Method::GET, path, body: None }).await
+        self.call(Call {
+            what,
+            method: Method::GET,
+            path,
+            body: None,
+        })
+        .await
     }
 }

@@ -26,7 +26,9 @@ pub(super) struct Batch {
 
 impl Batch {
     fn next_path(&mut self, what: &str) -> Result<String, Error> {
-        self.next_records_url.take().ok_or_else(|| unexpected(what, "is unfinished, but links to no more"))
+        self.next_records_url
+            .take()
+            .ok_or_else(|| unexpected(what, "is unfinished, but links to no more"))
     }
 }
 
@@ -45,7 +47,12 @@ impl Org {
     }
 
     /// Every row of a query that cannot match more than `most`.
-    async fn rows(&self, columns: &Columns<'_>, mut path: String, most: usize) -> Result<Vec<Row>, Error> {
+    async fn rows(
+        &self,
+        columns: &Columns<'_>,
+        mut path: String,
+        most: usize,
+    ) -> Result<Vec<Row>, Error> {
         let mut rows = Vec::new();
         loop {
             let mut batch = self.batch(columns.object, path).await?;
@@ -60,11 +67,18 @@ impl Org {
     }
 
     /// Recycle Bin included. For a few columns only, since they share the URI with the ids.
-    pub(super) async fn rows_by_id(&self, columns: &Columns<'_>, ids: &[String]) -> Result<Vec<Row>, Error> {
+    pub(super) async fn rows_by_id(
+        &self,
+        columns: &Columns<'_>,
+        ids: &[String],
+    ) -> Result<Vec<Row>, Error> {
         let mut rows = Vec::new();
         for ids in ids.chunks(IDS_PER_QUERY) {
             let query = format!("{} WHERE {}", columns.select(), soql::id_in(ids));
-            rows.extend(self.rows(columns, soql::path("queryAll", &query), ids.len()).await?);
+            rows.extend(
+                self.rows(columns, soql::path("queryAll", &query), ids.len())
+                    .await?,
+            );
         }
         Ok(rows)
     }
@@ -77,12 +91,19 @@ impl Org {
         field: &str,
         ids: &[String],
     ) -> Result<HashMap<String, Value>, Error> {
-        let ids = &ids.iter().filter_map(|id| ids::to_18(id)).collect::<Vec<_>>();
+        let ids = &ids
+            .iter()
+            .filter_map(|id| ids::to_18(id))
+            .collect::<Vec<_>>();
         let read = self.described(object, |describe| async move {
             let columns = Columns::new(&describe, [describe.required(field)?])?;
             self.rows_by_id(&columns, ids).await
         });
-        Ok(read.await?.into_iter().filter_map(|row| Some((row.id, row.fields.into_values().next()?))).collect())
+        Ok(read
+            .await?
+            .into_iter()
+            .filter_map(|row| Some((row.id, row.fields.into_values().next()?)))
+            .collect())
     }
 
     /// The live record whose `field` equals `value`. More than one is an error.
@@ -94,10 +115,15 @@ impl Org {
         selection: &Selection,
     ) -> Result<Option<Row>, Error> {
         if value.len() > LONGEST_VALUE {
-            let message = format!("cannot look up {object} by {field}: the value is over {LONGEST_VALUE} bytes");
+            let message = format!(
+                "cannot look up {object} by {field}: the value is over {LONGEST_VALUE} bytes"
+            );
             return Err(Error::new(ErrorKind::Rejected, message));
         }
-        self.described(object, |describe| async move { self.find_in(&describe, field, value, selection).await }).await
+        self.described(object, |describe| async move {
+            self.find_in(&describe, field, value, selection).await
+        })
+        .await
     }
 
     async fn find_in(
@@ -108,17 +134,31 @@ impl Org {
         selection: &Selection,
     ) -> Result<Option<Row>, Error> {
         let field = describe.required(field)?;
-        let Some(literal) = soql::literal(value, field.field_type) else { return Ok(None) };
-        let path = |columns: &Columns| {
-            soql::path("query", &format!("{} WHERE {} = {literal} LIMIT 2", columns.select(), field.name))
+        let Some(literal) = soql::literal(value, field.field_type) else {
+            return Ok(None);
         };
-        let (wide, narrow) = (Columns::new(describe, describe.selected(selection))?, Columns::new(describe, [])?);
+        let path = |columns: &Columns| {
+            soql::path(
+                "query",
+                &format!(
+                    "{} WHERE {} = {literal} LIMIT 2",
+                    columns.select(),
+                    field.name
+                ),
+            )
+        };
+        let (wide, narrow) = (
+            Columns::new(describe, describe.selected(selection))?,
+            Columns::new(describe, [])?,
+        );
         let fits = path(&wide).len() <= LONGEST_PATH;
         let columns = if fits { &wide } else { &narrow };
         let mut rows = self.rows(columns, path(columns), 2).await?;
         if rows.len() > 1 {
-            let message =
-                format!("several {} records share this {}; look up by a unique field", describe.name, field.name);
+            let message = format!(
+                "several {} records share this {}; look up by a unique field",
+                describe.name, field.name
+            );
             return Err(Error::new(ErrorKind::Rejected, message));
         }
         match rows.pop() {

@@ -20,15 +20,25 @@ pub(super) fn of_call(what: &str, status: StatusCode, body: &[u8]) -> Error {
     let refusals: Vec<Refusal> = serde_json::from_slice(body).unwrap_or_default();
     let by_status = match status.as_u16() {
         // After a redirect, a new login tells where the org is now.
-        301..=399 | 401 => (SessionEnded, "the session was refused; check that the app has the `api` scope"),
+        301..=399 | 401 => (
+            SessionEnded,
+            "the session was refused; check that the app has the `api` scope",
+        ),
         403 => (Denied, "give the user access"),
-        404 => (NotFound, "check the object's API name, the user's access to it, and api_version"),
+        404 => (
+            NotFound,
+            "check the object's API name, the user's access to it, and api_version",
+        ),
         429 => (Throttled, "too many calls at once"),
         502..=504 => (Unavailable, "Salesforce is unavailable"),
         408 | 500.. => (Transient, "the call may work later"),
         _ => (Rejected, "Salesforce refused the request"),
     };
-    refusals.into_iter().next().unwrap_or_default().error(what, &format!("HTTP {} ", status.as_u16()), by_status)
+    refusals.into_iter().next().unwrap_or_default().error(
+        what,
+        &format!("HTTP {} ", status.as_u16()),
+        by_status,
+    )
 }
 
 /// One record's failure within a write.
@@ -42,23 +52,43 @@ pub(super) fn of_record(what: &str, refusals: Vec<Refusal>) -> Error {
 impl Refusal {
     fn error(self, what: &str, status: &str, otherwise: (ErrorKind, &str)) -> Error {
         use ErrorKind::*;
-        let code = if is_api_name(&self.code) { self.code.as_str() } else { "" };
+        let code = if is_api_name(&self.code) {
+            self.code.as_str()
+        } else {
+            ""
+        };
         let (kind, advice) = match code {
-            "REQUEST_LIMIT_EXCEEDED" => (Limit, "the org's API calls are spent; wait, or raise the allocation"),
-            "API_DISABLED_FOR_ORG" | "API_CURRENTLY_DISABLED" => (Login, "give the user the API Enabled permission"),
+            "REQUEST_LIMIT_EXCEEDED" => (
+                Limit,
+                "the org's API calls are spent; wait, or raise the allocation",
+            ),
+            "API_DISABLED_FOR_ORG" | "API_CURRENTLY_DISABLED" => {
+                (Login, "give the user the API Enabled permission")
+            }
             "SERVER_UNAVAILABLE" => (Unavailable, "Salesforce is unavailable"),
             "UNABLE_TO_LOCK_ROW" => (Transient, "another transaction holds the record"),
-            "QUERY_TIMEOUT" | "REQUEST_RUNNING_TOO_LONG" | "INVALID_QUERY_LOCATOR" | "UNKNOWN_EXCEPTION" => {
-                (Transient, "the call may work later")
-            }
+            "QUERY_TIMEOUT"
+            | "REQUEST_RUNNING_TOO_LONG"
+            | "INVALID_QUERY_LOCATOR"
+            | "UNKNOWN_EXCEPTION" => (Transient, "the call may work later"),
             "ENTITY_IS_DELETED" => (Rejected, "the record is deleted"),
-            "INVALID_FIELD" | "INVALID_FIELD_FOR_INSERT_UPDATE" => {
-                (Rejected, "check the fields' API names and the user's access to them")
-            }
+            "INVALID_FIELD" | "INVALID_FIELD_FOR_INSERT_UPDATE" => (
+                Rejected,
+                "check the fields' API names and the user's access to them",
+            ),
             _ => otherwise,
         };
-        let fields: Vec<String> = self.fields.into_iter().flatten().filter(|field| is_api_name(field)).collect();
-        let fields = if fields.is_empty() { String::new() } else { format!(" on {}", fields.join(", ")) };
+        let fields: Vec<String> = self
+            .fields
+            .into_iter()
+            .flatten()
+            .filter(|field| is_api_name(field))
+            .collect();
+        let fields = if fields.is_empty() {
+            String::new()
+        } else {
+            format!(" on {}", fields.join(", "))
+        };
         let said = format!("{status}{code}{fields}");
         Error::new(kind, format!("cannot {what} ({}): {advice}", said.trim())).with_code(code)
     }

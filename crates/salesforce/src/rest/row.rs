@@ -35,13 +35,21 @@ impl Describe {
     /// The fields of a current record.
     pub fn selected<'a>(&'a self, selection: &'a Selection) -> impl Iterator<Item = &'a Field> {
         // A Name that is put together from its parts would give away an excluded one.
-        let excluded_parts = self.fields.iter().filter(|field| selection.exclude.contains(&field.name));
-        let revealing: Vec<&String> = excluded_parts.filter_map(|part| part.compound_field_name.as_ref()).collect();
+        let excluded_parts = self
+            .fields
+            .iter()
+            .filter(|field| selection.exclude.contains(&field.name));
+        let revealing: Vec<&String> = excluded_parts
+            .filter_map(|part| part.compound_field_name.as_ref())
+            .collect();
         self.fields.iter().filter(move |field| {
             field.in_records()
                 && !selection.exclude.contains(&field.name)
                 && (field.in_events || !revealing.contains(&&field.name))
-                && selection.only.as_ref().is_none_or(|only| only.contains(&field.name))
+                && selection
+                    .only
+                    .as_ref()
+                    .is_none_or(|only| only.contains(&field.name))
         })
     }
 
@@ -51,8 +59,12 @@ impl Describe {
     }
 
     pub(super) fn stamp_field(&self) -> Result<&str, Error> {
-        let found = ["SystemModstamp", "LastModifiedDate", "CreatedDate"].into_iter().find_map(|name| self.field(name));
-        Ok(&found.map_or_else(|| self.required("SystemModstamp"), Ok)?.name)
+        let found = ["SystemModstamp", "LastModifiedDate", "CreatedDate"]
+            .into_iter()
+            .find_map(|name| self.field(name));
+        Ok(&found
+            .map_or_else(|| self.required("SystemModstamp"), Ok)?
+            .name)
     }
 }
 
@@ -65,7 +77,10 @@ pub(super) struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    pub fn new(describe: &'a Describe, fields: impl IntoIterator<Item = &'a Field>) -> Result<Self, Error> {
+    pub fn new(
+        describe: &'a Describe,
+        fields: impl IntoIterator<Item = &'a Field>,
+    ) -> Result<Self, Error> {
         Ok(Self {
             object: &describe.name,
             stamp: describe.stamp_field()?,
@@ -78,7 +93,11 @@ impl<'a> Columns<'a> {
     pub fn names(&self) -> Vec<&'a str> {
         let mut always = vec!["Id", self.stamp];
         always.extend(self.has_recycle_bin.then_some("IsDeleted"));
-        let others = self.fields.iter().map(|field| field.name.as_str()).filter(|name| !always.contains(name));
+        let others = self
+            .fields
+            .iter()
+            .map(|field| field.name.as_str())
+            .filter(|name| !always.contains(name));
         always.iter().copied().chain(others).collect()
     }
 
@@ -87,19 +106,36 @@ impl<'a> Columns<'a> {
     }
 
     pub fn row(&self, mut record: Fields) -> Result<Row, Error> {
-        let unreadable = |name: &str| unexpected(&format!("read {}", self.object), &format!("has no valid {name}"));
+        let unreadable = |name: &str| {
+            unexpected(
+                &format!("read {}", self.object),
+                &format!("has no valid {name}"),
+            )
+        };
         let text = |name: &str| record.get(name).and_then(Value::as_str);
-        let id = text("Id").and_then(ids::to_18).ok_or_else(|| unreadable("Id"))?;
-        let stamp = text(self.stamp).and_then(|stamp| stamp.parse().ok()).ok_or_else(|| unreadable(self.stamp))?;
+        let id = text("Id")
+            .and_then(ids::to_18)
+            .ok_or_else(|| unreadable("Id"))?;
+        let stamp = text(self.stamp)
+            .and_then(|stamp| stamp.parse().ok())
+            .ok_or_else(|| unreadable(self.stamp))?;
         let deleted = record.get("IsDeleted") == Some(&Value::Bool(true));
         let mut fields = Fields::with_capacity(self.fields.len());
         for field in &self.fields {
             // A field that the reply leaves out is unknown, which is not the same as empty.
             if let Some((name, value)) = record.swap_remove_entry(&field.name) {
-                fields.insert(name, as_in_events(value, field.field_type).ok_or_else(|| unreadable(&field.name))?);
+                fields.insert(
+                    name,
+                    as_in_events(value, field.field_type).ok_or_else(|| unreadable(&field.name))?,
+                );
             }
         }
-        Ok(Row { id, stamp, deleted, fields })
+        Ok(Row {
+            id,
+            stamp,
+            deleted,
+            fields,
+        })
     }
 }
 
@@ -107,7 +143,11 @@ fn as_in_events(value: Value, field_type: FieldType) -> Option<Value> {
     Some(match (field_type, &value) {
         (FieldType::DateTime, Value::String(text)) => time::format(text.parse().ok()?).into(),
         (FieldType::Time, Value::String(text)) => {
-            let clock: jiff::civil::Time = text.trim_end_matches('Z').trim_end_matches("+0000").parse().ok()?;
+            let clock: jiff::civil::Time = text
+                .trim_end_matches('Z')
+                .trim_end_matches("+0000")
+                .parse()
+                .ok()?;
             format!("{clock:.3}Z").into()
         }
         (FieldType::Double, Value::Number(number)) => Number::from_f64(number.as_f64()?)?.into(),

@@ -27,7 +27,10 @@ pub(super) fn instant(at: Timestamp) -> String {
 }
 
 pub(super) fn id_in(ids: &[String]) -> String {
-    format!("Id IN ({})", ids.iter().map(|id| text(id)).collect::<Vec<_>>().join(","))
+    format!(
+        "Id IN ({})",
+        ids.iter().map(|id| text(id)).collect::<Vec<_>>().join(",")
+    )
 }
 
 /// Nothing, if no field of that type can hold the value.
@@ -35,20 +38,34 @@ pub(super) fn literal(value: &str, field_type: FieldType) -> Option<String> {
     match field_type {
         FieldType::Id => ids::to_18(value).map(|id| text(&id)),
         FieldType::Boolean => value.parse::<bool>().ok().map(|truth| truth.to_string()),
-        FieldType::Int => value.trim_end_matches(".0").parse::<i64>().ok().map(|number| number.to_string()),
-        FieldType::Double => {
-            value.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number.to_string())
-        }
-        FieldType::Date => value.parse::<jiff::civil::Date>().ok().map(|date| date.to_string()),
+        FieldType::Int => value
+            .trim_end_matches(".0")
+            .parse::<i64>()
+            .ok()
+            .map(|number| number.to_string()),
+        FieldType::Double => value
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite())
+            .map(|number| number.to_string()),
+        FieldType::Date => value
+            .parse::<jiff::civil::Date>()
+            .ok()
+            .map(|date| date.to_string()),
         FieldType::DateTime => value.parse().ok().map(instant),
-        FieldType::Time => {
-            value.trim_end_matches('Z').parse::<jiff::civil::Time>().ok().map(|clock| format!("{clock:.3}Z"))
-        }
+        FieldType::Time => value
+            .trim_end_matches('Z')
+            .parse::<jiff::civil::Time>()
+            .ok()
+            .map(|clock| format!("{clock:.3}Z")),
         FieldType::Compound | FieldType::Base64 | FieldType::Other => Some(text(value)),
     }
 }
 
 /// The path of a `query` or `queryAll` call.
 pub(super) fn path(resource: &str, soql: &str) -> String {
-    format!("{resource}?q={}", url::form_urlencoded::byte_serialize(soql.as_bytes()).collect::<String>())
+    format!(
+        "{resource}?q={}",
+        url::form_urlencoded::byte_serialize(soql.as_bytes()).collect::<String>()
+    )
 }

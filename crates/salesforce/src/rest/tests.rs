@@ -8,7 +8,10 @@ use super::*;
 use crate::FieldSet;
 
 pub(crate) fn describe(fields: Value) -> Describe {
-    Describe::new("contact", serde_json::from_str(&json!({"name": "Contact", "fields": fields}).to_string()).unwrap())
+    Describe::new(
+        "contact",
+        serde_json::from_str(&json!({"name": "Contact", "fields": fields}).to_string()).unwrap(),
+    )
 }
 
 fn contact() -> Describe {
@@ -30,23 +33,37 @@ fn contact() -> Describe {
 
 #[test]
 fn formulas_and_derived_fields_are_not_in_events() {
-    let carried: Vec<String> =
-        contact().fields.into_iter().filter(|field| field.in_events).map(|field| field.name).collect();
+    let carried: Vec<String> = contact()
+        .fields
+        .into_iter()
+        .filter(|field| field.in_events)
+        .map(|field| field.name)
+        .collect();
     assert_eq!(carried, ["LastName", "MailingCity", "Total__c", "Opens__c"]);
 }
 
 #[test]
 fn what_is_excluded_is_not_requested() {
     let contact = contact();
-    let select = |selection| Columns::new(&contact, contact.selected(&selection)).unwrap().select();
+    let select = |selection| {
+        Columns::new(&contact, contact.selected(&selection))
+            .unwrap()
+            .select()
+    };
     let exclude = FieldSet::new(["mailingaddress", "LastName", "SystemModstamp"]);
     assert_eq!(
-        select(Selection { exclude, only: None }),
+        select(Selection {
+            exclude,
+            only: None
+        }),
         "SELECT Id,SystemModstamp,IsDeleted,Age__c,Total__c,Opens__c FROM Contact"
     );
     let only = Some(FieldSet::new(["name", "SystemModstamp"]));
     assert_eq!(
-        select(Selection { only, ..Default::default() }),
+        select(Selection {
+            only,
+            ..Default::default()
+        }),
         "SELECT Id,SystemModstamp,IsDeleted,Name,LastName FROM Contact"
     );
 }
@@ -56,9 +73,14 @@ fn values_look_as_they_do_in_events() {
     let (contact, all) = (contact(), Selection::default());
     let record = r#"{"attributes": {}, "Id": "001Dp00000JJkji", "IsDeleted": false, "MailingCity": null, "Age__c": 41.0,
         "SystemModstamp": "2013-05-07T22:07:19.000+0100", "Total__c": 3.233E3, "Opens__c": "09:30:00Z"}"#;
-    let row =
-        Columns::new(&contact, contact.selected(&all)).unwrap().row(serde_json::from_str(record).unwrap()).unwrap();
-    assert_eq!((row.id.as_str(), row.deleted), ("001Dp00000JJkjiIAD", false));
+    let row = Columns::new(&contact, contact.selected(&all))
+        .unwrap()
+        .row(serde_json::from_str(record).unwrap())
+        .unwrap();
+    assert_eq!(
+        (row.id.as_str(), row.deleted),
+        ("001Dp00000JJkjiIAD", false)
+    );
     let expected = json!({"SystemModstamp": "2013-05-07T21:07:19.000Z", "MailingCity": null, "Age__c": 41,
         "Total__c": 3233.0, "Opens__c": "09:30:00.000Z"});
     assert_eq!(Value::from(row.fields), expected);
@@ -67,7 +89,13 @@ fn values_look_as_they_do_in_events() {
 #[test]
 fn values_stay_values_in_soql() {
     assert_eq!(soql::text("O'Neil \\' OR\n"), r"'O\'Neil \\\' OR\n'");
-    for field_type in [FieldType::Id, FieldType::Int, FieldType::Double, FieldType::Boolean, FieldType::Date] {
+    for field_type in [
+        FieldType::Id,
+        FieldType::Int,
+        FieldType::Double,
+        FieldType::Boolean,
+        FieldType::Date,
+    ] {
         assert_eq!(soql::literal("1 OR Name != null", field_type), None);
     }
     assert_eq!(soql::literal("1e3", FieldType::Double).unwrap(), "1000");
@@ -77,8 +105,16 @@ fn values_stay_values_in_soql() {
 #[test]
 fn a_page_starts_after_its_cursor() {
     let at = |text: &str| text.parse::<Timestamp>().unwrap();
-    let after = Some(Cursor { stamp: at("2026-01-02T00:00:00Z"), id: "a'".into() });
-    let query = PageQuery { since: Some(at("2026-01-01T00:00:00.7Z")), until: None, after, limit: 1 };
+    let after = Some(Cursor {
+        stamp: at("2026-01-02T00:00:00Z"),
+        id: "a'".into(),
+    });
+    let query = PageQuery {
+        since: Some(at("2026-01-01T00:00:00.7Z")),
+        until: None,
+        after,
+        limit: 1,
+    };
     assert_eq!(
         query.filter("S"),
         r" WHERE S >= 2026-01-01T00:00:00Z AND S >= 2026-01-02T00:00:00Z AND (S > 2026-01-02T00:00:00Z OR Id > 'a\'')"
@@ -97,47 +133,88 @@ fn refusals_have_classes_and_quote_nothing() {
         (400, "MALFORMED_QUERY", Class::Permanent),
     ] {
         let body = json!([{"errorCode": code, "message": "private"}]).to_string();
-        let error = refusal::of_call("query Contact", StatusCode::from_u16(status).unwrap(), body.as_bytes());
+        let error = refusal::of_call(
+            "query Contact",
+            StatusCode::from_u16(status).unwrap(),
+            body.as_bytes(),
+        );
         assert_eq!((error.class(), error.code()), (class, code));
         assert!(!format!("{:?}", Failure::from(error)).contains("private"));
     }
-    for (code, class) in [("UNABLE_TO_LOCK_ROW", Class::Retryable), ("STRING_TOO_LONG", Class::Permanent)] {
+    for (code, class) in [
+        ("UNABLE_TO_LOCK_ROW", Class::Retryable),
+        ("STRING_TOO_LONG", Class::Permanent),
+    ] {
         let refusals = json!([{"statusCode": code, "message": "private", "fields": ["Name"]}]);
         let error = refusal::of_record("update Contact", serde_json::from_value(refusals).unwrap());
         assert!(!format!("{error} {error:?}").contains("private"));
         let failure = Failure::from(error);
-        assert_eq!((failure.class, failure.excerpt.as_deref()), (class, Some("private")));
+        assert_eq!(
+            (failure.class, failure.excerpt.as_deref()),
+            (class, Some("private"))
+        );
     }
 }
 
 #[test]
 fn a_write_holds_200_records_of_10_objects_once_each() {
     let fit = |object: fn(usize) -> usize, id: fn(usize) -> usize| {
-        let update =
-            |n| Update { object: format!("O{}", object(n)), id: id(n).to_string(), fields: Default::default() };
+        let update = |n| Update {
+            object: format!("O{}", object(n)),
+            id: id(n).to_string(),
+            fields: Default::default(),
+        };
         let updates: Vec<_> = (0..300).map(update).collect();
-        fitting(&updates.iter().map(|update| Write { index: 0, id: update.id.clone(), update }).collect::<Vec<_>>())
+        fitting(
+            &updates
+                .iter()
+                .map(|update| Write {
+                    index: 0,
+                    id: update.id.clone(),
+                    update,
+                })
+                .collect::<Vec<_>>(),
+        )
     };
-    assert_eq!([fit(|_| 0, |n| n), fit(|n| n / 3, |n| n), fit(|_| 0, |n| n % 7)], [200, 30, 7]);
+    assert_eq!(
+        [
+            fit(|_| 0, |n| n),
+            fit(|n| n / 3, |n| n),
+            fit(|_| 0, |n| n % 7)
+        ],
+        [200, 30, 7]
+    );
 }
 
 #[test]
 fn usage_is_found_among_other_entries() {
-    assert_eq!(api_usage("per-app-api-usage=1/2(appName=x), api-usage=18/5000"), Some((18, 5000)));
+    assert_eq!(
+        api_usage("per-app-api-usage=1/2(appName=x), api-usage=18/5000"),
+        Some((18, 5000))
+    );
     assert_eq!(api_usage("other=1"), None);
 }
 
 /// Fails to compile if a call cannot be made from a spawned task.
 #[test]
 fn calls_can_move_between_threads() {
-    let _: fn(Org, PageQuery, Selection) -> Box<dyn Future<Output = ()> + Send> = |org, query, all| {
-        Box::new(async move {
-            drop((org.page("", &query, &all).await, org.retrieve("", &[], &all).await, org.update(&[]).await));
-            drop((org.find("", "", "", &all).await, org.field_values("", "", &[]).await, org.count("", None).await));
-            drop((org.schema("").await, org.topic("").await));
-            if let Ok(mut subscription) = org.subscribe("", crate::Start::Latest, 1).await {
-                drop(subscription.next(1).await);
-            }
-        })
-    };
+    let _: fn(Org, PageQuery, Selection) -> Box<dyn Future<Output = ()> + Send> =
+        |org, query, all| {
+            Box::new(async move {
+                drop((
+                    org.page("", &query, &all).await,
+                    org.retrieve("", &[], &all).await,
+                    org.update(&[]).await,
+                ));
+                drop((
+                    org.find("", "", "", &all).await,
+                    org.field_values("", "", &[]).await,
+                    org.count("", None).await,
+                ));
+                drop((org.schema("").await, org.topic("").await));
+                if let Ok(mut subscription) = org.subscribe("", crate::Start::Latest, 1).await {
+                    drop(subscription.next(1).await);
+                }
+            })
+        };
 }

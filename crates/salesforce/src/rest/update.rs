@@ -37,11 +37,18 @@ struct Saved {
 
 impl Update {
     fn checked_id(&self) -> Result<String, Error> {
-        let refuse =
-            |problem: &str| Error::new(ErrorKind::Rejected, format!("cannot update {}: {problem}", self.object));
+        let refuse = |problem: &str| {
+            Error::new(
+                ErrorKind::Rejected,
+                format!("cannot update {}: {problem}", self.object),
+            )
+        };
         api_name(&self.object)?;
         for name in self.fields.keys() {
-            if ["id", "attributes"].iter().any(|reserved| reserved.eq_ignore_ascii_case(name)) {
+            if ["id", "attributes"]
+                .iter()
+                .any(|reserved| reserved.eq_ignore_ascii_case(name))
+            {
                 return Err(refuse(&format!("`{name}` cannot be written")));
             }
             api_name(name)?;
@@ -65,8 +72,14 @@ pub(super) fn fitting(writes: &[Write]) -> usize {
     let mut objects = 0;
     let overflows = |&at: &usize| {
         let (earlier, write) = (&writes[..at], &writes[at]);
-        objects += usize::from(earlier.last().is_none_or(|last| last.update.object != write.update.object));
-        at == MOST_RECORDS || objects > MOST_OBJECTS || earlier.iter().any(|other| other.id == write.id)
+        objects += usize::from(
+            earlier
+                .last()
+                .is_none_or(|last| last.update.object != write.update.object),
+        );
+        at == MOST_RECORDS
+            || objects > MOST_OBJECTS
+            || earlier.iter().any(|other| other.id == write.id)
     };
     (0..writes.len()).find(overflows).unwrap_or(writes.len())
 }
@@ -94,7 +107,11 @@ impl Org {
                     continue;
                 }
                 Err(error) => {
-                    count = if error.class() == Class::Permanent { count } else { rest.len() };
+                    count = if error.class() == Class::Permanent {
+                        count
+                    } else {
+                        rest.len()
+                    };
                     vec![Err(error); count]
                 }
             };
@@ -109,14 +126,23 @@ impl Org {
     async fn save(&self, writes: &[Write<'_>]) -> Result<Vec<Result<(), Error>>, Error> {
         let what = "update records";
         let body = json!({"allOrNone": false, "records": writes.iter().map(Write::record).collect::<Vec<_>>()});
-        let call = Call { what, method: Method::PATCH, path: "composite/sobjects", body: Some(&body) };
+        let call = Call {
+            what,
+            method: Method::PATCH,
+            path: "composite/sobjects",
+            body: Some(&body),
+        };
         let saved: Vec<Saved> = self.call(call).await?;
         if saved.len() != writes.len() {
             return Err(unexpected(what, "does not have one result for each"));
         }
         let result = |(saved, write): (Saved, &Write)| {
             let what = format!("update {} {}", write.update.object, write.id);
-            if saved.success { Ok(()) } else { Err(refusal::of_record(&what, saved.errors.unwrap_or_default())) }
+            if saved.success {
+                Ok(())
+            } else {
+                Err(refusal::of_record(&what, saved.errors.unwrap_or_default()))
+            }
         };
         Ok(saved.into_iter().zip(writes).map(result).collect())
     }

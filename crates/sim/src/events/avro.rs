@@ -38,9 +38,16 @@ impl Writer {
     /// Writes every field as a union of null and its type.
     pub fn fields(&mut self, fields: &[Field], values: &Fields) {
         for field in fields {
-            if field.parts.iter().any(|part| values.contains_key(&part.flat_name)) {
+            if field
+                .parts
+                .iter()
+                .any(|part| values.contains_key(&part.flat_name))
+            {
                 self.long(VALUE_BRANCH);
-                field.parts.iter().for_each(|part| self.nullable(part.kind, values.get(&part.flat_name)));
+                field
+                    .parts
+                    .iter()
+                    .for_each(|part| self.nullable(part.kind, values.get(&part.flat_name)));
             } else {
                 self.nullable(field.kind, values.get(&field.name));
             }
@@ -48,14 +55,17 @@ impl Writer {
     }
 
     fn nullable(&mut self, kind: Kind, value: Option<&Value>) {
-        let Some(value) = value.filter(|value| !value.is_null()) else { return self.long(NULL_BRANCH) };
+        let Some(value) = value.filter(|value| !value.is_null()) else {
+            return self.long(NULL_BRANCH);
+        };
         self.long(VALUE_BRANCH);
         let text = value.as_str().unwrap_or_default();
         match kind {
             Kind::Boolean => self.0.push(u8::from(value == true)),
             Kind::Integer => self.long(value.as_i64().unwrap_or_default()),
             Kind::Double | Kind::Currency | Kind::Percent => {
-                self.0.extend(value.as_f64().unwrap_or_default().to_le_bytes());
+                self.0
+                    .extend(value.as_f64().unwrap_or_default().to_le_bytes());
             }
             Kind::DateTime => self.milliseconds(text),
             Kind::Date => self.milliseconds(&format!("{text}T00:00:00Z")),
@@ -65,6 +75,11 @@ impl Writer {
     }
 
     fn milliseconds(&mut self, datetime: &str) {
-        self.long(datetime.parse::<Timestamp>().unwrap_or_default().as_millisecond());
+        self.long(
+            datetime
+                .parse::<Timestamp>()
+                .unwrap_or_default()
+                .as_millisecond(),
+        );
     }
 }

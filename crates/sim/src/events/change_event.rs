@@ -22,7 +22,11 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn new(number: i64) -> Self {
-        Self { key: uuid(), sequence: 0, commit_number: FIRST_COMMIT_NUMBER + number }
+        Self {
+            key: uuid(),
+            sequence: 0,
+            commit_number: FIRST_COMMIT_NUMBER + number,
+        }
     }
 
     /// The transaction as its next event names it.
@@ -49,7 +53,12 @@ pub struct ChangeEvent {
 }
 
 impl ChangeEvent {
-    pub fn new(object: &Object, ids: Vec<String>, transaction: Transaction, committed_at: Timestamp) -> Self {
+    pub fn new(
+        object: &Object,
+        ids: Vec<String>,
+        transaction: Transaction,
+        committed_at: Timestamp,
+    ) -> Self {
         Self {
             entity: object.name.clone(),
             layout: object.layout.clone(),
@@ -66,7 +75,8 @@ impl ChangeEvent {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let is_nulled = |name: &&String| self.values.get(*name).is_some_and(|value| value.is_null());
+        let is_nulled =
+            |name: &&String| self.values.get(*name).is_some_and(|value| value.is_null());
         let nulled: Vec<String> = self.changed.iter().filter(is_nulled).cloned().collect();
         let mut writer = Writer::default();
         writer.string(&self.entity);
@@ -87,13 +97,17 @@ impl ChangeEvent {
 
     /// The payloads after today's enrichment and permissions, or `None` where those change nothing.
     pub fn as_delivered(&self, object: &Object, enriched: &[String]) -> Option<Vec<Bytes>> {
-        let enrich =
-            !enriched.is_empty() && !self.gap && matches!(self.operation, Some(Operation::Update | Operation::Delete));
+        let enrich = !enriched.is_empty()
+            && !self.gap
+            && matches!(self.operation, Some(Operation::Update | Operation::Delete));
         if !enrich && object.hidden_fields.is_empty() {
             return None;
         }
         let events = if enrich {
-            self.ids.iter().map(|id| self.enriched(object, id, enriched)).collect()
+            self.ids
+                .iter()
+                .map(|id| self.enriched(object, id, enriched))
+                .collect()
         } else {
             vec![self.clone()]
         };
@@ -108,10 +122,18 @@ impl ChangeEvent {
     }
 
     fn enriched(&self, object: &Object, id: &str, names: &[String]) -> Self {
-        let mut event = Self { ids: vec![id.into()], ..self.clone() };
-        let today = names.iter().filter_map(|name| object.rows.get(id)?.fields.get_key_value(name));
+        let mut event = Self {
+            ids: vec![id.into()],
+            ..self.clone()
+        };
+        let today = names
+            .iter()
+            .filter_map(|name| object.rows.get(id)?.fields.get_key_value(name));
         for (name, value) in today {
-            event.values.entry(name.clone()).or_insert_with(|| value.clone());
+            event
+                .values
+                .entry(name.clone())
+                .or_insert_with(|| value.clone());
         }
         event
     }
@@ -131,9 +153,17 @@ impl ChangeEvent {
     /// One bitmap for the plain fields, if any is named, then one for each compound. Bit 0 is the header's.
     fn bitmaps(&self, names: &[String]) -> Vec<String> {
         let fields = || (1..).zip(&self.layout.fields);
-        let top = bitmap(fields().filter(|(_, field)| names.contains(&field.name)).map(|(bit, _)| bit));
+        let top = bitmap(
+            fields()
+                .filter(|(_, field)| names.contains(&field.name))
+                .map(|(bit, _)| bit),
+        );
         let nested = fields().filter_map(|(position, field)| {
-            let named = field.parts.iter().enumerate().filter(|(_, part)| names.contains(&part.flat_name));
+            let named = field
+                .parts
+                .iter()
+                .enumerate()
+                .filter(|(_, part)| names.contains(&part.flat_name));
             bitmap(named.map(|(bit, _)| bit)).map(|bitmap| format!("{position}-{bitmap}"))
         });
         top.into_iter().chain(nested).collect()
@@ -154,10 +184,20 @@ fn bitmap(bits: impl Iterator<Item = usize>) -> Option<String> {
 pub fn unified_diff(old_text: &str, new_text: &str) -> String {
     let (old, new): (Vec<_>, Vec<_>) = (old_text.lines().collect(), new_text.lines().collect());
     let head = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
-    let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(a, b)| a == b).count();
+    let tail = old[head..]
+        .iter()
+        .rev()
+        .zip(new[head..].iter().rev())
+        .take_while(|(a, b)| a == b)
+        .count();
     let (removed, added) = (&old[head..old.len() - tail], &new[head..new.len() - tail]);
     let hash = hex::encode(digest(&SHA256, new_text.as_bytes()));
-    let mut lines = vec![format!("--- \n+++ {hash}\n@@ -{0},{1} +{0},{2} @@", head + 1, removed.len(), added.len())];
+    let mut lines = vec![format!(
+        "--- \n+++ {hash}\n@@ -{0},{1} +{0},{2} @@",
+        head + 1,
+        removed.len(),
+        added.len()
+    )];
     lines.extend(removed.iter().map(|line| format!("-{line}")));
     lines.extend(added.iter().map(|line| format!("+{line}")));
     lines.join("\n")
@@ -166,6 +206,9 @@ pub fn unified_diff(old_text: &str, new_text: &str) -> String {
 #[test]
 fn bitmaps_are_whole_bytes_of_any_width() {
     assert_eq!(bitmap([9, 16].into_iter()).as_deref(), Some("0x010200"));
-    assert_eq!(bitmap([0, 87].into_iter()).as_deref(), Some("0x8000000000000000000001"));
+    assert_eq!(
+        bitmap([0, 87].into_iter()).as_deref(),
+        Some("0x8000000000000000000001")
+    );
     assert_eq!(bitmap([].into_iter()), None);
 }

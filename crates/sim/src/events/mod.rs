@@ -56,51 +56,92 @@ pub(crate) struct Stored {
 impl Default for Bus {
     fn default() -> Self {
         let topics = HashMap::from([(ALL_CHANGES.into(), Topic::AllChanges)]);
-        Self { topics, schemas: HashMap::new(), log: VecDeque::new(), earliest: 1000, latest: 1000, expired: 0 }
+        Self {
+            topics,
+            schemas: HashMap::new(),
+            log: VecDeque::new(),
+            earliest: 1000,
+            latest: 1000,
+            expired: 0,
+        }
     }
 }
 
 impl Bus {
     pub fn define_object(&mut self, entity: &str, fields: Vec<Field>) -> Arc<Layout> {
-        self.define(change_topic(entity), &schema::change_event(entity, &fields), fields)
+        self.define(
+            change_topic(entity),
+            &schema::change_event(entity, &fields),
+            fields,
+        )
     }
 
     pub fn define_event(&mut self, name: &str, fields: &[(&str, Kind)]) {
         let fields = Field::list(fields);
-        self.define(format!("/event/{name}"), &schema::platform_event(name, &fields), fields);
+        self.define(
+            format!("/event/{name}"),
+            &schema::platform_event(name, &fields),
+            fields,
+        );
     }
 
     fn define(&mut self, topic: String, schema: &str, fields: Vec<Field>) -> Arc<Layout> {
-        let layout = Arc::new(Layout { schema_id: self.register(schema), fields });
+        let layout = Arc::new(Layout {
+            schema_id: self.register(schema),
+            fields,
+        });
         self.topics.insert(topic, Topic::Single(layout.clone()));
         layout
     }
 
     fn register(&mut self, schema: &str) -> String {
         let id = BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, schema.as_bytes()).as_ref()[..16]);
-        self.schemas.entry(id.clone()).or_insert_with(|| schema.into());
+        self.schemas
+            .entry(id.clone())
+            .or_insert_with(|| schema.into());
         id
     }
 
     /// Returns the replay id, in base64.
     pub fn raise(&mut self, change: ChangeEvent) -> String {
-        let (topic, schema_id) = (change_topic(&change.entity), change.layout.schema_id.clone());
-        let event = ProducerEvent { schema_id, payload: change.encode().into(), ..ProducerEvent::default() };
+        let (topic, schema_id) = (
+            change_topic(&change.entity),
+            change.layout.schema_id.clone(),
+        );
+        let event = ProducerEvent {
+            schema_id,
+            payload: change.encode().into(),
+            ..ProducerEvent::default()
+        };
         BASE64_STANDARD.encode(self.append(topic, event, Some(change)))
     }
 
-    pub fn append(&mut self, topic: String, mut event: ProducerEvent, change: Option<ChangeEvent>) -> Bytes {
+    pub fn append(
+        &mut self,
+        topic: String,
+        mut event: ProducerEvent,
+        change: Option<ChangeEvent>,
+    ) -> Bytes {
         if event.id.is_empty() {
             event.id = uuid();
         }
         // The step is at least 2, which leaves room for `earliest` between any two events.
         self.latest += 2 + self.latest * 7 % 31;
-        self.log.push_back(Stored { position: self.latest, topic, event, change });
+        self.log.push_back(Stored {
+            position: self.latest,
+            topic,
+            event,
+            change,
+        });
         replay_id(self.latest)
     }
 
     pub fn expire(&mut self, keep: usize) {
-        if let Some(last) = self.log.drain(..self.log.len().saturating_sub(keep)).next_back() {
+        if let Some(last) = self
+            .log
+            .drain(..self.log.len().saturating_sub(keep))
+            .next_back()
+        {
             self.expired = last.position;
             self.earliest = last.position + 1;
         } else if self.log.is_empty() {
@@ -112,28 +153,48 @@ impl Bus {
     /// Where a replay id points, if it was issued in exactly this form and has not expired.
     pub fn position_of(&self, id: &[u8]) -> Option<u64> {
         let position = u64::from_be_bytes(*id.first_chunk()?);
-        let retained = position == self.earliest || self.log.binary_search_by_key(&position, |e| e.position).is_ok();
+        let retained = position == self.earliest
+            || self
+                .log
+                .binary_search_by_key(&position, |e| e.position)
+                .is_ok();
         (retained && replay_id(position) == id).then_some(position)
     }
 
     pub fn after(&self, position: u64) -> impl Iterator<Item = &Stored> {
-        self.log.range(self.log.partition_point(|stored| stored.position <= position)..)
+        self.log.range(
+            self.log
+                .partition_point(|stored| stored.position <= position)..,
+        )
     }
 
     /// What a subscriber to `topic` receives for a stored event: nothing, the event, or one event per record.
-    pub fn deliveries(&self, topic: &str, stored: &Stored, objects: &[Object]) -> Vec<ConsumerEvent> {
+    pub fn deliveries(
+        &self,
+        topic: &str,
+        stored: &Stored,
+        objects: &[Object],
+    ) -> Vec<ConsumerEvent> {
         let enriched: &[String] = match self.topics.get(topic) {
             _ if stored.topic == topic => &[],
             Some(Topic::AllChanges) if stored.topic.ends_with("ChangeEvent") => &[],
-            Some(Topic::Channel(members)) if members.contains_key(&stored.topic) => &members[&stored.topic],
+            Some(Topic::Channel(members)) if members.contains_key(&stored.topic) => {
+                &members[&stored.topic]
+            }
             _ => return Vec::new(),
         };
         let altered = stored.change.as_ref().and_then(|change| {
-            change.as_delivered(objects.iter().find(|object| object.name == change.entity)?, enriched)
+            change.as_delivered(
+                objects.iter().find(|object| object.name == change.entity)?,
+                enriched,
+            )
         });
         let payloads = altered.unwrap_or_else(|| vec![stored.event.payload.clone()]);
         let delivery = |payload| ConsumerEvent {
-            event: Some(ProducerEvent { payload, ..stored.event.clone() }),
+            event: Some(ProducerEvent {
+                payload,
+                ..stored.event.clone()
+            }),
             replay_id: replay_id(stored.position),
         };
         payloads.into_iter().map(delivery).collect()
@@ -142,13 +203,24 @@ impl Bus {
 
 /// Some replay ids have ten bytes, to catch a client that keeps eight.
 pub(crate) fn replay_id(position: u64) -> Bytes {
-    let padding: &[u8] = if position.is_multiple_of(3) { &[0, 0] } else { &[] };
+    let padding: &[u8] = if position.is_multiple_of(3) {
+        &[0, 0]
+    } else {
+        &[]
+    };
     [&position.to_be_bytes(), padding].concat().into()
 }
 
 pub(crate) fn uuid() -> String {
     let hex = format!("{:032x}", fastrand::u128(..));
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    [
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ]
+    .join("-")
 }
 
 fn change_topic(entity: &str) -> String {

@@ -24,12 +24,26 @@ impl Org {
     /// Adds a custom channel such as `/data/Sales__chn`. Each member is an object and the fields that enrich it.
     pub fn define_channel(&self, topic: &str, members: &[(&str, &[&str])]) {
         let owned = |fields: &[&str]| fields.iter().map(|field| field.to_string()).collect();
-        self.add_channel(topic, members.iter().map(|(entity, fields)| (entity.to_string(), owned(fields))));
+        self.add_channel(
+            topic,
+            members
+                .iter()
+                .map(|(entity, fields)| (entity.to_string(), owned(fields))),
+        );
     }
 
-    pub(crate) fn add_channel(&self, topic: &str, members: impl IntoIterator<Item = (String, Vec<String>)>) {
-        let members = members.into_iter().map(|(entity, fields)| (change_topic(&entity), fields));
-        self.lock().bus.topics.insert(topic.into(), Topic::Channel(members.collect()));
+    pub(crate) fn add_channel(
+        &self,
+        topic: &str,
+        members: impl IntoIterator<Item = (String, Vec<String>)>,
+    ) {
+        let members = members
+            .into_iter()
+            .map(|(entity, fields)| (change_topic(&entity), fields));
+        self.lock()
+            .bus
+            .topics
+            .insert(topic.into(), Topic::Channel(members.collect()));
     }
 
     /// Adds a platform event such as `Invoice_Paid__e`, or gives it a new schema.
@@ -41,20 +55,46 @@ impl Org {
     /// publish the event again.
     pub fn publish(&self, topic: &str, fields: Value, id: Option<&str>) -> Result<String> {
         self.write(|state| {
-            let layout = state.bus.topics.get(topic).and_then(|kind| kind.publishable(topic));
+            let layout = state
+                .bus
+                .topics
+                .get(topic)
+                .and_then(|kind| kind.publishable(topic));
             let layout = layout.ok_or_else(|| Error::not_found(topic))?;
-            let values = fields.as_object().into_iter().flatten().map(|(name, value)| {
-                let stored = layout.fields.iter().find(|field| field.name == *name).and_then(|f| f.kind.store(value));
-                let refusal = || Error::new("INVALID_FIELD", format!("{topic} has no field {name} of that type"));
-                Ok((name.clone(), stored.ok_or_else(refusal)?))
-            });
+            let values = fields
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| {
+                    let stored = layout
+                        .fields
+                        .iter()
+                        .find(|field| field.name == *name)
+                        .and_then(|f| f.kind.store(value));
+                    let refusal = || {
+                        Error::new(
+                            "INVALID_FIELD",
+                            format!("{topic} has no field {name} of that type"),
+                        )
+                    };
+                    Ok((name.clone(), stored.ok_or_else(refusal)?))
+                });
             let mut writer = Writer::default();
             writer.long(Timestamp::now().as_millisecond());
             writer.string(USER_ID);
             writer.fields(&layout.fields, &values.collect::<Result<Fields>>()?);
             let id = id.map_or_else(super::uuid, String::from);
             let (schema_id, payload) = (layout.schema_id.clone(), writer.0.into());
-            state.bus.append(topic.into(), ProducerEvent { id: id.clone(), schema_id, payload, headers: vec![] }, None);
+            state.bus.append(
+                topic.into(),
+                ProducerEvent {
+                    id: id.clone(),
+                    schema_id,
+                    payload,
+                    headers: vec![],
+                },
+                None,
+            );
             Ok(id)
         })
     }
@@ -63,9 +103,20 @@ impl Org {
     pub fn inject(&self, topic: &str, schema_json: &str, payload: &[u8]) {
         self.write(|state| {
             let schema_id = state.bus.register(schema_json);
-            let layout = Arc::new(Layout { schema_id: schema_id.clone(), fields: Vec::new() });
-            state.bus.topics.entry(topic.into()).or_insert(Topic::Single(layout));
-            let event = ProducerEvent { schema_id, payload: payload.to_vec().into(), ..ProducerEvent::default() };
+            let layout = Arc::new(Layout {
+                schema_id: schema_id.clone(),
+                fields: Vec::new(),
+            });
+            state
+                .bus
+                .topics
+                .entry(topic.into())
+                .or_insert(Topic::Single(layout));
+            let event = ProducerEvent {
+                schema_id,
+                payload: payload.to_vec().into(),
+                ..ProducerEvent::default()
+            };
             state.bus.append(topic.into(), event, None);
         });
     }
@@ -73,21 +124,35 @@ impl Org {
     /// The schema that a single-object or platform event topic has now.
     pub fn schema(&self, topic: &str) -> Option<String> {
         let bus = &self.lock().bus;
-        let Topic::Single(layout) = bus.topics.get(topic)? else { return None };
+        let Topic::Single(layout) = bus.topics.get(topic)? else {
+            return None;
+        };
         bus.schemas.get(&layout.schema_id).cloned()
     }
 
     /// Publishes each subfolder's `payload.bin` under its `schema.avsc`, in the order of the folders' names, on the
     /// topic that the schema names.
     pub fn publish_samples(&self, samples: &Path) -> io::Result<Vec<Sample>> {
-        let mut folders = fs::read_dir(samples)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        let mut folders = fs::read_dir(samples)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<Vec<_>>>()?;
         folders.retain(|folder| folder.join("payload.bin").exists());
         folders.sort();
         let publish = |folder: std::path::PathBuf| {
             let schema = fs::read_to_string(folder.join("schema.avsc"))?;
             let parsed: Value = serde_json::from_str(&schema)?;
-            let name = parsed["name"].as_str().and_then(|name| name.rsplit('.').next()).unwrap_or_default();
-            let topic = format!("/{}/{name}", if name.ends_with("__e") { "event" } else { "data" });
+            let name = parsed["name"]
+                .as_str()
+                .and_then(|name| name.rsplit('.').next())
+                .unwrap_or_default();
+            let topic = format!(
+                "/{}/{name}",
+                if name.ends_with("__e") {
+                    "event"
+                } else {
+                    "data"
+                }
+            );
             self.inject(&topic, &schema, &fs::read(folder.join("payload.bin"))?);
             Ok(Sample { folder, topic })
         };

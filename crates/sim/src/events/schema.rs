@@ -27,7 +27,8 @@ pub fn change_event(entity: &str, fields: &[Field]) -> String {
         {"name": "diffFields", "type": strings},
         {"name": "changedFields", "type": strings},
     ]});
-    let leading = vec![json!({"name": "ChangeEventHeader", "type": header, "doc": "Data:ComplexValueType"})];
+    let leading =
+        vec![json!({"name": "ChangeEventHeader", "type": header, "doc": "Data:ComplexValueType"})];
     event(&change_event_name(entity), leading, fields)
 }
 
@@ -58,11 +59,18 @@ fn event(name: &str, mut entries: Vec<Value>, fields: &[Field]) -> String {
             (_, Kind::Reference) => "ForeignKey",
             _ => "Data",
         };
-        let field_id = if field.name.ends_with("__c") { ":00Nxx0000000001" } else { "" };
+        let field_id = if field.name.ends_with("__c") {
+            ":00Nxx0000000001"
+        } else {
+            ""
+        };
         let doc = format!("{role}:{doc_type}{field_id}");
-        entries.push(json!({"name": field.name, "type": ["null", avro_type], "doc": doc, "default": null}));
+        entries.push(
+            json!({"name": field.name, "type": ["null", avro_type], "doc": doc, "default": null}),
+        );
     }
-    json!({"type": "record", "name": name, "namespace": "com.sforce.eventbus", "fields": entries}).to_string()
+    json!({"type": "record", "name": name, "namespace": "com.sforce.eventbus", "fields": entries})
+        .to_string()
 }
 
 /// The Avro type, and the type that `doc` names.

@@ -59,8 +59,13 @@ const LINE_ITEM: FieldList = &[
     ("ERP_Error__c", LongText),
 ];
 
-const PRODUCT: FieldList =
-    &[("Name", Text), ("ProductCode", Text), ("Description", LongText), ("IsActive", Boolean), ("Family", Picklist)];
+const PRODUCT: FieldList = &[
+    ("Name", Text),
+    ("ProductCode", Text),
+    ("Description", LongText),
+    ("IsActive", Boolean),
+    ("Family", Picklist),
+];
 
 const SITE: FieldList = &[
     ("Name", Text),
@@ -94,7 +99,9 @@ pub fn install(state: &mut State) {
         ("Product2", "01t", PRODUCT),
         ("Site__c", "a00", SITE),
     ] {
-        state.objects.push(Object::new(name, prefix, fields, &mut state.bus));
+        state
+            .objects
+            .push(Object::new(name, prefix, fields, &mut state.bus));
     }
     state.bus.define_event("Order_Shipped__e", ORDER_SHIPPED);
 }

@@ -50,12 +50,20 @@ pub struct Change {
 
 impl Change {
     pub fn create(entity: &str, fields: Value) -> Self {
-        Self { entity: entity.into(), ids: Vec::new(), fields, ..Self::of(Operation::Create, "") }
+        Self {
+            entity: entity.into(),
+            ids: Vec::new(),
+            fields,
+            ..Self::of(Operation::Create, "")
+        }
     }
 
     /// A null clears its field.
     pub fn update(id: &str, fields: Value) -> Self {
-        Self { fields, ..Self::of(Operation::Update, id) }
+        Self {
+            fields,
+            ..Self::of(Operation::Update, id)
+        }
     }
 
     pub fn delete(id: &str) -> Self {
@@ -77,29 +85,47 @@ impl Change {
     }
 
     pub fn diff(self) -> Self {
-        Self { event: Announcement::Diff, ..self }
+        Self {
+            event: Announcement::Diff,
+            ..self
+        }
     }
 
     pub fn gap(self) -> Self {
-        Self { event: Announcement::Gap, ..self }
+        Self {
+            event: Announcement::Gap,
+            ..self
+        }
     }
 
     pub fn silent(self) -> Self {
-        Self { event: Announcement::Silent, ..self }
+        Self {
+            event: Announcement::Silent,
+            ..self
+        }
     }
 
     /// Sets the commit time, and with it SystemModstamp.
     pub fn at(self, time: Timestamp) -> Self {
-        Self { at: Some(time), ..self }
+        Self {
+            at: Some(time),
+            ..self
+        }
     }
 
     /// Sets SystemModstamp alone, as a slow transaction does.
     pub fn stamped(self, time: Timestamp) -> Self {
-        Self { stamp: Some(time), ..self }
+        Self {
+            stamp: Some(time),
+            ..self
+        }
     }
 
     pub fn origin(self, origin: &str) -> Self {
-        Self { origin: origin.into(), ..self }
+        Self {
+            origin: origin.into(),
+            ..self
+        }
     }
 
     fn of(operation: Operation, id: &str) -> Self {

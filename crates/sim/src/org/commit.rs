@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Announcement, Change, Fields, HistoryEntry, Kind, Object, Operation, Org, Row, Source, State, USER_ID,
-    datetime_text, whole_seconds,
+    Announcement, Change, Fields, HistoryEntry, Kind, Object, Operation, Org, Row, Source, State,
+    USER_ID, datetime_text, whole_seconds,
 };
 use crate::events::{ChangeEvent, Transaction, unified_diff};
 use crate::{Error, Result};
@@ -43,12 +43,21 @@ impl Org {
     pub fn transaction(&self, changes: impl IntoIterator<Item = Change>) -> Result<Vec<String>> {
         self.write(|state| {
             let mut transaction = state.begin();
-            changes.into_iter().map(|change| state.apply(change, &mut transaction)).collect()
+            changes
+                .into_iter()
+                .map(|change| state.apply(change, &mut transaction))
+                .collect()
         })
     }
 
     /// Adds rows with the same fields, without events or history, all stamped `at`. Returns their ids.
-    pub fn seed(&self, entity: &str, count: usize, fields: Value, at: Timestamp) -> Result<Vec<String>> {
+    pub fn seed(
+        &self,
+        entity: &str,
+        count: usize,
+        fields: Value,
+        at: Timestamp,
+    ) -> Result<Vec<String>> {
         let mut state = self.lock();
         let object = state.object(entity)?;
         let stamp = datetime_text(whole_seconds(at));
@@ -56,7 +65,12 @@ impl Org {
         let stamp: Arc<str> = stamp.into();
         let ids: Vec<String> = (0..count).map(|_| object.next_id()).collect();
         for id in &ids {
-            object.put(Row { id: id.as_str().into(), stamp: stamp.clone(), deleted: false, fields: fields.clone() });
+            object.put(Row {
+                id: id.as_str().into(),
+                stamp: stamp.clone(),
+                deleted: false,
+                fields: fields.clone(),
+            });
         }
         Ok(ids)
     }
@@ -77,7 +91,11 @@ impl State {
         };
         let before = existing_rows(object, &change)?;
         let (ids, fields) = write_rows(object, &change, &before, stamp)?;
-        let announcement = if change.operation == Operation::Purge { Announcement::Silent } else { change.event };
+        let announcement = if change.operation == Operation::Purge {
+            Announcement::Silent
+        } else {
+            change.event
+        };
 
         let mut event = ChangeEvent::new(object, ids.clone(), transaction.next(), at);
         event.operation = Some(change.operation);
@@ -112,20 +130,31 @@ fn existing_rows(object: &Object, change: &Change) -> Result<Vec<Row>> {
         _ => !change.ids.is_empty(),
     };
     if !ids_fit {
-        return Err(Error::new("INVALID_OPERATION", "a create takes no id, an undelete one, and others one or more"));
+        return Err(Error::new(
+            "INVALID_OPERATION",
+            "a create takes no id, an undelete one, and others one or more",
+        ));
     }
     let needs_deleted = matches!(change.operation, Operation::Undelete | Operation::Purge);
     let row = |id: &String| match object.rows.get(id.as_str()) {
         None => Err(Error::not_found(id)),
         Some(row) if row.deleted == needs_deleted => Ok(row.clone()),
-        Some(_) if needs_deleted => Err(Error::new("UNDELETE_FAILED", "Entity is not in the recycle bin")),
+        Some(_) if needs_deleted => Err(Error::new(
+            "UNDELETE_FAILED",
+            "Entity is not in the recycle bin",
+        )),
         Some(_) => Err(Error::new("ENTITY_IS_DELETED", "entity is deleted")),
     };
     change.ids.iter().map(row).collect()
 }
 
 /// Returns the ids written, and the fields that the change is about.
-fn write_rows(object: &mut Object, change: &Change, before: &[Row], time: Timestamp) -> Result<(Vec<String>, Fields)> {
+fn write_rows(
+    object: &mut Object,
+    change: &Change,
+    before: &[Row],
+    time: Timestamp,
+) -> Result<(Vec<String>, Fields)> {
     let stamp = datetime_text(time);
     let mut fields = object.writable(&change.fields)?;
     match change.operation {
@@ -140,10 +169,19 @@ fn write_rows(object: &mut Object, change: &Change, before: &[Row], time: Timest
             return Ok((vec![id], fields));
         }
         Operation::Update => {
-            fields.retain(|name, new| before.iter().any(|row| row.fields.get(name).unwrap_or(&Value::Null) != new));
+            fields.retain(|name, new| {
+                before
+                    .iter()
+                    .any(|row| row.fields.get(name).unwrap_or(&Value::Null) != new)
+            });
             fields.insert("LastModifiedDate".into(), stamp.as_str().into());
         }
-        Operation::Undelete => fields = before.iter().flat_map(|row| Fields::clone(&row.fields)).collect(),
+        Operation::Undelete => {
+            fields = before
+                .iter()
+                .flat_map(|row| Fields::clone(&row.fields))
+                .collect()
+        }
         Operation::Delete | Operation::Purge => fields.clear(),
     }
     for row in before {
@@ -160,7 +198,12 @@ fn write_rows(object: &mut Object, change: &Change, before: &[Row], time: Timest
         let mut values = Fields::clone(&row.fields);
         values.extend(fields.clone());
         values.retain(|_, value| !value.is_null());
-        object.put(Row { id: row.id.clone(), stamp: stamp.as_str().into(), deleted, fields: values.into() });
+        object.put(Row {
+            id: row.id.clone(),
+            stamp: stamp.as_str().into(),
+            deleted,
+            fields: values.into(),
+        });
     }
     Ok((change.ids.clone(), fields))
 }
@@ -179,24 +222,49 @@ fn new_record(object: &Object, mut fields: Fields, stamp: &str) -> Fields {
     fields
 }
 
-fn describe_values(event: &mut ChangeEvent, object: &Object, change: &Change, before: &[Row], fields: &Fields) {
+fn describe_values(
+    event: &mut ChangeEvent,
+    object: &Object,
+    change: &Change,
+    before: &[Row],
+    fields: &Fields,
+) {
     event.values = fields.clone();
-    let (Operation::Update, [old, ..]) = (change.operation, before) else { return };
+    let (Operation::Update, [old, ..]) = (change.operation, before) else {
+        return;
+    };
     event.changed = fields.keys().cloned().collect();
     for field in &object.layout.fields {
         // A geolocation travels whole, whichever half changed.
-        if field.kind == Kind::Location && field.parts.iter().any(|part| fields.contains_key(&part.flat_name)) {
-            let known = field.parts.iter().filter_map(|part| old.fields.get_key_value(&part.flat_name));
+        if field.kind == Kind::Location
+            && field
+                .parts
+                .iter()
+                .any(|part| fields.contains_key(&part.flat_name))
+        {
+            let known = field
+                .parts
+                .iter()
+                .filter_map(|part| old.fields.get_key_value(&part.flat_name));
             for (name, value) in known {
-                event.values.entry(name.clone()).or_insert_with(|| value.clone());
+                event
+                    .values
+                    .entry(name.clone())
+                    .or_insert_with(|| value.clone());
             }
         }
         if field.kind == Kind::LongText
             && change.event == Announcement::Diff
             && let Some(Value::String(new)) = fields.get(&field.name)
         {
-            let old = old.fields.get(&field.name).and_then(Value::as_str).unwrap_or_default();
-            event.values.insert(field.name.clone(), unified_diff(old, new).into());
+            let old = old
+                .fields
+                .get(&field.name)
+                .and_then(Value::as_str)
+                .unwrap_or_default();
+            event
+                .values
+                .insert(field.name.clone(), unified_diff(old, new).into());
             event.diffed.push(field.name.clone());
         }
     }

@@ -56,9 +56,16 @@ pub struct Part {
 impl Field {
     pub fn new(name: &str, kind: Kind) -> Self {
         let names: &[&str] = match kind {
-            Kind::Address => {
-                &["Street", "City", "State", "PostalCode", "Country", "Latitude", "Longitude", "GeocodeAccuracy"]
-            }
+            Kind::Address => &[
+                "Street",
+                "City",
+                "State",
+                "PostalCode",
+                "Country",
+                "Latitude",
+                "Longitude",
+                "GeocodeAccuracy",
+            ],
             Kind::Location => &["Latitude", "Longitude"],
             Kind::PersonName => &["Salutation", "FirstName", "LastName"],
             _ => &[],
@@ -69,13 +76,24 @@ impl Field {
                 Some(stem) => format!("{stem}__{part}__s"),
                 None => format!("{}{part}", name.strip_suffix("Address").unwrap_or_default()),
             },
-            kind: if matches!(*part, "Latitude" | "Longitude") { Kind::Double } else { Kind::Text },
+            kind: if matches!(*part, "Latitude" | "Longitude") {
+                Kind::Double
+            } else {
+                Kind::Text
+            },
         });
-        Self { name: name.into(), kind, parts: parts.collect() }
+        Self {
+            name: name.into(),
+            kind,
+            parts: parts.collect(),
+        }
     }
 
     pub fn list(fields: &[(&str, Kind)]) -> Vec<Self> {
-        fields.iter().map(|(name, kind)| Self::new(name, *kind)).collect()
+        fields
+            .iter()
+            .map(|(name, kind)| Self::new(name, *kind))
+            .collect()
     }
 }
 
@@ -83,7 +101,11 @@ impl Kind {
     /// The stored form of a value, or `None` if it is not of this kind.
     pub(crate) fn store(self, value: &Value) -> Option<Value> {
         if value.is_null() || value == "" {
-            return Some(if self == Self::Boolean { false.into() } else { Value::Null });
+            return Some(if self == Self::Boolean {
+                false.into()
+            } else {
+                Value::Null
+            });
         }
         Some(match self {
             Self::Boolean => value.as_bool()?.into(),
@@ -91,7 +113,11 @@ impl Kind {
             Self::Double | Self::Currency | Self::Percent => value.as_f64()?.into(),
             Self::Date => value.as_str()?.parse::<Date>().ok()?.to_string().into(),
             Self::DateTime => datetime_text(value.as_str()?.parse().ok()?).into(),
-            Self::Time => format!("{:.3}Z", value.as_str()?.trim_end_matches('Z').parse::<Time>().ok()?).into(),
+            Self::Time => format!(
+                "{:.3}Z",
+                value.as_str()?.trim_end_matches('Z').parse::<Time>().ok()?
+            )
+            .into(),
             Self::Reference => id::normalize(value.as_str()?)?.into(),
             _ if value.is_number() || value.is_boolean() => value.to_string().into(),
             _ => value.as_str()?.into(),

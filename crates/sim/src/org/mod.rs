@@ -71,9 +71,16 @@ pub enum Call {
 
 impl Org {
     pub(crate) fn new(instance_url: String) -> Self {
-        let mut state = State { org_id: "00Dxx0000000001EAA".into(), instance_url, ..State::default() };
+        let mut state = State {
+            org_id: "00Dxx0000000001EAA".into(),
+            instance_url,
+            ..State::default()
+        };
         catalog::install(&mut state);
-        Self { state: Arc::new(Mutex::new(state)), written: watch::Sender::new(()) }
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            written: watch::Sender::new(()),
+        }
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
@@ -120,8 +127,14 @@ impl Org {
     /// [`Org::record`] for a whole object, by id.
     pub fn records(&self, entity: &str) -> Result<BTreeMap<String, Fields>> {
         let mut state = self.lock();
-        let live = state.object(entity)?.rows.values().filter(|row| !row.deleted);
-        Ok(live.map(|row| (row.id.to_string(), Fields::clone(&row.fields))).collect())
+        let live = state
+            .object(entity)?
+            .rows
+            .values()
+            .filter(|row| !row.deleted);
+        Ok(live
+            .map(|row| (row.id.to_string(), Fields::clone(&row.fields)))
+            .collect())
     }
 }
 
@@ -131,12 +144,18 @@ impl State {
     }
 
     pub fn object(&mut self, entity: &str) -> Result<&mut Object> {
-        let object = self.objects.iter_mut().find(|object| object.name.eq_ignore_ascii_case(entity));
+        let object = self
+            .objects
+            .iter_mut()
+            .find(|object| object.name.eq_ignore_ascii_case(entity));
         object.ok_or_else(|| Error::not_found(entity))
     }
 
     pub fn object_of(&mut self, id: &str) -> Result<&mut Object> {
-        let object = self.objects.iter_mut().find(|object| id.starts_with(&object.prefix));
+        let object = self
+            .objects
+            .iter_mut()
+            .find(|object| id.starts_with(&object.prefix));
         object.ok_or_else(|| id::malformed(id))
     }
 }

@@ -102,37 +102,55 @@ impl Object {
     }
 
     pub fn column(&self, name: &str) -> Result<&Column> {
-        self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name)).ok_or_else(|| self.no_column(name))
+        self.columns
+            .iter()
+            .find(|column| column.name.eq_ignore_ascii_case(name))
+            .ok_or_else(|| self.no_column(name))
     }
 
     /// To the user, a hidden field does not exist.
     pub fn visible_column(&self, name: &str) -> Result<&Column> {
         let column = self.column(name)?;
-        if self.hides(column) { Err(self.no_column(name)) } else { Ok(column) }
+        if self.hides(column) {
+            Err(self.no_column(name))
+        } else {
+            Ok(column)
+        }
     }
 
     pub fn hides(&self, column: &Column) -> bool {
-        self.hidden_fields.contains(column.parent.as_ref().unwrap_or(&column.name))
+        self.hidden_fields
+            .contains(column.parent.as_ref().unwrap_or(&column.name))
     }
 
     /// Checks a JSON object of values to write, and gives them their proper names and stored forms.
     pub fn writable(&self, values: &Value) -> Result<Fields> {
-        let pairs = values.as_object().into_iter().flatten().map(|(name, value)| {
-            let column = self.column(name)?;
-            if column.source != Source::Stored {
-                let message = format!("Unable to create/update fields: {}.", column.name);
-                return Err(Error::new("INVALID_FIELD_FOR_INSERT_UPDATE", message));
-            }
-            let stored = column.kind.store(value).ok_or_else(|| {
-                Error::new("INVALID_TYPE_ON_FIELD_IN_RECORD", format!("{name}: value not of required type"))
-            })?;
-            Ok((column.name.clone(), stored))
-        });
+        let pairs = values
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| {
+                let column = self.column(name)?;
+                if column.source != Source::Stored {
+                    let message = format!("Unable to create/update fields: {}.", column.name);
+                    return Err(Error::new("INVALID_FIELD_FOR_INSERT_UPDATE", message));
+                }
+                let stored = column.kind.store(value).ok_or_else(|| {
+                    Error::new(
+                        "INVALID_TYPE_ON_FIELD_IN_RECORD",
+                        format!("{name}: value not of required type"),
+                    )
+                })?;
+                Ok((column.name.clone(), stored))
+            });
         pairs.collect()
     }
 
     fn no_column(&self, name: &str) -> Error {
-        Error::new("INVALID_FIELD", format!("No such column '{name}' on entity '{}'.", self.name))
+        Error::new(
+            "INVALID_FIELD",
+            format!("No such column '{name}' on entity '{}'.", self.name),
+        )
     }
 }
 
@@ -144,31 +162,53 @@ impl Row {
             (Source::Id, _) => Value::from(&*self.id),
             (Source::IsDeleted, _) => self.deleted.into(),
             (Source::Stamp, _) => Value::from(&*self.stamp),
-            (Source::Audit | Source::Stored, _) => self.fields.get(&column.name).cloned().unwrap_or_default(),
-            (Source::Derived, Kind::Formula) => text("Name").map(str::to_uppercase).into(),
-            (Source::Derived, Kind::PersonName) => {
-                ["FirstName", "LastName"].into_iter().filter_map(text).collect::<Vec<_>>().join(" ").into()
+            (Source::Audit | Source::Stored, _) => {
+                self.fields.get(&column.name).cloned().unwrap_or_default()
             }
+            (Source::Derived, Kind::Formula) => text("Name").map(str::to_uppercase).into(),
+            (Source::Derived, Kind::PersonName) => ["FirstName", "LastName"]
+                .into_iter()
+                .filter_map(text)
+                .collect::<Vec<_>>()
+                .join(" ")
+                .into(),
             (Source::Derived, kind) => self.compound(&Field::new(&column.name, kind)),
         }
     }
 
     fn compound(&self, field: &Field) -> Value {
-        if !field.parts.iter().any(|part| self.fields.contains_key(&part.flat_name)) {
+        if !field
+            .parts
+            .iter()
+            .any(|part| self.fields.contains_key(&part.flat_name))
+        {
             return Value::Null;
         }
         let parts = field.parts.iter().map(|part| {
             let (initial, rest) = part.name.split_at(1);
-            (initial.to_lowercase() + rest, self.fields.get(&part.flat_name).cloned().unwrap_or_default())
+            (
+                initial.to_lowercase() + rest,
+                self.fields
+                    .get(&part.flat_name)
+                    .cloned()
+                    .unwrap_or_default(),
+            )
         });
         Value::Object(parts.collect())
     }
 }
 
 fn columns(fields: &[Field]) -> Vec<Column> {
-    let column = |name: &str, kind, source| Column { name: name.into(), kind, source, parent: None };
-    let mut columns =
-        vec![column("Id", Kind::Reference, Source::Id), column("IsDeleted", Kind::Boolean, Source::IsDeleted)];
+    let column = |name: &str, kind, source| Column {
+        name: name.into(),
+        kind,
+        source,
+        parent: None,
+    };
+    let mut columns = vec![
+        column("Id", Kind::Reference, Source::Id),
+        column("IsDeleted", Kind::Boolean, Source::IsDeleted),
+    ];
     for field in fields {
         columns.extend(field.parts.iter().map(|part| Column {
             parent: Some(field.name.clone()),

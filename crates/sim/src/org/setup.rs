@@ -14,7 +14,9 @@ impl Org {
     pub fn define_object(&self, name: &str, fields: &[(&str, Kind)]) {
         self.write(|state| {
             let prefix = format!("a{:02}", state.objects.len());
-            state.objects.push(Object::new(name, &prefix, fields, &mut state.bus));
+            state
+                .objects
+                .push(Object::new(name, &prefix, fields, &mut state.bus));
         });
     }
 
@@ -22,10 +24,15 @@ impl Org {
     pub fn add_field(&self, entity: &str, name: &str, kind: Kind) -> Result<()> {
         self.write(|state| {
             if state.object(entity)?.column(name).is_ok() {
-                return Err(Error::new("DUPLICATE_DEVELOPER_NAME", format!("{entity} already has a field {name}")));
+                return Err(Error::new(
+                    "DUPLICATE_DEVELOPER_NAME",
+                    format!("{entity} already has a field {name}"),
+                ));
             }
             state.edit_fields(entity, |fields| fields.insert(1, Field::new(name, kind)))?;
-            state.convert_values(entity, name, |_| kind.store(&Value::Null)).map(drop)
+            state
+                .convert_values(entity, name, |_| kind.store(&Value::Null))
+                .map(drop)
         })
     }
 
@@ -35,7 +42,9 @@ impl Org {
             let position = state.field_position(entity, name)?;
             state.edit_fields(entity, |fields| fields[position] = Field::new(name, kind))?;
             let from_text = |value: &Value| kind.store(&value.as_str()?.parse().ok()?);
-            if state.convert_values(entity, name, |value| kind.store(value).or_else(|| from_text(value)))? {
+            if state.convert_values(entity, name, |value| {
+                kind.store(value).or_else(|| from_text(value))
+            })? {
                 state.raise_wildcard(entity)?;
             }
             Ok(())
@@ -87,7 +96,12 @@ impl Org {
 
 impl State {
     fn field_position(&mut self, entity: &str, name: &str) -> Result<usize> {
-        let position = self.object(entity)?.layout.fields.iter().position(|field| field.name == name);
+        let position = self
+            .object(entity)?
+            .layout
+            .fields
+            .iter()
+            .position(|field| field.name == name);
         position.ok_or_else(|| Error::not_found(&format!("{entity}.{name}")))
     }
 
@@ -101,7 +115,12 @@ impl State {
     }
 
     /// Returns whether a value was lost.
-    fn convert_values(&mut self, entity: &str, name: &str, convert: impl Fn(&Value) -> Option<Value>) -> Result<bool> {
+    fn convert_values(
+        &mut self,
+        entity: &str,
+        name: &str,
+        convert: impl Fn(&Value) -> Option<Value>,
+    ) -> Result<bool> {
         let mut lost = false;
         for row in self.object(entity)?.rows.values_mut() {
             let old = row.fields.get(name).unwrap_or(&Value::Null);
@@ -125,9 +144,19 @@ impl State {
         self.raise_without_values(entity, id, Some(Operation::Update))
     }
 
-    fn raise_without_values(&mut self, entity: &str, id: String, operation: Option<Operation>) -> Result<()> {
+    fn raise_without_values(
+        &mut self,
+        entity: &str,
+        id: String,
+        operation: Option<Operation>,
+    ) -> Result<()> {
         let transaction = self.begin().next();
-        let mut event = ChangeEvent::new(self.object(entity)?, vec![id], transaction, whole_seconds(Timestamp::now()));
+        let mut event = ChangeEvent::new(
+            self.object(entity)?,
+            vec![id],
+            transaction,
+            whole_seconds(Timestamp::now()),
+        );
         event.operation = operation;
         self.bus.raise(event);
         Ok(())

@@ -39,9 +39,17 @@ impl StreamError {
             return Status::new(status, message);
         }
         let mut status = Status::new(status, format!("{message} rpcId: {rpc_id}"));
-        let rpc = if self == Self::AuthHeaders { "Base" } else { rpc };
+        let rpc = if self == Self::AuthHeaders {
+            "Base"
+        } else {
+            rpc
+        };
         let code = format!("sfdc.platform.eventbus.grpc.{code}");
-        for (key, value) in [("error-code", code.as_str()), ("rpc-id", rpc_id), ("type", rpc)] {
+        for (key, value) in [
+            ("error-code", code.as_str()),
+            ("rpc-id", rpc_id),
+            ("type", rpc),
+        ] {
             if let Ok(value) = value.parse() {
                 status.metadata_mut().insert(key, value);
             }

@@ -21,8 +21,8 @@ pub(crate) use subscription::Streams;
 pub use subscription::SubscribeRequest;
 use wire::pub_sub_server::PubSub;
 use wire::{
-    FetchRequest, FetchResponse, PublishRequest, PublishResponse, PublishResult, SchemaInfo, SchemaRequest, TopicInfo,
-    TopicRequest,
+    FetchRequest, FetchResponse, PublishRequest, PublishResponse, PublishResult, SchemaInfo,
+    SchemaRequest, TopicInfo, TopicRequest,
 };
 
 use crate::events::{Topic, uuid};
@@ -50,7 +50,9 @@ impl Service {
             state.authenticate(metadata)?;
             answer(state, rpc_id.clone())
         });
-        answer.map(Response::new).map_err(|error| error.status(&format!("{call:?}"), &rpc_id))
+        answer
+            .map(Response::new)
+            .map_err(|error| error.status(&format!("{call:?}"), &rpc_id))
     }
 }
 
@@ -65,31 +67,55 @@ impl PubSub for Service {
         let (metadata, _, requests) = request.into_parts();
         self.call(Call::Subscribe, &metadata, |_, rpc_id| {
             let (responses, stream) = mpsc::channel(1);
-            tokio::spawn(subscription::serve(self.clone(), rpc_id, requests, responses));
+            tokio::spawn(subscription::serve(
+                self.clone(),
+                rpc_id,
+                requests,
+                responses,
+            ));
             Ok(stream.into())
         })
     }
 
-    async fn get_schema(&self, request: Request<SchemaRequest>) -> Result<Response<SchemaInfo>, Status> {
+    async fn get_schema(
+        &self,
+        request: Request<SchemaRequest>,
+    ) -> Result<Response<SchemaInfo>, Status> {
         let schema_id = request.get_ref().schema_id.clone();
         self.call(Call::GetSchema, request.metadata(), |state, rpc_id| {
             if schema_id.is_empty() {
                 return Err(StreamError::BlankSchemaId);
             }
-            let schema = state.bus.schemas.get(&schema_id).filter(|_| !state.faults.fail_get_schema);
-            Ok(SchemaInfo { schema_json: schema.ok_or(StreamError::SchemaUnavailable)?.clone(), schema_id, rpc_id })
+            let schema = state
+                .bus
+                .schemas
+                .get(&schema_id)
+                .filter(|_| !state.faults.fail_get_schema);
+            Ok(SchemaInfo {
+                schema_json: schema.ok_or(StreamError::SchemaUnavailable)?.clone(),
+                schema_id,
+                rpc_id,
+            })
         })
     }
 
-    async fn get_topic(&self, request: Request<TopicRequest>) -> Result<Response<TopicInfo>, Status> {
+    async fn get_topic(
+        &self,
+        request: Request<TopicRequest>,
+    ) -> Result<Response<TopicInfo>, Status> {
         let topic_name = request.get_ref().topic_name.clone();
         self.call(Call::GetTopic, request.metadata(), |state, rpc_id| {
             let topic = state.topic(&topic_name)?;
             Ok(TopicInfo {
                 tenant_guid: format!("core/prod/{}", state.org_id),
                 can_publish: topic.publishable(&topic_name).is_some(),
-                can_subscribe: state.faults.refuse_subscriptions != Some(StreamError::CannotSubscribe),
-                schema_id: if let Topic::Single(layout) = topic { layout.schema_id.clone() } else { String::new() },
+                can_subscribe: state.faults.refuse_subscriptions
+                    != Some(StreamError::CannotSubscribe),
+                schema_id: if let Topic::Single(layout) = topic {
+                    layout.schema_id.clone()
+                } else {
+                    String::new()
+                },
                 topic_name,
                 rpc_id,
             })
@@ -97,17 +123,33 @@ impl PubSub for Service {
     }
 
     /// Like the real service, this does not look inside the payloads.
-    async fn publish(&self, request: Request<PublishRequest>) -> Result<Response<PublishResponse>, Status> {
-        let (metadata, _, PublishRequest { topic_name, events, .. }) = request.into_parts();
+    async fn publish(
+        &self,
+        request: Request<PublishRequest>,
+    ) -> Result<Response<PublishResponse>, Status> {
+        let (
+            metadata,
+            _,
+            PublishRequest {
+                topic_name, events, ..
+            },
+        ) = request.into_parts();
         self.call(Call::Publish, &metadata, |state, rpc_id| {
-            let layout = state.topic(&topic_name)?.publishable(&topic_name).ok_or(StreamError::TopicPermission)?;
+            let layout = state
+                .topic(&topic_name)?
+                .publishable(&topic_name)
+                .ok_or(StreamError::TopicPermission)?;
             let schema_id = layout.schema_id.clone();
             let results = events.into_iter().map(|event| PublishResult {
                 correlation_key: event.id.clone(),
                 replay_id: state.bus.append(topic_name.clone(), event, None),
                 error: None,
             });
-            Ok(PublishResponse { results: results.collect(), schema_id, rpc_id })
+            Ok(PublishResponse {
+                results: results.collect(),
+                schema_id,
+                rpc_id,
+            })
         })
     }
 }
@@ -116,11 +158,21 @@ impl State {
     fn authenticate(&self, metadata: &MetadataMap) -> Result<(), StreamError> {
         let header = |key| {
             let value = metadata.get(key).and_then(|value| value.to_str().ok());
-            value.filter(|value| !value.is_empty()).ok_or(StreamError::AuthHeaders)
+            value
+                .filter(|value| !value.is_empty())
+                .ok_or(StreamError::AuthHeaders)
         };
-        let (token, instance_url, tenant) = (header("accesstoken")?, header("instanceurl")?, header("tenantid")?);
+        let (token, instance_url, tenant) = (
+            header("accesstoken")?,
+            header("instanceurl")?,
+            header("tenantid")?,
+        );
         let ours = instance_url.trim_end_matches('/') == self.instance_url && tenant == self.org_id;
-        if ours && self.sessions.is_live(token) { Ok(()) } else { Err(StreamError::Auth) }
+        if ours && self.sessions.is_live(token) {
+            Ok(())
+        } else {
+            Err(StreamError::Auth)
+        }
     }
 
     fn topic(&self, name: &str) -> Result<&Topic, StreamError> {

@@ -65,7 +65,12 @@ impl Org {
 
     /// How many streams are open and neither silenced nor ending.
     pub fn open_streams(&self) -> usize {
-        self.lock().streams.open.values().filter(|fate| **fate == Fate::Flow).count()
+        self.lock()
+            .streams
+            .open
+            .values()
+            .filter(|fate| **fate == Fate::Flow)
+            .count()
     }
 
     pub fn subscriptions(&self) -> Vec<SubscribeRequest> {
@@ -78,13 +83,24 @@ impl Org {
     }
 
     fn doom_streams(&self, fate: Fate) {
-        self.write(|state| state.streams.open.values_mut().for_each(|open| *open = fate));
+        self.write(|state| {
+            state
+                .streams
+                .open
+                .values_mut()
+                .for_each(|open| *open = fate)
+        });
     }
 }
 
 type Responses = Sender<Result<FetchResponse, Status>>;
 
-pub async fn serve(service: Service, rpc_id: String, requests: Streaming<FetchRequest>, responses: Responses) {
+pub async fn serve(
+    service: Service,
+    rpc_id: String,
+    requests: Streaming<FetchRequest>,
+    responses: Responses,
+) {
     let ending = tokio::select! {
         ending = flow(&service, &rpc_id, requests, &responses) => ending,
         () = responses.closed() => Ok(()),
@@ -92,7 +108,9 @@ pub async fn serve(service: Service, rpc_id: String, requests: Streaming<FetchRe
     service.org.lock().streams.open.remove(&rpc_id);
     if let Err(error) = ending {
         // A client that has gone needs no error.
-        let _ = responses.send(Err(error.status("Subscribe", &rpc_id))).await;
+        let _ = responses
+            .send(Err(error.status("Subscribe", &rpc_id)))
+            .await;
     }
 }
 
@@ -102,13 +120,16 @@ async fn flow(
     mut requests: Streaming<FetchRequest>,
     responses: &Responses,
 ) -> Result<(), StreamError> {
-    let Ok(Some(first)) = requests.message().await else { return Ok(()) };
+    let Ok(Some(first)) = requests.message().await else {
+        return Ok(());
+    };
     let mut writes = service.org.writes();
     let mut subscription = Subscription::open(&mut service.org.lock(), rpc_id, &first)?;
     let mut last_response = Instant::now();
     loop {
         let quiet = last_response.elapsed();
-        let response = subscription.next_response(&mut service.org.lock(), quiet >= service.keepalive)?;
+        let response =
+            subscription.next_response(&mut service.org.lock(), quiet >= service.keepalive)?;
         if let Some(response) = response {
             if responses.send(Ok(response)).await.is_err() {
                 return Ok(());
@@ -116,7 +137,11 @@ async fn flow(
             last_response = Instant::now();
             continue;
         }
-        let patience = if subscription.credit == 0 { service.idle_close } else { service.keepalive };
+        let patience = if subscription.credit == 0 {
+            service.idle_close
+        } else {
+            service.keepalive
+        };
         if subscription.credit == 0 && quiet >= patience {
             return Ok(());
         }
@@ -151,16 +176,33 @@ impl Subscription {
         let position = match request.replay_preset() {
             ReplayPreset::Latest => state.bus.latest,
             ReplayPreset::Earliest => state.bus.earliest,
-            ReplayPreset::Custom if request.replay_id.is_empty() => return Err(StreamError::ReplayIdMissing),
-            ReplayPreset::Custom => state.bus.position_of(&request.replay_id).ok_or(StreamError::ReplayIdCorrupted)?,
+            ReplayPreset::Custom if request.replay_id.is_empty() => {
+                return Err(StreamError::ReplayIdMissing);
+            }
+            ReplayPreset::Custom => state
+                .bus
+                .position_of(&request.replay_id)
+                .ok_or(StreamError::ReplayIdCorrupted)?,
         };
         let topic = request.topic_name.clone();
-        let mut subscription =
-            Self { rpc_id: rpc_id.into(), topic: topic.clone(), position, ready: VecDeque::new(), credit: 0 };
+        let mut subscription = Self {
+            rpc_id: rpc_id.into(),
+            topic: topic.clone(),
+            position,
+            ready: VecDeque::new(),
+            credit: 0,
+        };
         subscription.add_credit(request)?;
         state.streams.open.insert(rpc_id.into(), Fate::Flow);
-        let (preset, replay_id) = (request.replay_preset().as_str_name(), BASE64_STANDARD.encode(&request.replay_id));
-        state.streams.requests.push(SubscribeRequest { topic, preset, replay_id });
+        let (preset, replay_id) = (
+            request.replay_preset().as_str_name(),
+            BASE64_STANDARD.encode(&request.replay_id),
+        );
+        state.streams.requests.push(SubscribeRequest {
+            topic,
+            preset,
+            replay_id,
+        });
         Ok(subscription)
     }
 
@@ -168,12 +210,18 @@ impl Subscription {
         if !request.topic_name.is_empty() && request.topic_name != self.topic {
             return Err(StreamError::TopicMismatch);
         }
-        let credit = usize::try_from(request.num_requested).ok().filter(|credit| *credit > 0);
+        let credit = usize::try_from(request.num_requested)
+            .ok()
+            .filter(|credit| *credit > 0);
         self.credit = MAX_CREDIT.min(self.credit + credit.ok_or(StreamError::InvalidCredit)?);
         Ok(())
     }
 
-    fn next_response(&mut self, state: &mut State, keepalive_due: bool) -> Result<Option<FetchResponse>, StreamError> {
+    fn next_response(
+        &mut self,
+        state: &mut State,
+        keepalive_due: bool,
+    ) -> Result<Option<FetchResponse>, StreamError> {
         match state.streams.open.get(&self.rpc_id) {
             Some(Fate::Flow) => {}
             Some(Fate::End(error)) => return Err(*error),
@@ -197,7 +245,12 @@ impl Subscription {
         state.streams.sent += events.len() as u64;
         state.faults.events_left = state.faults.events_left.map(|left| left - events.len());
         let (rpc_id, pending_num_requested) = (self.rpc_id.clone(), self.credit as i32);
-        Ok(Some(FetchResponse { events, latest_replay_id, rpc_id, pending_num_requested }))
+        Ok(Some(FetchResponse {
+            events,
+            latest_replay_id,
+            rpc_id,
+            pending_num_requested,
+        }))
     }
 
     fn take(&mut self, state: &State, limit: usize) -> Vec<ConsumerEvent> {
@@ -209,7 +262,8 @@ impl Subscription {
                 events.push(event);
             } else if let Some(stored) = unread.next() {
                 self.position = stored.position;
-                self.ready.extend(state.bus.deliveries(&self.topic, stored, &state.objects));
+                self.ready
+                    .extend(state.bus.deliveries(&self.topic, stored, &state.objects));
             } else {
                 break;
             }

@@ -15,7 +15,12 @@ const TOPIC: &str = "/data/AccountChangeEvent";
 
 fn org_with(events: usize) -> Sim {
     let (keepalive, idle_close) = (Duration::from_millis(20), Duration::from_secs(1));
-    let sim = Sim::start(Options { keepalive, idle_close, ..Options::default() }).unwrap();
+    let sim = Sim::start(Options {
+        keepalive,
+        idle_close,
+        ..Options::default()
+    })
+    .unwrap();
     for _ in 0..events {
         sim.create("Account", json!({})).unwrap();
     }
@@ -28,9 +33,11 @@ async fn client(sim: &Sim) -> PubSubClient<Channel> {
 
 fn signed<T>(sim: &Sim, message: T) -> Request<T> {
     let mut request = Request::new(message);
-    for (key, value) in
-        [("accesstoken", sim.issue_token()), ("instanceurl", sim.login_url()), ("tenantid", sim.org_id())]
-    {
+    for (key, value) in [
+        ("accesstoken", sim.issue_token()),
+        ("instanceurl", sim.login_url()),
+        ("tenantid", sim.org_id()),
+    ] {
         request.metadata_mut().insert(key, value.parse().unwrap());
     }
     request
@@ -38,12 +45,21 @@ fn signed<T>(sim: &Sim, message: T) -> Request<T> {
 
 fn earliest(topic: &str, num_requested: i32) -> FetchRequest {
     let replay_preset = ReplayPreset::Earliest.into();
-    FetchRequest { topic_name: topic.into(), replay_preset, num_requested, ..FetchRequest::default() }
+    FetchRequest {
+        topic_name: topic.into(),
+        replay_preset,
+        num_requested,
+        ..FetchRequest::default()
+    }
 }
 
 fn after(replay_id: &[u8]) -> FetchRequest {
     let replay_id = Bytes::copy_from_slice(replay_id);
-    FetchRequest { replay_preset: ReplayPreset::Custom.into(), replay_id, ..earliest(TOPIC, 100) }
+    FetchRequest {
+        replay_preset: ReplayPreset::Custom.into(),
+        replay_id,
+        ..earliest(TOPIC, 100)
+    }
 }
 
 struct Stream {
@@ -55,12 +71,20 @@ impl Stream {
     async fn open(sim: &Sim, first: FetchRequest) -> Self {
         let (requests, receiver) = mpsc::unbounded_channel();
         requests.send(first).unwrap();
-        let response = client(sim).await.subscribe(signed(sim, UnboundedReceiverStream::new(receiver))).await;
-        Self { requests, responses: response.unwrap().into_inner() }
+        let response = client(sim)
+            .await
+            .subscribe(signed(sim, UnboundedReceiverStream::new(receiver)))
+            .await;
+        Self {
+            requests,
+            responses: response.unwrap().into_inner(),
+        }
     }
 
     async fn read(&mut self) -> Result<Option<FetchResponse>, Status> {
-        tokio::time::timeout(Duration::from_secs(30), self.responses.message()).await.unwrap()
+        tokio::time::timeout(Duration::from_secs(30), self.responses.message())
+            .await
+            .unwrap()
     }
 
     async fn next(&mut self) -> FetchResponse {
@@ -80,7 +104,10 @@ impl Stream {
 }
 
 fn trailer<'a>(status: &'a Status, key: &str) -> Option<&'a str> {
-    status.metadata().get(key).map(|value| value.to_str().unwrap())
+    status
+        .metadata()
+        .get(key)
+        .map(|value| value.to_str().unwrap())
 }
 
 #[tokio::test]
@@ -97,19 +124,40 @@ async fn credit_is_clamped_and_a_stream_without_any_closes() {
 #[tokio::test]
 async fn a_replay_id_resumes_after_itself_until_it_expires() {
     let sim = org_with(30);
-    let events = Stream::open(&sim, earliest(TOPIC, 100)).await.next().await.events;
-    let long = events.iter().position(|event| event.replay_id.len() == 10).unwrap();
+    let events = Stream::open(&sim, earliest(TOPIC, 100))
+        .await
+        .next()
+        .await
+        .events;
+    let long = events
+        .iter()
+        .position(|event| event.replay_id.len() == 10)
+        .unwrap();
     let id = &events[long].replay_id;
     assert!(events.iter().any(|event| event.replay_id.len() == 8));
-    assert_eq!(Stream::open(&sim, after(id)).await.next().await.events, events[long + 1..]);
+    assert_eq!(
+        Stream::open(&sim, after(id)).await.next().await.events,
+        events[long + 1..]
+    );
     Stream::open(&sim, after(&id[..8])).await.error().await;
 
     sim.expire_events(0);
-    Stream::open(&sim, after(&events[29].replay_id)).await.error().await;
+    Stream::open(&sim, after(&events[29].replay_id))
+        .await
+        .error()
+        .await;
     let keepalive = Stream::open(&sim, earliest(TOPIC, 1)).await.next().await;
     assert!(keepalive.events.is_empty());
     sim.create("Account", json!({})).unwrap();
-    assert_eq!(Stream::open(&sim, after(&keepalive.latest_replay_id)).await.next().await.events.len(), 1);
+    assert_eq!(
+        Stream::open(&sim, after(&keepalive.latest_replay_id))
+            .await
+            .next()
+            .await
+            .events
+            .len(),
+        1
+    );
 }
 
 #[tokio::test]
@@ -117,12 +165,29 @@ async fn faults_strike_open_streams() {
     let sim = org_with(5);
     sim.faults(|faults| (faults.events_per_response, faults.events_left) = (Some(2), Some(3)));
     let mut stream = Stream::open(&sim, earliest(TOPIC, 100)).await;
-    assert_eq!([stream.next().await.events.len(), stream.next().await.events.len()], [2, 1]);
+    assert_eq!(
+        [
+            stream.next().await.events.len(),
+            stream.next().await.events.len()
+        ],
+        [2, 1]
+    );
     sim.end_streams(StreamError::DeliveryLimit);
-    assert!(trailer(&stream.error().await, "error-code").unwrap().ends_with(".subscription.limit.exceeded"));
+    assert!(
+        trailer(&stream.error().await, "error-code")
+            .unwrap()
+            .ends_with(".subscription.limit.exceeded")
+    );
 
     sim.faults(|faults| faults.events_left = None);
-    let mut stream = Stream::open(&sim, FetchRequest { replay_preset: 0, ..earliest(TOPIC, 100) }).await;
+    let mut stream = Stream::open(
+        &sim,
+        FetchRequest {
+            replay_preset: 0,
+            ..earliest(TOPIC, 100)
+        },
+    )
+    .await;
     assert!(stream.next().await.events.is_empty());
     sim.cut_streams();
     sim.create("Account", json!({})).unwrap();
@@ -143,26 +208,70 @@ async fn errors_match_the_captured_ones() {
         request.metadata_mut().insert(key, value.parse().unwrap());
         client(&sim).await.subscribe(request).await.unwrap_err()
     };
-    let schema = signed(&sim, SchemaRequest { schema_id: "A".repeat(22) });
-    let topic = signed(&sim, TopicRequest { topic_name: unknown.into() });
+    let schema = signed(
+        &sim,
+        SchemaRequest {
+            schema_id: "A".repeat(22),
+        },
+    );
+    let topic = signed(
+        &sim,
+        TopicRequest {
+            topic_name: unknown.into(),
+        },
+    );
 
     for (name, status) in [
-        ("subscribe_unknown_topic", subscribe(earliest(unknown, 1)).await),
-        ("subscribe_bad_topic_syntax", subscribe(earliest("no-slash", 1)).await),
+        (
+            "subscribe_unknown_topic",
+            subscribe(earliest(unknown, 1)).await,
+        ),
+        (
+            "subscribe_bad_topic_syntax",
+            subscribe(earliest("no-slash", 1)).await,
+        ),
         ("subscribe_bad_replay", subscribe(after(b"bad")).await),
-        ("subscribe_old_replay", subscribe(after(&1u64.to_be_bytes())).await),
-        ("subscribe_num_requested_0", subscribe(earliest(TOPIC, 0)).await),
-        ("subscribe_bad_token", with_header("accesstoken", "bad").await),
+        (
+            "subscribe_old_replay",
+            subscribe(after(&1u64.to_be_bytes())).await,
+        ),
+        (
+            "subscribe_num_requested_0",
+            subscribe(earliest(TOPIC, 0)).await,
+        ),
+        (
+            "subscribe_bad_token",
+            with_header("accesstoken", "bad").await,
+        ),
         ("subscribe_no_tenant", with_header("tenantid", "").await),
-        ("get_schema_unknown", client(&sim).await.get_schema(schema).await.unwrap_err()),
-        ("get_topic_unknown", client(&sim).await.get_topic(topic).await.unwrap_err()),
+        (
+            "get_schema_unknown",
+            client(&sim).await.get_schema(schema).await.unwrap_err(),
+        ),
+        (
+            "get_topic_unknown",
+            client(&sim).await.get_topic(topic).await.unwrap_err(),
+        ),
     ] {
         let real = &captured[name];
         let code = format!("{:?}", status.code()).to_uppercase();
-        assert_eq!(code, real["status"].as_str().unwrap().replace('_', ""), "{name}");
+        assert_eq!(
+            code,
+            real["status"].as_str().unwrap().replace('_', ""),
+            "{name}"
+        );
         for key in ["error-code", "type"] {
-            assert_eq!(trailer(&status, key), real["trailers"][key].as_str(), "{name}");
+            assert_eq!(
+                trailer(&status, key),
+                real["trailers"][key].as_str(),
+                "{name}"
+            );
         }
-        assert!(status.message().ends_with(&format!("rpcId: {}", trailer(&status, "rpc-id").unwrap())), "{name}");
+        assert!(
+            status
+                .message()
+                .ends_with(&format!("rpcId: {}", trailer(&status, "rpc-id").unwrap())),
+            "{name}"
+        );
     }
 }

@@ -26,13 +26,18 @@ pub(super) async fn retrieve(
     let Retrieve { ids, fields } = parse_body(&body)?;
     at_most(2000, ids.len(), "ids")?;
     if ids.is_empty() || fields.is_empty() {
-        return Err(Error::new("MISSING_ARGUMENT", "ids and fields must not be empty"));
+        return Err(Error::new(
+            "MISSING_ARGUMENT",
+            "ids and fields must not be empty",
+        ));
     }
     let records = {
         let mut state = org.lock();
         let object = state.object(&target.entity)?;
         let names = fields.iter().map(String::as_str).chain(["Id"]);
-        let columns = names.map(|name| object.visible_column(name).cloned()).collect::<Result<Vec<_>>>()?;
+        let columns = names
+            .map(|name| object.visible_column(name).cloned())
+            .collect::<Result<Vec<_>>>()?;
         let record = |id: &String| {
             let id = id::normalize(id).filter(|id| !object.hidden_records.contains(id))?;
             let row = object.rows.get(id.as_str()).filter(|row| !row.deleted)?;
@@ -58,15 +63,28 @@ pub(super) async fn update(
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Json<Value>> {
-    let Update { all_or_none, records } = parse_body(&body)?;
+    let Update {
+        all_or_none,
+        records,
+    } = parse_body(&body)?;
     at_most(200, records.len(), "records")?;
-    let writes = records.into_iter().map(Write::parse).collect::<Result<Vec<_>>>()?;
-    at_most(10, writes.chunk_by(|a, b| a.entity == b.entity).count(), "runs of object types")?;
+    let writes = records
+        .into_iter()
+        .map(Write::parse)
+        .collect::<Result<Vec<_>>>()?;
+    at_most(
+        10,
+        writes.chunk_by(|a, b| a.entity == b.entity).count(),
+        "runs of object types",
+    )?;
     let origin = origin(&target.version, &headers);
     org.write(|state| {
         for write in &writes {
             let object = state.object(&write.entity)?;
-            write.fields.keys().try_for_each(|name| object.visible_column(name).map(drop))?;
+            write
+                .fields
+                .keys()
+                .try_for_each(|name| object.visible_column(name).map(drop))?;
         }
         let checked: Vec<Result<Change>> = writes.iter().map(|write| write.check(state)).collect();
         let roll_back = all_or_none && checked.iter().any(Result::is_err);
@@ -74,7 +92,10 @@ pub(super) async fn update(
         let results = checked.into_iter().map(|change| {
             let change = change?;
             if roll_back {
-                return Err(Error::new("ALL_OR_NONE_OPERATION_ROLLED_BACK", "Another record was not valid."));
+                return Err(Error::new(
+                    "ALL_OR_NONE_OPERATION_ROLLED_BACK",
+                    "Another record was not valid.",
+                ));
             }
             state.apply(change.origin(&origin), &mut transaction)
         });
@@ -92,9 +113,18 @@ impl Write {
     fn parse(mut fields: Map<String, Value>) -> Result<Self> {
         let attributes = fields.remove("attributes").unwrap_or_default();
         let entity = attributes["type"].as_str();
-        let entity = entity.ok_or_else(|| Error::new("INVALID_TYPE", "every record needs attributes.type"))?.into();
-        let id = fields.remove("id").or_else(|| fields.remove("Id")).unwrap_or_default();
-        Ok(Self { entity, id: id.as_str().unwrap_or_default().into(), fields })
+        let entity = entity
+            .ok_or_else(|| Error::new("INVALID_TYPE", "every record needs attributes.type"))?
+            .into();
+        let id = fields
+            .remove("id")
+            .or_else(|| fields.remove("Id"))
+            .unwrap_or_default();
+        Ok(Self {
+            entity,
+            id: id.as_str().unwrap_or_default().into(),
+            fields,
+        })
     }
 
     fn check(&self, state: &mut State) -> Result<Change> {
@@ -103,15 +133,30 @@ impl Write {
             return Err(Error::new(code, "The record was refused."));
         }
         let object = state.object(&self.entity)?;
-        match object.rows.get(id.as_str()).filter(|_| !object.hidden_records.contains(&id)) {
-            None => return Err(Error::new("INVALID_CROSS_REFERENCE_KEY", "invalid cross reference id")),
-            Some(row) if row.deleted => return Err(Error::new("ENTITY_IS_DELETED", "entity is deleted")),
+        match object
+            .rows
+            .get(id.as_str())
+            .filter(|_| !object.hidden_records.contains(&id))
+        {
+            None => {
+                return Err(Error::new(
+                    "INVALID_CROSS_REFERENCE_KEY",
+                    "invalid cross reference id",
+                ));
+            }
+            Some(row) if row.deleted => {
+                return Err(Error::new("ENTITY_IS_DELETED", "entity is deleted"));
+            }
             Some(_) => {}
         }
         let fields = Value::Object(self.fields.clone());
         for (name, value) in object.writable(&fields)? {
             let length = object.column(&name)?.kind.length();
-            if length > 0 && value.as_str().is_some_and(|text| text.chars().count() > length) {
+            if length > 0
+                && value
+                    .as_str()
+                    .is_some_and(|text| text.chars().count() > length)
+            {
                 let message = format!("{name}: data value too large (max length={length})");
                 return Err(Error::new("STRING_TOO_LONG", message));
             }
@@ -131,15 +176,27 @@ fn result_json(result: Result<String>) -> Value {
 }
 
 fn origin(version: &str, headers: &HeaderMap) -> String {
-    let options = headers.get("sforce-call-options").and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let client = options.split(',').map(str::trim).find(|option| option.starts_with("client="));
-    let api = format!("com/salesforce/api/rest/{}", version.trim_start_matches('v'));
+    let options = headers
+        .get("sforce-call-options")
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
+    let client = options
+        .split(',')
+        .map(str::trim)
+        .find(|option| option.starts_with("client="));
+    let api = format!(
+        "com/salesforce/api/rest/{}",
+        version.trim_start_matches('v')
+    );
     client.map_or_else(|| api.clone(), |client| format!("{api};{client}"))
 }
 
 fn at_most(limit: usize, count: usize, what: &str) -> Result<()> {
     if count > limit {
-        return Err(Error::new("EXCEEDED_ID_LIMIT", format!("a call takes at most {limit} {what}")));
+        return Err(Error::new(
+            "EXCEEDED_ID_LIMIT",
+            format!("a call takes at most {limit} {what}"),
+        ));
     }
     Ok(())
 }

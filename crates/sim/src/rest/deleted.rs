@@ -19,7 +19,10 @@ impl Org {
     pub fn purge_deletions(&self) {
         let mut state = self.lock();
         state.api.deletions_purged_at = Some(Timestamp::now());
-        state.objects.iter_mut().for_each(|object| object.deletions.clear());
+        state
+            .objects
+            .iter_mut()
+            .for_each(|object| object.deletions.clear());
     }
 }
 
@@ -31,11 +34,19 @@ pub(super) async fn deleted(
     let refusal = |message: &str| Error::new("INVALID_REPLICATION_DATE", message);
     let parameter = |name: &str| {
         let time = parameters.get(name).and_then(|time| time.parse().ok());
-        time.map(minute).ok_or_else(|| refusal(&format!("{name} must be a date and time with an offset")))
+        time.map(minute)
+            .ok_or_else(|| refusal(&format!("{name} must be a date and time with an offset")))
     };
-    let (start, end, now) = (parameter("start")?, parameter("end")?, minute(Timestamp::now()));
+    let (start, end, now) = (
+        parameter("start")?,
+        parameter("end")?,
+        minute(Timestamp::now()),
+    );
     let mut state = org.lock();
-    let earliest = state.api.deletions_purged_at.map_or(now - KEPT_SECONDS, minute);
+    let earliest = state
+        .api
+        .deletions_purged_at
+        .map_or(now - KEPT_SECONDS, minute);
     if start >= end {
         return Err(refusal("start must precede end by at least a minute"));
     }
@@ -44,11 +55,16 @@ pub(super) async fn deleted(
     }
     let object = state.object(&target.entity)?;
     let records: Vec<Value> = (object.deletions.iter())
-        .filter(|(id, at)| (start..end).contains(&at.as_second()) && !object.hidden_records.contains(*id))
+        .filter(|(id, at)| {
+            (start..end).contains(&at.as_second()) && !object.hidden_records.contains(*id)
+        })
         .map(|(id, at)| json!({"id": id, "deletedDate": datetime(at.as_second())}))
         .collect();
     if records.len() > MAX_IDS {
-        return Err(Error::new("EXCEEDED_ID_LIMIT", "too many records: ask for a shorter time"));
+        return Err(Error::new(
+            "EXCEEDED_ID_LIMIT",
+            "too many records: ask for a shorter time",
+        ));
     }
     Ok(Json(json!({
         "deletedRecords": records,
@@ -63,5 +79,7 @@ fn minute(time: Timestamp) -> i64 {
 }
 
 fn datetime(second: i64) -> String {
-    rest_datetime(&datetime_text(Timestamp::from_second(second).unwrap_or_default()))
+    rest_datetime(&datetime_text(
+        Timestamp::from_second(second).unwrap_or_default(),
+    ))
 }

@@ -8,7 +8,10 @@ use super::Target;
 use crate::org::{Column, Kind, Source};
 use crate::{Org, Result};
 
-pub(super) async fn describe(State(org): State<Org>, Path(target): Path<Target>) -> Result<Json<Value>> {
+pub(super) async fn describe(
+    State(org): State<Org>,
+    Path(target): Path<Target>,
+) -> Result<Json<Value>> {
     let mut state = org.lock();
     let object = state.object(&target.entity)?;
     let visible = object.columns.iter().filter(|column| !object.hides(column));

@@ -36,7 +36,14 @@ pub(crate) struct Api {
 impl Default for Api {
     fn default() -> Self {
         let (cursors, queries) = (VecDeque::new(), Vec::new());
-        Self { used: 0, allowed: 5_000_000, cursors, queries, held: 0, deletions_purged_at: None }
+        Self {
+            used: 0,
+            allowed: 5_000_000,
+            cursors,
+            queries,
+            held: 0,
+            deletions_purged_at: None,
+        }
     }
 }
 
@@ -85,21 +92,41 @@ struct Target {
 
 pub(crate) fn routes(org: &Org) -> Router<Org> {
     let calls: [(&str, Call, MethodRouter<Org>); 9] = [
-        ("sobjects/{entity}/describe", Call::Describe, get(describe::describe)),
-        ("sobjects/{entity}/deleted", Call::Deleted, get(deleted::deleted)),
-        ("composite/sobjects/{entity}", Call::Retrieve, post(collections::retrieve)),
-        ("composite/sobjects", Call::Update, patch(collections::update)),
+        (
+            "sobjects/{entity}/describe",
+            Call::Describe,
+            get(describe::describe),
+        ),
+        (
+            "sobjects/{entity}/deleted",
+            Call::Deleted,
+            get(deleted::deleted),
+        ),
+        (
+            "composite/sobjects/{entity}",
+            Call::Retrieve,
+            post(collections::retrieve),
+        ),
+        (
+            "composite/sobjects",
+            Call::Update,
+            patch(collections::update),
+        ),
         ("query", Call::Query, get(query::query)),
         ("queryAll", Call::QueryAll, get(query::query_all)),
         ("query/{locator}", Call::QueryMore, get(query::more)),
         ("queryAll/{locator}", Call::QueryMore, get(query::more)),
         ("limits", Call::Limits, get(limits)),
     ];
-    let router = calls.into_iter().fold(Router::new(), |router, (path, call, handler)| {
-        let handler = handler.layer(middleware::from_fn_with_state((org.clone(), call), admit));
-        let path = format!("/services/data/{{version}}/{path}");
-        router.route(&format!("{path}/"), handler.clone()).route(&path, handler)
-    });
+    let router = calls
+        .into_iter()
+        .fold(Router::new(), |router, (path, call, handler)| {
+            let handler = handler.layer(middleware::from_fn_with_state((org.clone(), call), admit));
+            let path = format!("/services/data/{{version}}/{path}");
+            router
+                .route(&format!("{path}/"), handler.clone())
+                .route(&path, handler)
+        });
     router.fallback(async |request: Request| Error::not_found(request.uri().path()))
 }
 
@@ -111,7 +138,11 @@ async fn admit(
 ) -> Response {
     org.lock().count(call);
     let uri_bytes = request.uri().to_string().len();
-    let header_bytes: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    let header_bytes: usize = request
+        .headers()
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len())
+        .sum();
     if uri_bytes > MAX_HEAD_BYTES {
         return StatusCode::URI_TOO_LONG.into_response();
     }
@@ -129,21 +160,35 @@ async fn admit(
 impl State {
     /// Spends an API call, and returns the `Sforce-Limit-Info` to answer with.
     fn admit(&mut self, version: &str, request: &Request) -> Result<Option<String>> {
-        let numbers = version.strip_prefix('v').and_then(|version| version.split_once('.'));
-        if !numbers.is_some_and(|(major, minor)| major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok()) {
+        let numbers = version
+            .strip_prefix('v')
+            .and_then(|version| version.split_once('.'));
+        if !numbers.is_some_and(|(major, minor)| {
+            major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok()
+        }) {
             return Err(Error::not_found(version));
         }
         if self.faults.rest_outage {
-            return Err(Error::new("SERVER_UNAVAILABLE", "The server is temporarily unavailable."));
+            return Err(Error::new(
+                "SERVER_UNAVAILABLE",
+                "The server is temporarily unavailable.",
+            ));
         }
         if !self.sessions.admits(request.headers()) {
-            return Err(Error::new("INVALID_SESSION_ID", "Session expired or invalid"));
+            return Err(Error::new(
+                "INVALID_SESSION_ID",
+                "Session expired or invalid",
+            ));
         }
         if self.faults.api_limit || self.api.used >= self.api.allowed {
-            return Err(Error::new("REQUEST_LIMIT_EXCEEDED", "TotalRequests Limit exceeded."));
+            return Err(Error::new(
+                "REQUEST_LIMIT_EXCEEDED",
+                "TotalRequests Limit exceeded.",
+            ));
         }
         self.api.used += 1;
-        Ok((!self.faults.omit_limit_info).then(|| format!("api-usage={}/{}", self.api.used, self.api.allowed)))
+        Ok((!self.faults.omit_limit_info)
+            .then(|| format!("api-usage={}/{}", self.api.used, self.api.allowed)))
     }
 }
 

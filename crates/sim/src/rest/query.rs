@@ -46,10 +46,14 @@ pub(super) async fn more(org: extract::State<Org>, target: Path<Target>) -> Resu
     let state = org.lock();
     let page = target.locator.split_once('-').and_then(|(id, offset)| {
         let cursor = state.api.cursors.iter().find(|cursor| cursor.id == id)?;
-        let offset = offset.parse().ok().filter(|offset| *offset < cursor.rows.len())?;
+        let offset = offset
+            .parse()
+            .ok()
+            .filter(|offset| *offset < cursor.rows.len())?;
         Some(cursor.page(&state, &target.version, offset))
     });
-    page.map(Json).ok_or_else(|| Error::new("INVALID_QUERY_LOCATOR", "invalid query locator"))
+    page.map(Json)
+        .ok_or_else(|| Error::new("INVALID_QUERY_LOCATOR", "invalid query locator"))
 }
 
 async fn run(
@@ -60,16 +64,31 @@ async fn run(
     with_deleted: bool,
 ) -> Result<Json<Value>> {
     let text = parameters.get("q").map_or("", String::as_str);
-    let hint =
-        headers.get("sforce-query-options").and_then(|v| v.to_str().ok()?.strip_prefix("batchSize=")?.parse().ok());
+    let hint = headers
+        .get("sforce-query-options")
+        .and_then(|v| v.to_str().ok()?.strip_prefix("batchSize=")?.parse().ok());
     let page_size = hint.unwrap_or(usize::MAX).clamp(200, 2000);
-    let page = org.lock().first_page(&target.version, text, with_deleted, page_size)?;
-    org.hold_while(|faults| faults.hold_queries.as_ref().is_some_and(|part| text.contains(part))).await;
+    let page = org
+        .lock()
+        .first_page(&target.version, text, with_deleted, page_size)?;
+    org.hold_while(|faults| {
+        faults
+            .hold_queries
+            .as_ref()
+            .is_some_and(|part| text.contains(part))
+    })
+    .await;
     Ok(Json(page))
 }
 
 impl State {
-    fn first_page(&mut self, version: &str, text: &str, with_deleted: bool, page_size: usize) -> Result<Value> {
+    fn first_page(
+        &mut self,
+        version: &str,
+        text: &str,
+        with_deleted: bool,
+        page_size: usize,
+    ) -> Result<Value> {
         self.api.queries.push(text.into());
         let id = crate::org::id::numbered("01g", self.api.queries.len() as u64);
         let query = soql::parse(text, &self.objects)?;
@@ -77,8 +96,17 @@ impl State {
         if query.columns.is_empty() {
             return Ok(json!({"totalSize": rows.len(), "done": true, "records": []}));
         }
-        let (entity, rows) = (query.object.name.clone(), rows.into_iter().cloned().collect());
-        let cursor = Cursor { id, entity, columns: query.columns.into_iter().cloned().collect(), rows, page_size };
+        let (entity, rows) = (
+            query.object.name.clone(),
+            rows.into_iter().cloned().collect(),
+        );
+        let cursor = Cursor {
+            id,
+            entity,
+            columns: query.columns.into_iter().cloned().collect(),
+            rows,
+            page_size,
+        };
         let page = cursor.page(self, version, 0);
         if page["done"] == false {
             self.api.cursors.push_front(cursor);
@@ -90,13 +118,20 @@ impl State {
 
 impl Cursor {
     fn page(&self, state: &State, version: &str, offset: usize) -> Value {
-        let size = state.faults.page_size.unwrap_or(usize::MAX).clamp(1, self.page_size);
+        let size = state
+            .faults
+            .page_size
+            .unwrap_or(usize::MAX)
+            .clamp(1, self.page_size);
         let end = self.rows.len().min(offset + size);
         let mut page = json!({"totalSize": self.rows.len(), "done": end == self.rows.len()});
         if end < self.rows.len() {
-            page["nextRecordsUrl"] = format!("/services/data/{version}/query/{}-{end}", self.id).into();
+            page["nextRecordsUrl"] =
+                format!("/services/data/{version}/query/{}-{end}", self.id).into();
         }
-        let records = self.rows[offset..end].iter().map(|row| record_json(version, &self.entity, &self.columns, row));
+        let records = self.rows[offset..end]
+            .iter()
+            .map(|row| record_json(version, &self.entity, &self.columns, row));
         page["records"] = records.collect();
         page
     }

@@ -16,21 +16,39 @@ type Key<'a> = (&'a str, &'a str);
 const PAST_ALL_IDS: &str = "~";
 
 pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
-    let Query { object, filter, order, limit, .. } = query;
+    let Query {
+        object,
+        filter,
+        order,
+        limit,
+        ..
+    } = query;
     let sorted_by = |index: &[Source]| {
-        order.len() <= index.len() && order.iter().zip(index).all(|((column, down), s)| column.source == *s && !down)
+        order.len() <= index.len()
+            && order
+                .iter()
+                .zip(index)
+                .all(|((column, down), s)| column.source == *s && !down)
     };
-    let (candidates, sorted): (Box<dyn Iterator<Item = &Row>>, bool) = if let Some(ids) = filter.only_ids() {
-        (Box::new(ids.into_iter().filter_map(|id| object.rows.get(id))), sorted_by(&[Source::Id]))
-    } else if sorted_by(&[Source::Stamp, Source::Id]) {
-        let (stamp, id) = filter.least_key(Key::default());
-        let keys = object.by_stamp.range((Arc::from(stamp), Arc::from(id))..);
-        (Box::new(keys.filter_map(|(_, id)| object.rows.get(id))), true)
-    } else {
-        let rows = object.rows.range(Arc::<str>::from(filter.least_id())..);
-        (Box::new(rows.map(|(_, row)| row)), sorted_by(&[Source::Id]))
-    };
-    let visible = |row: &&Row| (with_deleted || !row.deleted) && !object.hidden_records.contains(&*row.id);
+    let (candidates, sorted): (Box<dyn Iterator<Item = &Row>>, bool) =
+        if let Some(ids) = filter.only_ids() {
+            (
+                Box::new(ids.into_iter().filter_map(|id| object.rows.get(id))),
+                sorted_by(&[Source::Id]),
+            )
+        } else if sorted_by(&[Source::Stamp, Source::Id]) {
+            let (stamp, id) = filter.least_key(Key::default());
+            let keys = object.by_stamp.range((Arc::from(stamp), Arc::from(id))..);
+            (
+                Box::new(keys.filter_map(|(_, id)| object.rows.get(id))),
+                true,
+            )
+        } else {
+            let rows = object.rows.range(Arc::<str>::from(filter.least_id())..);
+            (Box::new(rows.map(|(_, row)| row)), sorted_by(&[Source::Id]))
+        };
+    let visible =
+        |row: &&Row| (with_deleted || !row.deleted) && !object.hidden_records.contains(&*row.id);
     let matching = candidates.filter(visible).filter(|row| filter.admits(row));
     if sorted {
         return matching.take(*limit).collect();
@@ -41,7 +59,11 @@ pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
             let ordering = compare(column, &a.get(column), &b.get(column));
             if down { ordering.reverse() } else { ordering }
         };
-        order.iter().map(by_column).find(|ordering| ordering.is_ne()).unwrap_or(Ordering::Equal)
+        order
+            .iter()
+            .map(by_column)
+            .find(|ordering| ordering.is_ne())
+            .unwrap_or(Ordering::Equal)
     });
     rows.truncate(*limit);
     rows
@@ -55,8 +77,10 @@ impl Filter<'_> {
             Self::Compare(column, orderings, value) => {
                 let own = row.get(column);
                 // A null is equal or unequal to things, but neither less nor greater.
-                let is_range = orderings.contains(&Ordering::Less) != orderings.contains(&Ordering::Greater);
-                !(is_range && (own.is_null() || value.is_null())) && orderings.contains(&compare(column, &own, value))
+                let is_range =
+                    orderings.contains(&Ordering::Less) != orderings.contains(&Ordering::Greater);
+                !(is_range && (own.is_null() || value.is_null()))
+                    && orderings.contains(&compare(column, &own, value))
             }
         }
     }
@@ -66,10 +90,15 @@ impl Filter<'_> {
         match self {
             Self::All(terms) => terms.iter().find_map(Self::only_ids),
             Self::Any(terms) => {
-                let sets = terms.iter().map(Self::only_ids).collect::<Option<Vec<_>>>()?;
+                let sets = terms
+                    .iter()
+                    .map(Self::only_ids)
+                    .collect::<Option<Vec<_>>>()?;
                 Some(sets.into_iter().flatten().collect())
             }
-            Self::Compare(column, [Ordering::Equal], id) if column.source == Source::Id => Some([id.as_str()?].into()),
+            Self::Compare(column, [Ordering::Equal], id) if column.source == Source::Id => {
+                Some([id.as_str()?].into())
+            }
             Self::Compare(..) => None,
         }
     }
@@ -86,10 +115,21 @@ impl Filter<'_> {
     /// The least (SystemModstamp, Id) from `floor` on that can match.
     fn least_key<'a>(&'a self, floor: Key<'a>) -> Key<'a> {
         let bound = match self {
-            Self::All(terms) => Some(terms.iter().fold(floor, |floor, term| term.least_key(floor))),
+            Self::All(terms) => Some(
+                terms
+                    .iter()
+                    .fold(floor, |floor, term| term.least_key(floor)),
+            ),
             Self::Any(terms) => terms.iter().map(|term| term.least_key(floor)).min(),
             Self::Compare(_, orderings, _) => match self.lower_bound(Source::Stamp) {
-                Some(stamp) => Some((stamp, if orderings.contains(&Ordering::Equal) { "" } else { PAST_ALL_IDS })),
+                Some(stamp) => Some((
+                    stamp,
+                    if orderings.contains(&Ordering::Equal) {
+                        ""
+                    } else {
+                        PAST_ALL_IDS
+                    },
+                )),
                 None => self.lower_bound(Source::Id).map(|id| (floor.0, id)),
             },
         };
@@ -97,17 +137,28 @@ impl Filter<'_> {
     }
 
     fn lower_bound(&self, source: Source) -> Option<&str> {
-        let Self::Compare(column, orderings, value) = self else { return None };
-        value.as_str().filter(|_| column.source == source && !orderings.contains(&Ordering::Less))
+        let Self::Compare(column, orderings, value) = self else {
+            return None;
+        };
+        value
+            .as_str()
+            .filter(|_| column.source == source && !orderings.contains(&Ordering::Less))
     }
 }
 
 /// Nulls come first. Text ignores case, and ids do not.
 fn compare(column: &Column, a: &Value, b: &Value) -> Ordering {
     match (a, b) {
-        (Value::String(a), Value::String(b)) if matches!(column.kind, Kind::Reference | Kind::DateTime) => a.cmp(b),
+        (Value::String(a), Value::String(b))
+            if matches!(column.kind, Kind::Reference | Kind::DateTime) =>
+        {
+            a.cmp(b)
+        }
         (Value::String(a), Value::String(b)) => a.to_lowercase().cmp(&b.to_lowercase()),
         (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
-        _ => a.as_f64().zip(b.as_f64()).map_or(b.is_null().cmp(&a.is_null()), |(a, b)| a.total_cmp(&b)),
+        _ => a
+            .as_f64()
+            .zip(b.as_f64())
+            .map_or(b.is_null().cmp(&a.is_null()), |(a, b)| a.total_cmp(&b)),
     }
 }

@@ -47,30 +47,56 @@ pub fn parse<'a>(text: &str, objects: &'a [Object]) -> Result<Query<'a>> {
     };
     tokens.expect("FROM")?;
     let entity = tokens.bare()?;
-    let object = objects.iter().find(|object| object.name.eq_ignore_ascii_case(&entity));
-    let object =
-        object.ok_or_else(|| Error::new("INVALID_TYPE", format!("sObject type '{entity}' is not supported.")))?;
+    let object = objects
+        .iter()
+        .find(|object| object.name.eq_ignore_ascii_case(&entity));
+    let object = object.ok_or_else(|| {
+        Error::new(
+            "INVALID_TYPE",
+            format!("sObject type '{entity}' is not supported."),
+        )
+    })?;
     let mut columns: Vec<&Column> = Vec::new();
     for name in names {
         let column = object.visible_column(&name)?;
         if columns.iter().any(|selected| selected.name == column.name) {
-            return Err(Error::new("INVALID_FIELD", format!("duplicate field selected: {name}")));
+            return Err(Error::new(
+                "INVALID_FIELD",
+                format!("duplicate field selected: {name}"),
+            ));
         }
         columns.push(column);
     }
-    let filter = if tokens.accept("WHERE") { tokens.filter(object, 0)? } else { Filter::All(Vec::new()) };
+    let filter = if tokens.accept("WHERE") {
+        tokens.filter(object, 0)?
+    } else {
+        Filter::All(Vec::new())
+    };
     let mut order = Vec::new();
     if tokens.accept("ORDER") {
         tokens.expect("BY")?;
-        order =
-            tokens.list(|tokens| Ok((tokens.comparable(object)?, !tokens.accept("ASC") && tokens.accept("DESC"))))?;
+        order = tokens.list(|tokens| {
+            Ok((
+                tokens.comparable(object)?,
+                !tokens.accept("ASC") && tokens.accept("DESC"),
+            ))
+        })?;
     }
     let mut limit = usize::MAX;
     if tokens.accept("LIMIT") {
-        limit = tokens.bare()?.parse().map_err(|_| malformed("LIMIT takes a whole number"))?;
+        limit = tokens
+            .bare()?
+            .parse()
+            .map_err(|_| malformed("LIMIT takes a whole number"))?;
     }
     match tokens.0.next() {
-        None => Ok(Query { object, columns, filter, order, limit }),
+        None => Ok(Query {
+            object,
+            columns,
+            filter,
+            order,
+            limit,
+        }),
         extra => Err(unexpected(extra)),
     }
 }
@@ -79,11 +105,17 @@ struct Tokens(Peekable<std::vec::IntoIter<Token>>);
 
 impl Tokens {
     fn accept(&mut self, word: &str) -> bool {
-        self.0.next_if(|token| matches!(token, Token::Bare(bare) if bare.eq_ignore_ascii_case(word))).is_some()
+        self.0
+            .next_if(|token| matches!(token, Token::Bare(bare) if bare.eq_ignore_ascii_case(word)))
+            .is_some()
     }
 
     fn expect(&mut self, word: &str) -> Result<()> {
-        if self.accept(word) { Ok(()) } else { Err(unexpected(self.0.next())) }
+        if self.accept(word) {
+            Ok(())
+        } else {
+            Err(unexpected(self.0.next()))
+        }
     }
 
     fn bare(&mut self) -> Result<String> {
@@ -128,7 +160,8 @@ impl Tokens {
         let column = self.comparable(object)?;
         if self.accept("IN") {
             self.expect("(")?;
-            let choices = self.list(|tokens| Ok(Filter::Compare(column, &[Equal], tokens.literal(column)?)))?;
+            let choices =
+                self.list(|tokens| Ok(Filter::Compare(column, &[Equal], tokens.literal(column)?)))?;
             return self.expect(")").map(|()| Filter::Any(choices));
         }
         let orderings: &[Ordering] = match self.bare()?.as_str() {
@@ -146,7 +179,10 @@ impl Tokens {
     fn comparable<'a>(&mut self, object: &'a Object) -> Result<&'a Column> {
         let column = object.visible_column(&self.bare()?)?;
         if matches!(column.kind, Kind::LongText | Kind::Address | Kind::Location) {
-            return Err(Error::new("INVALID_FIELD", format!("field '{}' can not be filtered or sorted", column.name)));
+            return Err(Error::new(
+                "INVALID_FIELD",
+                format!("field '{}' can not be filtered or sorted", column.name),
+            ));
         }
         Ok(column)
     }
@@ -159,14 +195,21 @@ impl Tokens {
         let is_text = column.kind.length() > 0;
         let value = match self.0.next() {
             Some(Token::Quoted(text)) if is_text => column.kind.store(&text.into()),
-            Some(Token::Bare(word)) if !is_text => {
-                column.kind.store(&word.to_lowercase().parse().unwrap_or(Value::String(word)))
-            }
+            Some(Token::Bare(word)) if !is_text => column
+                .kind
+                .store(&word.to_lowercase().parse().unwrap_or(Value::String(word))),
             Some(_) => None,
             None => return Err(unexpected(None)),
         };
-        let code = if column.kind == Kind::Reference { "INVALID_QUERY_FILTER_OPERATOR" } else { "INVALID_FIELD" };
-        let message = format!("value of filter criterion for field '{}' is not of its type", column.name);
+        let code = if column.kind == Kind::Reference {
+            "INVALID_QUERY_FILTER_OPERATOR"
+        } else {
+            "INVALID_FIELD"
+        };
+        let message = format!(
+            "value of filter criterion for field '{}' is not of its type",
+            column.name
+        );
         value.ok_or_else(|| Error::new(code, message))
     }
 }
@@ -215,7 +258,9 @@ fn quoted(chars: &mut Peekable<Chars<'_>>) -> Result<String> {
 
 fn unexpected(token: Option<Token>) -> Error {
     match token {
-        Some(Token::Bare(text) | Token::Quoted(text)) => malformed(&format!("unexpected token: '{text}'")),
+        Some(Token::Bare(text) | Token::Quoted(text)) => {
+            malformed(&format!("unexpected token: '{text}'"))
+        }
         None => malformed("unexpected token: '<EOF>'"),
     }
 }

@@ -12,20 +12,34 @@ use crate::pipeline::{Attempt, Outcome};
 impl Shift<'_> {
     /// `inherited` is the newest event that was parked when the shift began. A crash may have come before its ack.
     /// `shifts` is told once this one has got further than the last, which may have ended on the same event.
-    pub(super) async fn flow(&self, inherited: Option<u64>, shifts: &mut Patience<'_>) -> Result<()> {
+    pub(super) async fn flow(
+        &self,
+        inherited: Option<u64>,
+        shifts: &mut Patience<'_>,
+    ) -> Result<()> {
         let lane = self.lane;
         if lane.record.paused {
             shifts.succeeded();
             return Ok(());
         }
-        let mut feed =
-            Feed::new(&lane.journal, lane.record.clone(), lane.shard, lane.lease.clone(), lane.finished.clone());
+        let mut feed = Feed::new(
+            &lane.journal,
+            lane.record.clone(),
+            lane.shard,
+            lane.lease.clone(),
+            lane.finished.clone(),
+        );
         let drained = self.drain(&mut feed, inherited, shifts).await;
         feed.close().await;
         drained
     }
 
-    async fn drain(&self, feed: &mut Feed, mut inherited: Option<u64>, shifts: &mut Patience<'_>) -> Result<()> {
+    async fn drain(
+        &self,
+        feed: &mut Feed,
+        mut inherited: Option<u64>,
+        shifts: &mut Patience<'_>,
+    ) -> Result<()> {
         let mut patience = Patience::new(self.lane, ", journal");
         while let Some(next) = self.end.run_until_cancelled(feed.next()).await {
             let next = match next {
@@ -83,7 +97,9 @@ impl Shift<'_> {
             false => match self.deliver(delivery).await {
                 None => return Ok(false),
                 Some(Outcome::Delivered | Outcome::Dropped) => return Ok(true),
-                Some(Outcome::Setback(setback)) => Some(self.lane.discreet(&envelope.source, setback)),
+                Some(Outcome::Setback(setback)) => {
+                    Some(self.lane.discreet(&envelope.source, setback))
+                }
             },
         };
         let mut parked = Parked {
@@ -108,7 +124,11 @@ impl Shift<'_> {
     /// Tries until the event is done with or needs a case. `None` if the shift ends before that.
     async fn deliver(&self, delivery: &Delivery) -> Option<Outcome> {
         let (mut quick_retries, mut last) = (0, None);
-        while let Some(pass) = self.end.run_until_cancelled(self.lane.route.gate.pass(Sender::Journal)).await {
+        while let Some(pass) = self
+            .end
+            .run_until_cancelled(self.lane.route.gate.pass(Sender::Journal))
+            .await
+        {
             let (is_retry, traceparent) = (last.is_some(), delivery.traceparent.clone());
             let progress = match last.take() {
                 Some(Setback::Failed { progress, .. }) => progress,
@@ -136,9 +156,10 @@ impl Shift<'_> {
                 pass.report(&delivery.envelope, &outcome, &self.lane.board);
             }
             match (consequence, outcome) {
-                (Some(Consequence::QuickRetry(_) | Consequence::WaitInPlace), Outcome::Setback(setback)) => {
-                    last = Some(setback)
-                }
+                (
+                    Some(Consequence::QuickRetry(_) | Consequence::WaitInPlace),
+                    Outcome::Setback(setback),
+                ) => last = Some(setback),
                 (_, outcome) => return Some(outcome),
             }
         }
@@ -148,7 +169,14 @@ impl Shift<'_> {
 
 /// An outage opens no case, unless only a case can keep the target from being sent the event again.
 pub(super) fn worth_a_case(mut setback: Setback) -> Option<Setback> {
-    let Setback::Failed { failure, progress: Some(_), .. } = &mut setback else { return None };
+    let Setback::Failed {
+        failure,
+        progress: Some(_),
+        ..
+    } = &mut setback
+    else {
+        return None;
+    };
     failure.class = Class::Retryable;
     Some(setback)
 }

@@ -66,15 +66,30 @@ impl Lane {
     async fn shift(&self, patience: &mut Patience<'_>) -> Result<()> {
         let shift = Shift {
             lane: self,
-            hospital: HospitalShard::take_over(&self.journal, &self.route.name, self.shard, &self.lease).await?,
+            hospital: HospitalShard::take_over(
+                &self.journal,
+                &self.route.name,
+                self.shard,
+                &self.lease,
+            )
+            .await?,
             ward: Mutex::new(Ward::new(self.route.settings.rules().policy)),
             ward_changed: Notify::new(),
             end: self.stop.child_token(),
         };
-        let Some(revision) = self.stop.run_until_cancelled(shift.load()).await.transpose()? else { return Ok(()) };
+        let Some(revision) = self
+            .stop
+            .run_until_cancelled(shift.load())
+            .await
+            .transpose()?
+        else {
+            return Ok(());
+        };
         let inherited = shift.ward().newest();
-        let (flow, rounds) =
-            tokio::join!(shift.until_error(shift.flow(inherited, patience)), shift.until_error(shift.rounds(revision)));
+        let (flow, rounds) = tokio::join!(
+            shift.until_error(shift.flow(inherited, patience)),
+            shift.until_error(shift.rounds(revision))
+        );
         flow.and(rounds)
     }
 
@@ -104,7 +119,11 @@ impl Shift<'_> {
             self.ward().park(id, &parked);
             last = id;
         }
-        if last == 0 { Ok(newest) } else { self.read_cases(0).await }
+        if last == 0 {
+            Ok(newest)
+        } else {
+            self.read_cases(0).await
+        }
     }
 
     /// Takes note of every case written after a revision, and gives the last.
@@ -130,18 +149,32 @@ impl Shift<'_> {
 impl<'a> Patience<'a> {
     fn new(lane: &'a Lane, part: &str) -> Self {
         let about = format!("route {}, shard {}{part}", lane.route.name, lane.shard);
-        Self { lane, about, pace: Backoff::default(), has_failed: false }
+        Self {
+            lane,
+            about,
+            pace: Backoff::default(),
+            has_failed: false,
+        }
     }
 
     /// Waits before another try. False if it is time to stop instead.
     async fn wait_out(&mut self, error: &Error, stop: &CancellationToken) -> bool {
         // The worker reports a lost connection once for all its lanes, and a single miss is routine in an election.
-        if std::mem::replace(&mut self.has_failed, true) && self.lane.journal.connection().is_connected() {
-            let advice =
-                if matches!(error, Error::Full(_)) { "; close some cases, or raise hospital.max_bytes" } else { "" };
-            self.lane.board.raise(&self.about, format!("{error}{advice}"));
+        if std::mem::replace(&mut self.has_failed, true)
+            && self.lane.journal.connection().is_connected()
+        {
+            let advice = if matches!(error, Error::Full(_)) {
+                "; close some cases, or raise hospital.max_bytes"
+            } else {
+                ""
+            };
+            self.lane
+                .board
+                .raise(&self.about, format!("{error}{advice}"));
         }
-        stop.run_until_cancelled(tokio::time::sleep(self.pace.step())).await.is_some()
+        stop.run_until_cancelled(tokio::time::sleep(self.pace.step()))
+            .await
+            .is_some()
     }
 
     fn succeeded(&mut self) {

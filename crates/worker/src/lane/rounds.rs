@@ -52,21 +52,29 @@ impl Shift<'_> {
                     }
                 }
             }
-            self.end.run_until_cancelled(tokio::time::timeout(rest, self.ward_changed.notified())).await;
+            self.end
+                .run_until_cancelled(tokio::time::timeout(rest, self.ward_changed.notified()))
+                .await;
         }
         Ok(())
     }
 
     async fn do_chore(&self, key: &str, id: u64, chore: Chore) -> Result<()> {
-        let Some((parked, case)) = self.read(key, id).await? else { return Ok(()) };
+        let Some((parked, case)) = self.read(key, id).await? else {
+            return Ok(());
+        };
         match (chore, parked.setback) {
             (Chore::OpenCase, Some(setback)) if case.history.is_empty() => {
                 self.set_back(&case, &parked.envelope, setback, true).await
             }
             (Chore::AcceptRequest, _) => {
                 if let Some(request) = &case.request {
-                    let (route, correlation_id, who, why) =
-                        (&case.route, &case.correlation_id, &request.who, &request.why);
+                    let (route, correlation_id, who, why) = (
+                        &case.route,
+                        &case.correlation_id,
+                        &request.who,
+                        &request.why,
+                    );
                     tracing::info!(
                         route,
                         correlationId = correlation_id,
@@ -76,7 +84,9 @@ impl Shift<'_> {
                         request.verb.name()
                     );
                 }
-                self.change(&case, |case| case.accept(Timestamp::now())).await.map(drop)
+                self.change(&case, |case| case.accept(Timestamp::now()))
+                    .await
+                    .map(drop)
             }
             (Chore::Remove, _) => self.remove(key, id).await,
             (Chore::OpenCase, _) => self.change(&case, |_| {}).await.map(drop),
@@ -84,8 +94,15 @@ impl Shift<'_> {
     }
 
     async fn take_turn(&self, turn: &Turn, pass: Pass<'_>, withheld: &mut Withheld) -> Result<()> {
-        let Some((parked, mut case)) = self.read(&turn.key, turn.id).await? else { return Ok(()) };
-        if case.state.is_closed() || case.request.as_ref().is_some_and(|request| !request.accepted) {
+        let Some((parked, mut case)) = self.read(&turn.key, turn.id).await? else {
+            return Ok(());
+        };
+        if case.state.is_closed()
+            || case
+                .request
+                .as_ref()
+                .is_some_and(|request| !request.accepted)
+        {
             self.ward().observe(&case);
             return Ok(());
         }
@@ -94,16 +111,23 @@ impl Shift<'_> {
         }
         let mut envelope = parked.envelope;
         match &case.replacement {
-            Some(replacement) if replacement.refetch => envelope.become_refetch(replacement.event_key.clone()),
+            Some(replacement) if replacement.refetch => {
+                envelope.become_refetch(replacement.event_key.clone())
+            }
             Some(replacement) => envelope.event_key.clone_from(&replacement.event_key),
             None => {}
         }
-        let edit = case.replacement.as_ref().and_then(|replacement| replacement.edit.as_ref());
+        let edit = case
+            .replacement
+            .as_ref()
+            .and_then(|replacement| replacement.edit.as_ref());
         let attempt = Attempt {
             envelope: envelope.clone().into(),
             sequence: parked.journal_sequence,
             edit,
-            progress: withheld.remove(&envelope.event_key).or_else(|| case.progress.clone()),
+            progress: withheld
+                .remove(&envelope.event_key)
+                .or_else(|| case.progress.clone()),
             is_retry: case.attempts > 0 && case.state != State::Pending,
             traceparent: parked.traceparent,
         };
@@ -122,12 +146,19 @@ impl Shift<'_> {
                     match &case.progress {
                         // A task can be asked for its answer again.
                         task @ Some(Progress::Task(_)) => progress.clone_from(task),
-                        _ if is_outage => withheld.extend(progress.take().map(|it| (envelope.event_key.clone(), it))),
+                        _ if is_outage => withheld
+                            .extend(progress.take().map(|it| (envelope.event_key.clone(), it))),
                         _ => {}
                     }
                 }
-                let setback = if is_outage && !turn.has_case { worth_a_case(setback) } else { Some(setback) };
-                let Some(setback) = setback else { return Ok(()) };
+                let setback = if is_outage && !turn.has_case {
+                    worth_a_case(setback)
+                } else {
+                    Some(setback)
+                };
+                let Some(setback) = setback else {
+                    return Ok(());
+                };
                 return self.set_back(&case, &envelope, setback, clock_runs).await;
             }
         };
@@ -140,11 +171,25 @@ impl Shift<'_> {
     /// Marks the head for a fresh read, and removes the events that fresh reads will cover.
     async fn collapse(&self, key: &str, head: &Case) -> Result<Case> {
         let plan = self.ward().plan_collapse(key);
-        let head = self.change(head, |case| case.collapse(Timestamp::now())).await?;
+        let head = self
+            .change(head, |case| case.collapse(Timestamp::now()))
+            .await?;
         for id in plan.stand_in_for {
-            let Some((mut parked, _)) = self.read(key, id).await? else { continue };
-            parked.envelope.become_refetch(keys::digest([parked.envelope.event_key.as_str(), &id.to_string()]));
-            match self.park(&mut Parked { stand_in: true, setback: None, ..parked }).await {
+            let Some((mut parked, _)) = self.read(key, id).await? else {
+                continue;
+            };
+            parked.envelope.become_refetch(keys::digest([
+                parked.envelope.event_key.as_str(),
+                &id.to_string(),
+            ]));
+            match self
+                .park(&mut Parked {
+                    stand_in: true,
+                    setback: None,
+                    ..parked
+                })
+                .await
+            {
                 // The events stay, and follow the head one by one, which makes room.
                 Err(Error::Full(_)) => {
                     tokio::time::sleep(LOOK_EVERY).await;
@@ -156,7 +201,8 @@ impl Shift<'_> {
         for id in plan.covered {
             let has_case = self.ward().has_case(id);
             if has_case && let Some((_, case)) = self.read(key, id).await? {
-                self.resolve(&case, &format!("collapsed with case {}", head.id)).await?;
+                self.resolve(&case, &format!("collapsed with case {}", head.id))
+                    .await?;
             }
             self.remove(key, id).await?;
         }
@@ -172,13 +218,30 @@ impl Shift<'_> {
             return Ok(None);
         };
         let target = lane.route.settings.to.kind();
-        let case =
-            case.unwrap_or_else(|| Case::new(id, &lane.route.name, lane.shard, target, &parked, Timestamp::now()));
+        let case = case.unwrap_or_else(|| {
+            Case::new(
+                id,
+                &lane.route.name,
+                lane.shard,
+                target,
+                &parked,
+                Timestamp::now(),
+            )
+        });
         Ok(Some((parked, case)))
     }
 
-    async fn set_back(&self, before: &Case, envelope: &Envelope, setback: Setback, clock_runs: bool) -> Result<()> {
-        let (setback, rules) = (self.lane.discreet(&before.source, setback), self.lane.route.settings.rules());
+    async fn set_back(
+        &self,
+        before: &Case,
+        envelope: &Envelope,
+        setback: Setback,
+        clock_runs: bool,
+    ) -> Result<()> {
+        let (setback, rules) = (
+            self.lane.discreet(&before.source, setback),
+            self.lane.route.settings.rules(),
+        );
         // Before the case, which a crash would otherwise leave looking as though this had been done.
         if let Setback::Failed { stage, failure, .. } = &setback
             && failure.class != Class::Outage
@@ -186,8 +249,11 @@ impl Shift<'_> {
         {
             self.lane.write_back(before, envelope, failure).await;
         }
-        let case =
-            self.change(before, |case| case.set_back(setback.clone(), rules, clock_runs, Timestamp::now())).await?;
+        let case = self
+            .change(before, |case| {
+                case.set_back(setback.clone(), rules, clock_runs, Timestamp::now())
+            })
+            .await?;
         self.lane.announce(before, &case);
         Ok(())
     }
@@ -201,13 +267,21 @@ impl Shift<'_> {
                 case.id
             );
         }
-        self.change(case, |case| case.resolve(how, Timestamp::now())).await.map(drop)
+        self.change(case, |case| case.resolve(how, Timestamp::now()))
+            .await
+            .map(drop)
     }
 
     async fn change(&self, case: &Case, change: impl Fn(&mut Case)) -> Result<Case> {
         let is_uneventful = case.history.is_empty() && case.request.is_none();
-        let keep = if is_uneventful { KEEP_UNEVENTFUL } else { self.lane.route.config.hospital.keep_closed.0 };
-        let case = self.persist(|| self.hospital.change_case(case, keep, &change)).await?;
+        let keep = if is_uneventful {
+            KEEP_UNEVENTFUL
+        } else {
+            self.lane.route.config.hospital.keep_closed.0
+        };
+        let case = self
+            .persist(|| self.hospital.change_case(case, keep, &change))
+            .await?;
         self.ward().observe(&case);
         Ok(case)
     }
@@ -223,7 +297,9 @@ impl Shift<'_> {
         let mut patience = Patience::new(self.lane, ", cases");
         loop {
             match step().await {
-                Err(error) if !matches!(error, Error::Fenced) && patience.wait_out(&error, &self.end).await => {}
+                Err(error)
+                    if !matches!(error, Error::Fenced)
+                        && patience.wait_out(&error, &self.end).await => {}
                 done => return done,
             }
         }

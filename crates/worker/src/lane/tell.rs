@@ -17,8 +17,8 @@ const WRITEBACK_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Lane {
     pub(super) fn announce(&self, before: &Case, case: &Case) {
-        let is_routine =
-            case.state == State::Pending || (case.stage, case.state) == (Stage::Parent, State::RetryableError);
+        let is_routine = case.state == State::Pending
+            || (case.stage, case.state) == (Stage::Parent, State::RetryableError);
         if case.state == before.state || is_routine {
             return;
         }
@@ -38,19 +38,41 @@ impl Lane {
             _ => return,
         };
         let news = News::new(kind, route, &case.error);
-        self.board.tell(News { correlation_id: Some(correlation_id.clone()), case: Some(case.id), ..news });
+        self.board.tell(News {
+            correlation_id: Some(correlation_id.clone()),
+            case: Some(case.id),
+            ..news
+        });
     }
 
     /// The case is the record of the failure, so one that cannot be written back is only logged.
     pub(super) async fn write_back(&self, case: &Case, envelope: &Envelope, failure: &Failure) {
-        if !self.route.writeback.as_ref().is_some_and(|writeback| writeback.reports_failures()) {
+        if !self
+            .route
+            .writeback
+            .as_ref()
+            .is_some_and(|writeback| writeback.reports_failures())
+        {
             return;
         }
-        let mut input = failure.detail.as_deref().cloned().unwrap_or_else(|| json!({}));
-        let facts = [("error", json!(failure.error)), ("response", json!(failure.excerpt)), ("case", json!(case.id))];
-        facts.into_iter().for_each(|(name, fact)| input[name] = fact);
-        let written = tokio::time::timeout(WRITEBACK_PATIENCE, self.keep_writing(envelope, &input)).await;
-        if let Err(failure) = written.unwrap_or_else(|_| Err(Failure::outage("Salesforce did not answer in time"))) {
+        let mut input = failure
+            .detail
+            .as_deref()
+            .cloned()
+            .unwrap_or_else(|| json!({}));
+        let facts = [
+            ("error", json!(failure.error)),
+            ("response", json!(failure.excerpt)),
+            ("case", json!(case.id)),
+        ];
+        facts
+            .into_iter()
+            .for_each(|(name, fact)| input[name] = fact);
+        let written =
+            tokio::time::timeout(WRITEBACK_PATIENCE, self.keep_writing(envelope, &input)).await;
+        if let Err(failure) =
+            written.unwrap_or_else(|_| Err(Failure::outage("Salesforce did not answer in time")))
+        {
             let (route, correlation_id) = (&case.route, &case.correlation_id);
             tracing::warn!(
                 route,
@@ -66,7 +88,9 @@ impl Lane {
         let mut pace = Backoff::default();
         for _ in 1..WRITEBACK_TRIES {
             match self.write_back_failure(envelope, input).await {
-                Err(failure) if failure.class != Class::Permanent => tokio::time::sleep(pace.step()).await,
+                Err(failure) if failure.class != Class::Permanent => {
+                    tokio::time::sleep(pace.step()).await
+                }
                 done => return done,
             }
         }

@@ -32,7 +32,12 @@ struct Lookup {
 }
 
 enum Origin {
-    Salesforce { org: Org, object: String, by: Option<String>, selection: Selection },
+    Salesforce {
+        org: Org,
+        object: String,
+        by: Option<String>,
+        selection: Selection,
+    },
     Http(Box<Client>),
 }
 
@@ -44,11 +49,14 @@ struct Lifetimes {
 impl Lookups {
     /// Only those that an enabled route uses.
     pub fn new(config: &Config, org: &Org) -> Result<Self, ConfigError> {
-        let used = config
-            .lookups
-            .iter()
-            .filter(|(name, _)| config.enabled_routes().any(|(_, route)| route.lookups.contains_key(*name)));
-        let lookups = used.map(|(name, settings)| Ok((name.to_string(), Lookup::new(config, name, settings, org)?)));
+        let used = config.lookups.iter().filter(|(name, _)| {
+            config
+                .enabled_routes()
+                .any(|(_, route)| route.lookups.contains_key(*name))
+        });
+        let lookups = used.map(|(name, settings)| {
+            Ok((name.to_string(), Lookup::new(config, name, settings, org)?))
+        });
         lookups.collect::<Result<_, _>>().map(Self)
     }
 
@@ -57,8 +65,10 @@ impl Lookups {
         let answers = keys.into_iter().filter_map(|(name, key)| {
             let lookup = self.0.get(&name)?;
             Some(async move {
-                let named =
-                    |failure: Failure| Failure { error: format!("lookup {name}: {}", failure.error), ..failure };
+                let named = |failure: Failure| Failure {
+                    error: format!("lookup {name}: {}", failure.error),
+                    ..failure
+                };
                 let answer = lookup.get(key).await.map_err(named)?;
                 Ok::<_, Failure>((name, answer))
             })
@@ -68,7 +78,9 @@ impl Lookups {
 
     /// Forgets what this event may have changed.
     pub fn notice(&self, envelope: &Envelope) {
-        let Some(id) = envelope.refetchable() else { return };
+        let Some(id) = envelope.refetchable() else {
+            return;
+        };
         for lookup in self.0.values() {
             if matches!(&lookup.origin, Origin::Salesforce { object, .. } if object.eq_ignore_ascii_case(&envelope.entity))
             {
@@ -79,7 +91,12 @@ impl Lookups {
 }
 
 impl Lookup {
-    fn new(config: &Config, name: &str, settings: &Located<config::Lookup>, org: &Org) -> Result<Self, ConfigError> {
+    fn new(
+        config: &Config,
+        name: &str,
+        settings: &Located<config::Lookup>,
+        org: &Org,
+    ) -> Result<Self, ConfigError> {
         let origin = match (&settings.salesforce, &settings.http) {
             (Some(record), None) => Origin::salesforce(config, record, org),
             (None, Some(http)) => Origin::Http(Box::new(Client::new(Settings {
@@ -95,12 +112,26 @@ impl Lookup {
         };
         let cache = Cache::builder()
             .max_capacity(settings.max_bytes.0)
-            .weigher(|(_, key): &(u64, String), json: &Arc<str>| (key.len() + json.len() + 200) as u32)
-            .expire_after(Lifetimes { found: settings.ttl.0, missing: settings.miss_ttl.0 });
+            .weigher(|(_, key): &(u64, String), json: &Arc<str>| {
+                (key.len() + json.len() + 200) as u32
+            })
+            .expire_after(Lifetimes {
+                found: settings.ttl.0,
+                missing: settings.miss_ttl.0,
+            });
         // An event names only its record's id, so with any other key a change to one record drops them all.
-        let generations = if matches!(origin, Origin::Salesforce { by: None, .. }) { GENERATIONS } else { 1 };
+        let generations = if matches!(origin, Origin::Salesforce { by: None, .. }) {
+            GENERATIONS
+        } else {
+            1
+        };
         let generations = (0..generations).map(|_| AtomicU64::new(0)).collect();
-        Ok(Self { origin, cache: cache.build(), generations, metrics: CacheMetrics::new(name) })
+        Ok(Self {
+            origin,
+            cache: cache.build(),
+            generations,
+            metrics: CacheMetrics::new(name),
+        })
     }
 
     fn generation(&self, key: &str) -> &AtomicU64 {
@@ -112,7 +143,11 @@ impl Lookup {
             Value::Null => return Ok(Value::Null),
             Value::String(text) if text.len() <= LONGEST_KEY => text,
             Value::Number(_) | Value::Bool(_) => key.to_string(),
-            _ => return Err(Failure::permanent(format!("a key must be one value of up to {LONGEST_KEY} bytes"))),
+            _ => {
+                return Err(Failure::permanent(format!(
+                    "a key must be one value of up to {LONGEST_KEY} bytes"
+                )));
+            }
         };
         let key = match &self.origin {
             Origin::Salesforce { by: None, .. } => {
@@ -120,10 +155,14 @@ impl Lookup {
             }
             _ => key,
         };
-        let fetch = async { Ok::<Arc<str>, Failure>(self.origin.fetch(&key).await?.to_string().into()) };
-        let entry = self.cache.entry((self.generation(&key).load(Ordering::Relaxed), key.clone()));
+        let fetch =
+            async { Ok::<Arc<str>, Failure>(self.origin.fetch(&key).await?.to_string().into()) };
+        let entry = self
+            .cache
+            .entry((self.generation(&key).load(Ordering::Relaxed), key.clone()));
         let json = entry.or_try_insert_with(fetch).await;
-        self.metrics.count(json.as_ref().is_ok_and(|json| !json.is_fresh()));
+        self.metrics
+            .count(json.as_ref().is_ok_and(|json| !json.is_fresh()));
         json.map_err(Arc::unwrap_or_clone)?
             .value()
             .parse()
@@ -135,28 +174,58 @@ impl Origin {
     fn salesforce(config: &Config, record: &RecordLookup, org: &Org) -> Self {
         let may_carry_it = |source: &&Located<config::Source>| {
             let objects = source.objects();
-            objects.is_empty() || objects.iter().any(|object| object.eq_ignore_ascii_case(&record.object))
+            objects.is_empty()
+                || objects
+                    .iter()
+                    .any(|object| object.eq_ignore_ascii_case(&record.object))
         };
-        let excluded = config.sources.values().filter(may_carry_it).flat_map(|source| &source.exclude);
+        let excluded = config
+            .sources
+            .values()
+            .filter(may_carry_it)
+            .flat_map(|source| &source.exclude);
         let selection = Selection {
             exclude: FieldSet::new(excluded.map(|name| &**name)),
-            only: record.fields.as_ref().map(|fields| FieldSet::new(fields.iter().map(|name| &**name))),
+            only: record
+                .fields
+                .as_ref()
+                .map(|fields| FieldSet::new(fields.iter().map(|name| &**name))),
         };
-        let by = record.by.as_ref().filter(|by| !by.eq_ignore_ascii_case("Id")).map(ToString::to_string);
-        Self::Salesforce { org: org.clone(), object: record.object.to_string(), by, selection }
+        let by = record
+            .by
+            .as_ref()
+            .filter(|by| !by.eq_ignore_ascii_case("Id"))
+            .map(ToString::to_string);
+        Self::Salesforce {
+            org: org.clone(),
+            object: record.object.to_string(),
+            by,
+            selection,
+        }
     }
 
     async fn fetch(&self, key: &str) -> Result<Value, Failure> {
         match self {
-            Self::Salesforce { org, object, by, selection } => {
-                let Some(mut row) = org.find(object, by.as_deref().unwrap_or("Id"), key, selection).await? else {
+            Self::Salesforce {
+                org,
+                object,
+                by,
+                selection,
+            } => {
+                let Some(mut row) = org
+                    .find(object, by.as_deref().unwrap_or("Id"), key, selection)
+                    .await?
+                else {
                     return Ok(Value::Null);
                 };
                 row.fields.insert("Id".to_owned(), row.id.into());
                 Ok(row.fields.into())
             }
             Self::Http(client) => {
-                let (url, headers) = (client.url(&key, &[]).await?, client.headers(&key, &[]).await?);
+                let (url, headers) = (
+                    client.url(&key, &[]).await?,
+                    client.headers(&key, &[]).await?,
+                );
                 let reply = client.send(Method::GET, &url, headers, None).await?;
                 match reply.status {
                     StatusCode::NOT_FOUND => Ok(Value::Null),
@@ -170,6 +239,10 @@ impl Origin {
 
 impl<K> moka::Expiry<K, Arc<str>> for Lifetimes {
     fn expire_after_create(&self, _: &K, json: &Arc<str>, _: Instant) -> Option<Duration> {
-        Some(if &**json == "null" { self.missing } else { self.found })
+        Some(if &**json == "null" {
+            self.missing
+        } else {
+            self.found
+        })
     }
 }

@@ -18,9 +18,17 @@ impl Mapping {
     pub fn compile(route: &config::Route) -> Result<Self, ConfigError> {
         // Each sees only the variables that are known by its turn.
         Ok(Self {
-            when: route.when.as_ref().map(|when| Program::compile(when, &VARIABLES[..1])).transpose()?,
+            when: route
+                .when
+                .as_ref()
+                .map(|when| Program::compile(when, &VARIABLES[..1]))
+                .transpose()?,
             lookup_keys: NamedPrograms::compile(&route.lookups, &VARIABLES[..2])?,
-            transform: route.transform.as_ref().map(|transform| Program::compile(transform, &VARIABLES)).transpose()?,
+            transform: route
+                .transform
+                .as_ref()
+                .map(|transform| Program::compile(transform, &VARIABLES))
+                .transpose()?,
         })
     }
 

@@ -44,17 +44,32 @@ pub fn holds(value: &Value) -> bool {
 pub struct NamedPrograms(Vec<(String, Program)>);
 
 impl NamedPrograms {
-    pub fn compile(named: &BTreeMap<impl ToString, Expression>, variables: &[&str]) -> Result<Self, ConfigError> {
-        let compile =
-            |(name, expression): (&_, _)| Ok((ToString::to_string(name), Program::compile(expression, variables)?));
-        named.iter().map(compile).collect::<Result<_, _>>().map(Self)
+    pub fn compile(
+        named: &BTreeMap<impl ToString, Expression>,
+        variables: &[&str],
+    ) -> Result<Self, ConfigError> {
+        let compile = |(name, expression): (&_, _)| {
+            Ok((
+                ToString::to_string(name),
+                Program::compile(expression, variables)?,
+            ))
+        };
+        named
+            .iter()
+            .map(compile)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub async fn run(&self, input: &impl Serialize, variables: &[&Value]) -> Result<Fields, Failure> {
+    pub async fn run(
+        &self,
+        input: &impl Serialize,
+        variables: &[&Value],
+    ) -> Result<Fields, Failure> {
         let mut values = Fields::new();
         for (name, program) in &self.0 {
             values.insert(name.clone(), program.run(input, variables).await?);

@@ -31,7 +31,11 @@ pub struct Writeback {
 }
 
 impl Writeback {
-    pub fn new(config: &Config, settings: &config::Writeback, org: &Org) -> Result<Self, ConfigError> {
+    pub fn new(
+        config: &Config,
+        settings: &config::Writeback,
+        org: &Org,
+    ) -> Result<Self, ConfigError> {
         let org = org.clone();
         let write = move |updates: Vec<Update>| {
             let org = org.clone();
@@ -39,13 +43,22 @@ impl Writeback {
                 let results = org.update(&updates).await.into_iter();
                 // A record that has been deleted since has nowhere to hold the outcome.
                 let results = results.map(|result| {
-                    result.or_else(|error| if error.code() == "ENTITY_IS_DELETED" { Ok(()) } else { Err(error.into()) })
+                    result.or_else(|error| {
+                        if error.code() == "ENTITY_IS_DELETED" {
+                            Ok(())
+                        } else {
+                            Err(error.into())
+                        }
+                    })
                 });
                 results.collect()
             }
         };
-        let all =
-            config.routes.values().filter_map(|route| route.writeback.as_ref()).flat_map(config::Writeback::fields);
+        let all = config
+            .routes
+            .values()
+            .filter_map(|route| route.writeback.as_ref())
+            .flat_map(config::Writeback::fields);
         Ok(Self {
             object: settings.object.as_ref().map(ToString::to_string),
             on_success: NamedPrograms::compile(&settings.on_success, &ANSWER_VARIABLES)?,
@@ -73,21 +86,33 @@ impl Writeback {
         event: &Value,
         recall: &mut Recall,
     ) -> Result<Fields, Failure> {
-        let mut fields = self.on_success.run(answer, &[event, &recall.values()]).await?;
+        let mut fields = self
+            .on_success
+            .run(answer, &[event, &recall.values()])
+            .await?;
         // Another route's write, or a trigger's addition to ours, is delivered. If it were also answered with a new
         // value, such as the time, that would be delivered in turn, for ever.
-        let is_ours = envelope.transaction.as_ref().is_some_and(|transaction| transaction.origin.ends_with(OUR_ORIGIN));
+        let is_ours = envelope
+            .transaction
+            .as_ref()
+            .is_some_and(|transaction| transaction.origin.ends_with(OUR_ORIGIN));
         if is_ours || self.is_same_row(envelope, recall) || changes_only(envelope, &self.anyones) {
-            fields.retain(|name, value| value.is_null() || !recall.memory.written.contains_key(name));
+            fields
+                .retain(|name, value| value.is_null() || !recall.memory.written.contains_key(name));
         }
         Ok(fields)
     }
 
     /// A row that is read again does not say what has changed, and it may be only what was written back.
     fn is_same_row(&self, envelope: &Envelope, recall: &mut Recall) -> bool {
-        let theirs = envelope.fields.iter().filter(|(name, _)| !self.anyones.contains(name));
+        let theirs = envelope
+            .fields
+            .iter()
+            .filter(|(name, _)| !self.anyones.contains(name));
         let row = (envelope.change_type == ChangeType::Refresh).then(|| {
-            let texts: Vec<String> = theirs.map(|(name, value)| format!("{name}={value}")).collect();
+            let texts: Vec<String> = theirs
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect();
             keys::digest(texts.iter().map(String::as_str))
         });
         let is_same = row.is_some() && row == recall.memory.refreshed;
@@ -103,7 +128,10 @@ impl Writeback {
         event: &Value,
         recall: &mut Recall,
     ) -> Result<(), Failure> {
-        let fields = self.on_failure.run(failure, &[event, &recall.values()]).await?;
+        let fields = self
+            .on_failure
+            .run(failure, &[event, &recall.values()])
+            .await?;
         self.write(lane, envelope, fields, recall).await
     }
 
@@ -114,7 +142,11 @@ impl Writeback {
         mut fields: Fields,
         recall: &mut Recall,
     ) -> Result<(), Failure> {
-        let Some(id) = envelope.record_id.clone().filter(|_| envelope.change_type != ChangeType::Delete) else {
+        let Some(id) = envelope
+            .record_id
+            .clone()
+            .filter(|_| envelope.change_type != ChangeType::Delete)
+        else {
             return Ok(());
         };
         let digest = |value: &Value| keys::digest([value.to_string().as_str()]);
@@ -123,20 +155,36 @@ impl Writeback {
         fields.retain(|name, _| self.own.contains(name));
         fields.retain(|name, value| {
             // A CREATE carries every field that is not empty.
-            let seen =
-                field(&envelope.fields, name).or((envelope.change_type == ChangeType::Create).then_some(&Value::Null));
-            let is_unchanged = written.get(name).cloned().or(seen.map(digest)) == Some(digest(value));
+            let seen = field(&envelope.fields, name)
+                .or((envelope.change_type == ChangeType::Create).then_some(&Value::Null));
+            let is_unchanged =
+                written.get(name).cloned().or(seen.map(digest)) == Some(digest(value));
             // Until Salesforce has answered, the field may hold either value.
-            written.insert(name.clone(), if is_unchanged { digest(value) } else { String::new() });
+            written.insert(
+                name.clone(),
+                if is_unchanged {
+                    digest(value)
+                } else {
+                    String::new()
+                },
+            );
             !is_unchanged
         });
         recall.save(lane).await?;
         if fields.is_empty() {
             return Ok(());
         }
-        let digests: Vec<_> = fields.iter().map(|(name, value)| (name.clone(), digest(value))).collect();
-        let object = self.object.clone().unwrap_or_else(|| envelope.entity.clone());
-        self.writes.submit(Update { object, id, fields }, &lane.lease).await?;
+        let digests: Vec<_> = fields
+            .iter()
+            .map(|(name, value)| (name.clone(), digest(value)))
+            .collect();
+        let object = self
+            .object
+            .clone()
+            .unwrap_or_else(|| envelope.entity.clone());
+        self.writes
+            .submit(Update { object, id, fields }, &lane.lease)
+            .await?;
         recall.memory.written.extend(digests);
         recall.save(lane).await
     }

@@ -75,29 +75,40 @@ impl Delivery {
 
     /// What every message to a target says of its event.
     pub fn headers(&self) -> Vec<(&'static str, String)> {
-        let mut headers = vec![("Handoff-Sequence", self.sequence.to_string()), correlation_header(&self.envelope)];
-        headers.extend(self.traceparent.as_ref().map(|parent| ("traceparent", printable(parent, 256))));
+        let mut headers = vec![
+            ("Handoff-Sequence", self.sequence.to_string()),
+            correlation_header(&self.envelope),
+        ];
+        headers.extend(
+            self.traceparent
+                .as_ref()
+                .map(|parent| ("traceparent", printable(parent, 256))),
+        );
         headers
     }
 
     /// A `select` in a transform would otherwise send the word null.
     pub fn check_body(&self) -> Result<(), Failure> {
         match self.body {
-            Some(Value::Null) => {
-                Err(Failure::permanent("the transform gave nothing to send; to drop events, use when"))
-            }
+            Some(Value::Null) => Err(Failure::permanent(
+                "the transform gave nothing to send; to drop events, use when",
+            )),
             _ => Ok(()),
         }
     }
 
     pub fn json(&self) -> Result<Vec<u8>, Failure> {
         self.check_body()?;
-        serde_json::to_vec(self).map_err(|_| Failure::permanent("the event cannot be written as JSON"))
+        serde_json::to_vec(self)
+            .map_err(|_| Failure::permanent("the event cannot be written as JSON"))
     }
 }
 
 fn correlation_header(envelope: &Envelope) -> (&'static str, String) {
-    ("Handoff-Correlation-Id", printable(&envelope.correlation_id, 256))
+    (
+        "Handoff-Correlation-Id",
+        printable(&envelope.correlation_id, 256),
+    )
 }
 
 /// What a target is built from.

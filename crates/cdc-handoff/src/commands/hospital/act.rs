@@ -47,7 +47,15 @@ pub async fn run(
     name: &str,
     verbs: impl AsyncFnOnce(&[Case]) -> Result<Vec<Verb>>,
 ) -> Result<()> {
-    let Selection { cases: ids, all, filters, reason, wait, consent, format } = selection;
+    let Selection {
+        cases: ids,
+        all,
+        filters,
+        reason,
+        wait,
+        consent,
+        format,
+    } = selection;
     let mut listed = Vec::new();
     for id in BTreeSet::from_iter(ids) {
         listed.push(hospital::detail(journal, id).await?.listed);
@@ -57,16 +65,31 @@ pub async fn run(
     }
     if (all || consent.dry_run) && !listed.is_empty() {
         eprintln!("This would {name}:\n{}", view::list(&listed, false));
-        if !agreed(consent, &format!("Go ahead with {}?", count(listed.len(), "case")))? {
-            return if format.json { print_json(&listed) } else { Ok(()) };
+        if !agreed(
+            consent,
+            &format!("Go ahead with {}?", count(listed.len(), "case")),
+        )? {
+            return if format.json {
+                print_json(&listed)
+            } else {
+                Ok(())
+            };
         }
     }
     let cases: Vec<Case> = listed.into_iter().map(|listed| listed.case).collect();
-    let verbs: BTreeMap<u64, Verb> = cases.iter().map(|case| case.id).zip(verbs(&cases).await?).collect();
-    let user = ["HANDOFF_OPERATOR", "SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| std::env::var(name).ok());
+    let verbs: BTreeMap<u64, Verb> = cases
+        .iter()
+        .map(|case| case.id)
+        .zip(verbs(&cases).await?)
+        .collect();
+    let user = ["HANDOFF_OPERATOR", "SUDO_USER", "USER", "LOGNAME"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok());
     let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    let (who, why) =
-        (printable(&format!("{user}@{}", load::host_name()), 200), reason.map(|why| printable(&why, 1000)));
+    let (who, why) = (
+        printable(&format!("{user}@{}", load::host_name()), 200),
+        reason.map(|why| printable(&why, 1000)),
+    );
     let at = Timestamp::now();
     let request = |case: &Case| Request {
         verb: verbs[&case.id].clone(),
@@ -77,25 +100,38 @@ pub async fn run(
     };
     let bar = progress_bar(cases.len() as u64, "cases");
     let keep = config.hospital.keep_closed.0;
-    let report =
-        hospital::carry_out(journal, cases, request, keep, wait.0, |done| bar.set_position(done as u64)).await?;
+    let report = hospital::carry_out(journal, cases, request, keep, wait.0, |done| {
+        bar.set_position(done as u64)
+    })
+    .await?;
     drop(bar);
     if format.json {
         print_json(&report)?
     } else {
         print(summary(&report))
     }
-    match (report.gave_up, report.outcomes.iter().filter(|outcome| !outcome.ok).count()) {
-        (Some(why), _) => Err(Exit::Failed(format!("{why}. The request is stored, and will be carried out."))),
+    match (
+        report.gave_up,
+        report.outcomes.iter().filter(|outcome| !outcome.ok).count(),
+    ) {
+        (Some(why), _) => Err(Exit::Failed(format!(
+            "{why}. The request is stored, and will be carried out."
+        ))),
         (None, 0) => Ok(()),
-        (None, failed) => Err(Exit::Failed(format!("could not {name} {}", count(failed, "case")))),
+        (None, failed) => Err(Exit::Failed(format!(
+            "could not {name} {}",
+            count(failed, "case")
+        ))),
     }
 }
 
 fn summary(report: &Report) -> String {
     let mut by_detail: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
     for outcome in &report.outcomes {
-        by_detail.entry(&outcome.detail).or_default().push(outcome.id);
+        by_detail
+            .entry(&outcome.detail)
+            .or_default()
+            .push(outcome.id);
     }
     if !report.new_cases.is_empty() {
         by_detail.insert("opened by the release", report.new_cases.clone());
@@ -104,9 +140,15 @@ fn summary(report: &Report) -> String {
         let shown: Vec<String> = ids.iter().take(IDS_SHOWN).map(u64::to_string).collect();
         let cases = match ids.len() {
             1 => format!("Case {}", ids[0]),
-            many => format!("{many} cases ({}{})", shown.join(", "), if many > IDS_SHOWN { ", …" } else { "" }),
+            many => format!(
+                "{many} cases ({}{})",
+                shown.join(", "),
+                if many > IDS_SHOWN { ", …" } else { "" }
+            ),
         };
         format!("{cases}: {}", printable(detail, 600))
     });
-    lines.reduce(|all, line| format!("{all}\n{line}")).unwrap_or_else(|| "No case matches.".to_owned())
+    lines
+        .reduce(|all, line| format!("{all}\n{line}"))
+        .unwrap_or_else(|| "No case matches.".to_owned())
 }

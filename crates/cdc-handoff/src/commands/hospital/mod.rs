@@ -15,7 +15,11 @@ use crate::{Result, load};
 use act::Selection;
 
 /// A task that is still pending holds its key too, but needs nobody.
-const HOLDING: [State; 3] = [State::RetryableError, State::PermanentError, State::ManualReview];
+const HOLDING: [State; 3] = [
+    State::RetryableError,
+    State::PermanentError,
+    State::ManualReview,
+];
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -76,28 +80,60 @@ pub struct Filters {
 
 impl Filters {
     fn or_states(self, usual: &[State]) -> Filter {
-        let states = if self.state.is_empty() { usual.to_vec() } else { self.state };
-        Filter { route: self.route, states, record: self.record, error: self.error, since: self.since }
+        let states = if self.state.is_empty() {
+            usual.to_vec()
+        } else {
+            self.state
+        };
+        Filter {
+            route: self.route,
+            states,
+            record: self.record,
+            error: self.error,
+            since: self.since,
+        }
     }
 }
 
 fn state(text: &str) -> Result<State, String> {
-    let state = State::ALL.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(&text.replace('-', "_")));
-    state.ok_or_else(|| format!("the states are {}", State::ALL.map(State::as_str).join(", ")))
+    let state = State::ALL
+        .into_iter()
+        .find(|state| state.as_str().eq_ignore_ascii_case(&text.replace('-', "_")));
+    state.ok_or_else(|| {
+        format!(
+            "the states are {}",
+            State::ALL.map(State::as_str).join(", ")
+        )
+    })
 }
 
 pub async fn run(common: &Common, command: Command) -> Result<()> {
     let (config, journal) = load::journal(common).await?;
     let (selection, verb) = match command {
-        Command::List { filters, each, format } => {
-            let cases =
-                hospital::list(&journal, &filters.or_states(&[&HOLDING[..], &[State::Skipped]].concat())).await?;
-            print(if format.json { json(&cases)? } else { view::list(&cases, each) });
+        Command::List {
+            filters,
+            each,
+            format,
+        } => {
+            let cases = hospital::list(
+                &journal,
+                &filters.or_states(&[&HOLDING[..], &[State::Skipped]].concat()),
+            )
+            .await?;
+            print(if format.json {
+                json(&cases)?
+            } else {
+                view::list(&cases, each)
+            });
             return Ok(());
         }
         Command::Show { case, format } => {
             let detail = hospital::detail(&journal, case).await?;
-            print(if format.json { json(&detail)? } else { view::detail(&detail) });
+            print(if format.json {
+                json(&detail)?
+            } else {
+                view::detail(&detail)
+            });
             return Ok(());
         }
         Command::Repair { selection, changes } => {
@@ -112,5 +148,8 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
         Command::Skip(selection) => (selection, Verb::Skip),
         Command::Discard(selection) => (selection, Verb::Discard),
     };
-    act::run(&config, &journal, selection, verb.name(), async |cases| Ok(vec![verb.clone(); cases.len()])).await
+    act::run(&config, &journal, selection, verb.name(), async |cases| {
+        Ok(vec![verb.clone(); cases.len()])
+    })
+    .await
 }

@@ -31,7 +31,9 @@ impl Changes {
     pub async fn verbs(&self, journal: &Journal, cases: &[Case]) -> Result<Vec<Verb>> {
         let by_options = !self.set.is_empty() || !self.unset.is_empty();
         if !by_options && cases.len() > 1 {
-            return Err(Exit::Usage("a file or an editor repairs one case; use --set for several".to_owned()));
+            return Err(Exit::Usage(
+                "a file or an editor repairs one case; use --set for several".to_owned(),
+            ));
         }
         let (mut verbs, mut added) = (Vec::new(), BTreeSet::new());
         for case in cases {
@@ -45,7 +47,10 @@ impl Changes {
             verbs.push(Verb::Repair(edit));
         }
         if !added.is_empty() {
-            eprintln!("This adds what the event does not have: {}.", Vec::from_iter(added).join(", "));
+            eprintln!(
+                "This adds what the event does not have: {}.",
+                Vec::from_iter(added).join(", ")
+            );
         }
         Ok(verbs)
     }
@@ -53,10 +58,19 @@ impl Changes {
 
 fn in_editor(shown: &Value) -> Result<Fields> {
     // A named editor may be a script, or have a window of its own.
-    if !std::io::stdin().is_terminal() && ["VISUAL", "EDITOR"].iter().all(|name| std::env::var_os(name).is_none()) {
-        return Err(Exit::Usage("there is no terminal for an editor; use --set or --file".to_owned()));
+    if !std::io::stdin().is_terminal()
+        && ["VISUAL", "EDITOR"]
+            .iter()
+            .all(|name| std::env::var_os(name).is_none())
+    {
+        return Err(Exit::Usage(
+            "there is no terminal for an editor; use --set or --file".to_owned(),
+        ));
     }
-    let saved = dialoguer::Editor::default().extension(".json").require_save(false).edit(&terminal::json(shown)?);
+    let saved = dialoguer::Editor::default()
+        .extension(".json")
+        .require_save(false)
+        .edit(&terminal::json(shown)?);
     let saved = saved.map_err(|error| Exit::Failed(format!("cannot run $EDITOR: {error}")))?;
     let invalid = |error| Exit::Usage(format!("the edited event cannot be used: {error}"));
     serde_json::from_str(&saved.unwrap_or_default()).map_err(invalid)

@@ -26,17 +26,23 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     let mut watcher = Watcher::new(&config, &journal);
     let mut report = async || {
         let status = watcher.read().await?;
-        if args.format.json { json(&status) } else { Ok(view::screen(&status, width())) }
+        if args.format.json {
+            json(&status)
+        } else {
+            Ok(view::screen(&status, width()))
+        }
     };
     if !args.watch {
         return report().await.map(print);
     }
     loop {
-        let report = report().await.map_err(|error: Exit| format!("No status: {}", printable(&error.to_string(), 400)));
+        let report = report()
+            .await
+            .map_err(|error: Exit| format!("No status: {}", printable(&error.to_string(), 400)));
         let shown = match (report, screen.size_checked().filter(|_| !args.format.json)) {
-            (Ok(text) | Err(text), Some((rows, _))) => {
-                screen.clear_screen().and_then(|()| screen.write_str(&view::top(&text, rows.into())))
-            }
+            (Ok(text) | Err(text), Some((rows, _))) => screen
+                .clear_screen()
+                .and_then(|()| screen.write_str(&view::top(&text, rows.into()))),
             (Ok(text), None) => screen.write_line(&format!("{text}\n")),
             (Err(error), None) => Term::stderr().write_line(&error),
         };

@@ -11,8 +11,8 @@ use handoff_core::config::{self, ConfigError, OnUnknown};
 use handoff_core::failure::{Class, Failure, class_of_status};
 use handoff_http::header::CONTENT_TYPE;
 use handoff_http::{
-    CallError, Client, HeaderMap, HeaderTemplates, HeaderValue, Limits, Method, Reply, Settings, Signer, Url,
-    UrlTemplate,
+    CallError, Client, HeaderMap, HeaderTemplates, HeaderValue, Limits, Method, Reply, Settings,
+    Signer, Url, UrlTemplate,
 };
 use handoff_journal::Lease;
 use serde_json::Value;
@@ -66,20 +66,36 @@ impl Http {
             auth: settings.auth.as_ref(),
             ca_file: settings.ca_file.as_ref(),
             timeout: settings.timeout.0,
-            reply_limit: if settings.batch.is_some() { 32 * LARGEST_ANSWER } else { LARGEST_ANSWER },
+            reply_limit: if settings.batch.is_some() {
+                32 * LARGEST_ANSWER
+            } else {
+                LARGEST_ANSWER
+            },
         })?;
         let server = Arc::new(Server {
             client,
             limits: Limits::new(settings.rate, settings.concurrency),
-            signer: settings.signing_secret.as_ref().map(Signer::new).transpose()?,
+            signer: settings
+                .signing_secret
+                .as_ref()
+                .map(Signer::new)
+                .transpose()?,
             on_unknown: settings.on_unknown,
             retry_on: context.route.retry_on.clone(),
             success_on: context.route.success_on.clone(),
         });
         Ok(Self {
             requests: Requests::compile(settings, |url| server.url(url, &VARIABLES))?,
-            batches: settings.batch.as_ref().map(|batch| batch::spawn(&server, settings, batch)).transpose()?,
-            tasks: settings.task.as_ref().map(|task| Tasks::new(&server, task)).transpose()?,
+            batches: settings
+                .batch
+                .as_ref()
+                .map(|batch| batch::spawn(&server, settings, batch))
+                .transpose()?,
+            tasks: settings
+                .task
+                .as_ref()
+                .map(|task| Tasks::new(&server, task))
+                .transpose()?,
             server,
         })
     }
@@ -100,15 +116,25 @@ impl Target for Http {
                 headers.insert(name, value);
             }
         }
-        let is_json =
-            headers.get(CONTENT_TYPE).is_none_or(|kind| kind.to_str().is_ok_and(|kind| kind.contains("json")));
+        let is_json = headers
+            .get(CONTENT_TYPE)
+            .is_none_or(|kind| kind.to_str().is_ok_and(|kind| kind.contains("json")));
         let body = match &delivery.body {
             _ if !has_body(method) => None,
             Some(Value::String(text)) if !is_json => Some(text.clone().into_bytes()),
             _ => Some(delivery.json()?),
         };
-        let (url, idempotency_key) = (url.render(envelope, &variables).await?, envelope.event_key.clone());
-        let call = Call { method: method.clone(), url, headers, body, idempotency_key };
+        let (url, idempotency_key) = (
+            url.render(envelope, &variables).await?,
+            envelope.event_key.clone(),
+        );
+        let call = Call {
+            method: method.clone(),
+            url,
+            headers,
+            body,
+            idempotency_key,
+        };
         let turn = self.server.limits.turn().await;
         while_held(&delivery.lease).await;
         let reply = self.server.send(call).await?;
@@ -124,17 +150,37 @@ impl Target for Http {
 
 impl Server {
     /// Another URL of this server's.
-    fn url(&self, setting: &config::Setting, variables: &[&str]) -> Result<UrlTemplate, ConfigError> {
+    fn url(
+        &self,
+        setting: &config::Setting,
+        variables: &[&str],
+    ) -> Result<UrlTemplate, ConfigError> {
         let url = UrlTemplate::compile(setting, variables)?;
-        let elsewhere = |_| setting.error("this must have the same scheme, host and port as the target's url");
-        self.client.follow(url.sample(), url.sample().as_str()).map_err(elsewhere)?;
+        let elsewhere =
+            |_| setting.error("this must have the same scheme, host and port as the target's url");
+        self.client
+            .follow(url.sample(), url.sample().as_str())
+            .map_err(elsewhere)?;
         Ok(url)
     }
 
     /// `Ok` is a reply that counts as success. The caller has waited for its turn.
-    async fn send(&self, Call { method, url, mut headers, body, idempotency_key }: Call) -> Result<Reply, Failure> {
+    async fn send(
+        &self,
+        Call {
+            method,
+            url,
+            mut headers,
+            body,
+            idempotency_key,
+        }: Call,
+    ) -> Result<Reply, Failure> {
         if let Some(signer) = &self.signer {
-            signer.sign(&idempotency_key, body.as_deref().unwrap_or_default(), &mut headers)?;
+            signer.sign(
+                &idempotency_key,
+                body.as_deref().unwrap_or_default(),
+                &mut headers,
+            )?;
         }
         if let Ok(key) = HeaderValue::try_from(idempotency_key) {
             headers.entry("Idempotency-Key").or_insert(key);
@@ -143,12 +189,26 @@ impl Server {
             needs_review: is_unknown && self.on_unknown == OnUnknown::Review,
             ..failure
         };
-        let sent = self.client.send(method, &url, headers, body.map(Into::into)).await;
-        let reply = sent.map_err(|CallError { failure, outcome_unknown }| unknown(failure, outcome_unknown))?;
+        let sent = self
+            .client
+            .send(method, &url, headers, body.map(Into::into))
+            .await;
+        let reply = sent.map_err(
+            |CallError {
+                 failure,
+                 outcome_unknown,
+             }| unknown(failure, outcome_unknown),
+        )?;
         match self.class_of(reply.status.as_u16()) {
             None => Ok(reply),
             // A gateway that timed out knows no more than we would.
-            Some(class) => Err(unknown(Failure { class, ..reply.failure() }, reply.status == 504)),
+            Some(class) => Err(unknown(
+                Failure {
+                    class,
+                    ..reply.failure()
+                },
+                reply.status == 504,
+            )),
         }
     }
 
@@ -159,7 +219,10 @@ impl Server {
         let reply = self.client.send(Method::GET, url, headers, None).await?;
         match self.class_of(reply.status.as_u16()) {
             None if reply.status.is_success() => reply.answer(),
-            class => Err(Failure { class: class.unwrap_or(Class::Permanent), ..reply.failure() }),
+            class => Err(Failure {
+                class: class.unwrap_or(Class::Permanent),
+                ..reply.failure()
+            }),
         }
     }
 

@@ -34,7 +34,11 @@ impl<U> Requests<U> {
         })
     }
 
-    pub async fn choose(&self, envelope: &Envelope, variables: &[&Value]) -> Result<(&Method, &U), Failure> {
+    pub async fn choose(
+        &self,
+        envelope: &Envelope,
+        variables: &[&Value],
+    ) -> Result<(&Method, &U), Failure> {
         for (when, method, url) in &self.conditional {
             if holds(&when.run(envelope, variables).await?) {
                 return Ok((method, url));

@@ -36,7 +36,11 @@ enum Status {
 
 impl Tasks {
     pub(super) fn new(server: &Arc<Server>, settings: &config::Tasks) -> Result<Self, ConfigError> {
-        let polls = settings.timeout.0.as_millis().div_ceil(settings.every.0.as_millis());
+        let polls = settings
+            .timeout
+            .0
+            .as_millis()
+            .div_ceil(settings.every.0.as_millis());
         Ok(Self {
             server: server.clone(),
             id: Program::compile(&settings.id, &[])?,
@@ -49,12 +53,24 @@ impl Tasks {
     }
 
     pub async fn named_in(&self, answer: &Value) -> Result<Option<Task>, Failure> {
-        let id = self.id.run(answer, &[]).await.map_err(|failure| Failure { needs_review: true, ..failure })?;
-        Ok((!id.is_null()).then(|| Task { id, polls: 0, next_poll: self.next_poll() }))
+        let id = self.id.run(answer, &[]).await.map_err(|failure| Failure {
+            needs_review: true,
+            ..failure
+        })?;
+        Ok((!id.is_null()).then(|| Task {
+            id,
+            polls: 0,
+            next_poll: self.next_poll(),
+        }))
     }
 
     /// Gives `{status, taskId, attempts, data}` once the task has succeeded.
-    pub async fn poll(&self, mut task: Task, envelope: &Envelope, lease: &Lease) -> Result<Value, Setback> {
+    pub async fn poll(
+        &self,
+        mut task: Task,
+        envelope: &Envelope,
+        lease: &Lease,
+    ) -> Result<Value, Setback> {
         let (status, data) = match self.ask(&task, envelope, lease).await {
             Ok(answer) => answer,
             // A poll that fails says nothing about the task, and the next may work.
@@ -84,7 +100,12 @@ impl Tasks {
         }
     }
 
-    async fn ask(&self, task: &Task, envelope: &Envelope, lease: &Lease) -> Result<(Status, Value), Failure> {
+    async fn ask(
+        &self,
+        task: &Task,
+        envelope: &Envelope,
+        lease: &Lease,
+    ) -> Result<(Status, Value), Failure> {
         let url = self.url.render(&json!({"taskId": task.id}), &[]).await?;
         let mut headers = self.server.client.headers(envelope, &[]).await?;
         let (name, correlation_id) = correlation_header(envelope);
@@ -103,12 +124,21 @@ impl Tasks {
     }
 
     fn next_poll(&self) -> Timestamp {
-        Timestamp::now().checked_add(self.every).unwrap_or(Timestamp::MAX)
+        Timestamp::now()
+            .checked_add(self.every)
+            .unwrap_or(Timestamp::MAX)
     }
 }
 
 /// The task may still finish, so no policy may pass over it, and a retry goes on polling.
 fn unfinished(task: Task, failure: Failure) -> Setback {
-    let failure = Failure { needs_review: failure.class != Class::Outage, ..failure };
-    Setback::Failed { stage: Stage::Task, failure, progress: Some(Progress::Task(task)) }
+    let failure = Failure {
+        needs_review: failure.class != Class::Outage,
+        ..failure
+    };
+    Setback::Failed {
+        stage: Stage::Task,
+        failure,
+        progress: Some(Progress::Task(task)),
+    }
 }

@@ -55,34 +55,61 @@ pub(super) struct Statement<'a> {
 impl Database {
     pub fn new(settings: &config::Postgres, identity: Identity) -> Result<Self, ConfigError> {
         let (config, tls) = address::parse(&settings.url)?;
-        Ok(Self { identity, config, tls, timeout: settings.timeout.0, idle: Mutex::default() })
+        Ok(Self {
+            identity,
+            config,
+            tls,
+            timeout: settings.timeout.0,
+            idle: Mutex::default(),
+        })
     }
 
     /// A statement on Handoff's own tables, whose `$1` and `$2` are the installation and the route.
     pub fn own<'a>(&'a self, text: &'a str) -> Statement<'a> {
-        Statement::new(text).bind(&self.identity.installation, Type::TEXT).bind(&self.identity.route, Type::TEXT)
+        Statement::new(text)
+            .bind(&self.identity.installation, Type::TEXT)
+            .bind(&self.identity.route, Type::TEXT)
     }
 
     /// Begins a transaction and runs its first statement, in one round trip.
-    pub async fn begin(&self, first: &Statement<'_>) -> Result<(Transaction<'_>, Vec<Row>), Refusal> {
-        let transaction = Transaction { database: self, connection: self.connection().await?, timeout: self.timeout };
-        let (client, begin) = (transaction.client(), format!("{BEGIN}; {}", statement_timeout(self.timeout)));
-        let ((), rows) = transaction.wait(try_join(client.batch_execute(&begin), first.run(client))).await?;
+    pub async fn begin(
+        &self,
+        first: &Statement<'_>,
+    ) -> Result<(Transaction<'_>, Vec<Row>), Refusal> {
+        let transaction = Transaction {
+            database: self,
+            connection: self.connection().await?,
+            timeout: self.timeout,
+        };
+        let (client, begin) = (
+            transaction.client(),
+            format!("{BEGIN}; {}", statement_timeout(self.timeout)),
+        );
+        let ((), rows) = transaction
+            .wait(try_join(client.batch_execute(&begin), first.run(client)))
+            .await?;
         Ok((transaction, rows))
     }
 
     async fn connection(&self) -> Result<Connection, Refusal> {
-        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|idle| !idle.client.is_closed());
+        let idle =
+            std::iter::from_fn(|| lock(&self.idle).pop()).find(|idle| !idle.client.is_closed());
         if let Some(idle) = idle {
             return Ok(idle);
         }
         let hosts = self.config.get_hosts().len() as u32;
-        let each = *self.config.get_connect_timeout().unwrap_or(&CONNECT_TIMEOUT);
+        let each = *self
+            .config
+            .get_connect_timeout()
+            .unwrap_or(&CONNECT_TIMEOUT);
         let mut config = self.config.clone();
         let connect = config.connect_timeout(each).connect(self.tls.clone());
         let connected = within(each.saturating_mul(hosts), connect).await;
         let (client, driver) = connected.map_err(|refusal| refusal.while_doing("connect"))?;
-        Ok(Connection { client, driver: tokio::spawn(driver).abort_handle() })
+        Ok(Connection {
+            client,
+            driver: tokio::spawn(driver).abort_handle(),
+        })
     }
 }
 
@@ -105,7 +132,9 @@ impl Transaction<'_> {
     /// Gives the statements that follow a time limit other than the route's.
     pub async fn allow(&mut self, timeout: Duration) -> Result<(), Refusal> {
         self.timeout = timeout;
-        self.query(&Statement::new(&statement_timeout(timeout))).await.map(drop)
+        self.query(&Statement::new(&statement_timeout(timeout)))
+            .await
+            .map(drop)
     }
 
     /// Runs the statements and commits, in one round trip, and gives all their rows.
@@ -138,14 +167,21 @@ impl Transaction<'_> {
         &self.connection.client
     }
 
-    async fn wait<T>(&self, call: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T, Refusal> {
+    async fn wait<T>(
+        &self,
+        call: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, Refusal> {
         within(self.timeout + GRACE, call).await
     }
 }
 
 impl<'a> Statement<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, params: Vec::new(), wants_rows: true }
+        Self {
+            text,
+            params: Vec::new(),
+            wants_rows: true,
+        }
     }
 
     pub fn bind(mut self, value: impl ToSql + Send + Sync + 'a, kind: Type) -> Self {
@@ -155,7 +191,10 @@ impl<'a> Statement<'a> {
 
     /// For a user's statement, whose rows may be of any number and any type.
     pub fn ignoring_rows(self) -> Self {
-        Self { wants_rows: false, ..self }
+        Self {
+            wants_rows: false,
+            ..self
+        }
     }
 
     async fn run(&self, client: &Client) -> Result<Vec<Row>, tokio_postgres::Error> {
@@ -165,13 +204,19 @@ impl<'a> Statement<'a> {
         }
         match self.wants_rows {
             true => client.query_typed(self.text, &params).await,
-            false => client.execute_typed(self.text, &params).await.map(|_| Vec::new()),
+            false => client
+                .execute_typed(self.text, &params)
+                .await
+                .map(|_| Vec::new()),
         }
     }
 }
 
 fn statement_timeout(timeout: Duration) -> String {
-    format!("SET LOCAL statement_timeout = {}", timeout.as_millis().min(i32::MAX as u128))
+    format!(
+        "SET LOCAL statement_timeout = {}",
+        timeout.as_millis().min(i32::MAX as u128)
+    )
 }
 
 async fn within<T>(

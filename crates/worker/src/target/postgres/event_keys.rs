@@ -41,11 +41,19 @@ pub(super) async fn record(
     transaction: &Transaction<'_>,
     events: Vec<&EventKey>,
 ) -> Result<HashSet<String>, Refusal> {
-    let (keys, journals, sequences): (Vec<_>, Vec<_>, Vec<_>) =
-        events.into_iter().map(|event| (&event.key, &event.journal, event.sequence.cast_signed())).collect();
-    let record = database.own(RECORD).bind(keys, Type::TEXT_ARRAY).bind(journals, Type::TEXT_ARRAY);
+    let (keys, journals, sequences): (Vec<_>, Vec<_>, Vec<_>) = events
+        .into_iter()
+        .map(|event| (&event.key, &event.journal, event.sequence.cast_signed()))
+        .collect();
+    let record = database
+        .own(RECORD)
+        .bind(keys, Type::TEXT_ARRAY)
+        .bind(journals, Type::TEXT_ARRAY);
     let mut new = HashSet::new();
-    for row in transaction.query(&record.bind(sequences, Type::INT8_ARRAY)).await? {
+    for row in transaction
+        .query(&record.bind(sequences, Type::INT8_ARRAY))
+        .await?
+    {
         if row.try_get::<_, i32>(1)? == 0 {
             new.insert(row.try_get(0)?);
         }
@@ -58,16 +66,27 @@ pub(super) async fn prune(database: &Database, journal: &Journal) -> Result<(), 
     // In this order, which is the order in which an event moves.
     let held = async {
         let next = journal.usage().await?.last_sequence + 1;
-        let oldest = journal.oldest_event().await?.map_or(next, |(sequence, _)| sequence);
-        Ok((oldest, journal.parked_sequences(&database.identity.route).await?))
+        let oldest = journal
+            .oldest_event()
+            .await?
+            .map_or(next, |(sequence, _)| sequence);
+        Ok((
+            oldest,
+            journal.parked_sequences(&database.identity.route).await?,
+        ))
     };
-    let (oldest, parked) = held.await.map_err(|error: handoff_journal::Error| Failure::outage(error.to_string()))?;
+    let (oldest, parked) = held
+        .await
+        .map_err(|error: handoff_journal::Error| Failure::outage(error.to_string()))?;
     let prune = database
         .own(PRUNE)
         .bind(KEEP_AT_LEAST.as_secs_f64(), Type::FLOAT8)
         .bind(journal.id(), Type::TEXT)
         .bind(oldest.cast_signed(), Type::INT8)
-        .bind(Vec::from_iter(parked.into_iter().map(u64::cast_signed)), Type::INT8_ARRAY)
+        .bind(
+            Vec::from_iter(parked.into_iter().map(u64::cast_signed)),
+            Type::INT8_ARRAY,
+        )
         .bind(PRUNE_AT_ONCE, Type::INT8);
     loop {
         let (transaction, more) = database.begin(&prune).await?;

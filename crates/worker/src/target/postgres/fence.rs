@@ -22,10 +22,15 @@ const CLAIM: &str =
 
 /// Begins a transaction that no later owner of these shards can overtake. `None` if they have to be claimed first, or
 /// a lease has run out.
-pub(super) async fn enter<'a>(database: &'a Database, shards: &Shards<'_>) -> Result<Option<Transaction<'a>>, Refusal> {
+pub(super) async fn enter<'a>(
+    database: &'a Database,
+    shards: &Shards<'_>,
+) -> Result<Option<Transaction<'a>>, Refusal> {
     match database.begin(&about(database, LOCK, shards)).await {
         // The leases are checked last, because our claim may have landed after a later owner's.
-        Ok((transaction, ours)) if ours.len() == shards.len() && shards.values().all(|lease| lease.is_held()) => {
+        Ok((transaction, ours))
+            if ours.len() == shards.len() && shards.values().all(|lease| lease.is_held()) =>
+        {
             Ok(Some(transaction))
         }
         Ok((transaction, _)) => transaction.commit(&[]).await.map(|_| None),
@@ -36,12 +41,26 @@ pub(super) async fn enter<'a>(database: &'a Database, shards: &Shards<'_>) -> Re
 
 /// Waits for a former owner's transaction to end, and refuses it any other.
 pub(super) async fn claim(database: &Database, shards: &Shards<'_>) -> Result<(), Refusal> {
-    let claim = async { own_tables::provide(database).await?.0.commit(&[about(database, CLAIM, shards)]).await };
-    claim.await.map(drop).map_err(|refusal| refusal.while_doing("claim this worker's rows of handoff_shards"))
+    let claim = async {
+        own_tables::provide(database)
+            .await?
+            .0
+            .commit(&[about(database, CLAIM, shards)])
+            .await
+    };
+    claim
+        .await
+        .map(drop)
+        .map_err(|refusal| refusal.while_doing("claim this worker's rows of handoff_shards"))
 }
 
 fn about<'a>(database: &'a Database, text: &'a str, shards: &Shards<'a>) -> Statement<'a> {
-    let (numbers, tenures): (Vec<i32>, Vec<&str>) =
-        shards.iter().map(|(shard, lease)| (shard.cast_signed(), lease.tenure())).unzip();
-    database.own(text).bind(numbers, Type::INT4_ARRAY).bind(tenures, Type::TEXT_ARRAY)
+    let (numbers, tenures): (Vec<i32>, Vec<&str>) = shards
+        .iter()
+        .map(|(shard, lease)| (shard.cast_signed(), lease.tenure()))
+        .unzip();
+    database
+        .own(text)
+        .bind(numbers, Type::INT4_ARRAY)
+        .bind(tenures, Type::TEXT_ARRAY)
 }

@@ -26,8 +26,14 @@ struct Identity {
     route: String,
 }
 
-pub(super) fn build(settings: &config::Postgres, context: &Context<'_>) -> Result<Box<dyn Target>, ConfigError> {
-    let identity = Identity { installation: context.config.name.to_string(), route: context.name.to_owned() };
+pub(super) fn build(
+    settings: &config::Postgres,
+    context: &Context<'_>,
+) -> Result<Box<dyn Target>, ConfigError> {
+    let identity = Identity {
+        installation: context.config.name.to_string(),
+        route: context.name.to_owned(),
+    };
     let database = Arc::new(Database::new(settings, identity)?);
     Ok(match &settings.sql {
         Some(sql) => Box::new(sql::Sql::new(database, sql, &settings.params)?),

@@ -6,7 +6,10 @@ use super::refusal::Refusal;
 const FORMAT: i32 = 1;
 
 const TABLES: [(&str, &[&str]); 3] = [
-    ("handoff_format", &["CREATE TABLE handoff_format (version integer PRIMARY KEY)"]),
+    (
+        "handoff_format",
+        &["CREATE TABLE handoff_format (version integer PRIMARY KEY)"],
+    ),
     (
         "handoff_shards",
         &["CREATE TABLE handoff_shards (
@@ -27,36 +30,61 @@ const TABLES: [(&str, &[&str]); 3] = [
 ];
 
 /// Begins a transaction in which no other worker makes or changes this table, and gives the default schema.
-pub(super) async fn lock_table<'a>(database: &'a Database, table: &str) -> Result<(Transaction<'a>, String), Refusal> {
-    let lock = "SELECT current_schema()::text, pg_advisory_xact_lock(hashtext('handoff'), hashtext($1))";
-    let (transaction, rows) =
-        database.begin(&Statement::new(lock).bind(table, tokio_postgres::types::Type::TEXT)).await?;
-    let schema = rows.first().and_then(|row| row.try_get(0).ok()).ok_or_else(|| {
-        Refusal::Outage("the search_path has no schema that this user may use; create one, or grant USAGE".to_owned())
-    })?;
+pub(super) async fn lock_table<'a>(
+    database: &'a Database,
+    table: &str,
+) -> Result<(Transaction<'a>, String), Refusal> {
+    let lock =
+        "SELECT current_schema()::text, pg_advisory_xact_lock(hashtext('handoff'), hashtext($1))";
+    let (transaction, rows) = database
+        .begin(&Statement::new(lock).bind(table, tokio_postgres::types::Type::TEXT))
+        .await?;
+    let schema = rows
+        .first()
+        .and_then(|row| row.try_get(0).ok())
+        .ok_or_else(|| {
+            Refusal::Outage(
+                "the search_path has no schema that this user may use; create one, or grant USAGE"
+                    .to_owned(),
+            )
+        })?;
     Ok((transaction, schema))
 }
 
 /// Begins a transaction in which the tables exist. A user who finds them made needs no right to create any.
 pub(super) async fn provide(database: &Database) -> Result<(Transaction<'_>, String), Refusal> {
     let (transaction, schema) = lock_table(database, "handoff_format").await?;
-    let existing =
-        "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema() AND tablename ^@ 'handoff_'";
+    let existing = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema() AND tablename ^@ 'handoff_'";
     let existing = transaction.query(&Statement::new(existing)).await?;
     for (name, definition) in TABLES {
-        if !existing.iter().any(|row| row.try_get(0).is_ok_and(|table: &str| table == name)) {
+        if !existing
+            .iter()
+            .any(|row| row.try_get(0).is_ok_and(|table: &str| table == name))
+        {
             for statement in definition {
                 transaction.query(&Statement::new(statement)).await?;
             }
         }
     }
-    match transaction.query(&Statement::new("SELECT version FROM handoff_format ORDER BY 1 DESC")).await?.first() {
-        None => {
-            drop(transaction.query(&Statement::new(&format!("INSERT INTO handoff_format VALUES ({FORMAT})"))).await?)
-        }
+    match transaction
+        .query(&Statement::new(
+            "SELECT version FROM handoff_format ORDER BY 1 DESC",
+        ))
+        .await?
+        .first()
+    {
+        None => drop(
+            transaction
+                .query(&Statement::new(&format!(
+                    "INSERT INTO handoff_format VALUES ({FORMAT})"
+                )))
+                .await?,
+        ),
         Some(row) if row.try_get::<_, i32>(0)? == FORMAT => {}
         Some(_) => {
-            return Err(Refusal::Outage(format!("handoff_format is not version {FORMAT}; upgrade this Handoff")));
+            return Err(Refusal::Outage(format!(
+                "handoff_format is not version {FORMAT}; upgrade this Handoff"
+            )));
         }
     }
     Ok((transaction, schema))
@@ -66,8 +94,17 @@ pub(super) async fn provide(database: &Database) -> Result<(Transaction<'_>, Str
 pub(super) async fn rehearse(database: &Database) -> Result<(Transaction<'_>, String), Refusal> {
     let rehearsal = async {
         let (transaction, schema) = provide(database).await?;
-        transaction.query(&Statement::new("UPDATE handoff_shards SET tenure = tenure WHERE false")).await?;
-        Ok((transaction, format!("may write to schema {schema} in PostgreSQL")))
+        transaction
+            .query(&Statement::new(
+                "UPDATE handoff_shards SET tenure = tenure WHERE false",
+            ))
+            .await?;
+        Ok((
+            transaction,
+            format!("may write to schema {schema} in PostgreSQL"),
+        ))
     };
-    rehearsal.await.map_err(|refusal: Refusal| refusal.while_doing("write Handoff's own tables"))
+    rehearsal
+        .await
+        .map_err(|refusal: Refusal| refusal.while_doing("write Handoff's own tables"))
 }

@@ -29,8 +29,15 @@ impl Refusal {
     pub fn while_doing(self, what: &str) -> Self {
         Self::Outage(match self {
             Self::Server(error) => {
-                let detail = error.detail().map(|detail| format!(": {detail}")).unwrap_or_default();
-                format!("cannot {what}: {} ({}){detail}", error.message(), error.code().code())
+                let detail = error
+                    .detail()
+                    .map(|detail| format!(": {detail}"))
+                    .unwrap_or_default();
+                format!(
+                    "cannot {what}: {} ({}){detail}",
+                    error.message(),
+                    error.code().code()
+                )
             }
             Self::Outage(cause) => cause,
         })
@@ -47,14 +54,29 @@ impl From<Refusal> for Failure {
         // A user's function can raise any code with any text, and one row can be what leads it there.
         let is_from_function = error.where_().is_some();
         let is_row_policy = error.routine() == Some("ExecWithCheckOptions");
-        let class = if is_row_policy { Class::Permanent } else { class(code, is_from_function) };
+        let class = if is_row_policy {
+            Class::Permanent
+        } else {
+            class(code, is_from_function)
+        };
         if class == Class::Outage && !is_from_function {
             return Self::outage(format!("PostgreSQL: {} ({code})", error.message()));
         }
-        let places = [("table", error.table()), ("column", error.column()), ("constraint", error.constraint())];
-        let places: String = places.iter().filter_map(|(kind, name)| Some(format!(", {kind} {}", (*name)?))).collect();
+        let places = [
+            ("table", error.table()),
+            ("column", error.column()),
+            ("constraint", error.constraint()),
+        ];
+        let places: String = places
+            .iter()
+            .filter_map(|(kind, name)| Some(format!(", {kind} {}", (*name)?)))
+            .collect();
         let said = [error.message(), error.detail().unwrap_or_default()].join(". ");
-        Self::new(class, format!("PostgreSQL: {} ({code}){places}", name(code))).quoting(&said)
+        Self::new(
+            class,
+            format!("PostgreSQL: {} ({code}){places}", name(code)),
+        )
+        .quoting(&said)
     }
 }
 
@@ -98,7 +120,10 @@ const NAMES: [(&str, &str); 24] = [
 ];
 
 fn name(code: &str) -> &'static str {
-    NAMES.iter().find(|(start, _)| code.starts_with(start)).map_or("error", |(_, name)| name)
+    NAMES
+        .iter()
+        .find(|(start, _)| code.starts_with(start))
+        .map_or("error", |(_, name)| name)
 }
 
 #[cfg(test)]
@@ -108,11 +133,18 @@ mod tests {
     #[test]
     fn errors_are_classed_by_whose_fault_they_are() {
         for (codes, expected) in [
-            (&["08006", "57P01", "53100", "25006", "28P01", "42501", "42P01"][..], Class::Outage),
+            (
+                &[
+                    "08006", "57P01", "53100", "25006", "28P01", "42501", "42P01",
+                ][..],
+                Class::Outage,
+            ),
             (&["40P01", "40001", "55P03", "57014"], Class::Retryable),
             (&["22P02", "23505", "P0001", "54000", ""], Class::Permanent),
         ] {
-            codes.iter().for_each(|code| assert_eq!(class(code, false), expected, "{code}"));
+            codes
+                .iter()
+                .for_each(|code| assert_eq!(class(code, false), expected, "{code}"));
         }
         assert_eq!(class("42P01", true), Class::Retryable);
     }

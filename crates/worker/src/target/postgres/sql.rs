@@ -39,10 +39,17 @@ struct Call {
 }
 
 impl Sql {
-    pub fn new(database: Arc<Database>, text: &str, params: &[Expression]) -> Result<Self, ConfigError> {
+    pub fn new(
+        database: Arc<Database>,
+        text: &str,
+        params: &[Expression],
+    ) -> Result<Self, ConfigError> {
         Ok(Self {
             text: text.into(),
-            params: params.iter().map(|param| Program::compile(param, &VARIABLES)).collect::<Result<_, _>>()?,
+            params: params
+                .iter()
+                .map(|param| Program::compile(param, &VARIABLES))
+                .collect::<Result<_, _>>()?,
             writer: Writer::new(database.clone()),
             database,
             next_pruning: Mutex::new(Instant::now()),
@@ -56,7 +63,10 @@ impl Sql {
             let (database, journal) = (self.database.clone(), journal.clone());
             tokio::spawn(async move {
                 if let Err(Failure { error, .. }) = event_keys::prune(&database, &journal).await {
-                    tracing::warn!(route = database.identity.route, "old event keys stay for another hour: {error}");
+                    tracing::warn!(
+                        route = database.identity.route,
+                        "old event keys stay for another hour: {error}"
+                    );
                 }
             });
         }
@@ -64,10 +74,15 @@ impl Sql {
 
     async fn rehearse(&self) -> Result<String, Refusal> {
         let (transaction, found) = own_tables::rehearse(&self.database).await?;
-        let wanted = transaction.parameters_of(&self.text).await.map_err(|error| error.while_doing("prepare sql"))?;
+        let wanted = transaction
+            .parameters_of(&self.text)
+            .await
+            .map_err(|error| error.while_doing("prepare sql"))?;
         match self.params.len() {
             given if given == wanted => Ok(format!("{found}, which accepts the statement")),
-            given => Err(Refusal::Outage(format!("sql takes {wanted} parameters, but params lists {given}"))),
+            given => Err(Refusal::Outage(format!(
+                "sql takes {wanted} parameters, but params lists {given}"
+            ))),
         }
     }
 }
@@ -78,11 +93,29 @@ impl Target for Sql {
         delivery.check_body()?;
         let mut params = Vec::new();
         for param in &self.params {
-            params.push(Literal::from(&param.run(&**delivery, &delivery.variables()).await?));
+            params.push(Literal::from(
+                &param.run(&**delivery, &delivery.variables()).await?,
+            ));
         }
-        let (key, journal) = (delivery.envelope.event_key.clone(), delivery.journal.id().to_owned());
-        let event = EventKey { key, journal, sequence: delivery.sequence };
-        self.writer.write(Call { text: self.text.clone(), params, event }, delivery).await?;
+        let (key, journal) = (
+            delivery.envelope.event_key.clone(),
+            delivery.journal.id().to_owned(),
+        );
+        let event = EventKey {
+            key,
+            journal,
+            sequence: delivery.sequence,
+        };
+        self.writer
+            .write(
+                Call {
+                    text: self.text.clone(),
+                    params,
+                    event,
+                },
+                delivery,
+            )
+            .await?;
         self.prune_if_due(&delivery.journal);
         Ok(Value::Null)
     }
@@ -110,8 +143,11 @@ impl Write for Call {
             Err(refusal) if refusal.is(&SqlState::UNDEFINED_TABLE) => return Ok(None),
             new => new.map_err(|refusal| refusal.while_doing("record keys in handoff_events"))?,
         };
-        let statements: Vec<_> =
-            calls.iter().filter(|call| new.contains(&call.event.key)).map(|call| call.statement()).collect();
+        let statements: Vec<_> = calls
+            .iter()
+            .filter(|call| new.contains(&call.event.key))
+            .map(|call| call.statement())
+            .collect();
         transaction.commit(&statements).await?;
         Ok(Some(vec![(); calls.len()]))
     }
@@ -120,6 +156,8 @@ impl Write for Call {
 impl Call {
     fn statement(&self) -> Statement<'_> {
         let statement = Statement::new(&self.text).ignoring_rows();
-        self.params.iter().fold(statement, |statement, param| statement.bind(param, Type::UNKNOWN))
+        self.params.iter().fold(statement, |statement, param| {
+            statement.bind(param, Type::UNKNOWN)
+        })
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -22,7 +24,8 @@ pub(super) enum Trust<'a> {
 
 pub(super) fn connector(trust: &Trust<'_>) -> Result<MakeRustlsConnect, String> {
     let provider = CryptoProvider::get_default().ok_or("TLS has not been set up")?;
-    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+    let builder =
+        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
     let builder = builder.map_err(|error| error.to_string())?;
     let verifier = Verifier {
         roots: match *trust {
@@ -33,7 +36,10 @@ pub(super) fn connector(trust: &Trust<'_>) -> Result<MakeRustlsConnect, String> 
         checks_name: matches!(trust, Trust::IssuerAndName(_)),
         algorithms: provider.signature_verification_algorithms,
     };
-    let mut config = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+    let mut config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(MakeRustlsConnect::new(config))
 }
@@ -47,7 +53,10 @@ fn authorities(file: Option<&Path>) -> Result<RootCertStore, String> {
     };
     let mut roots = RootCertStore::empty();
     match roots.add_parsable_certificates(certificates) {
-        (0, _) => Err("there is no authority to trust; set sslrootcert to a file of PEM certificates".to_owned()),
+        (0, _) => Err(
+            "there is no authority to trust; set sslrootcert to a file of PEM certificates"
+                .to_owned(),
+        ),
         _ => Ok(roots),
     }
 }
@@ -70,7 +79,13 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
             let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, self.algorithms.all)?;
+            verify_server_cert_signed_by_trust_anchor(
+                &certificate,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
             if self.checks_name {
                 verify_server_name(&certificate, name)?;
             }

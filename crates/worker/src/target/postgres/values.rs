@@ -13,7 +13,10 @@ pub(super) fn without_nul(value: &Value) -> Cow<'_, Value> {
     Cow::Owned(match value {
         Value::String(text) if text.contains('\0') => text.replace('\0', "").into(),
         Value::Array(items) => items.iter().map(clean).collect(),
-        Value::Object(map) => map.iter().map(|(key, value)| (key.replace('\0', ""), clean(value))).collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| (key.replace('\0', ""), clean(value)))
+            .collect(),
         _ => return Cow::Borrowed(value),
     })
 }

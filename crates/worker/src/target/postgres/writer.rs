@@ -45,11 +45,17 @@ pub(super) struct Writer<W: Write>(Batcher<Job<W>, W::Done>);
 
 impl<W: Write> Writer<W> {
     pub fn new(database: Arc<Database>) -> Self {
-        Self(Batcher::spawn(MOST_EVENTS, Duration::ZERO, move |jobs| write_batch(database.clone(), jobs)))
+        Self(Batcher::spawn(MOST_EVENTS, Duration::ZERO, move |jobs| {
+            write_batch(database.clone(), jobs)
+        }))
     }
 
     pub async fn write(&self, write: W, delivery: &Delivery) -> Result<W::Done, Failure> {
-        let job = Job { write, shard: delivery.shard, lease: delivery.lease.clone() };
+        let job = Job {
+            write,
+            shard: delivery.shard,
+            lease: delivery.lease.clone(),
+        };
         let done = self.0.submit(job, &delivery.lease).await;
         // Being fenced out is no news of the target.
         while_held(&delivery.lease).await;
@@ -57,7 +63,10 @@ impl<W: Write> Writer<W> {
     }
 }
 
-async fn write_batch<W: Write>(database: Arc<Database>, jobs: Vec<Job<W>>) -> Vec<Result<W::Done, Failure>> {
+async fn write_batch<W: Write>(
+    database: Arc<Database>,
+    jobs: Vec<Job<W>>,
+) -> Vec<Result<W::Done, Failure>> {
     let subjects: HashSet<&str> = jobs.iter().map(|job| job.write.subject()).collect();
     if jobs.len() > 1 && subjects.len() == jobs.len() {
         match write_together(&database, &jobs).await {
@@ -72,7 +81,10 @@ async fn write_batch<W: Write>(database: Arc<Database>, jobs: Vec<Job<W>>) -> Ve
     let (mut results, mut timeouts, mut hopeless) = (Vec::new(), 0, None::<Failure>);
     for job in &jobs {
         let result = match &hopeless {
-            Some(failure) => Err(Failure { excerpt: None, ..failure.clone() }),
+            Some(failure) => Err(Failure {
+                excerpt: None,
+                ..failure.clone()
+            }),
             None => write_together(&database, std::slice::from_ref(job)).await,
         };
         if let Err(failure) = &result {
@@ -88,7 +100,10 @@ async fn write_batch<W: Write>(database: Arc<Database>, jobs: Vec<Job<W>>) -> Ve
 }
 
 /// `None` if a lease has run out.
-async fn write_together<W: Write>(database: &Database, jobs: &[Job<W>]) -> Result<Option<Vec<W::Done>>, Failure> {
+async fn write_together<W: Write>(
+    database: &Database,
+    jobs: &[Job<W>],
+) -> Result<Option<Vec<W::Done>>, Failure> {
     let shards: Shards<'_> = jobs.iter().map(|job| (job.shard, &job.lease)).collect();
     let writes: Vec<&W> = jobs.iter().map(|job| &job.write).collect();
     for _ in 0..=MOST_CLAIMS {

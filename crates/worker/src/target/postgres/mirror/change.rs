@@ -45,23 +45,32 @@ pub(super) enum Applied {
 
 impl Change {
     pub fn new(table: &Arc<Table>, envelope: &Envelope) -> Result<Self, Failure> {
-        let id = envelope.refetchable().ok_or_else(|| Failure::permanent("the event names no record to mirror"))?;
+        let id = envelope
+            .refetchable()
+            .ok_or_else(|| Failure::permanent("the event names no record to mirror"))?;
         let verb = match envelope.change_type {
             ChangeType::Update => Verb::Update,
             ChangeType::Delete => Verb::Delete,
             _ => Verb::Upsert,
         };
         let fields = envelope.fields.iter().filter(|_| verb != Verb::Delete);
-        let carried: BTreeMap<usize, &Value> =
-            fields.filter_map(|(field, value)| Some((*table.places.get(field)?, value))).collect();
-        let values =
-            carried.iter().filter(|(_, value)| verb == Verb::Update || !value.is_null()).map(|(place, value)| {
+        let carried: BTreeMap<usize, &Value> = fields
+            .filter_map(|(field, value)| Some((*table.places.get(field)?, value)))
+            .collect();
+        let values = carried
+            .iter()
+            .filter(|(_, value)| verb == Verb::Update || !value.is_null())
+            .map(|(place, value)| {
                 let column = &table.columns[*place];
                 let integer = whole(value).filter(|_| column.is_integer);
-                (column.name.as_str(), integer.map_or_else(|| without_nul(value), |digits| Cow::Owned(digits.into())))
+                (
+                    column.name.as_str(),
+                    integer.map_or_else(|| without_nul(value), |digits| Cow::Owned(digits.into())),
+                )
             });
         let mut row = Vec::new();
-        let written = serde_json::Serializer::new(&mut row).collect_map(values.chain([("id", Cow::Owned(id.into()))]));
+        let written = serde_json::Serializer::new(&mut row)
+            .collect_map(values.chain([("id", Cow::Owned(id.into()))]));
         let row = written.ok().and_then(|()| String::from_utf8(row).ok());
         let row = row.ok_or_else(|| Failure::permanent("the event cannot be written as JSON"))?;
         let columns = match envelope.change_type {
@@ -69,7 +78,13 @@ impl Change {
             ChangeType::Create | ChangeType::Undelete => (0..table.columns.len()).collect(),
             _ => carried.into_keys().collect(),
         };
-        Ok(Self { table: table.clone(), id: id.to_owned(), verb, columns, row })
+        Ok(Self {
+            table: table.clone(),
+            id: id.to_owned(),
+            verb,
+            columns,
+            row,
+        })
     }
 
     /// Updates share a statement whatever their columns. Upserts cannot, since a missing value there means null.
@@ -95,18 +110,27 @@ impl Write for Change {
     ) -> Result<Option<Vec<Applied>>, Refusal> {
         let mut groups: Vec<Vec<&Self>> = Vec::new();
         for change in changes {
-            match groups.iter_mut().find(|group| group[0].shares_statement_with(change)) {
+            match groups
+                .iter_mut()
+                .find(|group| group[0].shares_statement_with(change))
+            {
                 Some(group) => group.push(change),
                 None => groups.push(vec![change]),
             }
         }
         let texts: Vec<String> = groups.iter().map(|group| statement(group)).collect();
         let statements = groups.iter().zip(&texts).map(|(group, text)| {
-            Statement::new(text).bind(group.iter().map(|change| &change.row).collect::<Vec<_>>(), Type::TEXT_ARRAY)
+            Statement::new(text).bind(
+                group.iter().map(|change| &change.row).collect::<Vec<_>>(),
+                Type::TEXT_ARRAY,
+            )
         });
         let statements: Vec<_> = statements.collect();
         let updated = transaction.commit(&statements).await?;
-        let updated: HashSet<&str> = updated.iter().map(|row| row.try_get(0)).collect::<Result<_, _>>()?;
+        let updated: HashSet<&str> = updated
+            .iter()
+            .map(|row| row.try_get(0))
+            .collect::<Result<_, _>>()?;
         let applied = |change: &&Self| match change.verb {
             Verb::Update if !updated.contains(change.id.as_str()) => Applied::NeedsRecord,
             _ => Applied::Done,
@@ -120,18 +144,30 @@ fn statement(group: &[&Change]) -> String {
     let (table, verb) = (&group[0].table, group[0].verb);
     let name = &table.name;
     let places: BTreeSet<usize> = match verb {
-        Verb::Update => group.iter().flat_map(|change| &change.columns).copied().collect(),
+        Verb::Update => group
+            .iter()
+            .flat_map(|change| &change.columns)
+            .copied()
+            .collect(),
         Verb::Upsert | Verb::Delete => group[0].columns.iter().copied().collect(),
     };
-    let mut columns: Vec<&str> = places.into_iter().map(|place| table.columns[place].name.as_str()).collect();
+    let mut columns: Vec<&str> = places
+        .into_iter()
+        .map(|place| table.columns[place].name.as_str())
+        .collect();
     if columns.is_empty() || verb == Verb::Upsert {
         columns.push("id");
     }
     let list = |each: &dyn Fn(&str, &str) -> String| {
-        columns.iter().map(|column| each(&quoted(column), column)).collect::<Vec<_>>().join(", ")
+        columns
+            .iter()
+            .map(|column| each(&quoted(column), column))
+            .collect::<Vec<_>>()
+            .join(", ")
     };
-    let rows =
-        format!("unnest($1::jsonb[]) AS sent(fields), jsonb_populate_record(NULL::{name}, sent.fields) AS typed");
+    let rows = format!(
+        "unnest($1::jsonb[]) AS sent(fields), jsonb_populate_record(NULL::{name}, sent.fields) AS typed"
+    );
     let flagged = |text: String| if table.has_flag { text } else { String::new() };
     match (verb, table.deletes) {
         (Verb::Upsert, _) => format!(
@@ -154,7 +190,9 @@ fn statement(group: &[&Change]) -> String {
             format!("DELETE FROM {name} AS stored USING {rows} WHERE stored.id = typed.id")
         }
         (Verb::Delete, Deletes::Soft) => {
-            format!("UPDATE {name} AS stored SET {DELETED} = true FROM {rows} WHERE stored.id = typed.id")
+            format!(
+                "UPDATE {name} AS stored SET {DELETED} = true FROM {rows} WHERE stored.id = typed.id"
+            )
         }
     }
 }

@@ -13,7 +13,11 @@ pub(super) fn name(api_name: &str) -> String {
     if name.len() <= LONGEST_NAME {
         return name;
     }
-    format!("{name:.start$}${:.HASH_CHARS$}", keys::digest([name.as_str()]), start = LONGEST_NAME - HASH_CHARS - 1)
+    format!(
+        "{name:.start$}${:.HASH_CHARS$}",
+        keys::digest([name.as_str()]),
+        start = LONGEST_NAME - HASH_CHARS - 1
+    )
 }
 
 pub(super) fn quoted(name: &str) -> String {
@@ -36,7 +40,9 @@ pub(super) fn fits(field_type: FieldType, value: &Value) -> bool {
         (_, Value::Null) => true,
         (FieldType::Boolean, _) => value.is_boolean(),
         (FieldType::Int | FieldType::Double, _) => value.is_number(),
-        (FieldType::Date, Value::String(text)) => text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok(),
+        (FieldType::Date, Value::String(text)) => {
+            text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok()
+        }
         (FieldType::DateTime, Value::String(text)) => text.parse::<jiff::Timestamp>().is_ok(),
         _ => value.is_string(),
     }
@@ -61,7 +67,10 @@ mod tests {
     fn long_names_stay_apart_and_never_change() {
         let stem = "A".repeat(63);
         assert_eq!(name(&stem), "a".repeat(63));
-        assert_eq!(name(&format!("{stem}1__c")), format!("{}$c9136141436b4851", "a".repeat(46)));
+        assert_eq!(
+            name(&format!("{stem}1__c")),
+            format!("{}$c9136141436b4851", "a".repeat(46))
+        );
         assert_ne!(name(&format!("{stem}1__c")), name(&format!("{stem}2__c")));
     }
 }

@@ -29,8 +29,15 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(database: Arc<Database>, settings: &config::Postgres, context: &Context<'_>) -> Self {
-        let deletes = settings.deletes.as_ref().map_or(Deletes::Hard, |deletes| deletes.value);
+    pub fn new(
+        database: Arc<Database>,
+        settings: &config::Postgres,
+        context: &Context<'_>,
+    ) -> Self {
+        let deletes = settings
+            .deletes
+            .as_ref()
+            .map_or(Deletes::Hard, |deletes| deletes.value);
         Self {
             tables: Tables::new(database.clone(), deletes, &settings.derived, context),
             writer: Writer::new(database.clone()),
@@ -43,11 +50,22 @@ impl Mirror {
         let mut has_looked_again = false;
         loop {
             let table = self.tables.fit_for(envelope).await?;
-            if table.has_derived_columns && !matches!(envelope.change_type, ChangeType::Refresh | ChangeType::Delete) {
+            if table.has_derived_columns
+                && !matches!(
+                    envelope.change_type,
+                    ChangeType::Refresh | ChangeType::Delete
+                )
+            {
                 return Ok(Applied::NeedsRecord);
             }
-            let applied = self.writer.write(Change::new(&table, envelope)?, delivery).await;
-            if !applied.as_ref().is_err_and(|failure| failure.class == Class::Outage) {
+            let applied = self
+                .writer
+                .write(Change::new(&table, envelope)?, delivery)
+                .await;
+            if !applied
+                .as_ref()
+                .is_err_and(|failure| failure.class == Class::Outage)
+            {
                 return applied;
             }
             // Someone may have dropped the table, or one of its columns.
@@ -64,16 +82,23 @@ impl Target for Mirror {
     async fn deliver(&self, delivery: &Arc<Delivery>) -> Result<Value, Failure> {
         if self.apply(&delivery.envelope, delivery).await? == Applied::NeedsRecord {
             let mut current = Envelope::clone(&delivery.envelope);
-            self.refetcher.complete(&mut current, Incomplete::Gap, &delivery.lease).await?;
+            self.refetcher
+                .complete(&mut current, Incomplete::Gap, &delivery.lease)
+                .await?;
             self.apply(&current, delivery).await?;
         }
         Ok(Value::Null)
     }
 
     async fn check(&self) -> Option<Result<String, Failure>> {
-        Some(match own_tables::rehearse(&self.database).await.map(|(_, found)| found) {
-            Ok(found) => self.tables.check_derived().await.map(|()| found),
-            Err(refusal) => Err(refusal.into()),
-        })
+        Some(
+            match own_tables::rehearse(&self.database)
+                .await
+                .map(|(_, found)| found)
+            {
+                Ok(found) => self.tables.check_derived().await.map(|()| found),
+                Err(refusal) => Err(refusal.into()),
+            },
+        )
     }
 }

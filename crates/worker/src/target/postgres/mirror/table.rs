@@ -54,8 +54,9 @@ impl Table {
         let (mut transaction, schema) = lock_table(database, &bare_name).await?;
         let name = format!("{}.{}", quoted(&schema), quoted(&bare_name));
         let existing = existing_columns(&transaction, &name).await?;
-        let is_key =
-            |id: &Existing| id.is_unique && ["text", "character varying", "character"].contains(&&*id.column_type);
+        let is_key = |id: &Existing| {
+            id.is_unique && ["text", "character varying", "character"].contains(&&*id.column_type)
+        };
         if !existing.is_empty() && !existing.get("id").is_some_and(is_key) {
             return Err(Refusal::Outage(format!(
                 "{name} exists, and has no unique text column id; rename it, or give the mirror a schema of its own"
@@ -63,32 +64,59 @@ impl Table {
         }
 
         let mut plan = Plan::default();
-        let columns = fields.iter().map(|field| plan.provide(&name, field, &existing)).collect();
+        let columns = fields
+            .iter()
+            .map(|field| plan.provide(&name, field, &existing))
+            .collect();
         if deletes == Deletes::Soft && !existing.contains_key(DELETED) {
-            plan.added.push((DELETED.to_owned(), "boolean NOT NULL DEFAULT false"));
+            plan.added
+                .push((DELETED.to_owned(), "boolean NOT NULL DEFAULT false"));
         }
         let statements = plan.statements(&name, existing.is_empty());
         if !statements.is_empty() {
             transaction.allow(ALTER_TIMEOUT).await?;
             plan.announce(&database.identity.route, &name, existing.is_empty());
         }
-        transaction.commit(&statements.iter().map(|text| Statement::new(text)).collect::<Vec<_>>()).await?;
+        transaction
+            .commit(
+                &statements
+                    .iter()
+                    .map(|text| Statement::new(text))
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
         Ok(Self {
             name,
             columns,
-            places: fields.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect(),
+            places: fields
+                .iter()
+                .enumerate()
+                .map(|(place, field)| (field.name.clone(), place))
+                .collect(),
             deletes,
             has_flag: deletes == Deletes::Soft
-                || existing.get(DELETED).is_some_and(|flag| flag.column_type == "boolean"),
+                || existing
+                    .get(DELETED)
+                    .is_some_and(|flag| flag.column_type == "boolean"),
             has_derived_columns: fields.iter().any(|field| !field.in_events),
         })
     }
 }
 
-async fn existing_columns(transaction: &Transaction<'_>, table: &str) -> Result<HashMap<String, Existing>, Refusal> {
+async fn existing_columns(
+    transaction: &Transaction<'_>,
+    table: &str,
+) -> Result<HashMap<String, Existing>, Refusal> {
     let mut columns = HashMap::new();
-    for row in transaction.query(&Statement::new(COLUMNS).bind(table, Type::TEXT)).await? {
-        let column = Existing { column_type: row.try_get(1)?, comment: row.try_get(2)?, is_unique: row.try_get(3)? };
+    for row in transaction
+        .query(&Statement::new(COLUMNS).bind(table, Type::TEXT))
+        .await?
+    {
+        let column = Existing {
+            column_type: row.try_get(1)?,
+            comment: row.try_get(2)?,
+            is_unique: row.try_get(3)?,
+        };
         columns.insert(row.try_get(0)?, column);
     }
     Ok(columns)
@@ -103,46 +131,86 @@ struct Plan {
 }
 
 impl Plan {
-    fn provide(&mut self, table: &str, field: &Field, existing: &HashMap<String, Existing>) -> Column {
-        let (name, wanted) = (layout::name(&field.name), layout::column_type(field.field_type));
+    fn provide(
+        &mut self,
+        table: &str,
+        field: &Field,
+        existing: &HashMap<String, Existing>,
+    ) -> Column {
+        let (name, wanted) = (
+            layout::name(&field.name),
+            layout::column_type(field.field_type),
+        );
         // This marks a column whose type Handoff chose. Any other is the user's, and stays as it is.
-        let mark = |column_type: &str| format!("{}, mirrored by Handoff as {column_type}", field.name);
-        let comment = |column_type| format!("COMMENT ON COLUMN {table}.{} IS '{}'", quoted(&name), mark(column_type));
+        let mark =
+            |column_type: &str| format!("{}, mirrored by Handoff as {column_type}", field.name);
+        let comment = |column_type| {
+            format!(
+                "COMMENT ON COLUMN {table}.{} IS '{}'",
+                quoted(&name),
+                mark(column_type)
+            )
+        };
         let found = existing.get(&name);
         match found {
             None => {
                 self.added.push((name.clone(), wanted));
                 self.comments.push(comment(wanted));
             }
-            Some(Existing { column_type, comment: Some(marked), .. })
-                if column_type != wanted && column_type != "text" && *marked == mark(column_type) =>
+            Some(Existing {
+                column_type,
+                comment: Some(marked),
+                ..
+            }) if column_type != wanted
+                && column_type != "text"
+                && *marked == mark(column_type) =>
             {
                 self.widened.push((name.clone(), column_type.clone()));
                 self.comments.push(comment("text"));
             }
             Some(_) => {}
         }
-        let is_integer = found.is_some_and(|found| ["smallint", "integer", "bigint"].contains(&&*found.column_type));
+        let is_integer = found
+            .is_some_and(|found| ["smallint", "integer", "bigint"].contains(&&*found.column_type));
         Column { name, is_integer }
     }
 
     fn statements(&self, table: &str, is_new: bool) -> Vec<String> {
-        let added = self.added.iter().map(|(name, column_type)| format!("ADD {} {column_type}", quoted(name)));
+        let added = self
+            .added
+            .iter()
+            .map(|(name, column_type)| format!("ADD {} {column_type}", quoted(name)));
         let widened = self.widened.iter().map(|(name, column_type)| {
-            format!("ALTER {} TYPE text USING {}", quoted(name), layout::as_text(&quoted(name), column_type))
+            format!(
+                "ALTER {} TYPE text USING {}",
+                quoted(name),
+                layout::as_text(&quoted(name), column_type)
+            )
         });
         let alterations = added.chain(widened).collect::<Vec<_>>().join(", ");
         let create = is_new.then(|| format!("CREATE TABLE {table} (id text PRIMARY KEY)"));
         let alter = (!alterations.is_empty()).then(|| format!("ALTER TABLE {table} {alterations}"));
-        create.into_iter().chain(alter).chain(self.comments.iter().cloned()).collect()
+        create
+            .into_iter()
+            .chain(alter)
+            .chain(self.comments.iter().cloned())
+            .collect()
     }
 
     fn announce(&self, route: &str, table: &str, is_new: bool) {
         if is_new {
             tracing::info!(route, "making table {table}");
         } else if !self.added.is_empty() {
-            let names = self.added.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-            tracing::info!(route, "adding {names} to {table}; `handoff reconcile` fills in the rows that exist");
+            let names = self
+                .added
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect::<Vec<_>>()
+                .join(", ");
+            tracing::info!(
+                route,
+                "adding {names} to {table}; `handoff reconcile` fills in the rows that exist"
+            );
         }
         for (name, column_type) in &self.widened {
             tracing::warn!(

@@ -37,10 +37,22 @@ struct Object {
 }
 
 impl Tables {
-    pub fn new(database: Arc<Database>, deletes: Deletes, derived: &[Located<ApiName>], context: &Context<'_>) -> Self {
+    pub fn new(
+        database: Arc<Database>,
+        deletes: Deletes,
+        derived: &[Located<ApiName>],
+        context: &Context<'_>,
+    ) -> Self {
         let derived = derived.iter().map(|name| name.to_string()).collect();
         let (config, org) = (context.config.clone(), context.org.clone());
-        Self { database, config, org, deletes, derived, objects: Mutex::default() }
+        Self {
+            database,
+            config,
+            org,
+            deletes,
+            derived,
+            objects: Mutex::default(),
+        }
     }
 
     /// The event's table, with a column for each of its fields that is mirrored.
@@ -50,28 +62,48 @@ impl Tables {
         let object = match objects.get_mut(&key) {
             Some(object) if !object.is_surprised_by(envelope) => object,
             known => {
-                let earlier = known.map(|object| object.unexplained.clone()).unwrap_or_default();
+                let earlier = known
+                    .map(|object| object.unexplained.clone())
+                    .unwrap_or_default();
                 self.org.forget_describe(&envelope.entity).await;
-                let object = Object::new(self.org.describe(&envelope.entity).await?, earlier, envelope);
+                let object = Object::new(
+                    self.org.describe(&envelope.entity).await?,
+                    earlier,
+                    envelope,
+                );
                 objects.entry(key).insert_entry(object).into_mut()
             }
         };
         match &object.table {
             Some(table) => Ok(table.clone()),
-            None => Ok(object.table.insert(self.provide(&envelope.source, &object.describe).await?).clone()),
+            None => Ok(object
+                .table
+                .insert(self.provide(&envelope.source, &object.describe).await?)
+                .clone()),
         }
     }
 
     /// Has the table looked at again before its next use.
     pub async fn doubt(&self, envelope: &Envelope, table: &Arc<Table>) {
-        if let Some(object) = self.objects.lock().await.get_mut(&(envelope.source.clone(), envelope.entity.clone())) {
+        if let Some(object) = self
+            .objects
+            .lock()
+            .await
+            .get_mut(&(envelope.source.clone(), envelope.entity.clone()))
+        {
             object.table.take_if(|known| Arc::ptr_eq(known, table));
         }
     }
 
     pub async fn check_derived(&self) -> Result<(), Failure> {
-        let route = self.config.routes.get(self.database.identity.route.as_str());
-        let sources = route.iter().flat_map(|route| route.sources()).filter_map(|name| self.config.sources.get(name));
+        let route = self
+            .config
+            .routes
+            .get(self.database.identity.route.as_str());
+        let sources = route
+            .iter()
+            .flat_map(|route| route.sources())
+            .filter_map(|name| self.config.sources.get(name));
         let objects: Vec<String> = sources.flat_map(|source| source.objects()).collect();
         let mut unknown = self.derived.clone();
         for object in &objects {
@@ -79,31 +111,63 @@ impl Tables {
             unknown.retain(|name| describe.field(name).is_none());
         }
         match unknown.first().filter(|_| !objects.is_empty()) {
-            Some(name) => {
-                Err(Failure::permanent(format!("{} has no field {name}; correct derived", objects.join(" or "))))
-            }
+            Some(name) => Err(Failure::permanent(format!(
+                "{} has no field {name}; correct derived",
+                objects.join(" or ")
+            ))),
             None => Ok(()),
         }
     }
 
     async fn provide(&self, source: &str, describe: &Describe) -> Result<Arc<Table>, Failure> {
-        let exclude = self.config.sources.get(source).map(|source| FieldSet::excluded_by(source));
-        let selection = Selection { exclude: exclude.unwrap_or_default(), only: None };
-        let is_asked_for = |field: &str| self.derived.iter().any(|name| name.eq_ignore_ascii_case(field));
-        let fields: Vec<_> =
-            describe.selected(&selection).filter(|field| field.in_events || is_asked_for(&field.name)).collect();
+        let exclude = self
+            .config
+            .sources
+            .get(source)
+            .map(|source| FieldSet::excluded_by(source));
+        let selection = Selection {
+            exclude: exclude.unwrap_or_default(),
+            only: None,
+        };
+        let is_asked_for = |field: &str| {
+            self.derived
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(field))
+        };
+        let fields: Vec<_> = describe
+            .selected(&selection)
+            .filter(|field| field.in_events || is_asked_for(&field.name))
+            .collect();
         let table = Table::provide(&self.database, &describe.name, &fields, self.deletes).await;
-        Ok(Arc::new(table.map_err(|refusal| refusal.while_doing(&format!("prepare the table of {}", describe.name)))?))
+        Ok(Arc::new(table.map_err(|refusal| {
+            refusal.while_doing(&format!("prepare the table of {}", describe.name))
+        })?))
     }
 }
 
 impl Object {
-    fn new(describe: Arc<Describe>, unexplained: HashMap<String, Instant>, envelope: &Envelope) -> Self {
-        let types = describe.fields.iter().map(|field| (field.name.clone(), field.field_type)).collect();
-        let mut object = Self { describe, types, unexplained, table: None };
+    fn new(
+        describe: Arc<Describe>,
+        unexplained: HashMap<String, Instant>,
+        envelope: &Envelope,
+    ) -> Self {
+        let types = describe
+            .fields
+            .iter()
+            .map(|field| (field.name.clone(), field.field_type))
+            .collect();
+        let mut object = Self {
+            describe,
+            types,
+            unexplained,
+            table: None,
+        };
         for name in object.misfits(envelope).collect::<Vec<_>>() {
             if !object.types.contains_key(name) {
-                tracing::warn!("{}.{name} is in an event but not in describe, and is not mirrored", envelope.entity);
+                tracing::warn!(
+                    "{}.{name} is in an event but not in describe, and is not mirrored",
+                    envelope.entity
+                );
             }
             object.unexplained.insert(name.clone(), Instant::now());
         }
@@ -111,11 +175,23 @@ impl Object {
     }
 
     fn is_surprised_by(&self, envelope: &Envelope) -> bool {
-        self.misfits(envelope).any(|name| self.unexplained.get(name).is_none_or(|at| at.elapsed() > ASK_AGAIN_AFTER))
+        self.misfits(envelope).any(|name| {
+            self.unexplained
+                .get(name)
+                .is_none_or(|at| at.elapsed() > ASK_AGAIN_AFTER)
+        })
     }
 
     fn misfits<'a>(&self, envelope: &'a Envelope) -> impl Iterator<Item = &'a String> {
-        let fits = |name, value| self.types.get(name).is_some_and(|field_type| layout::fits(*field_type, value));
-        envelope.fields.iter().filter(move |(name, value)| !fits(*name, value)).map(|(name, _)| name)
+        let fits = |name, value| {
+            self.types
+                .get(name)
+                .is_some_and(|field_type| layout::fits(*field_type, value))
+        };
+        envelope
+            .fields
+            .iter()
+            .filter(move |(name, value)| !fits(*name, value))
+            .map(|(name, _)| name)
     }
 }
