@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use handoff_core::{ChangeType, Envelope};
-use handoff_journal::{Board, Error, Outgoing, Role};
+use handoff_journal::{Error, Health, Outgoing, Role};
 use handoff_sim::{Call, Change, Options, Traffic};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -64,7 +64,7 @@ async fn a_standby_takes_over_from_a_killed_edge_and_from_one_that_stops() {
     third.logged("standing by").await;
     flow(&world, &mut traffic, 100).await;
     assert!(second.terminate().await.success());
-    let edges = inspector.journal.members(Role::Edge).await.unwrap();
+    let edges = inspector.journal.members().list(Role::Edge).await.unwrap();
     assert!(
         edges.iter().all(|edge| edge.pid != second.id()),
         "an edge that stops departs"
@@ -209,11 +209,26 @@ async fn a_frozen_edge_that_is_replaced_and_woken_writes_nothing() {
     let mut successor = world.edge();
     inspector.wait_for(50).await;
     successor.freeze();
-    let last = inspector.journal.usage().await.unwrap().last_sequence;
+    let last = inspector
+        .journal
+        .events()
+        .usage()
+        .await
+        .unwrap()
+        .last_sequence;
 
     frozen.thaw();
     frozen.logged("standing by").await;
-    assert_eq!(inspector.journal.usage().await.unwrap().last_sequence, last);
+    assert_eq!(
+        inspector
+            .journal
+            .events()
+            .usage()
+            .await
+            .unwrap()
+            .last_sequence,
+        last
+    );
 }
 
 /// An edge can freeze between checking its lease and writing, so both writers here believe that they hold it.
@@ -222,12 +237,19 @@ async fn the_fence_alone_shuts_out_an_earlier_writer() {
     let world = World::new(ACCOUNTS).await;
     let inspector = Inspector::new(&world).await;
     let (lease, board) = (
-        inspector.journal.lease_edge("test").await.unwrap().unwrap(),
-        Board::default(),
+        inspector
+            .journal
+            .leases()
+            .acquire_edge("test")
+            .await
+            .unwrap()
+            .unwrap(),
+        Health::default(),
     );
     let writer = async || {
         let mut writer = inspector
             .journal
+            .sources()
             .resume::<u8>("accounts", &lease, &board)
             .await
             .unwrap()
@@ -342,7 +364,14 @@ async fn garbage_becomes_cases_and_the_events_after_it_arrive() {
             };
             has(&good, "CREATE")
                 && has(&lost, "REFRESH")
-                && inspector.journal.cases(None).await.unwrap().len() == 4
+                && inspector
+                    .journal
+                    .hospital()
+                    .cases(None)
+                    .await
+                    .unwrap()
+                    .len()
+                    == 4
         },
     )
     .await;

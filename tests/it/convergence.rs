@@ -139,7 +139,7 @@ async fn live_changes_flow_during_a_backfill_which_leaves_them_half_the_journal(
     seed(&world, 2000);
     let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
     inspector.problem("fill half the journal").await;
-    assert!(inspector.journal.usage().await.unwrap().fill() < 0.6);
+    assert!(inspector.journal.events().usage().await.unwrap().fill() < 0.6);
     let rows = inspector.events().await.len();
     let live = world
         .sim
@@ -231,7 +231,14 @@ async fn a_gap_of_a_record_that_we_may_not_read_is_a_case_and_no_delete() {
         .transaction([Change::delete(&ids[1]).gap(), Change::purge(&ids[1])])
         .unwrap();
     eventually("a case", async || {
-        inspector.journal.cases(None).await.unwrap().len() == 1
+        inspector
+            .journal
+            .hospital()
+            .cases(None)
+            .await
+            .unwrap()
+            .len()
+            == 1
     })
     .await;
     let delivered = world.receiver.wait_for(1).await;
@@ -344,6 +351,7 @@ async fn the_command_estimates_asks_and_reports() {
     assert!(
         inspector
             .journal
+            .sources()
             .reconcile_requests("accounts")
             .await
             .unwrap()
@@ -424,7 +432,13 @@ async fn another_org_stops_capture_until_it_is_adopted_even_without_the_state_bu
         .unwrap();
     state.purge().filter("$KV.crm-state.org").await.unwrap();
     eventually("the pin to return", async || {
-        inspector.journal.pinned_org().await.unwrap().is_some()
+        inspector
+            .journal
+            .sources()
+            .pinned_org()
+            .await
+            .unwrap()
+            .is_some()
     })
     .await;
     let plan = world

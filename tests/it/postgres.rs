@@ -61,7 +61,13 @@ fn seed(world: &World, entity: &str, count: usize, fields: Value) -> Vec<String>
 
 async fn first_case(inspector: &Inspector) -> Case {
     eventually_some("a case", async || {
-        inspector.journal.cases(None).await.unwrap().pop()
+        inspector
+            .journal
+            .hospital()
+            .cases(None)
+            .await
+            .unwrap()
+            .pop()
     })
     .await
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use handoff_core::{ChangeType, Envelope};
 use handoff_edge::Janitor;
-use handoff_journal::{Board, Outgoing};
+use handoff_journal::{Health, Outgoing};
 use handoff_sim::Traffic;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -65,7 +65,10 @@ async fn delivered_events_go_when_they_are_old_and_every_source_keeps_its_positi
         .unwrap();
     assert_eq!(inspector.events().await.len(), 5);
     assert_eq!(sweep(&inspector, WEEK + 1).await, 0);
-    assert_eq!(inspector.journal.usage().await.unwrap().messages, 2);
+    assert_eq!(
+        inspector.journal.events().usage().await.unwrap().messages,
+        2
+    );
     assert_eq!(inspector.settled("quiet").await.since, quiet.since);
 
     let edge = world.edge();
@@ -211,10 +214,17 @@ async fn the_archive_is_written_before_the_purge_and_holds_no_values() {
 async fn a_blob_goes_once_neither_the_journal_nor_the_hospital_has_its_event() {
     let world = World::new(ACCOUNTS).await;
     let inspector = Inspector::new(&world).await;
-    let lease = inspector.journal.lease_edge("test").await.unwrap().unwrap();
+    let lease = inspector
+        .journal
+        .leases()
+        .acquire_edge("test")
+        .await
+        .unwrap()
+        .unwrap();
     let mut writer = inspector
         .journal
-        .resume::<u8>("accounts", &lease, &Board::default())
+        .sources()
+        .resume::<u8>("accounts", &lease, &Health::default())
         .await
         .unwrap()
         .writer;

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use handoff_core::{keys, telemetry};
-use handoff_journal::{Board, Role};
+use handoff_journal::{Health, Role};
 use opentelemetry::{KeyValue, global};
 use opentelemetry_otlp::{MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
@@ -85,17 +85,17 @@ pub fn exposition() -> prometheus::Result<String> {
 }
 
 /// The gauges that edges and workers have alike.
-pub fn serve_vitals(role: Role, board: &Board, config_hash: &str) {
-    let (role, board, hash) = (
+pub fn serve_vitals(role: Role, health: &Health, config_hash: &str) {
+    let (role, health, hash) = (
         if role == Role::Edge { "edge" } else { "worker" },
-        board.clone(),
+        health.clone(),
         config_hash.to_owned(),
     );
     telemetry::gauge(
         "problems",
         "Things that are stuck; `handoff status` and /readyz name them",
         move |observe| {
-            observe(board.problems().len() as f64, &[("role", role)]);
+            observe(health.problems().len() as f64, &[("role", role)]);
         },
     );
     telemetry::gauge("info", "Always 1", move |observe| {

@@ -4,7 +4,7 @@ mod cli;
 mod commands;
 mod exit;
 mod export;
-mod health;
+mod listen;
 mod load;
 mod notify;
 mod own_server;

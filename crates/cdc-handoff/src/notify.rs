@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use handoff_core::config::Config;
-use handoff_core::news::Digest;
+use handoff_core::notification::Digest;
 use handoff_http::Notifier;
-use handoff_journal::Board;
+use handoff_journal::{Component, Health, Reporter};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +14,6 @@ use crate::Result;
 /// Failures come in bursts, and the first message should know of more than the first.
 const GATHER: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
-const ABOUT: &str = "notify";
 
 pub struct Messenger {
     notifier: Notifier,
@@ -33,16 +32,18 @@ impl Messenger {
     }
 
     /// What is left when `stop` comes gets one last try.
-    pub async fn run(self, boards: Vec<Board>, stop: CancellationToken) {
+    pub async fn run(self, healths: Vec<Health>, stop: CancellationToken) {
+        let Some(first) = healths.first() else { return };
+        let reporter = first.reporter(Component::program("notify"));
         let (mut unsent, mut pause) = (Digest::default(), GATHER.min(self.every));
         loop {
             let is_last = stop.run_until_cancelled(sleep(pause)).await.is_none();
-            boards
+            healths
                 .iter()
-                .for_each(|board| unsent.absorb(board.take_news()));
+                .for_each(|health| unsent.absorb(health.take_notifications()));
             pause = match unsent.is_empty() {
                 true => GATHER.min(self.every),
-                false => self.send(&mut unsent, &boards).await,
+                false => self.send(&mut unsent, &reporter).await,
             };
             if is_last {
                 return;
@@ -51,18 +52,15 @@ impl Messenger {
     }
 
     /// Gives the time until the next message.
-    async fn send(&self, unsent: &mut Digest, boards: &[Board]) -> Duration {
+    async fn send(&self, unsent: &mut Digest, reporter: &Reporter) -> Duration {
         match self.notifier.send(unsent).await {
             Ok(()) => {
-                boards.iter().for_each(|board| board.clear(ABOUT));
+                reporter.clear();
                 *unsent = Digest::default();
                 self.every
             }
             Err(failure) => {
-                boards
-                    .iter()
-                    .take(1)
-                    .for_each(|board| board.raise(ABOUT, &failure.error));
+                reporter.raise(&failure.error);
                 failure.retry_after.unwrap_or(AFTER_FAILURE.min(self.every))
             }
         }

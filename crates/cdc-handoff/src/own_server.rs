@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use handoff_core::backoff::Backoff;
 use handoff_core::config::Secret;
-use handoff_core::pace::Backoff;
 use handoff_journal::MINIMUM_SERVER;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;

@@ -4,11 +4,11 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use handoff_core::backoff::Backoff;
 use handoff_core::config::{Config, Target};
-use handoff_core::pace::Backoff;
 use handoff_core::shards::ShardSet;
 use handoff_edge::Edge;
-use handoff_journal::{Board, Connection, Journal, Member, Role};
+use handoff_journal::{Connection, Health, Journal, Member, Role};
 use handoff_worker::Worker;
 use tokio::io::Interest;
 use tokio::net::unix::pipe;
@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cli::Serving;
 use crate::load::{self, NatsUrl};
 use crate::notify::Messenger;
-use crate::{Exit, Result, health};
+use crate::{Exit, Result, listen};
 
 /// A server that starts beside us is not worth a warning yet.
 const QUIET_START: Duration = Duration::from_secs(1);
@@ -33,7 +33,7 @@ pub enum Service {
 /// What health checks can see of a service.
 #[derive(Clone, Default)]
 pub struct Vitals {
-    pub board: Board,
+    pub health: Health,
     /// Set once the journal has been opened.
     pub connection: Arc<OnceLock<Connection>>,
 }
@@ -58,9 +58,9 @@ impl Service {
             Self::Edge(_) => (Role::Edge, "handoff-edge"),
             Self::Worker(_) => (Role::Worker, "handoff-worker"),
         };
-        let board = &vitals.board;
-        crate::export::serve_vitals(role, board, &config.hash);
-        let Some(connection) = persist(board, &stop, || nats.connect(&config, program)).await?
+        let health = &vitals.health;
+        crate::export::serve_vitals(role, health, &config.hash);
+        let Some(connection) = persist(health, &stop, || nats.connect(&config, program)).await?
         else {
             return Ok(());
         };
@@ -70,7 +70,7 @@ impl Service {
                 false => Journal::open(&connection, &config).await,
             }
         };
-        while let Some(journal) = persist(board, &stop, open).await? {
+        while let Some(journal) = persist(health, &stop, open).await? {
             vitals.connection.get_or_init(|| connection.clone());
             tracing::info!(
                 "{program} {} is running on journal {}",
@@ -83,8 +83,8 @@ impl Service {
             );
             let service = async {
                 match &self {
-                    Self::Edge(edge) => edge.run(&journal, member, board, &run).await,
-                    Self::Worker(worker) => worker.run(&journal, member, board, &run).await,
+                    Self::Edge(edge) => edge.run(&journal, member, health, &run).await,
+                    Self::Worker(worker) => worker.run(&journal, member, health, &run).await,
                 }
             };
             let watch = async {
@@ -103,7 +103,7 @@ impl Service {
 
 /// Tries until it works, cannot work, or it is time to stop.
 async fn persist<T, F>(
-    board: &Board,
+    health: &Health,
     stop: &CancellationToken,
     step: impl Fn() -> F,
 ) -> Result<Option<T>>
@@ -114,14 +114,15 @@ where
         Backoff::new(Duration::from_millis(50), Duration::from_secs(2)),
         Instant::now(),
     );
+    let reporter = health.reporter(handoff_journal::Component::program("nats"));
     while !stop.is_cancelled() {
         match stop.run_until_cancelled(step()).await.transpose() {
             Ok(done) => {
-                done.iter().for_each(|_| board.clear("nats"));
+                done.iter().for_each(|_| reporter.clear());
                 return Ok(done);
             }
             Err(error) if error.is_fatal() => return Err(error.into()),
-            Err(error) if began.elapsed() > QUIET_START => board.raise("nats", error),
+            Err(error) if began.elapsed() > QUIET_START => reporter.raise(error),
             Err(_) => {}
         }
         stop.run_until_cancelled(tokio::time::sleep(pace.step()))
@@ -150,14 +151,17 @@ pub async fn serve(
     }
     let vitals: Vec<Vitals> = services.iter().map(|_| Vitals::default()).collect();
     if let Some(address) = serving.listen {
-        health::listen(address, vitals.clone()).await?;
+        listen::listen(address, vitals.clone()).await?;
     }
-    let (boards, all_ended) = (
-        vitals.iter().map(|service| service.board.clone()).collect(),
+    let (healths, all_ended) = (
+        vitals
+            .iter()
+            .map(|service| service.health.clone())
+            .collect(),
         CancellationToken::new(),
     );
     let messenger = Messenger::new(config)?
-        .map(|messenger| tokio::spawn(messenger.run(boards, all_ended.clone())));
+        .map(|messenger| tokio::spawn(messenger.run(healths, all_ended.clone())));
     let mut running = JoinSet::new();
     for (service, vitals) in services.into_iter().zip(vitals) {
         running.spawn(service.keep_running(config.clone(), nats.clone(), vitals, stop.clone()));

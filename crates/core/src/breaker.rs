@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::backoff::Backoff;
 use crate::failure::{Class, Failure};
-use crate::pace::Backoff;
 
 const SUSPICIOUS_KEYS: usize = 5;
 const FIRST_PROBE: Duration = Duration::from_secs(1);

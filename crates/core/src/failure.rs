@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pace::Backoff;
+use crate::backoff::Backoff;
 use crate::text::printable;
 
 const QUICK_RETRIES: u32 = 3;

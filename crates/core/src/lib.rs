@@ -1,19 +1,20 @@
 //! Handoff's envelope, configuration and rules. Nothing here touches the network or the disk.
 
 pub mod archive;
+pub mod backoff;
 pub mod breaker;
 pub mod config;
 mod envelope;
 pub mod failure;
 pub mod hospital;
 pub mod keys;
-pub mod news;
-pub mod pace;
+pub mod notification;
 pub mod position;
 pub mod shards;
 pub mod telemetry;
 pub mod text;
 pub mod time;
+pub mod timing;
 mod verdict;
 
 pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction, field};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use handoff_core::position::{Position, Reason, Run};
-use handoff_journal::{Board, Lease, Resumed, Writer};
+use handoff_journal::{Health, Lease, Resumed, Writer};
 use handoff_salesforce::MAX_CREDIT;
 use jiff::Timestamp;
 use tokio::sync::watch;
@@ -17,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 use crate::janitor::CROWDED;
 use crate::kinds;
 use crate::metrics::SourceMetrics;
-use crate::notice::Notice;
 use crate::source::{Context, Events, Retry, Setback, Source, no_events};
 
 const SLOW_WRITE: Duration = Duration::from_secs(1);
@@ -25,7 +24,7 @@ const SLOW_WRITE: Duration = Duration::from_secs(1);
 pub struct Capture {
     pub context: Arc<Context>,
     pub lease: Lease,
-    pub board: Board,
+    pub health: Health,
     /// How full the journal is, from 0 to 1.
     pub fill: watch::Receiver<f64>,
 }
@@ -40,7 +39,7 @@ struct Ledger {
 
 /// Something that fails and is tried again.
 struct Attempts {
-    notice: Notice,
+    notice: handoff_journal::Reporter,
     failures: u32,
 }
 
@@ -85,7 +84,8 @@ impl Capture {
             position,
             ahead,
         } = journal
-            .resume::<Position>(name, &self.lease, &self.board)
+            .sources()
+            .resume::<Position>(name, &self.lease, &self.health)
             .await?;
         let (is_new, now) = (position.is_none() && ahead.is_none(), Timestamp::now());
         if is_new {
@@ -130,11 +130,12 @@ impl Capture {
         let Context { name, journal, .. } = &*self.context;
         for route in journal
             .routes()
+            .list()
             .await?
             .iter()
             .filter(|route| !route.removed)
         {
-            if !journal.is_listening(route, name).await? {
+            if !journal.routes().is_listening(route, name).await? {
                 let cause = format!(
                     "it begins once every worker knows that route {} reads it",
                     route.name
@@ -199,7 +200,7 @@ impl Capture {
         } = &*self.context;
         let rule = source.key.rule();
         if position.key_rule != rule {
-            if let Some(route) = journal.busy_route(name).await? {
+            if let Some(route) = journal.retention().busy_route(name).await? {
                 let cause = format!(
                     "its key has changed while route {route} has a backlog or parked events, which would break their \
                      order; capture waits until they are delivered or discarded, or the earlier key is put back"
@@ -207,7 +208,8 @@ impl Capture {
                 return Err(Setback::new(Retry::Soon, cause));
             }
             journal
-                .forget_lanes(name, &std::mem::replace(&mut position.key_rule, rule))
+                .parents()
+                .forget(name, &std::mem::replace(&mut position.key_rule, rule))
                 .await?;
         }
         kinds::open(&self.context, position, is_new).await
@@ -215,7 +217,10 @@ impl Capture {
 
     fn attempts(&self, label: &str) -> Attempts {
         Attempts {
-            notice: Notice::new(&self.board, format!("source {}{label}", self.context.name)),
+            notice: self.health.reporter(match label.strip_prefix(", ") {
+                Some(part) => handoff_journal::Component::source(&self.context.name).part(part),
+                None => handoff_journal::Component::source(&self.context.name),
+            }),
             failures: 0,
         }
     }

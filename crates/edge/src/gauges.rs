@@ -8,13 +8,12 @@ use handoff_core::hospital::State;
 use handoff_core::position::Position;
 use handoff_core::telemetry::{self, Observe};
 use handoff_core::time::seconds_between;
-use handoff_journal::{Board, Census, Journal, Overview, Result, RouteOverview};
+use handoff_journal::{Census, Health, Journal, Overview, Result, RouteOverview};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::metrics::SourceMetrics;
-use crate::notice::Notice;
 
 /// Between these, measuring takes a twentieth of the time.
 const SHORTEST_REST: Duration = Duration::from_secs(1);
@@ -59,11 +58,14 @@ impl Gauges {
     }
 
     /// Keeps the reading fresh until it is dropped.
-    pub async fn run(&self, journal: &Journal, board: &Board) {
+    pub async fn run(&self, journal: &Journal, health: &Health) {
         if !telemetry::is_metered() {
             return std::future::pending().await;
         }
-        let (_measuring, notice) = (Measuring(self), Notice::new(board, "metrics".to_owned()));
+        let (_measuring, notice) = (
+            Measuring(self),
+            health.reporter(handoff_journal::Component::program("metrics")),
+        );
         let mut census = Census::default();
         loop {
             let began = Instant::now();
@@ -83,6 +85,7 @@ impl Gauges {
         for (name, _) in self.config.enabled_sources() {
             positions.extend(
                 journal
+                    .sources()
                     .position(name)
                     .await?
                     .map(|(position, _)| (name.to_string(), position)),

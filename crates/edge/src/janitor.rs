@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use handoff_core::config::{Config, ConfigError};
 use handoff_core::position::{OVERLAP, before};
-use handoff_journal::{Board, Error, Journal, Survey};
+use handoff_journal::{Error, Health, Journal, Survey};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::archive::Archive;
-use crate::notice::Notice;
 
 /// Above this fill, delivered events go whatever their age.
 pub const CROWDED: f64 = 0.8;
@@ -45,12 +44,12 @@ impl Janitor {
         })
     }
 
-    pub(crate) async fn run(&self, journal: &Journal, board: &Board, fill: watch::Sender<f64>) {
-        let notice = Notice::new(board, "retention".to_owned());
+    pub(crate) async fn run(&self, journal: &Journal, health: &Health, fill: watch::Sender<f64>) {
+        let notice = health.reporter(handoff_journal::Component::program("retention"));
         let (mut next_survey, mut next_purge) = (Instant::now(), Instant::now());
         loop {
             let round = async {
-                fill.send_replace(journal.usage().await?.fill());
+                fill.send_replace(journal.events().usage().await?.fill());
                 let now = Instant::now();
                 if *fill.borrow() > CROWDED || now >= next_purge {
                     self.sweep(journal, Timestamp::now()).await?;
@@ -80,41 +79,46 @@ impl Janitor {
             self.retention.max(OVERLAP)
         };
         let mut through = journal
+            .events()
             .stored_before(before(now, age), survey.delivered())
             .await?;
         while let Some((first, stored)) = journal
-            .oldest_event()
+            .events()
+            .oldest()
             .await?
             .filter(|(first, _)| *first <= through)
         {
             let last = through.min(first + PURGE_STEP - 1);
             if let Some(archive) = &self.archive {
-                let events = journal.headings(first..=last).await?;
+                let events = journal.events().headings(first..=last).await?;
                 archive
                     .write(journal.id(), stored, &events, &survey)
                     .await?;
             }
             // A replay or a new route may have come to need these since the sweep began.
-            through = through.min(journal.survey().await?.delivered());
+            through = through.min(journal.retention().survey().await?.delivered());
             let last = last.min(through);
-            journal.purge_events(last).await?;
-            journal.purge_positions(last).await?;
+            journal.retention().purge_events(last).await?;
+            journal.retention().purge_positions(last).await?;
         }
-        journal.purge_positions(through).await?;
+        journal.retention().purge_positions(through).await?;
         // In a full journal, an envelope may have been waiting long for the message that refers to it.
         if is_crowded {
             Ok(())
         } else {
-            journal.expire_blobs(now).await
+            journal.retention().expire_blobs(now).await
         }
     }
 }
 
 async fn record_floors(journal: &Journal) -> Result<Survey, Error> {
-    let survey = journal.survey().await?;
+    let survey = journal.retention().survey().await?;
     for (route, floors) in &survey.routes {
-        if journal.floors(route).await? != *floors {
-            journal.record_floors(route, floors.clone()).await?;
+        if journal.routes().floors(route).await? != *floors {
+            journal
+                .routes()
+                .record_floors(route, floors.clone())
+                .await?;
         }
     }
     Ok(survey)

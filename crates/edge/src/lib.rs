@@ -8,7 +8,6 @@ mod janitor;
 mod kinds;
 mod messages;
 mod metrics;
-mod notice;
 mod poll;
 mod queue;
 mod source;
@@ -17,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_core::config::{Config, ConfigError};
-use handoff_journal::{Board, Journal, Lease, Member};
+use handoff_journal::{Health, Journal, Lease, Member};
 use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -30,7 +29,6 @@ use capture::Capture;
 use gauges::Gauges;
 use kinds::Kit;
 use metrics::SourceMetrics;
-use notice::Notice;
 use source::Context;
 
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
@@ -80,27 +78,27 @@ impl Edge {
         &self,
         journal: &Journal,
         member: Member,
-        board: &Board,
+        health: &Health,
         stop: &CancellationToken,
     ) {
         let (active, is_active) = watch::channel(false);
         let serve = async {
             while let Some(lease) = stop
-                .run_until_cancelled(stand_by(journal, &member.id, board))
+                .run_until_cancelled(stand_by(journal, &member.id, health))
                 .await
             {
                 tracing::info!("this edge is active");
                 active.send_replace(true);
-                self.capture(journal, &lease, board, stop).await;
+                self.capture(journal, &lease, health, stop).await;
                 active.send_replace(false);
                 lease.release().await;
             }
         };
         tokio::select! {
             () = serve => {}
-            () = announce(journal, member.clone(), board, is_active) => {}
+            () = announce(journal, member.clone(), health, is_active) => {}
         }
-        if let Err(error) = journal.depart(&member).await {
+        if let Err(error) = journal.members().depart(&member).await {
             tracing::debug!("could not depart: {error}");
         }
     }
@@ -109,7 +107,7 @@ impl Edge {
         &self,
         journal: &Journal,
         lease: &Lease,
-        board: &Board,
+        health: &Health,
         stop: &CancellationToken,
     ) {
         let (end, (fill, fullness)) = (stop.child_token(), watch::channel(0.0));
@@ -128,13 +126,13 @@ impl Edge {
                 kit: kit.clone(),
                 org: self.org.clone(),
                 journal: journal.clone(),
-                board: board.clone(),
+                health: health.clone(),
                 metrics: SourceMetrics::new(name),
             });
             let capture = Capture {
                 context,
                 lease: lease.clone(),
-                board: board.clone(),
+                health: health.clone(),
                 fill: fullness.clone(),
             };
             captures.spawn(capture.run(end.clone()));
@@ -142,9 +140,9 @@ impl Edge {
         tokio::select! {
             () = end.cancelled() => {}
             () = lease.lost() => tracing::warn!("this edge has lost its lease, and stands by"),
-            () = self.janitor.run(journal, board, fill) => {}
-            () = follow_rollouts(journal, &self.config, board) => {}
-            () = self.gauges.run(journal, board) => {}
+            () = self.janitor.run(journal, health, fill) => {}
+            () = follow_rollouts(journal, &self.config, health) => {}
+            () = self.gauges.run(journal, health) => {}
             // A capture ends unasked only by a panic, and a source must not stay stopped unseen.
             Some(Err(crash)) = captures.join_next() => std::panic::resume_unwind(crash.into_panic()),
         }
@@ -153,21 +151,24 @@ impl Edge {
     }
 }
 
-async fn follow_rollouts(journal: &Journal, config: &Config, board: &Board) {
-    let notice = Notice::new(board, "routes".to_owned());
+async fn follow_rollouts(journal: &Journal, config: &Config, health: &Health) {
+    let notice = health.reporter(handoff_journal::Component::program("routes"));
     loop {
         sleep(LOOK_AT_ROUTES_EVERY).await;
-        match journal.drop_sources(config).await {
+        match journal.routes().drop_sources(config).await {
             Ok(()) => notice.clear(),
             Err(error) => notice.raise(error),
         }
     }
 }
 
-async fn stand_by(journal: &Journal, id: &str, board: &Board) -> Lease {
-    let (notice, mut has_said) = (Notice::new(board, "edge lease".to_owned()), false);
+async fn stand_by(journal: &Journal, id: &str, health: &Health) -> Lease {
+    let (notice, mut has_said) = (
+        health.reporter(handoff_journal::Component::program("edge lease")),
+        false,
+    );
     loop {
-        match journal.lease_edge(id).await {
+        match journal.leases().acquire_edge(id).await {
             Ok(Some(lease)) => return lease,
             Ok(None) => {
                 notice.clear();
@@ -184,12 +185,12 @@ async fn stand_by(journal: &Journal, id: &str, board: &Board) -> Lease {
 async fn announce(
     journal: &Journal,
     mut member: Member,
-    board: &Board,
+    health: &Health,
     mut active: watch::Receiver<bool>,
 ) {
     loop {
-        (member.active, member.problems) = (*active.borrow_and_update(), board.problems());
-        if let Err(error) = journal.announce(&member).await {
+        (member.active, member.problems) = (*active.borrow_and_update(), health.problems());
+        if let Err(error) = journal.members().announce(&member).await {
             tracing::debug!("could not announce this edge: {error}");
         }
         drop(timeout(ANNOUNCE_EVERY, active.changed()).await);

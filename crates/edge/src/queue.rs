@@ -38,7 +38,10 @@ pub async fn open(
     if position.take_total_loss() {
         position.queue = None;
     }
-    let (context, room) = (context.clone(), context.journal.batch_room().await?);
+    let (context, room) = (
+        context.clone(),
+        context.journal.sources().batch_room().await?,
+    );
     Ok(Box::new(Jobs {
         context,
         settings: settings.clone(),
@@ -57,6 +60,7 @@ impl Jobs {
         );
         self.context
             .journal
+            .sources()
             .open_queue(&self.context.name, stream, filter, place)
             .await
             .map_err(|error| match error {

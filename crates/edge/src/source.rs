@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use handoff_core::backoff::Backoff;
 use handoff_core::config::{self, Config};
-use handoff_core::news::{Kind, News};
-use handoff_core::pace::Backoff;
+use handoff_core::notification::{Kind, Notification};
 use handoff_core::position::Position;
 use handoff_journal::{Journal, Outgoing};
 use handoff_salesforce::{Org, Recovery};
@@ -23,7 +23,7 @@ pub fn no_events() -> Events {
 /// share one position and take turns: from the start of a `read` until its events are stored, no other reads.
 #[async_trait]
 pub trait Source: Send {
-    /// What follows `source <name>` on the board.
+    /// What follows `source <name>` in the program's health.
     fn label(&self) -> &'static str;
 
     /// Waits until `read` has something to do, asking for at most `credit` events. It is cancelled whenever another
@@ -31,7 +31,7 @@ pub trait Source: Send {
     async fn ready(&mut self, position: &Position, credit: u32) -> Result<(), Setback>;
 
     /// Gives events, and moves the position past them; the two are stored together. After an error the position is
-    /// put back. `None` says nothing of the source's health, whereas even no events end its problem on the board.
+    /// put back. `None` says nothing of the source's health, whereas even no events end its problem in the program's health.
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback>;
 
     /// Runs while what `read` gave is being stored, and is cancelled when that is done. It must lose nothing by that.
@@ -51,15 +51,15 @@ pub struct Context {
     pub kit: Arc<crate::kinds::Kit>,
     pub org: Org,
     pub journal: Journal,
-    pub board: handoff_journal::Board,
+    pub health: handoff_journal::Health,
     pub metrics: crate::metrics::SourceMetrics,
 }
 
 impl Context {
     pub fn lost_position(&self, cause: &str) {
         tracing::error!("source {}: {cause}", self.name);
-        self.board
-            .tell(News::new(Kind::PositionLost, &self.name, cause));
+        self.health
+            .notify(Notification::new(Kind::PositionLost, &self.name, cause));
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use handoff_core::config::{ConfigError, Notify, NotifyFormat};
 use handoff_core::failure::Failure;
-use handoff_core::news::Digest;
+use handoff_core::notification::Digest;
 use serde_json::json;
 
 use crate::{Client, Method, Settings};

@@ -73,7 +73,7 @@ impl Tokens {
         }
         match oauth.client_auth {
             ClientAuth::Body => {
-                drop(form.extend_pairs([("client_id", id.expose()), ("client_secret", secret)]))
+                form.extend_pairs([("client_id", id.expose()), ("client_secret", secret)]);
             }
             ClientAuth::Basic => {
                 headers.extend(

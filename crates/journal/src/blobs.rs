@@ -6,11 +6,11 @@ use handoff_core::{Envelope, Incomplete};
 use tokio::io::AsyncReadExt;
 
 use crate::stream::to_json;
-use crate::{Error, Journal, Result};
+use crate::{Error, Result};
 
 const ROOM_FOR_HEADERS: usize = 1024;
 
-impl Journal {
+impl crate::EventStore {
     /// The envelope's JSON, after making it fit in a message beside `reserved` other bytes. Fields that can be read
     /// again are dropped; those that cannot go to the object store.
     pub(crate) async fn fit(&self, envelope: &mut Envelope, reserved: usize) -> Result<Bytes> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use bytes::Bytes;
-use handoff_core::pace::Backoff;
+use handoff_core::backoff::Backoff;
 use handoff_core::{Envelope, keys};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::stream::{encode, fenced_on, to_json};
-use crate::{Board, Error, Journal, Lease, Result};
+use crate::{Component, Error, Health, Journal, Lease, Reporter, Result};
 
 /// The server's limit of 1,000, less the position.
 const BATCH_MESSAGES: usize = 999;
@@ -55,8 +55,7 @@ pub struct Resumed<P> {
 pub struct Writer {
     journal: Journal,
     lease: Lease,
-    board: Board,
-    about: String,
+    reporter: Reporter,
     subject: String,
     /// The sequence of the last position message.
     fence: u64,
@@ -91,10 +90,10 @@ impl BatchRoom {
     }
 }
 
-impl Journal {
+impl crate::SourceStore {
     pub async fn batch_room(&self) -> Result<BatchRoom> {
         // A small journal must still take several batches, or it could be too full for the next one for ever.
-        let bytes = BATCH_BYTES.min(self.usage().await?.max_bytes / 8) as usize;
+        let bytes = BATCH_BYTES.min(self.events().usage().await?.max_bytes / 8) as usize;
         Ok(BatchRoom {
             messages: BATCH_MESSAGES,
             bytes,
@@ -119,7 +118,7 @@ impl Journal {
         &self,
         source: &str,
         lease: &Lease,
-        board: &Board,
+        health: &Health,
     ) -> Result<Resumed<P>> {
         let subject = self.0.names.position(source);
         // In this order, so that a checkpoint which an earlier edge is just writing cannot seem to be ahead.
@@ -136,16 +135,15 @@ impl Journal {
         let (checkpoint, checkpoints) = watch::channel(None);
         let writer = Writer {
             checkpointer: tokio::spawn(keep_checkpoint(
-                self.clone(),
+                Journal::clone(self),
                 source.to_owned(),
                 lease.clone(),
-                board.clone(),
+                health.clone(),
                 checkpoints,
             )),
-            journal: self.clone(),
+            journal: Journal::clone(self),
             lease: lease.clone(),
-            board: board.clone(),
-            about: format!("source {source}, journal"),
+            reporter: health.reporter(Component::source(source).part("journal")),
             subject,
             fence,
             batch_bytes,
@@ -161,7 +159,7 @@ impl Journal {
 
 impl Writer {
     /// Stores the events and then the position, and says how many events were new. It waits out a full or absent
-    /// server, saying so on the board. After an error or a cancellation the writer is spent: resume again.
+    /// server, saying so in the program's health. After an error or a cancellation the writer is spent: resume again.
     pub async fn append<P: Serialize>(
         &mut self,
         events: impl IntoIterator<Item = Outgoing>,
@@ -194,7 +192,6 @@ impl Writer {
 
     /// Waits for the last checkpoint to be written.
     pub async fn close(self) {
-        self.board.withdraw(&self.about);
         drop(self.checkpoint);
         drop(self.checkpointer.await);
     }
@@ -209,7 +206,7 @@ impl Writer {
     ) -> Result<Prepared> {
         let mut pace = Backoff::default();
         let payload = loop {
-            match self.journal.fit(&mut envelope, 0).await {
+            match self.journal.events().fit(&mut envelope, 0).await {
                 Ok(payload) => break payload,
                 Err(error) => self.wait_out(error, &mut pace).await?,
             }
@@ -253,7 +250,7 @@ impl Writer {
             }
         };
         self.fence = fence;
-        self.board.clear(&self.about);
+        self.reporter.clear();
         let journal_id = self.journal.id().to_owned();
         self.checkpoint.send_replace(Some(Checkpoint {
             journal_id,
@@ -266,11 +263,10 @@ impl Writer {
     async fn wait_out(&self, error: Error, pace: &mut Backoff) -> Result<()> {
         match error {
             Error::Fenced | Error::Unsuitable(_) => return Err(error),
-            Error::Full(_) => self.board.raise(
-                &self.about,
-                format!("{error}, so capture is paused; let the routes catch up, or raise journal.max_bytes"),
-            ),
-            error => self.board.raise(&self.about, error),
+            Error::Full(_) => self.reporter.raise(format!(
+                "{error}, so capture is paused; let the routes catch up, or raise journal.max_bytes"
+            )),
+            error => self.reporter.raise(error),
         }
         tokio::time::sleep(pace.step()).await;
         self.lease.check()
@@ -367,13 +363,11 @@ async fn keep_checkpoint(
     journal: Journal,
     source: String,
     lease: Lease,
-    board: Board,
+    health: Health,
     mut checkpoints: watch::Receiver<Option<Checkpoint<Box<RawValue>>>>,
 ) {
-    let (bucket, about) = (
-        &journal.0.checkpoints,
-        format!("source {source}, checkpoint"),
-    );
+    let bucket = &journal.0.checkpoints;
+    let reporter = health.reporter(Component::source(&source).part("checkpoint"));
     while checkpoints.changed().await.is_ok() {
         let Some(checkpoint) = checkpoints.borrow_and_update().clone() else {
             continue;
@@ -385,10 +379,10 @@ async fn keep_checkpoint(
         };
         let is_open = checkpoints.has_changed().is_ok();
         match written.await {
-            Ok(_) => board.clear(&about),
+            Ok(_) => reporter.clear(),
             Err(Error::Fenced) => break,
             Err(error) if is_open => {
-                board.raise(&about, error);
+                reporter.raise(error);
                 checkpoints.mark_changed();
             }
             Err(_) => break,
@@ -397,5 +391,4 @@ async fn keep_checkpoint(
             tokio::time::sleep(CHECKPOINT_EVERY).await;
         }
     }
-    board.withdraw(&about);
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use crate::{Error, Journal, Result, RouteRecord, names};
+use crate::{Error, Result, RouteRecord, names};
 
 /// An event that went to a pull which nobody reads any more comes again after this long. It outlasts a pull, so an
 /// owner that is still busy with the event is not sent it twice.
@@ -53,9 +53,9 @@ impl ConsumerState {
     }
 }
 
-impl Journal {
+impl crate::ConsumerStore {
     /// The route's consumers by shard. One that is missing, or has no starting place yet, is left out.
-    pub async fn consumers(&self, route: &RouteRecord) -> Result<BTreeMap<u32, ConsumerState>> {
+    pub async fn list(&self, route: &RouteRecord) -> Result<BTreeMap<u32, ConsumerState>> {
         #[derive(Deserialize)]
         struct Page {
             total: usize,
@@ -86,7 +86,7 @@ impl Journal {
 
     /// The id of the record that the route's consumers were placed for, if they outlived it.
     pub(crate) async fn placed_for(&self, route: &str) -> Result<Option<String>> {
-        let config = self.consumer_config(route, 0).await?;
+        let config = self.config(route, 0).await?;
         Ok(config["metadata"][PLACED]
             .as_str()
             .filter(|id| *id != UNPLACED)
@@ -104,19 +104,19 @@ impl Journal {
     }
 
     /// Makes the consumer deliver from a sequence, or else from the first event that is not acknowledged.
-    pub async fn reset_consumer(&self, route: &str, shard: u32, from: Option<u64>) -> Result<()> {
+    pub async fn reset(&self, route: &str, shard: u32, from: Option<u64>) -> Result<()> {
         let body = from.map_or(Value::Null, |sequence| json!({"seq": sequence.max(1)}));
-        self.consumer_api::<IgnoredAny>("RESET", route, shard, body)
+        self.api::<IgnoredAny>("RESET", route, shard, body)
             .await
             .map(drop)
     }
 
     /// So that a backlog shows before any worker has run. Consumers that need a reset are left to their shard's owner.
-    pub(crate) async fn make_first_consumers(&self, route: &RouteRecord) -> Result<()> {
-        let existing = self.consumers(route).await?;
-        for (shard, floor) in (0..).zip(self.floors(route).await?) {
+    pub(crate) async fn make_first(&self, route: &RouteRecord) -> Result<()> {
+        let existing = self.list(route).await?;
+        for (shard, floor) in (0..).zip(self.routes().floors(route).await?) {
             if floor == 0 && !existing.contains_key(&shard) {
-                match self.put_consumer(route, shard, "create", true).await {
+                match self.put(route, shard, "create", true).await {
                     Ok(()) | Err(Error::Refused { .. }) => {}
                     Err(error) => return Err(error),
                 }
@@ -127,30 +127,24 @@ impl Journal {
 
     /// For the shard's owner: makes, places or updates the consumer, and takes back what an earlier owner held.
     /// Says whether it had to be placed, at a floor that may be old.
-    pub(crate) async fn claim_consumer(&self, route: &RouteRecord, shard: u32) -> Result<bool> {
-        let found = self.consumer_config(&route.name, shard).await?;
+    pub(crate) async fn claim(&self, route: &RouteRecord, shard: u32) -> Result<bool> {
+        let found = self.config(&route.name, shard).await?;
         if found["metadata"][PLACED] != *route.id {
             // It always delivers "all": a consumer made with a start sequence refuses to be reset before it.
-            self.put_consumer(route, shard, "", false).await?;
-            let floor = self.floors(route).await?[shard as usize];
-            self.reset_consumer(&route.name, shard, Some(floor + 1))
-                .await?;
-            return self
-                .put_consumer(route, shard, "", true)
-                .await
-                .map(|()| true);
+            self.put(route, shard, "", false).await?;
+            let floor = self.routes().floors(route).await?[shard as usize];
+            self.reset(&route.name, shard, Some(floor + 1)).await?;
+            return self.put(route, shard, "", true).await.map(|()| true);
         }
         if found["filter_subjects"] != self.filters(route, shard) {
-            self.put_consumer(route, shard, "", true).await?;
+            self.put(route, shard, "", true).await?;
         }
-        self.reset_consumer(&route.name, shard, None)
-            .await
-            .map(|()| false)
+        self.reset(&route.name, shard, None).await.map(|()| false)
     }
 
-    pub(crate) async fn delete_consumer(&self, route: &str, shard: u32) -> Result<()> {
+    pub(crate) async fn delete(&self, route: &str, shard: u32) -> Result<()> {
         match self
-            .consumer_api::<IgnoredAny>("DELETE", route, shard, Value::Null)
+            .api::<IgnoredAny>("DELETE", route, shard, Value::Null)
             .await
         {
             Err(Error::Missing(_)) => Ok(()),
@@ -159,9 +153,9 @@ impl Journal {
     }
 
     /// Null if there is no such consumer.
-    async fn consumer_config(&self, route: &str, shard: u32) -> Result<Value> {
+    pub(crate) async fn config(&self, route: &str, shard: u32) -> Result<Value> {
         match self
-            .consumer_api::<ConsumerState>("INFO", route, shard, Value::Null)
+            .api::<ConsumerState>("INFO", route, shard, Value::Null)
             .await
         {
             Err(Error::Missing(_)) => Ok(Value::Null),
@@ -169,7 +163,7 @@ impl Journal {
         }
     }
 
-    async fn put_consumer(
+    pub(crate) async fn put(
         &self,
         route: &RouteRecord,
         shard: u32,
@@ -187,12 +181,12 @@ impl Journal {
             "metadata": {PLACED: if is_placed { route.id.as_str() } else { UNPLACED }},
         });
         let body = json!({"stream_name": self.0.journal.name, "config": config, "action": action});
-        self.consumer_api::<IgnoredAny>("CREATE", &route.name, shard, body)
+        self.api::<IgnoredAny>("CREATE", &route.name, shard, body)
             .await
             .map(drop)
     }
 
-    fn filters(&self, route: &RouteRecord, shard: u32) -> Value {
+    pub(crate) fn filters(&self, route: &RouteRecord, shard: u32) -> Value {
         route
             .sources
             .iter()
@@ -200,7 +194,7 @@ impl Journal {
             .collect()
     }
 
-    async fn consumer_api<T: DeserializeOwned>(
+    pub(crate) async fn api<T: DeserializeOwned>(
         &self,
         verb: &str,
         route: &str,

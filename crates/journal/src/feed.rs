@@ -10,7 +10,7 @@ use handoff_core::{ChangeType, Envelope, Incomplete, keys};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use crate::finished::{Finished, Mark};
+use crate::ack_watermark::{AckWatermark, Mark};
 use crate::stream::check_version;
 use crate::{Error, Journal, Lease, Result, RouteRecord, names};
 
@@ -37,7 +37,7 @@ pub struct Feed {
     route: RouteRecord,
     shard: u32,
     lease: Lease,
-    finished: Finished,
+    finished: AckWatermark,
     inbox: Option<Inbox>,
     last_ack: Option<Subject>,
 }
@@ -65,7 +65,7 @@ impl Feed {
         route: RouteRecord,
         shard: u32,
         lease: Lease,
-        finished: Finished,
+        finished: AckWatermark,
     ) -> Self {
         Self {
             journal: journal.clone(),
@@ -166,7 +166,12 @@ impl Feed {
     async fn claim(&self, connects: u64) -> Result<Inbox> {
         self.lease.confirm().await?;
         self.finished.pass_to(&self.lease);
-        if self.journal.claim_consumer(&self.route, self.shard).await? {
+        if self
+            .journal
+            .consumers()
+            .claim(&self.route, self.shard)
+            .await?
+        {
             // A deleted consumer has forgotten acks just as a killed server has.
             self.finished.confirm_at(NEVER);
         }

@@ -63,6 +63,7 @@ impl HospitalShard {
         // A marker that was written late, by an owner that has been replaced, must not be used.
         self.lease.check()?;
         self.journal
+            .events()
             .fit(&mut parked.envelope, to_json(&parked.setback)?.len())
             .await?;
         let subject =
@@ -90,7 +91,10 @@ impl HospitalShard {
 
     /// The next event in parking order, with its id.
     pub async fn parked_after(&self, id: u64) -> Result<Option<(u64, Parked)>> {
-        self.journal.parked_after(id, &self.subject("*")).await
+        self.journal
+            .hospital()
+            .parked_after(id, &self.subject("*"))
+            .await
     }
 
     /// The next case to have been written after a revision, with its own.
@@ -152,7 +156,7 @@ impl HospitalShard {
     }
 }
 
-impl Journal {
+impl crate::HospitalStore {
     /// Open and closed cases, of one route or all.
     pub async fn cases(&self, route: Option<&str>) -> Result<Vec<Case>> {
         self.0
@@ -258,7 +262,7 @@ impl Journal {
         Ok(None)
     }
 
-    fn read_parked(&self, message: &Message) -> Result<Parked> {
+    pub(crate) fn read_parked(&self, message: &Message) -> Result<Parked> {
         let parked: Parked = message.decode()?;
         Ok(if parked.journal_id == self.id() {
             parked

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Bucket, Error, Journal, Result};
+use crate::{Bucket, Error, Result};
 
 pub const LEASE: Duration = Duration::from_secs(10);
 /// The owner stops this much sooner than the server forgets it, for clocks that run at different speeds.
@@ -215,13 +215,13 @@ impl Renewal {
     }
 }
 
-impl Journal {
+impl crate::LeaseStore {
     /// `None` while another edge is active.
-    pub async fn lease_edge(&self, owner: &str) -> Result<Option<Lease>> {
+    pub async fn acquire_edge(&self, owner: &str) -> Result<Option<Lease>> {
         Lease::acquire(&self.0.leases, "edge", owner).await
     }
 
-    pub async fn lease_shard(&self, shard: u32, owner: &str) -> Result<Option<Lease>> {
+    pub async fn acquire_shard(&self, shard: u32, owner: &str) -> Result<Option<Lease>> {
         Lease::acquire(&self.0.leases, &format!("shard.{shard}"), owner).await
     }
 

@@ -1,21 +1,23 @@
 //! Every subject, stream, bucket and lease that Handoff keeps in NATS. It knows neither Salesforce nor targets.
 
+mod ack_watermark;
 mod blobs;
-mod board;
 mod bucket;
 mod capture;
 mod connect;
 mod consumer;
+mod erase_guard;
 mod error;
 mod feed;
-mod finished;
+mod health;
 mod hospital;
-mod lanes;
 mod lease;
 mod memory;
 mod names;
 mod org;
 mod overview;
+mod parents;
+mod preflight;
 mod presence;
 mod provision;
 mod publish;
@@ -27,18 +29,16 @@ mod scan;
 mod search;
 mod seen;
 mod stream;
-mod trial;
-mod unopened;
 
 use std::sync::Arc;
 
-pub use board::{Board, Problem};
+pub use ack_watermark::AckWatermark;
 pub use capture::{BatchRoom, Outgoing, Resumed, Writer};
 pub use connect::{Connection, MINIMUM_SERVER};
 pub use consumer::ConsumerState;
 pub use error::{Error, Result};
 pub use feed::{Delivery, Feed};
-pub use finished::Finished;
+pub use health::{Component, Health, Problem, Reporter};
 pub use hospital::HospitalShard;
 pub use lease::{LEASE, Lease};
 pub use memory::Memory;
@@ -55,7 +55,7 @@ use stream::Stream;
 
 /// One installation's stores. Cheap to clone.
 #[derive(Clone)]
-pub struct Journal(Arc<Stores>);
+pub struct Journal(Arc<Stores>, Arc<Views>);
 
 struct Stores {
     connection: Connection,
@@ -85,14 +85,16 @@ impl Journal {
     pub fn connection(&self) -> &Connection {
         &self.0.connection
     }
+}
 
+impl crate::EventStore {
     /// How much the journal stream holds, and may hold.
     pub async fn usage(&self) -> Result<StreamState> {
         self.0.journal.state().await
     }
 
     /// The event at a sequence, unless that is a position or has been purged.
-    pub async fn event(&self, sequence: u64) -> Result<Option<handoff_core::Envelope>> {
+    pub async fn get(&self, sequence: u64) -> Result<Option<handoff_core::Envelope>> {
         let events = self.0.names.subjects("journal");
         let found = self
             .0
@@ -104,8 +106,27 @@ impl Journal {
             .map(|message| message.decode())
             .transpose()
     }
+}
 
-    pub async fn hospital_usage(&self) -> Result<StreamState> {
+impl crate::HospitalStore {
+    pub async fn usage(&self) -> Result<StreamState> {
         self.0.hospital.state().await
     }
 }
+
+macro_rules! stores {
+    ($($accessor:ident: $store:ident),*) => {
+        #[derive(Default)]
+        struct Views { $($accessor: std::sync::OnceLock<Box<$store>>),* }
+        $(
+            pub struct $store { journal: Journal }
+            impl std::ops::Deref for $store { type Target = Journal; fn deref(&self) -> &Journal { &self.journal } }
+            impl Journal {
+                pub fn $accessor(&self) -> &$store {
+                    self.1.$accessor.get_or_init(|| Box::new($store { journal: Journal(self.0.clone(), Arc::default()) }))
+                }
+            }
+        )*
+    };
+}
+stores!(events: EventStore, sources: SourceStore, parents: ParentStore, seen: SeenStore, routes: RouteStore, consumers: ConsumerStore, memory: MemoryStore, hospital: HospitalStore, leases: LeaseStore, members: MemberStore, retention: RetentionStore);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use handoff_core::{Fields, keys};
 use serde::{Deserialize, Serialize};
 
-use crate::{Journal, Result};
+use crate::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
@@ -19,8 +19,8 @@ pub struct Memory {
     pub written: BTreeMap<String, String>,
 }
 
-impl Journal {
-    pub async fn memory(&self, route: &str, record: &str) -> Result<Memory> {
+impl crate::MemoryStore {
+    pub async fn get(&self, route: &str, record: &str) -> Result<Memory> {
         Ok(self
             .0
             .state
@@ -29,7 +29,7 @@ impl Journal {
             .unwrap_or_default())
     }
 
-    pub async fn store_memory(&self, route: &str, record: &str, memory: &Memory) -> Result<()> {
+    pub async fn put(&self, route: &str, record: &str, memory: &Memory) -> Result<()> {
         self.0
             .state
             .put(&key(route, record), memory)
@@ -37,7 +37,7 @@ impl Journal {
             .map(drop)
     }
 
-    pub(crate) async fn erase_memories(&self, route: &str) -> Result<()> {
+    pub(crate) async fn erase(&self, route: &str) -> Result<()> {
         self.0.state.remove(&format!("memory.{route}.*")).await
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Journal, Result};
+use crate::Result;
 
 const KEY: &str = "org";
 
@@ -11,7 +11,7 @@ struct Pin {
     id: String,
 }
 
-impl Journal {
+impl crate::SourceStore {
     pub async fn pinned_org(&self) -> Result<Option<String>> {
         Ok(self.0.state.get::<Pin>(KEY).await?.map(|pin| pin.id))
     }

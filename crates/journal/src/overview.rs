@@ -90,14 +90,19 @@ impl RouteOverview {
 
 impl Journal {
     pub async fn overview(&self, census: &mut Census) -> Result<Overview> {
-        let (at, journal, mut routes) = (Timestamp::now(), self.usage().await?, Vec::new());
+        let (at, journal, mut routes) =
+            (Timestamp::now(), self.events().usage().await?, Vec::new());
         for record in self
             .routes()
+            .list()
             .await?
             .into_iter()
             .filter(|route| !route.removed)
         {
-            let shards = self.standings(&record, journal.last_sequence).await?;
+            let shards = self
+                .routes()
+                .standings(&record, journal.last_sequence)
+                .await?;
             routes.push(RouteOverview {
                 record,
                 shards,
@@ -107,9 +112,9 @@ impl Journal {
         }
         let (mut parked, mut cases) = (
             BTreeMap::<String, u64>::new(),
-            self.open_cases(census).await?,
+            self.hospital().open_cases(census).await?,
         );
-        for (subject, count) in self.parked_counts().await? {
+        for (subject, count) in self.hospital().parked_counts().await? {
             *parked
                 .entry(subject.split('.').nth(2).unwrap_or_default().to_owned())
                 .or_default() += count;
@@ -125,7 +130,7 @@ impl Journal {
             ..self.0.journal.clone()
         };
         let stores = vec![
-            ("hospital", self.hospital_usage().await?),
+            ("hospital", self.hospital().usage().await?),
             ("cases", self.0.cases.stream.state().await?),
             ("state", self.0.state.stream.state().await?),
             ("blobs", blobs.state().await?),
@@ -135,28 +140,31 @@ impl Journal {
             journal,
             stores,
             routes,
-            leased: self.leased_shards().await?,
+            leased: self.leases().leased_shards().await?,
         })
     }
+}
 
+impl crate::RouteStore {
     /// The route's place in every shard. `last` is the journal's last sequence, read before this call.
     pub async fn standings(&self, route: &RouteRecord, last: u64) -> Result<Vec<Standing>> {
-        let (floors, mut consumers) = tokio::try_join!(self.floors(route), self.consumers(route))?;
+        let (floors, mut consumers) =
+            tokio::try_join!(self.floors(route), self.consumers().list(route))?;
         let standings = (0..).zip(floors).map(|(shard, floor)| {
             let consumer = consumers.remove(&shard);
             async move {
                 let floor = consumer.as_ref().map_or(floor, ConsumerState::floor);
                 let backlog = match consumer
                     .as_ref()
-                    .filter(|consumer| self.is_current(consumer, route, shard))
+                    .filter(|consumer| self.consumers().is_current(consumer, route, shard))
                 {
                     Some(consumer) => consumer.backlog(),
-                    None => self.events_after(route, shard, floor).await?,
+                    None => self.events().count_for_route(route, shard, floor).await?,
                 };
                 let next = if backlog == 0 {
                     None
                 } else {
-                    self.next_wanted(route, shard, floor).await?
+                    self.events().next_wanted(route, shard, floor).await?
                 };
                 let done_through = next.map_or(last, |(sequence, _)| last.min(sequence - 1));
                 Ok(Standing {
@@ -169,9 +177,11 @@ impl Journal {
         });
         try_join_all(standings).await
     }
+}
 
+impl crate::EventStore {
     /// How many events of the route's sources a shard holds after a sequence.
-    pub async fn events_after(
+    pub async fn count_for_route(
         &self,
         route: &RouteRecord,
         shard: u32,
@@ -189,14 +199,16 @@ impl Journal {
     }
 
     /// How many of a source's events follow a sequence.
-    pub async fn source_events_after(&self, source: &str, sequence: u64) -> Result<u64> {
+    pub async fn count_for_source(&self, source: &str, sequence: u64) -> Result<u64> {
         self.0
             .journal
             .count(sequence, &self.0.names.source(source))
             .await
     }
+}
 
-    async fn open_cases(&self, census: &mut Census) -> Result<Vec<OpenCase>> {
+impl crate::HospitalStore {
+    pub(crate) async fn open_cases(&self, census: &mut Census) -> Result<Vec<OpenCase>> {
         let bucket = &self.0.cases.stream;
         let read = bucket.scan(census.revision, ">", |message| {
             let case = if message.payload.is_empty() {

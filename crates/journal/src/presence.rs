@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use handoff_core::shards::ShardSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Journal, Problem, Result, RouteRecord};
+use crate::{Problem, Result, RouteRecord};
 
 /// What a running edge or worker says of itself. It is forgotten ten seconds after it last said it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ impl Member {
     }
 }
 
-impl Journal {
+impl crate::MemberStore {
     pub async fn announce(&self, member: &Member) -> Result<()> {
         self.0
             .leases
@@ -87,7 +87,7 @@ impl Journal {
         Ok(())
     }
 
-    pub async fn members(&self, role: Role) -> Result<Vec<Member>> {
+    pub async fn list(&self, role: Role) -> Result<Vec<Member>> {
         let mut members: Vec<Member> = self.0.leases.list("member.*").await?;
         members.retain(|member| member.role == role);
         Ok(members)
@@ -111,6 +111,6 @@ impl Journal {
                 .get(&route.name)
                 .is_some_and(|it| it.generation < route.generation)
         };
-        Ok(self.members(Role::Worker).await?.into_iter().find(lags))
+        Ok(self.list(Role::Worker).await?.into_iter().find(lags))
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::hospital::last_case_id;
 use crate::stream::{Stream, check_version};
-use crate::{Bucket, Connection, Error, Journal, LEASE, Lease, Names, Result, Stores, unopened};
+use crate::{Bucket, Connection, Error, Journal, LEASE, Lease, Names, Result, Stores, erase_guard};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -74,7 +74,7 @@ impl Journal {
     async fn enter(connection: &Connection, config: &Config) -> Result<Self> {
         let journal = Self::attach(connection, config).await?;
         journal.check_shards(config)?;
-        journal.record_routes(config).await?;
+        journal.routes().record_all(config).await?;
         Ok(journal)
     }
 
@@ -114,23 +114,26 @@ impl Journal {
             &journal.name,
             note("format")?.parse().map_err(|_| foreign())?,
         )?;
-        Ok(Self(Arc::new(Stores {
-            connection: connection.clone(),
-            id: note("id")?.to_owned(),
-            shards: note("shards")?
-                .parse()
-                .ok()
-                .filter(|shards| *shards > 0)
-                .ok_or_else(foreign)?,
-            first_routes: note("routes")?.split(',').map(str::to_owned).collect(),
-            hospital: stream("hospital"),
-            checkpoints: bucket("checkpoints"),
-            cases: bucket("cases"),
-            leases: bucket("leases"),
-            state: bucket("state"),
-            journal,
-            names,
-        })))
+        Ok(Self(
+            Arc::new(Stores {
+                connection: connection.clone(),
+                id: note("id")?.to_owned(),
+                shards: note("shards")?
+                    .parse()
+                    .ok()
+                    .filter(|shards| *shards > 0)
+                    .ok_or_else(foreign)?,
+                first_routes: note("routes")?.split(',').map(str::to_owned).collect(),
+                hospital: stream("hospital"),
+                checkpoints: bucket("checkpoints"),
+                cases: bucket("cases"),
+                leases: bucket("leases"),
+                state: bucket("state"),
+                journal,
+                names,
+            }),
+            Arc::default(),
+        ))
     }
 
     /// Ends when a store has been deleted or NATS has been rebuilt, after which the journal must be opened again.
@@ -276,20 +279,20 @@ async fn make(names: &Names, leases: &Plan, plans: &[Plan]) -> Result<()> {
             settings["first_seq"] = last_case_id(&cases).await?.map_or(0, |id| id + 1).into();
         }
         if matches!(change, Change::Create(_)) && plan.stream.name != names.stream("checkpoints") {
-            unopened::refuse(&leases.stream).await?;
+            erase_guard::refuse(&leases.stream).await?;
         }
         match plan.apply(change.clone()).await {
             Err(Error::Refused {
-                code: unopened::CODE,
+                code: erase_guard::CODE,
                 ..
             }) => {
-                unopened::note(&leases.stream, Some(&plan.stream.name)).await?;
+                erase_guard::note(&leases.stream, Some(&plan.stream.name)).await?;
                 plan.apply(change).await?;
             }
             applied => applied?,
         }
     }
-    unopened::note(&leases.stream, None).await
+    erase_guard::note(&leases.stream, None).await
 }
 
 /// The server tells ordinary users nothing of its free store, but it refuses a limit that does not fit.

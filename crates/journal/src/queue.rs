@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::stream::{Stream, StreamState};
-use crate::{ConsumerState, Error, Journal, Result};
+use crate::{ConsumerState, Error, Result};
 
 const EVERY_SUBJECT: &str = ">";
 const PULL_LASTS: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ struct Info {
     state: StreamState,
 }
 
-impl Journal {
+impl crate::SourceStore {
     /// Makes the consumer, and has it deliver all that `place` lacks. A place in an earlier stream is given up.
     pub async fn open_queue(
         &self,

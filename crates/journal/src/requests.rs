@@ -2,9 +2,9 @@
 
 use handoff_core::position::Run;
 
-use crate::{Journal, Result};
+use crate::Result;
 
-impl Journal {
+impl crate::SourceStore {
     pub async fn request_reconcile(&self, source: &str, run: &Run) -> Result<()> {
         self.0
             .state

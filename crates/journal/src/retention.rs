@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::stream::Stream;
-use crate::{ConsumerState, Error, Journal, Result, RouteRecord, StreamState};
+use crate::{ConsumerState, Error, Result, RouteRecord, StreamState};
 
 const CONCURRENT_READS: usize = 16;
 const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,19 +45,20 @@ impl Survey {
     }
 }
 
-impl Journal {
+impl crate::RetentionStore {
     pub async fn survey(&self) -> Result<Survey> {
         // First, because an idle consumer vouches only for what was stored before it was asked.
-        let usage = self.usage().await?;
+        let usage = self.events().usage().await?;
         let mut routes = Vec::new();
         for route in self
             .routes()
+            .list()
             .await?
             .into_iter()
             .filter(|route| !route.removed)
         {
-            let mut floors = self.floors(&route).await?;
-            for (shard, consumer) in self.consumers(&route).await? {
+            let mut floors = self.routes().floors(&route).await?;
+            for (shard, consumer) in self.consumers().list(&route).await? {
                 if let Some(floor) = floors.get_mut(shard as usize) {
                     *floor = self
                         .done_through(&route, shard, &consumer, usage.last_sequence)
@@ -70,42 +71,23 @@ impl Journal {
     }
 
     /// An ack floor can lie far behind the next event that its consumer wants.
-    async fn done_through(
+    pub(crate) async fn done_through(
         &self,
         route: &RouteRecord,
         shard: u32,
         consumer: &ConsumerState,
         last: u64,
     ) -> Result<u64> {
-        let is_idle = consumer.backlog() == 0 && self.is_current(consumer, route, shard);
+        let is_idle =
+            consumer.backlog() == 0 && self.consumers().is_current(consumer, route, shard);
         let next = if is_idle {
             None
         } else {
-            self.next_wanted(route, shard, consumer.floor()).await?
+            self.events()
+                .next_wanted(route, shard, consumer.floor())
+                .await?
         };
         Ok(next.map_or(last, |(sequence, _)| last.min(sequence - 1)))
-    }
-
-    /// The sequence of the route's first event in a shard after `floor`, and when it was stored.
-    pub(crate) async fn next_wanted(
-        &self,
-        route: &RouteRecord,
-        shard: u32,
-        floor: u64,
-    ) -> Result<Option<(u64, Timestamp)>> {
-        let mut firsts = Vec::new();
-        for source in &route.sources {
-            firsts.extend(
-                self.0
-                    .journal
-                    .after(floor, &self.0.names.events(shard, source))
-                    .await?,
-            );
-        }
-        Ok(firsts
-            .iter()
-            .map(|event| (event.sequence, event.time))
-            .min())
     }
 
     /// A route that has yet to finish an event of the source, or that has events parked.
@@ -117,7 +99,7 @@ impl Journal {
             .await?
             .map_or(0, |event| event.sequence);
         // In this order, which is the order in which an event moves.
-        let (survey, parked) = (self.survey().await?, self.parked_counts().await?);
+        let (survey, parked) = (self.survey().await?, self.hospital().parked_counts().await?);
         let mut readers = survey
             .routes
             .into_iter()
@@ -129,51 +111,6 @@ impl Journal {
             has_parked || floors.iter().any(|floor| *floor < last)
         });
         Ok(busy.map(|(route, _)| route.name))
-    }
-
-    /// The last sequence that was stored before a time, at most `last`.
-    pub async fn stored_before(&self, time: Timestamp, last: u64) -> Result<u64> {
-        let newer = self
-            .0
-            .journal
-            .get(json!({"start_time": time, "next_by_subj": ">"}))
-            .await?;
-        Ok(newer.map_or(last, |newer| last.min(newer.sequence - 1)))
-    }
-
-    /// The sequence of the oldest event, and when it was stored.
-    pub async fn oldest_event(&self) -> Result<Option<(u64, Timestamp)>> {
-        let oldest = self
-            .0
-            .journal
-            .after(0, &self.0.names.subjects("journal"))
-            .await?;
-        Ok(oldest.map(|event| (event.sequence, event.time)))
-    }
-
-    /// The events in a range, without their values.
-    pub async fn headings(&self, sequences: RangeInclusive<u64>) -> Result<Vec<Journaled>> {
-        let reads = stream::iter(sequences).map(|sequence| async move {
-            let message = self.0.journal.at(sequence).await?;
-            let event =
-                message.filter(|message| message.subject.split('.').nth(1) == Some("journal"));
-            let Some(envelope) = event.map(|event| event.decode::<Envelope>()).transpose()? else {
-                return Ok(None);
-            };
-            Ok(Some(Journaled {
-                sequence,
-                envelope: Envelope {
-                    fields: Default::default(),
-                    raw: None,
-                    ..envelope
-                },
-            }))
-        });
-        reads
-            .buffered(CONCURRENT_READS)
-            .try_filter_map(future::ok)
-            .try_collect()
-            .await
     }
 
     pub async fn purge_events(&self, through: u64) -> Result<()> {
@@ -212,7 +149,7 @@ impl Journal {
             }
         }
         let horizon = before(horizon, OVERLAP).as_second();
-        let store = self.blobs().await?;
+        let store = self.events().blobs().await?;
         let listing = async {
             let objects = store.list().await.map_err(Error::unavailable)?;
             objects
@@ -231,7 +168,7 @@ impl Journal {
 
         let (hospital, mut after) = (self.0.names.subjects("hospital"), 0);
         while !old.is_empty()
-            && let Some((id, parked)) = self.parked_after(after, &hospital).await?
+            && let Some((id, parked)) = self.hospital().parked_after(after, &hospital).await?
         {
             old.retain(|object| parked.envelope.blob.as_ref() != Some(&object.name));
             after = id;
@@ -257,7 +194,7 @@ impl Journal {
     }
 
     /// Every source that has ever written, whether or not the file still has it.
-    async fn positioned_sources(&self) -> Result<Vec<String>> {
+    pub(crate) async fn positioned_sources(&self) -> Result<Vec<String>> {
         let subjects = self
             .0
             .journal
@@ -268,5 +205,74 @@ impl Journal {
             .filter_map(|subject| subject.rsplit('.').next())
             .map(str::to_owned)
             .collect())
+    }
+}
+
+impl crate::EventStore {
+    /// The sequence of the route's first event in a shard after `floor`, and when it was stored.
+    pub(crate) async fn next_wanted(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        floor: u64,
+    ) -> Result<Option<(u64, Timestamp)>> {
+        let mut firsts = Vec::new();
+        for source in &route.sources {
+            firsts.extend(
+                self.0
+                    .journal
+                    .after(floor, &self.0.names.events(shard, source))
+                    .await?,
+            );
+        }
+        Ok(firsts
+            .iter()
+            .map(|event| (event.sequence, event.time))
+            .min())
+    }
+
+    /// The last sequence that was stored before a time, at most `last`.
+    pub async fn stored_before(&self, time: Timestamp, last: u64) -> Result<u64> {
+        let newer = self
+            .0
+            .journal
+            .get(json!({"start_time": time, "next_by_subj": ">"}))
+            .await?;
+        Ok(newer.map_or(last, |newer| last.min(newer.sequence - 1)))
+    }
+
+    /// The sequence of the oldest event, and when it was stored.
+    pub async fn oldest(&self) -> Result<Option<(u64, Timestamp)>> {
+        let oldest = self
+            .0
+            .journal
+            .after(0, &self.0.names.subjects("journal"))
+            .await?;
+        Ok(oldest.map(|event| (event.sequence, event.time)))
+    }
+
+    /// The events in a range, without their values.
+    pub async fn headings(&self, sequences: RangeInclusive<u64>) -> Result<Vec<Journaled>> {
+        let reads = stream::iter(sequences).map(|sequence| async move {
+            let message = self.0.journal.at(sequence).await?;
+            let event =
+                message.filter(|message| message.subject.split('.').nth(1) == Some("journal"));
+            let Some(envelope) = event.map(|event| event.decode::<Envelope>()).transpose()? else {
+                return Ok(None);
+            };
+            Ok(Some(Journaled {
+                sequence,
+                envelope: Envelope {
+                    fields: Default::default(),
+                    raw: None,
+                    ..envelope
+                },
+            }))
+        });
+        reads
+            .buffered(CONCURRENT_READS)
+            .try_filter_map(future::ok)
+            .try_collect()
+            .await
     }
 }

@@ -7,7 +7,7 @@ use handoff_core::keys;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Journal, LEASE, Result};
+use crate::{LEASE, Result};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,10 +45,10 @@ struct Floors {
     floors: Vec<u64>,
 }
 
-impl Journal {
-    pub(crate) async fn record_routes(&self, config: &Config) -> Result<()> {
+impl crate::RouteStore {
+    pub(crate) async fn record_all(&self, config: &Config) -> Result<()> {
         for route in self
-            .routes()
+            .list()
             .await?
             .iter()
             .filter(|route| route.journal_id != self.id())
@@ -57,11 +57,11 @@ impl Journal {
                 (route.start, route.joined, route.journal_id) =
                     (0, BTreeMap::new(), self.id().to_owned());
             };
-            self.change_route(&route.name, from_the_start).await?;
+            self.change(&route.name, from_the_start).await?;
         }
         for (name, route) in config.enabled_routes() {
-            if let Some(record) = self.record_route(name, route).await? {
-                self.make_first_consumers(&record).await?;
+            if let Some(record) = self.record(name, route).await? {
+                self.consumers().make_first(&record).await?;
             }
         }
         self.drop_sources(config).await
@@ -76,29 +76,26 @@ impl Journal {
                 .widened
                 .is_none_or(|at| at + LEASE < Timestamp::now())
         };
-        let records: Vec<RouteRecord> = self
-            .routes()
-            .await?
-            .into_iter()
-            .filter(is_settled)
-            .collect();
+        let records: Vec<RouteRecord> = self.list().await?.into_iter().filter(is_settled).collect();
         for (name, route) in config.enabled_routes() {
             let is_listed = |source: &String| route.sources().any(|listed| listed == source);
             let has_others = |record: &RouteRecord| {
                 record.name == **name && !record.sources.iter().all(is_listed)
             };
-            if records.iter().any(has_others) && self.all_have_config(&config.hash).await? {
-                self.change_route(name, |record| record.sources.retain(is_listed))
+            if records.iter().any(has_others)
+                && self.members().all_have_config(&config.hash).await?
+            {
+                self.change(name, |record| record.sources.retain(is_listed))
                     .await?;
             }
         }
         Ok(())
     }
 
-    async fn record_route(&self, name: &str, route: &Route) -> Result<Option<RouteRecord>> {
-        let tip = self.usage().await?.last_sequence;
+    pub(crate) async fn record(&self, name: &str, route: &Route) -> Result<Option<RouteRecord>> {
+        let tip = self.events().usage().await?.last_sequence;
         // If the state bucket has been lost, the consumers still know the route's place.
-        let survivor = self.placed_for(name).await?;
+        let survivor = self.consumers().placed_for(name).await?;
         let sources: Vec<String> = route.sources().map(str::to_owned).collect();
         let record = |known: Option<&RouteRecord>| match known {
             Some(known) if !known.removed => {
@@ -146,17 +143,18 @@ impl Journal {
     }
 
     /// Every route that has been recorded, the removed ones too.
-    pub async fn routes(&self) -> Result<Vec<RouteRecord>> {
+    pub async fn list(&self) -> Result<Vec<RouteRecord>> {
         self.0.state.list("route.*").await
     }
 
     /// Whether the workers know that a route reads this source. Until then its consumers pass over the source's events.
     pub async fn is_listening(&self, route: &RouteRecord, source: &str) -> Result<bool> {
-        Ok(!route.joined.contains_key(source) || self.lagging_worker(route).await?.is_none())
+        Ok(!route.joined.contains_key(source)
+            || self.members().lagging_worker(route).await?.is_none())
     }
 
     /// An operator's change. `None` if there is no such route.
-    pub async fn change_route(
+    pub async fn change(
         &self,
         name: &str,
         change: impl Fn(&mut RouteRecord),
@@ -174,16 +172,16 @@ impl Journal {
     }
 
     /// Deletes all that a removed route has stored. Workers must have stopped it.
-    pub async fn erase_route(&self, name: &str) -> Result<()> {
+    pub async fn erase(&self, name: &str) -> Result<()> {
         for shard in 0..self.shards() {
-            self.delete_consumer(name, shard).await?;
+            self.consumers().delete(name, shard).await?;
         }
         self.0
             .hospital
             .purge(&self.0.names.subjects(&format!("hospital.{name}")), None)
             .await?;
         self.0.cases.remove(&format!("{name}.>")).await?;
-        self.erase_memories(name).await?;
+        self.memory().erase(name).await?;
         self.0.state.remove(&format!("floors.{name}")).await
     }
 

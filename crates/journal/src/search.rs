@@ -4,9 +4,9 @@ use handoff_core::Envelope;
 use handoff_core::hospital::{Case, Parked};
 use jiff::Timestamp;
 
-use crate::{Error, Journal, Result};
+use crate::{Error, Result};
 
-impl Journal {
+impl crate::EventStore {
     /// Shows `visit` each event whose JSON contains `text`, with its sequence and when it was stored.
     pub async fn search(
         &self,
@@ -39,6 +39,28 @@ impl Journal {
         scan.await.map(drop)
     }
 
+    /// The sequence and the time from which the journal is whole. `None` if nothing has ever been purged.
+    pub async fn horizon(&self) -> Result<Option<(u64, Timestamp)>> {
+        let usage = self.usage().await?;
+        if usage.messages == usage.last_sequence {
+            return Ok(None);
+        }
+        // A source's last position outlives the events after it, and then vouches for nothing.
+        let has_gaps = usage.first_sequence + usage.messages <= usage.last_sequence;
+        let filter = if has_gaps {
+            self.0.names.subjects("journal")
+        } else {
+            ">".to_owned()
+        };
+        let first = self.0.journal.after(0, &filter).await?;
+        Ok(Some(first.map_or(
+            (usage.last_sequence + 1, Timestamp::now()),
+            |first| (first.sequence, first.time),
+        )))
+    }
+}
+
+impl crate::HospitalStore {
     /// Shows `visit` each parked event, with its route.
     pub async fn each_parked(
         &self,
@@ -77,26 +99,6 @@ impl Journal {
         });
         scan.await?;
         Ok(cases)
-    }
-
-    /// The sequence and the time from which the journal is whole. `None` if nothing has ever been purged.
-    pub async fn horizon(&self) -> Result<Option<(u64, Timestamp)>> {
-        let usage = self.usage().await?;
-        if usage.messages == usage.last_sequence {
-            return Ok(None);
-        }
-        // A source's last position outlives the events after it, and then vouches for nothing.
-        let has_gaps = usage.first_sequence + usage.messages <= usage.last_sequence;
-        let filter = if has_gaps {
-            self.0.names.subjects("journal")
-        } else {
-            ">".to_owned()
-        };
-        let first = self.0.journal.after(0, &filter).await?;
-        Ok(Some(first.map_or(
-            (usage.last_sequence + 1, Timestamp::now()),
-            |first| (first.sequence, first.time),
-        )))
     }
 }
 

@@ -4,7 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, future, stream};
 use handoff_core::position::Seen;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Journal, Result};
+use crate::{Error, Result};
 
 const CONCURRENT_CALLS: usize = 64;
 
@@ -13,7 +13,7 @@ struct Entry {
     state: String,
 }
 
-impl Journal {
+impl crate::SeenStore {
     /// In the order asked. A row that is not remembered has an empty state.
     pub async fn recall(&self, source: &str, rows: Vec<String>) -> Result<Vec<Seen>> {
         let reads = stream::iter(rows).map(|row| async move {
@@ -28,7 +28,7 @@ impl Journal {
     }
 
     /// An entry that has moved on is left alone, so neither a second try nor a stale edge can put an old state back.
-    pub async fn note_seen(&self, source: &str, rows: Vec<Seen>) -> Result<()> {
+    pub async fn note(&self, source: &str, rows: Vec<Seen>) -> Result<()> {
         let writes = stream::iter(rows).map(|Seen(row, state, revision)| async move {
             match self
                 .0
@@ -47,12 +47,12 @@ impl Journal {
     }
 
     /// No entry has a later revision.
-    pub async fn last_seen_revision(&self) -> Result<u64> {
+    pub async fn last_revision(&self) -> Result<u64> {
         Ok(self.0.state.stream.state().await?.last_sequence)
     }
 
     /// Removes all of a source's entries, or those up to and including a revision.
-    pub async fn forget_seen(&self, source: &str, through: Option<u64>) -> Result<()> {
+    pub async fn forget(&self, source: &str, through: Option<u64>) -> Result<()> {
         self.0
             .state
             .stream

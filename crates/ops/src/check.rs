@@ -42,7 +42,11 @@ pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Findi
             _ => error.into(),
         })?;
         if let Some(journal) = journal
-            && let Some(pinned) = journal.pinned_org().await?.filter(|pinned| *pinned != id)
+            && let Some(pinned) = journal
+                .sources()
+                .pinned_org()
+                .await?
+                .filter(|pinned| *pinned != id)
         {
             let advice =
                 "correct the credentials or, for a refreshed sandbox, run `handoff org adopt`";
@@ -151,7 +155,7 @@ pub async fn storage(connection: &Connection, config: &Config) -> (Option<Journa
             Err(error) => return Err(Error::Failed(error.to_string())),
         };
         journal.check_shards(config)?;
-        let usage = journal.usage().await?;
+        let usage = journal.events().usage().await?;
         let state = format!(
             "the journal has {} shards and is {:.0}% full",
             journal.shards(),

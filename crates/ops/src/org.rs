@@ -20,19 +20,21 @@ impl Adoption {
         let mut backlog = 0;
         for route in journal
             .routes()
+            .list()
             .await?
             .iter()
             .filter(|route| !route.removed)
         {
             backlog += journal
-                .consumers(route)
+                .consumers()
+                .list(route)
                 .await?
                 .values()
                 .map(ConsumerState::backlog)
                 .sum::<u64>();
         }
         Ok(Self {
-            pinned: journal.pinned_org().await?,
+            pinned: journal.sources().pinned_org().await?,
             current: crate::org(config)?.org_id().await?,
             backlog,
         })
@@ -44,6 +46,6 @@ impl Adoption {
 
     /// Running edges and workers follow by themselves.
     pub async fn carry_out(&self, journal: &Journal) -> Result<()> {
-        Ok(journal.adopt_org(&self.current).await?)
+        Ok(journal.sources().adopt_org(&self.current).await?)
     }
 }

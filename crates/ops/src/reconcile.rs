@@ -66,6 +66,7 @@ pub async fn plan(
         Some(name) => vec![crate::route::find(journal, name).await?],
         None => journal
             .routes()
+            .list()
             .await?
             .into_iter()
             .filter(|route| !route.removed)
@@ -99,12 +100,12 @@ pub async fn plan(
             ..run(which)?
         },
     );
-    if let Some(pinned) = journal.pinned_org().await? {
+    if let Some(pinned) = journal.sources().pinned_org().await? {
         org.pin(&pinned);
     }
     let (mut requests, mut owned) = (Vec::new(), BTreeSet::new());
     for (name, source) in sources {
-        let position = journal.position::<Position>(name).await?;
+        let position = journal.sources().position::<Position>(name).await?;
         let objects = position.map_or_else(
             || source.objects(),
             |(position, _)| position.objects(source),
@@ -211,7 +212,10 @@ impl Request {
 
     /// Leaves the request for the active edge.
     pub async fn submit(&self, journal: &Journal) -> Result<()> {
-        Ok(journal.request_reconcile(&self.source, &self.run).await?)
+        Ok(journal
+            .sources()
+            .request_reconcile(&self.source, &self.run)
+            .await?)
     }
 
     /// Waits until its rows are in the journal. `report` is told the tally, and what is holding the edge up.
@@ -226,11 +230,13 @@ impl Request {
         loop {
             // In this order, which is the order in which a request moves.
             let is_waiting = journal
+                .sources()
                 .reconcile_requests(source)
                 .await?
                 .iter()
                 .any(|run| run.id == *id);
             let reconciles = journal
+                .sources()
                 .position::<Position>(source)
                 .await?
                 .map(|(position, _)| position.reconciles);
@@ -259,12 +265,13 @@ impl Request {
                 )));
             }
             let edge = journal
-                .members(Role::Edge)
+                .members()
+                .list(Role::Edge)
                 .await?
                 .into_iter()
                 .find(|edge| edge.active);
             let about = |problem: &&handoff_journal::Problem| {
-                problem.about.starts_with(&format!("source {source}, "))
+                problem.component.source.as_deref() == Some(source)
             };
             let obstacle = edge.as_ref().map_or(Some("no edge is active"), |edge| {
                 edge.problems

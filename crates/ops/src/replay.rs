@@ -52,7 +52,7 @@ impl<'a> Replay<'a> {
     ) -> Result<Self> {
         let (route, last) = (
             route::find(journal, route).await?,
-            journal.usage().await?.last_sequence,
+            journal.events().usage().await?.last_sequence,
         );
         let shards = shards.unwrap_or_else(|| ShardSet((0..journal.shards()).collect()));
         if let Some(shard) = shards.beyond(journal.shards()) {
@@ -86,12 +86,12 @@ impl<'a> Replay<'a> {
     pub async fn plan(&self) -> Result<Plan> {
         let Self { journal, route, .. } = self;
         let (last, horizon) = (
-            journal.usage().await?.last_sequence,
-            journal.horizon().await?,
+            journal.events().usage().await?.last_sequence,
+            journal.events().horizon().await?,
         );
         let (after, reaches) = match self.from {
             From::Time(since) => (
-                journal.stored_before(since, last).await?,
+                journal.events().stored_before(since, last).await?,
                 horizon.is_none_or(|(_, stored)| stored <= since),
             ),
             From::Sequence(from) => (
@@ -110,16 +110,18 @@ impl<'a> Replay<'a> {
             paused: route.paused && !route.replaying,
             consumers: Vec::new(),
         };
-        for (shard, standing) in (0..).zip(journal.standings(route, last).await?) {
+        for (shard, standing) in (0..).zip(journal.routes().standings(route, last).await?) {
             // A shard that has not got that far stays where it is: moving it forward would skip events.
             if !self.shards.0.contains(&shard) || standing.done_through < plan.from_sequence {
                 continue;
             }
             let asked_for = journal
-                .events_after(route, shard, plan.from_sequence - 1)
+                .events()
+                .count_for_route(route, shard, plan.from_sequence - 1)
                 .await?;
             let waiting = journal
-                .events_after(route, shard, standing.done_through)
+                .events()
+                .count_for_route(route, shard, standing.done_through)
                 .await?;
             if asked_for > waiting {
                 plan.events += asked_for - waiting;
@@ -143,7 +145,7 @@ impl<'a> Replay<'a> {
             .ok()
             .filter(|_| is_whole)
             .map(|plan| plan.from_sequence - 1);
-        let resumed = self.journal.change_route(&self.route.name, |route| {
+        let resumed = self.journal.routes().change(&self.route.name, |route| {
             route.paused &= !std::mem::take(&mut route.replaying);
             route.start = begins_after.map_or(route.start, |after| after.min(route.start));
         });
@@ -172,18 +174,19 @@ impl<'a> Replay<'a> {
         let mut plan = self.plan().await?;
         for &shard in &plan.consumers {
             journal
-                .reset_consumer(&route.name, shard, Some(plan.from_sequence))
+                .consumers()
+                .reset(&route.name, shard, Some(plan.from_sequence))
                 .await?;
         }
         // These place a consumer that has to be made again, and hold back retention while it is missing.
-        let mut floors = journal.floors(route).await?;
+        let mut floors = journal.routes().floors(route).await?;
         for (_, floor) in (0..)
             .zip(&mut floors)
             .filter(|(shard, _)| plan.shards.0.contains(shard))
         {
             *floor = (plan.from_sequence - 1).min(*floor);
         }
-        journal.record_floors(route, floors).await?;
+        journal.routes().record_floors(route, floors).await?;
         // A purge that had already begun does not see the reset.
         plan.reaches &= self.plan().await?.reaches;
         Ok(plan)

@@ -23,6 +23,7 @@ pub struct Holdings {
 pub async fn find(journal: &Journal, name: &str) -> Result<RouteRecord> {
     let (removed, known): (Vec<_>, Vec<_>) = journal
         .routes()
+        .list()
         .await?
         .into_iter()
         .partition(|route| route.removed);
@@ -56,12 +57,14 @@ pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings
     Ok(Holdings {
         route: route.name.clone(),
         backlog: journal
-            .consumers(route)
+            .consumers()
+            .list(route)
             .await?
             .values()
             .map(ConsumerState::backlog)
             .sum(),
         open_cases: journal
+            .hospital()
             .cases(Some(&route.name))
             .await?
             .iter()
@@ -73,7 +76,7 @@ pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings
 /// The route is marked removed last, so that a command which is cut short can be run again.
 pub async fn remove(journal: &Journal, route: &RouteRecord) -> Result<()> {
     set_paused(journal, route, true).await?;
-    journal.erase_route(&route.name).await?;
+    journal.routes().erase(&route.name).await?;
     change(journal, route, |route| route.removed = true).await
 }
 
@@ -85,12 +88,13 @@ pub async fn change(
 ) -> Result<()> {
     let gone = || Error::Failed(format!("route {} is no longer recorded", route.name));
     let changed = journal
-        .change_route(&route.name, change)
+        .routes()
+        .change(&route.name, change)
         .await?
         .ok_or_else(gone)?;
     let deadline = Instant::now() + WORKERS_FOLLOW_WITHIN;
     loop {
-        match journal.lagging_worker(&changed).await? {
+        match journal.members().lagging_worker(&changed).await? {
             None => return Ok(()),
             Some(worker) if Instant::now() > deadline => {
                 let (host, pid) = (&worker.host, worker.pid);

@@ -7,8 +7,8 @@ use handoff_core::Envelope;
 use handoff_core::breaker::{Admission, Breaker, Sender};
 use handoff_core::failure::{Class, Stage};
 use handoff_core::hospital::Setback;
-use handoff_core::news::{Kind, News};
-use handoff_journal::Board;
+use handoff_core::notification::{Kind, Notification};
+use handoff_journal::Health;
 use tokio::sync::Notify;
 
 use crate::pipeline::Outcome;
@@ -66,7 +66,7 @@ impl Gate {
 
 impl Pass<'_> {
     /// Tells the breaker how the attempt went. A failure that a quick retry may yet cure is not reported.
-    pub fn report(self, event: &Envelope, outcome: &Outcome, board: &Board) {
+    pub fn report(self, event: &Envelope, outcome: &Outcome, health: &Health) {
         let mut breaker = lock(&self.gate.breaker);
         let was_open = breaker.cause().is_some();
         match outcome {
@@ -104,14 +104,14 @@ impl Pass<'_> {
                     correlationId = correlation_id,
                     "route {route}: breaker open, and events wait in order: {cause}"
                 );
-                board.tell(News {
+                health.notify(Notification {
                     correlation_id: Some(correlation_id),
-                    ..News::new(Kind::BreakerOpened, route, cause)
+                    ..Notification::new(Kind::BreakerOpened, route, cause)
                 });
             }
             (true, None) => {
                 tracing::info!("route {route}: breaker closed");
-                board.tell(News::new(Kind::BreakerClosed, route, ""));
+                health.notify(Notification::new(Kind::BreakerClosed, route, ""));
             }
             _ => {}
         }

@@ -9,13 +9,13 @@ mod pipeline;
 mod preview;
 mod route;
 mod stages;
-mod target;
+mod targets;
 
 use std::sync::Arc;
 
 use handoff_core::config::{Config, ConfigError};
 use handoff_core::shards::ShardSet;
-use handoff_journal::{Board, Journal, Member};
+use handoff_journal::{Health, Journal, Member};
 use handoff_salesforce::Org;
 use tokio_util::sync::CancellationToken;
 
@@ -80,7 +80,7 @@ impl Worker {
         &self,
         journal: &Journal,
         member: Member,
-        board: &Board,
+        health: &Health,
         stop: &CancellationToken,
     ) {
         Owner::new(
@@ -90,7 +90,7 @@ impl Worker {
                 pinned: self.pinned.clone(),
                 ..member
             },
-            board,
+            health,
         )
         .run(stop)
         .await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use handoff_core::shards::{ShardSet, share};
 use handoff_journal::{
-    Board, Finished, Journal, Lease, Member, Result, Role, RouteRecord, RouteView,
+    AckWatermark, Health, Journal, Lease, Member, Result, Role, RouteRecord, RouteView,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -21,12 +21,11 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(35);
 /// After NATS has been away, the others get this long to come back for the shards that they had.
 const REGROUP: Duration = Duration::from_secs(3);
-const ABOUT: &str = "worker";
 
 pub(crate) struct Owner<'a> {
     worker: &'a Worker,
     journal: &'a Journal,
-    board: &'a Board,
+    health: &'a Health,
     member: Member,
     announced: Instant,
     regrouping_until: Instant,
@@ -34,7 +33,7 @@ pub(crate) struct Owner<'a> {
     records: HashMap<String, RouteRecord>,
     shards: BTreeMap<u32, Owned>,
     /// By shard, route and the route's generation. Kept when a lease lapses, which is when a server forgets acks.
-    finished: HashMap<(u32, String, u64), Finished>,
+    finished: HashMap<(u32, String, u64), AckWatermark>,
 }
 
 struct Owned {
@@ -51,13 +50,18 @@ struct Running {
 }
 
 impl<'a> Owner<'a> {
-    pub fn new(worker: &'a Worker, journal: &'a Journal, member: Member, board: &'a Board) -> Self {
+    pub fn new(
+        worker: &'a Worker,
+        journal: &'a Journal,
+        member: Member,
+        health: &'a Health,
+    ) -> Self {
         let (roster, records, shards, finished) = Default::default();
         let (announced, regrouping_until) = (Instant::now() - ANNOUNCE_EVERY, Instant::now());
         Self {
             worker,
             journal,
-            board,
+            health,
             member,
             announced,
             regrouping_until,
@@ -69,12 +73,15 @@ impl<'a> Owner<'a> {
     }
 
     pub async fn run(mut self, stop: &CancellationToken) {
+        let reporter = self
+            .health
+            .reporter(handoff_journal::Component::program("worker"));
         while !stop.is_cancelled() {
             match self.survey().await {
-                Ok(()) => self.board.clear(ABOUT),
+                Ok(()) => reporter.clear(),
                 Err(error) => {
                     self.regrouping_until = Instant::now() + REGROUP;
-                    self.board.raise(ABOUT, error);
+                    reporter.raise(error);
                 }
             }
             self.tend().await;
@@ -86,9 +93,12 @@ impl<'a> Owner<'a> {
     /// Learns what has changed, says what we are doing, and moves towards our share.
     async fn survey(&mut self) -> Result<()> {
         self.announce().await?;
-        let roster = self.journal.update_roster(&mut self.roster);
-        let (records, (), org) =
-            tokio::try_join!(self.journal.routes(), roster, self.journal.pinned_org())?;
+        let roster = self.journal.members().update_roster(&mut self.roster);
+        let (records, (), org) = tokio::try_join!(
+            self.journal.routes().list(),
+            roster,
+            self.journal.sources().pinned_org()
+        )?;
         self.records = records
             .into_iter()
             .map(|record| (record.name.clone(), record))
@@ -117,7 +127,7 @@ impl<'a> Owner<'a> {
         if kept == share.quota {
             return Ok(());
         }
-        let leased = self.journal.leased_shards().await?;
+        let leased = self.journal.leases().leased_shards().await?;
         // Only a shard's last owner knows which acks a killed server has forgotten.
         let is_regrouping = Instant::now() < self.regrouping_until;
         let may_take =
@@ -129,7 +139,7 @@ impl<'a> Owner<'a> {
         let (journal, id) = (self.journal, self.member.id.as_str());
         let attempts = free
             .take(share.quota - kept)
-            .map(|&shard| async move { (shard, journal.lease_shard(shard, id).await) });
+            .map(|&shard| async move { (shard, journal.leases().acquire_shard(shard, id).await) });
         let mut outcome = Ok(());
         for (shard, lease) in join_all(attempts).await {
             match lease {
@@ -151,7 +161,7 @@ impl<'a> Owner<'a> {
     async fn announce(&mut self) -> Result<()> {
         let mut member = self.member.clone();
         member.shards = ShardSet(self.shards.keys().copied().collect());
-        member.problems = self.board.problems();
+        member.problems = self.health.problems();
         member.routes.clear();
         for route in &self.worker.routes {
             let running = self
@@ -178,7 +188,7 @@ impl<'a> Owner<'a> {
             return Ok(());
         }
         self.worker.announced.send_replace(Some(member.clone()));
-        self.journal.announce(&member).await?;
+        self.journal.members().announce(&member).await?;
         if member.shards != self.member.shards {
             tracing::info!(
                 "owning {} of {} shards: {}",
@@ -220,7 +230,7 @@ impl<'a> Owner<'a> {
                         .entry((shard, route.name.clone(), record.generation))
                         .or_default()
                         .clone(),
-                    board: self.board.clone(),
+                    health: self.health.clone(),
                     stop: stop.clone(),
                 };
                 let running = Running {
@@ -246,7 +256,7 @@ impl<'a> Owner<'a> {
             .for_each(|owned| owned.is_leaving = true);
         self.tend().await;
         // Gone from the list, so the others take each shard as soon as it is free.
-        drop(self.journal.depart(&self.member).await);
+        drop(self.journal.members().depart(&self.member).await);
         let deadline = Instant::now() + SHUTDOWN_GRACE;
         while !self.shards.is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;

@@ -15,7 +15,7 @@ use crate::batch::while_held;
 use crate::lane::Lane;
 use crate::stages::Scope;
 use crate::stages::remember::Recall;
-use crate::target::Delivery;
+use crate::targets::Delivery;
 
 pub(crate) struct Attempt<'a> {
     pub envelope: Arc<Envelope>,
@@ -204,6 +204,7 @@ impl Lane {
         }
         let envelope = Arc::make_mut(envelope);
         self.journal
+            .events()
             .restore_blob(envelope)
             .await
             .map_err(stored)

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::stages::mapping::Mapping;
 use crate::stages::{Scope, VARIABLES, writeback};
-use crate::target::http::requests::{Requests, has_body};
-use crate::target::nats;
+use crate::targets::http::requests::{Requests, has_body};
+use crate::targets::nats;
 
 pub struct Preview {
     route: config::Route,

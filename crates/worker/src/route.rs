@@ -13,7 +13,7 @@ use crate::stages::mapping::Mapping;
 use crate::stages::refetch::Refetcher;
 use crate::stages::remember::Remember;
 use crate::stages::writeback::Writeback;
-use crate::target::{self, Target};
+use crate::targets::{self, Target};
 
 pub(crate) struct Route {
     pub name: String,
@@ -46,7 +46,7 @@ impl Route {
             refetcher: Refetcher::new(config, org),
             mapping: Mapping::compile(settings)?,
             lookups: lookups.clone(),
-            target: target::build(&target::Context {
+            target: targets::build(&targets::Context {
                 config,
                 name,
                 route: settings,

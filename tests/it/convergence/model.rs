@@ -134,7 +134,7 @@ pub async fn play(world: &World, seed: u64) -> [Process; 2] {
         })
         .await;
     inspector.drained().await;
-    let cases = inspector.journal.cases(None).await.unwrap();
+    let cases = inspector.journal.hospital().cases(None).await.unwrap();
     assert_eq!(
         cases.iter().find(|case| case.state.is_stuck()),
         None,

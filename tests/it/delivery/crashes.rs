@@ -163,7 +163,8 @@ async fn a_lease_that_the_server_has_forgotten_is_not_confirmed() {
     let inspector = Inspector::new(&world).await;
     let lease = inspector
         .journal
-        .lease_shard(0, "paused")
+        .leases()
+        .acquire_shard(0, "paused")
         .await
         .unwrap()
         .unwrap();

@@ -222,7 +222,7 @@ async fn a_source_leaves_a_route_only_when_every_program_s_file_agrees() {
 
     edge.terminate().await;
     eventually("the source to leave", async || {
-        inspector.journal.routes().await.unwrap()[0].sources == ["accounts"]
+        inspector.journal.routes().list().await.unwrap()[0].sources == ["accounts"]
     })
     .await;
 }

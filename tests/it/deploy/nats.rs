@@ -288,7 +288,8 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     eventually("retention", async || {
         site.sweep_as_edge()
             .await
-            .oldest_event()
+            .events()
+            .oldest()
             .await
             .unwrap()
             .is_none()

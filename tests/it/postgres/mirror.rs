@@ -103,7 +103,16 @@ async fn shards_share_transactions_and_one_bad_row_is_one_case() {
         "PostgreSQL: check_violation (23514), table account, constraint polite"
     );
     assert!(case.response.unwrap().contains("rude words") && !worker.log().contains("rude"));
-    assert_eq!(inspector.journal.cases(None).await.unwrap().len(), 1);
+    assert_eq!(
+        inspector
+            .journal
+            .hospital()
+            .cases(None)
+            .await
+            .unwrap()
+            .len(),
+        1
+    );
 
     world
         .sim
@@ -168,7 +177,15 @@ async fn updates_touch_only_their_fields_and_a_missing_row_is_read_whole() {
             )
             .await;
     }
-    assert!(inspector.journal.cases(None).await.unwrap().is_empty());
+    assert!(
+        inspector
+            .journal
+            .hospital()
+            .cases(None)
+            .await
+            .unwrap()
+            .is_empty()
+    );
 }
 
 #[tokio::test]

@@ -137,7 +137,15 @@ async fn it_follows_fields_that_are_added_retyped_and_removed_in_mid_stream() {
         (database.rows(query).await, sim.calls(Call::Describe)),
         (kept, describes + 1)
     );
-    assert!(inspector.journal.cases(None).await.unwrap().is_empty());
+    assert!(
+        inspector
+            .journal
+            .hospital()
+            .cases(None)
+            .await
+            .unwrap()
+            .is_empty()
+    );
 }
 
 #[tokio::test]

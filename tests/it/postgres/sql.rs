@@ -85,6 +85,7 @@ async fn a_key_lasts_while_salesforce_the_journal_or_the_hospital_may_have_its_e
     }
     let parked = inspector
         .journal
+        .hospital()
         .parked(first_case(&inspector).await.id)
         .await
         .unwrap()
@@ -92,7 +93,12 @@ async fn a_key_lasts_while_salesforce_the_journal_or_the_hospital_may_have_its_e
         .journal_sequence;
     database.shows(COUNT, json!([{"count": 2}])).await;
     worker.terminate().await;
-    inspector.journal.purge_events(parked).await.unwrap();
+    inspector
+        .journal
+        .retention()
+        .purge_events(parked)
+        .await
+        .unwrap();
     let journal = inspector.journal.id();
     database
         .execute(&format!(
@@ -143,6 +149,14 @@ async fn a_missing_table_and_a_crashed_server_open_no_case_and_commits_are_durab
             json!([{"setting": "on", "count": 21}]),
         )
         .await;
-    assert!(inspector.journal.cases(None).await.unwrap().is_empty());
+    assert!(
+        inspector
+            .journal
+            .hospital()
+            .cases(None)
+            .await
+            .unwrap()
+            .is_empty()
+    );
     assert!(!worker.log().contains(Postgres::PASSWORD));
 }

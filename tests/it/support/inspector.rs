@@ -68,7 +68,8 @@ impl Inspector {
 
     /// Waits until a source's position is as wanted.
     pub async fn position(&self, source: &str, wanted: impl Fn(&Position) -> bool) -> Position {
-        let probe = async || Some(self.journal.position(source).await.ok()??.0).filter(&wanted);
+        let probe =
+            async || Some(self.journal.sources().position(source).await.ok()??.0).filter(&wanted);
         eventually_some(&format!("the position of {source}"), probe).await
     }
 
@@ -83,7 +84,12 @@ impl Inspector {
     /// Waits until an edge reports a problem with this text in its cause.
     pub async fn problem(&self, text: &str) {
         eventually(&format!("a problem with {text:?}"), async || {
-            let edges = self.journal.members(Role::Edge).await.unwrap_or_default();
+            let edges = self
+                .journal
+                .members()
+                .list(Role::Edge)
+                .await
+                .unwrap_or_default();
             edges
                 .iter()
                 .flat_map(|edge| &edge.problems)
@@ -96,6 +102,7 @@ impl Inspector {
     pub async fn drained(&self) {
         eventually("the routes to finish", async || {
             self.journal
+                .retention()
                 .survey()
                 .await
                 .is_ok_and(|survey| survey.delivered() == survey.usage.last_sequence)

@@ -98,14 +98,19 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
 async fn journaled(common: &Common, args: &Args, scope: &mut Scope) -> Result<Envelope> {
     let ((_, journal), sequence) = (load::journal(common).await?, args.seq.unwrap_or_default());
     let absent = || Exit::Failed(format!("the journal has no event at sequence {sequence}"));
-    let mut envelope = journal.event(sequence).await?.ok_or_else(absent)?;
-    journal.restore_blob(&mut envelope).await?;
+    let mut envelope = journal.events().get(sequence).await?.ok_or_else(absent)?;
+    journal.events().restore_blob(&mut envelope).await?;
     if let Some(record) = envelope
         .record_id
         .as_ref()
         .filter(|_| scope.remembered.is_null())
     {
-        scope.remembered = journal.memory(&args.route, record).await?.values.into();
+        scope.remembered = journal
+            .memory()
+            .get(&args.route, record)
+            .await?
+            .values
+            .into();
     }
     Ok(envelope)
 }

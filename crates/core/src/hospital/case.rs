@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Refusal, Replacement, Request, Verb};
+use crate::backoff::Backoff;
 use crate::config::Retry;
 use crate::failure::{Class, Failure, Stage};
-use crate::pace::Backoff;
 use crate::{ChangeType, Envelope, Fields, keys};
 
 const OWNER: &str = "handoff";

@@ -26,7 +26,7 @@ struct Model {
     ids: u64,
     parked: BTreeMap<u64, Parked>,
     cases: BTreeMap<u64, Case>,
-    ward: Ward,
+    ward: ParkedIndex,
 }
 
 impl Model {
@@ -49,7 +49,7 @@ impl Model {
             ids: 0,
             parked: BTreeMap::new(),
             cases: BTreeMap::new(),
-            ward: Ward::new(policy),
+            ward: ParkedIndex::new(policy),
         }
     }
 
@@ -152,7 +152,7 @@ impl Model {
     fn crashes(&mut self) -> bool {
         let crashes = !self.healthy && self.random.u8(..6) == 0;
         if crashes {
-            self.ward = Ward::new(self.rules.policy);
+            self.ward = ParkedIndex::new(self.rules.policy);
             self.parked
                 .iter()
                 .for_each(|(id, parked)| self.ward.park(*id, parked));

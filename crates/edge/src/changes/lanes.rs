@@ -75,7 +75,8 @@ impl Lanes {
         let reads =
             stream::iter(unplaced.keys().cloned().collect::<Vec<_>>()).map(|id| async move {
                 journal
-                    .lane(name, rule, &id)
+                    .parents()
+                    .get(name, rule, &id)
                     .await
                     .map(|lane| lane.map(|lane| (id, lane)))
             });
@@ -90,7 +91,8 @@ impl Lanes {
         let claims = stream::iter(unplaced).map(|(id, child)| async move {
             let lane = child.parent.and_then(lane_of).unwrap_or_else(|| id.clone());
             journal
-                .claim_lane(name, rule, &id, lane)
+                .parents()
+                .claim(name, rule, &id, lane)
                 .await
                 .map(|lane| (id, lane))
         });

@@ -45,7 +45,7 @@ pub async fn open(
         Some(known) => known.clone(),
         None => org.org_id().await?,
     };
-    let pinned = journal.pin_org(&known).await?;
+    let pinned = journal.sources().pin_org(&known).await?;
     org.pin(&pinned);
     if position.org.get_or_insert_with(|| pinned.clone()) != &pinned {
         tracing::warn!("source {name}: starting afresh in org {pinned}, with a full reconcile");

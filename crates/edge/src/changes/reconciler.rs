@@ -144,10 +144,10 @@ pub fn note_missing_deletes(
 /// How many rows a page may have.
 pub async fn room_in_journal(context: &Context) -> Result<usize, Setback> {
     let journal = &context.journal;
-    let usage = journal.usage().await?;
+    let usage = journal.events().usage().await?;
     let pause = |why| Err(Setback::new(Retry::After(Duration::from_secs(1)), why));
     if usage.fill() > MOST_UNDELIVERED
-        && journal.survey().await?.undelivered_fill() > MOST_UNDELIVERED
+        && journal.retention().survey().await?.undelivered_fill() > MOST_UNDELIVERED
     {
         return pause(
             "paused while undelivered events fill half the journal; it goes on as the routes catch up",

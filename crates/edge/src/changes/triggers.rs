@@ -37,7 +37,7 @@ impl Triggers {
             reconciles, poll, ..
         }: &mut Position,
     ) -> Result<(), Setback> {
-        let mut routes = self.context.journal.routes().await?;
+        let mut routes = self.context.journal.routes().list().await?;
         routes.retain(|route| {
             route.backfill && !route.removed && route.sources.contains(&self.context.name)
         });
@@ -49,6 +49,7 @@ impl Triggers {
                 if !self
                     .context
                     .journal
+                    .routes()
                     .is_listening(&route, &self.context.name)
                     .await?
                 {
@@ -70,6 +71,7 @@ impl Triggers {
         for run in self
             .context
             .journal
+            .sources()
             .reconcile_requests(&self.context.name)
             .await?
         {
@@ -125,7 +127,7 @@ impl Source for Triggers {
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback> {
         self.next_look = Some(Instant::now() + LOOK_EVERY);
-        if self.context.journal.pinned_org().await? != position.org {
+        if self.context.journal.sources().pinned_org().await? != position.org {
             return Err(Setback::new(Retry::Reopen, "the journal's org has changed"));
         }
         self.note_routes(position).await?;
@@ -138,6 +140,7 @@ impl Source for Triggers {
         for id in std::mem::take(&mut self.taken) {
             self.context
                 .journal
+                .sources()
                 .remove_reconcile_request(&self.context.name, &id)
                 .await?;
         }

@@ -47,7 +47,7 @@ pub async fn open(
 ) -> Result<Box<dyn Source>, Setback> {
     // Rows that the journal has lost must not be remembered as delivered.
     if !position.reconciles.pending.is_empty() {
-        context.journal.forget_seen(&context.name, None).await?;
+        context.journal.seen().forget(&context.name, None).await?;
         let is_total = position.take_total_loss();
         if let Some(polling) = &mut position.poll {
             polling.memory = Default::default();

@@ -66,12 +66,12 @@ impl Poller {
         since: Timestamp,
     ) -> Result<Self, Setback> {
         if position.poll.is_none() {
-            context.journal.forget_seen(&context.name, None).await?;
+            context.journal.seen().forget(&context.name, None).await?;
             position.poll = Some(Polling::new(
                 (context.source.start != Start::Backfill).then_some(since),
             ));
         }
-        let room = context.journal.batch_room().await?;
+        let room = context.journal.sources().batch_room().await?;
         Ok(Self {
             context: context.clone(),
             overlap: poll.overlap,
@@ -101,13 +101,16 @@ impl Poller {
     pub async fn sift(&self, memory: &mut Memory, found: Vec<Found>) -> Result<Sifted, Setback> {
         let Context { name, journal, .. } = &*self.context;
         journal
-            .note_seen(name, std::mem::take(&mut memory.unwritten))
+            .seen()
+            .note(name, std::mem::take(&mut memory.unwritten))
             .await?;
         journal
-            .forget_seen(name, Some(std::mem::take(&mut memory.expired)))
+            .seen()
+            .forget(name, Some(std::mem::take(&mut memory.expired)))
             .await?;
 
         let recalled = journal
+            .seen()
             .recall(name, found.iter().map(|found| found.row.clone()).collect())
             .await?;
         let (mut sifted, mut room) = (
@@ -143,7 +146,7 @@ impl Poller {
             sifted.taken += 1;
         }
         refreshed.retain(|Seen(row, ..)| !news.contains_key(row));
-        journal.note_seen(name, refreshed).await?;
+        journal.seen().note(name, refreshed).await?;
         memory.unwritten = news.into_values().collect();
         Ok(sifted)
     }
@@ -157,7 +160,7 @@ impl Poller {
         {
             memory.expired = std::mem::replace(
                 &mut memory.aging,
-                self.context.journal.last_seen_revision().await?,
+                self.context.journal.seen().last_revision().await?,
             );
             memory.aging_since = Some(now);
         }

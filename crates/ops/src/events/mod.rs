@@ -54,16 +54,18 @@ pub async fn show(
     judge: impl AsyncFn(&str, &Envelope) -> Verdict,
 ) -> Result<History> {
     // Before the hospital, since an event is parked before its consumer moves on.
-    let (last, mut routes) = (journal.usage().await?.last_sequence, Vec::new());
+    let (last, mut routes) = (journal.events().usage().await?.last_sequence, Vec::new());
     for route in journal
         .routes()
+        .list()
         .await?
         .into_iter()
         .filter(|route| !route.removed)
     {
-        routes.push((journal.standings(&route, last).await?, route));
+        routes.push((journal.routes().standings(&route, last).await?, route));
     }
-    let (leased, horizon) = tokio::try_join!(journal.leased_shards(), journal.horizon())?;
+    let (leased, horizon) =
+        tokio::try_join!(journal.leases().leased_shards(), journal.events().horizon())?;
     let found = search::find(config, journal, query).await?;
     let witness = Witness {
         config,

@@ -97,7 +97,7 @@ pub async fn find(config: &Config, journal: &Journal, query: &Query) -> Result<F
     // What the hospital sent in an event's place leads to that event, whose own key the archive goes by.
     if is_key && !found.events.is_empty() {
         for sequence in found.events.keys().copied().collect::<Vec<_>>() {
-            if let Some(envelope) = journal.event(sequence).await? {
+            if let Some(envelope) = journal.events().get(sequence).await? {
                 found.add(sequence, Sighting::new(envelope, Kept::Journal));
             }
         }
@@ -112,17 +112,20 @@ pub async fn find(config: &Config, journal: &Journal, query: &Query) -> Result<F
             .iter()
             .flat_map(|scope| names.iter().map(move |name| (scope, name)))
         {
-            let search = journal.search(*shard, *source, name, |sequence, stored, envelope| {
-                if is_named(&envelope, &names) {
-                    found.add(
-                        sequence,
-                        Sighting {
-                            stored,
-                            ..Sighting::new(envelope, Kept::Journal)
-                        },
-                    );
-                }
-            });
+            let search =
+                journal
+                    .events()
+                    .search(*shard, *source, name, |sequence, stored, envelope| {
+                        if is_named(&envelope, &names) {
+                            found.add(
+                                sequence,
+                                Sighting {
+                                    stored,
+                                    ..Sighting::new(envelope, Kept::Journal)
+                                },
+                            );
+                        }
+                    });
             search.await?;
         }
     }
@@ -142,7 +145,7 @@ pub async fn find(config: &Config, journal: &Journal, query: &Query) -> Result<F
             config.sources.get_key_value(envelope.source.as_str()),
             &envelope.record_id,
         ) {
-            (Kept::Journal, ..) => journal.restore_blob(envelope).await?,
+            (Kept::Journal, ..) => journal.events().restore_blob(envelope).await?,
             (Kept::Archive, Some((name, source)), Some(id)) => {
                 envelope.sequence_key = lanes(journal, name, source, id)
                     .await?
@@ -172,7 +175,7 @@ async fn search_hospital(
     found: &mut Found,
 ) -> Result<()> {
     for &shard in shards {
-        let each = journal.each_parked(shard, |route, parked| {
+        let each = journal.hospital().each_parked(shard, |route, parked| {
             found
                 .parked
                 .insert((route.to_owned(), parked.journal_sequence));
@@ -184,7 +187,7 @@ async fn search_hospital(
             }
         });
         each.await?;
-        for case in journal.shard_cases(shard).await? {
+        for case in journal.hospital().shard_cases(shard).await? {
             let envelope = heading(&case);
             let is_replacement = case
                 .replacement
@@ -242,7 +245,8 @@ async fn lanes(journal: &Journal, name: &str, source: &Source, id: &str) -> Resu
         Key::Parents(_) if ids::to_18(id).is_some() => {
             vec![
                 journal
-                    .lane(name, &source.key.rule(), id)
+                    .parents()
+                    .get(name, &source.key.rule(), id)
                     .await?
                     .unwrap_or_else(|| id.to_owned()),
             ]

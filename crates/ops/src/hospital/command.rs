@@ -58,7 +58,7 @@ pub async fn carry_out(
     while !waiting.is_empty() && report.gave_up.is_none() {
         sleep(LOOK_EVERY).await;
         let reads = stream::iter(&waiting)
-            .map(|case| journal.reread_case(case))
+            .map(|case| journal.hospital().reread_case(case))
             .buffered(CONCURRENCY);
         let now: Vec<Option<Case>> = reads.try_collect().await?;
         for (asked, now) in std::mem::take(&mut waiting).into_iter().zip(now) {
@@ -96,9 +96,9 @@ async fn ask(
     keep: Duration,
 ) -> Result<Result<Case, Outcome>> {
     // An owner closes a case before it removes the event. One that is open without its event has no owner.
-    let has_event = journal.parked(case.id).await?.is_some();
+    let has_event = journal.hospital().parked(case.id).await?.is_some();
     let mut refusal = None;
-    let stored = journal.mark_case(case, keep, |stored| {
+    let stored = journal.hospital().mark_case(case, keep, |stored| {
         let mut asked = stored.clone();
         refusal = if has_event {
             asked.ask(request.clone())
@@ -180,8 +180,8 @@ async fn obstacle(journal: &Journal, cases: &[Case], is_overdue: bool) -> Result
     if cases.is_empty() {
         return Ok(None);
     }
-    let workers = journal.members(Role::Worker).await?;
-    let records = journal.routes().await?;
+    let workers = journal.members().list(Role::Worker).await?;
+    let records = journal.routes().list().await?;
     let routes: BTreeSet<&str> = cases.iter().map(|case| case.route.as_str()).collect();
     let needs_sending = cases.iter().all(|case| {
         case.request
@@ -233,17 +233,17 @@ async fn await_releases(
 ) -> Result<()> {
     let (mut least, mut front, mut moved) = (u64::MAX, Vec::new(), Instant::now());
     loop {
-        let mut counts = journal.parked_counts().await?;
-        freed.retain(|case| counts.contains_key(&journal.parked_subject(case)));
+        let mut counts = journal.hospital().parked_counts().await?;
+        freed.retain(|case| counts.contains_key(&journal.hospital().parked_subject(case)));
         if freed.is_empty() {
             return Ok(());
         }
         let subjects: BTreeSet<String> = freed
             .iter()
-            .map(|case| journal.parked_subject(case))
+            .map(|case| journal.hospital().parked_subject(case))
             .collect();
-        for case in journal.cases(None).await? {
-            let subject = journal.parked_subject(&case);
+        for case in journal.hospital().cases(None).await? {
+            let subject = journal.hospital().parked_subject(&case);
             if case.state == State::Skipped {
                 counts
                     .entry(subject)
@@ -257,7 +257,7 @@ async fn await_releases(
         }
         let count = |case: &Case| {
             counts
-                .get(&journal.parked_subject(case))
+                .get(&journal.hospital().parked_subject(case))
                 .copied()
                 .unwrap_or(0)
         };
@@ -268,6 +268,7 @@ async fn await_releases(
             return Ok(());
         };
         let now_front: Vec<u64> = journal
+            .hospital()
             .parked_with(watched, FRONT)
             .await?
             .into_iter()

@@ -80,13 +80,13 @@ pub async fn list(journal: &Journal, filter: &Filter) -> Result<Vec<Listed>> {
         crate::route::find(journal, route).await?;
     }
     let (mut cases, mut behind) = tokio::try_join!(
-        journal.cases(filter.route.as_deref()),
-        journal.parked_counts()
+        journal.hospital().cases(filter.route.as_deref()),
+        journal.hospital().parked_counts()
     )?;
     cases.sort_by_key(|case| case.id);
     for case in cases.iter().filter(|case| !case.state.is_closed()) {
         behind
-            .entry(journal.parked_subject(case))
+            .entry(journal.hospital().parked_subject(case))
             .and_modify(|count| *count = count.saturating_sub(1));
     }
     let listed = cases
@@ -94,7 +94,7 @@ pub async fn list(journal: &Journal, filter: &Filter) -> Result<Vec<Listed>> {
         .filter(|case| filter.admits(case))
         .map(|case| {
             let count = behind
-                .get(&journal.parked_subject(&case))
+                .get(&journal.hospital().parked_subject(&case))
                 .filter(|_| case.state.holds_key());
             Listed {
                 parked_behind: count.copied().unwrap_or(0),
@@ -146,7 +146,7 @@ fn responses<'a>(cases: &[&'a Listed]) -> Vec<(&'a Case, usize)> {
 }
 
 pub async fn by_id(journal: &Journal, id: u64) -> Result<Case> {
-    journal.case(id).await?.ok_or_else(|| {
+    journal.hospital().case(id).await?.ok_or_else(|| {
         Error::Failed(format!(
             "there is no case {id}; see `handoff hospital list`"
         ))
@@ -155,20 +155,25 @@ pub async fn by_id(journal: &Journal, id: u64) -> Result<Case> {
 
 pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
     let case = by_id(journal, id).await?;
-    let mut event = journal.parked(id).await?.map(|parked| parked.envelope);
+    let mut event = journal
+        .hospital()
+        .parked(id)
+        .await?
+        .map(|parked| parked.envelope);
     if let Some(event) = &mut event {
-        journal.restore_blob(event).await?;
+        journal.events().restore_blob(event).await?;
     }
     let (mut waiting, mut parked_behind) = (BTreeMap::new(), 0);
     if case.state.holds_key() {
         parked_behind = journal
+            .hospital()
             .parked_counts()
             .await?
-            .get(&journal.parked_subject(&case))
+            .get(&journal.hospital().parked_subject(&case))
             .copied()
             .unwrap_or(0);
-        for (other, parked) in journal.parked_with(&case, SHOWN_BEHIND).await? {
-            if other == id || journal.case(other).await?.is_some() {
+        for (other, parked) in journal.hospital().parked_with(&case, SHOWN_BEHIND).await? {
+            if other == id || journal.hospital().case(other).await?.is_some() {
                 parked_behind = parked_behind.saturating_sub(1);
             } else {
                 waiting.insert((parked.journal_sequence, other), parked.envelope);

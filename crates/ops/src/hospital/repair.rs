@@ -15,8 +15,13 @@ pub struct Repair(Envelope);
 impl Repair {
     pub async fn of(journal: &Journal, case: &Case) -> Result<Self> {
         let closed = || Error::Failed(format!("case {} is closed, and its event is gone", case.id));
-        let mut event = journal.parked(case.id).await?.ok_or_else(closed)?.envelope;
-        journal.restore_blob(&mut event).await?;
+        let mut event = journal
+            .hospital()
+            .parked(case.id)
+            .await?
+            .ok_or_else(closed)?
+            .envelope;
+        journal.events().restore_blob(&mut event).await?;
         if let Some(earlier) = case
             .replacement
             .as_ref()

@@ -360,7 +360,13 @@ impl Facts<'_> {
 }
 
 /// A lane says `route erp, shard 3, journal`, and its cause may name the consumer `erp-3`.
-fn without_shard(Problem { about, cause, .. }: &Problem) -> (String, String, Option<u32>) {
+fn without_shard(
+    Problem {
+        component: handoff_journal::Component { about, .. },
+        cause,
+        ..
+    }: &Problem,
+) -> (String, String, Option<u32>) {
     let mut parts: Vec<&str> = about.split(", ").collect();
     let shard = parts
         .get(1)
@@ -443,7 +449,7 @@ mod tests {
                 format!("consumer erp-{shard} is gone"),
             );
             without_shard(&Problem {
-                about,
+                component: handoff_journal::Component::program(&about),
                 cause,
                 since: Timestamp::UNIX_EPOCH,
             })

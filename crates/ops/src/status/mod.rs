@@ -112,8 +112,10 @@ impl<'a> Watcher<'a> {
         }
         let overview = journal.overview(&mut self.census).await?;
         self.rates.note(&overview);
-        let (mut members, workers) =
-            tokio::try_join!(journal.members(Role::Edge), journal.members(Role::Worker))?;
+        let (mut members, workers) = tokio::try_join!(
+            journal.members().list(Role::Edge),
+            journal.members().list(Role::Worker)
+        )?;
         members.extend(workers);
         members.sort_by_key(|member| {
             (
@@ -139,6 +141,7 @@ impl<'a> Watcher<'a> {
         for (name, source) in &config.sources {
             facts.positions.extend(
                 journal
+                    .sources()
                     .position(name)
                     .await?
                     .map(|(position, _)| (&**name, position)),
@@ -176,7 +179,7 @@ impl<'a> Watcher<'a> {
             name: config.name.to_string(),
             at: facts.overview.at,
             config_hash: config.hash.clone(),
-            org: journal.pinned_org().await?,
+            org: journal.sources().pinned_org().await?,
             problems: facts.findings(),
             sources,
             routes,
@@ -206,12 +209,12 @@ impl Facts<'_> {
     }
 
     fn source(&self, name: &str, source: &Source, events_per_second: f64) -> SourceStatus {
-        let (position, about) = (self.positions.get(name), format!("source {name}"));
+        let position = self.positions.get(name);
         let mut problems = self.members.iter().flat_map(|member| &member.problems);
         let state = match position {
             _ if !source.enabled => "stopped",
             _ if !self.has_active_edge() => "no edge",
-            _ if problems.any(|problem| problem.about.split(',').next() == Some(&about)) => {
+            _ if problems.any(|problem| problem.component.source.as_deref() == Some(name)) => {
                 "failing"
             }
             Some(position) if self.is_silent(source, position) => "silent",

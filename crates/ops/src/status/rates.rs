@@ -60,10 +60,12 @@ impl Rates {
             return Ok(0.0);
         };
         let since_first = journal
-            .source_events_after(source, first.last_sequence)
+            .events()
+            .count_for_source(source, first.last_sequence)
             .await?;
         let since_last = journal
-            .source_events_after(source, last.last_sequence)
+            .events()
+            .count_for_source(source, last.last_sequence)
             .await?;
         Ok(self.per_second(since_first.saturating_sub(since_last)))
     }

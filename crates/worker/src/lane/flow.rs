@@ -153,7 +153,7 @@ impl Shift<'_> {
                 quick_retries += 1;
                 self.end.run_until_cancelled(tokio::time::sleep(wait)).await;
             } else {
-                pass.report(&delivery.envelope, &outcome, &self.lane.board);
+                pass.report(&delivery.envelope, &outcome, &self.lane.health);
             }
             match (consequence, outcome) {
                 (

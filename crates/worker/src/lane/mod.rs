@@ -8,10 +8,12 @@ mod tell;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use handoff_core::Incomplete;
+use handoff_core::backoff::Backoff;
 use handoff_core::config::HospitalPayload;
-use handoff_core::hospital::{Parked, Setback, Ward};
-use handoff_core::pace::Backoff;
-use handoff_journal::{Board, Error, Finished, HospitalShard, Journal, Lease, Result, RouteRecord};
+use handoff_core::hospital::{Parked, ParkedIndex, Setback};
+use handoff_journal::{
+    AckWatermark, Error, Health, HospitalShard, Journal, Lease, Result, RouteRecord,
+};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -23,8 +25,8 @@ pub(crate) struct Lane {
     pub record: RouteRecord,
     pub shard: u32,
     pub lease: Lease,
-    pub finished: Finished,
-    pub board: Board,
+    pub finished: AckWatermark,
+    pub health: Health,
     pub stop: CancellationToken,
 }
 
@@ -32,16 +34,16 @@ pub(crate) struct Lane {
 struct Shift<'a> {
     lane: &'a Lane,
     hospital: HospitalShard,
-    ward: Mutex<Ward>,
+    ward: Mutex<ParkedIndex>,
     ward_changed: Notify,
     /// Asks both halves to finish what they have in flight.
     end: CancellationToken,
 }
 
-/// One part of a lane, as it keeps trying something and tells the board why it must.
+/// One part of a lane, as it keeps trying something and tells the health why it must.
 struct Patience<'a> {
     lane: &'a Lane,
-    about: String,
+    reporter: handoff_journal::Reporter,
     pace: Backoff,
     has_failed: bool,
 }
@@ -73,7 +75,7 @@ impl Lane {
                 &self.lease,
             )
             .await?,
-            ward: Mutex::new(Ward::new(self.route.settings.rules().policy)),
+            ward: Mutex::new(ParkedIndex::new(self.route.settings.rules().policy)),
             ward_changed: Notify::new(),
             end: self.stop.child_token(),
         };
@@ -103,7 +105,7 @@ impl Lane {
 }
 
 impl Shift<'_> {
-    fn ward(&self) -> MutexGuard<'_, Ward> {
+    fn ward(&self) -> MutexGuard<'_, ParkedIndex> {
         handoff_core::lock(&self.ward)
     }
 
@@ -148,10 +150,14 @@ impl Shift<'_> {
 
 impl<'a> Patience<'a> {
     fn new(lane: &'a Lane, part: &str) -> Self {
-        let about = format!("route {}, shard {}{part}", lane.route.name, lane.shard);
+        let component = handoff_journal::Component::lane(&lane.route.name, lane.shard);
+        let reporter = lane.health.reporter(match part.strip_prefix(", ") {
+            Some(part) => component.part(part),
+            None => component,
+        });
         Self {
             lane,
-            about,
+            reporter,
             pace: Backoff::default(),
             has_failed: false,
         }
@@ -168,9 +174,7 @@ impl<'a> Patience<'a> {
             } else {
                 ""
             };
-            self.lane
-                .board
-                .raise(&self.about, format!("{error}{advice}"));
+            self.reporter.raise(format!("{error}{advice}"));
         }
         stop.run_until_cancelled(tokio::time::sleep(self.pace.step()))
             .await
@@ -179,16 +183,8 @@ impl<'a> Patience<'a> {
 
     fn succeeded(&mut self) {
         if std::mem::take(&mut self.has_failed) {
-            self.lane.board.clear(&self.about);
+            self.reporter.clear();
             self.pace.reset();
-        }
-    }
-}
-
-impl Drop for Patience<'_> {
-    fn drop(&mut self) {
-        if self.has_failed {
-            self.lane.board.withdraw(&self.about);
         }
     }
 }

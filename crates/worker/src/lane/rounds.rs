@@ -133,7 +133,7 @@ impl Shift<'_> {
         };
         let outcome = self.lane.attempt(attempt).await;
         let clock_runs = !pass.is_probe;
-        pass.report(&envelope, &outcome, &self.lane.board);
+        pass.report(&envelope, &outcome, &self.lane.health);
         let how = match outcome {
             Outcome::Delivered => "delivered",
             Outcome::Dropped => "dropped by the route's filter",
@@ -212,7 +212,9 @@ impl Shift<'_> {
     /// A parked event and its case, which is a fresh one if it has none. An event that is gone leaves the ward.
     async fn read(&self, key: &str, id: u64) -> Result<Option<(Parked, Case)>> {
         let lane = self.lane;
-        let both = || async { tokio::try_join!(lane.journal.parked(id), self.hospital.case(id)) };
+        let both = || async {
+            tokio::try_join!(lane.journal.hospital().parked(id), self.hospital.case(id))
+        };
         let (Some(parked), case) = self.persist(both).await? else {
             self.ward().remove(key, id);
             return Ok(None);

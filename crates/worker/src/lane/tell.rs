@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use handoff_core::Envelope;
+use handoff_core::backoff::Backoff;
 use handoff_core::failure::{Class, Failure, Stage};
 use handoff_core::hospital::{Case, State};
-use handoff_core::news::{Kind, News};
-use handoff_core::pace::Backoff;
+use handoff_core::notification::{Kind, Notification};
 use serde_json::{Value, json};
 
 use super::Lane;
@@ -37,8 +37,8 @@ impl Lane {
             State::RetryableError => Kind::CasesStuck,
             _ => return,
         };
-        let news = News::new(kind, route, &case.error);
-        self.board.tell(News {
+        let news = Notification::new(kind, route, &case.error);
+        self.health.notify(Notification {
             correlation_id: Some(correlation_id.clone()),
             case: Some(case.id),
             ..news

@@ -34,7 +34,8 @@ impl Recall {
         };
         let memory = lane
             .journal
-            .memory(&lane.route.name, record)
+            .memory()
+            .get(&lane.route.name, record)
             .await
             .map_err(stored)?;
         Ok(Self {
@@ -49,7 +50,8 @@ impl Recall {
         if let Some(record) = self.record.as_ref().filter(|_| self.memory != self.stored) {
             while_held(&lane.lease).await;
             lane.journal
-                .store_memory(&lane.route.name, record, &self.memory)
+                .memory()
+                .put(&lane.route.name, record, &self.memory)
                 .await
                 .map_err(stored)?;
             self.stored = self.memory.clone();
@@ -159,7 +161,8 @@ impl Remember {
             };
             return Ok(lane
                 .journal
-                .memory(&lane.route.name, &id)
+                .memory()
+                .get(&lane.route.name, &id)
                 .await
                 .map_err(stored)?
                 .values
@@ -175,7 +178,8 @@ impl Remember {
         };
         let mut values = lane
             .journal
-            .memory(&parent.route, id)
+            .memory()
+            .get(&parent.route, id)
             .await
             .map_err(stored)?
             .values;

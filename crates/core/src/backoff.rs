@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use backoff::backoff::Backoff as _;
-use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
+use ::backoff::backoff::Backoff as _;
+use ::backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
 
 /// Waits that double from `first` to `max`, each within a fifth of its step, for ever.
 pub struct Backoff(ExponentialBackoff);

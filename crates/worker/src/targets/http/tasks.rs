@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::Server;
 use crate::stages::holds;
-use crate::target::correlation_header;
+use crate::targets::correlation_header;
 
 pub(crate) struct Tasks {
     server: Arc<Server>,

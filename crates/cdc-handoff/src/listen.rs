@@ -48,7 +48,7 @@ async fn ready(State(vitals): State<Vec<Vitals>>) -> (StatusCode, Json<Value>) {
     });
     let problems: Vec<_> = vitals
         .iter()
-        .flat_map(|service| service.board.problems())
+        .flat_map(|service| service.health.problems())
         .collect();
     let status = if ready {
         StatusCode::OK

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::super::database::Database;
 use super::layout;
 use super::table::Table;
-use crate::target::Context;
+use crate::targets::Context;
 
 /// Old events can hold a removed field or its former type, and each describe is an API call.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(15);

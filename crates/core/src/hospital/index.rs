@@ -57,7 +57,7 @@ struct Mark {
     collapse_asked: bool,
 }
 
-pub struct Ward {
+pub struct ParkedIndex {
     policy: Policy,
     lines: HashMap<String, Line>,
     marks: HashMap<u64, Mark>,
@@ -68,7 +68,7 @@ pub struct Ward {
     leaving: Option<u64>,
 }
 
-impl Ward {
+impl ParkedIndex {
     pub fn new(policy: Policy) -> Self {
         let (lines, marks, chores) = Default::default();
         Self {

@@ -16,7 +16,7 @@ pub(crate) struct Mark {
 }
 
 #[derive(Clone, Default)]
-pub struct Finished(Arc<Mutex<Memory>>);
+pub struct AckWatermark(Arc<Mutex<Memory>>);
 
 #[derive(Default)]
 struct Memory {
@@ -26,7 +26,7 @@ struct Memory {
     lease_revision: Arc<AtomicU64>,
 }
 
-impl Finished {
+impl AckWatermark {
     pub(crate) fn note(&self, mark: Mark, connects: u64) {
         let mut memory = lock(&self.0);
         (memory.last, memory.connects) = (Some(mark), connects);

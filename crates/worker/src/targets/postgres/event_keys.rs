@@ -65,14 +65,18 @@ pub(super) async fn record(
 pub(super) async fn prune(database: &Database, journal: &Journal) -> Result<(), Failure> {
     // In this order, which is the order in which an event moves.
     let held = async {
-        let next = journal.usage().await?.last_sequence + 1;
+        let next = journal.events().usage().await?.last_sequence + 1;
         let oldest = journal
-            .oldest_event()
+            .events()
+            .oldest()
             .await?
             .map_or(next, |(sequence, _)| sequence);
         Ok((
             oldest,
-            journal.parked_sequences(&database.identity.route).await?,
+            journal
+                .hospital()
+                .parked_sequences(&database.identity.route)
+                .await?,
         ))
     };
     let (oldest, parked) = held

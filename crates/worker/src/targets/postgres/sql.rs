@@ -19,7 +19,7 @@ use super::refusal::Refusal;
 use super::values::Literal;
 use super::writer::{Write, Writer};
 use crate::stages::VARIABLES;
-use crate::target::{Delivery, Target};
+use crate::targets::{Delivery, Target};
 use handoff_core::lock;
 
 const PRUNE_EVERY: Duration = Duration::from_hours(1);

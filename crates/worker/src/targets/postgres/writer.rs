@@ -12,7 +12,7 @@ use super::database::{Database, Transaction};
 use super::fence::{self, Shards};
 use super::refusal::Refusal;
 use crate::batch::{Batcher, while_held};
-use crate::target::Delivery;
+use crate::targets::Delivery;
 
 const MOST_EVENTS: usize = 256;
 const MOST_CLAIMS: usize = 3;

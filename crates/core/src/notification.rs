@@ -18,7 +18,7 @@ pub enum Kind {
 /// It never holds a field value.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct News {
+pub struct Notification {
     pub kind: Kind,
     /// A route's or a source's name.
     pub about: String,
@@ -29,7 +29,7 @@ pub struct News {
     pub case: Option<u64>,
 }
 
-impl News {
+impl Notification {
     pub fn new(kind: Kind, about: &str, cause: &str) -> Self {
         Self {
             kind,
@@ -84,7 +84,7 @@ impl News {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Digest {
     /// The latest last, so that a breaker's last line is its present state.
-    items: Vec<News>,
+    items: Vec<Notification>,
     /// How much was of causes beyond those listed.
     others: u64,
 }
@@ -94,14 +94,14 @@ impl Digest {
         self.items.is_empty()
     }
 
-    pub fn add(&mut self, news: News) {
-        let same = |known: &News| {
+    pub fn add(&mut self, news: Notification) {
+        let same = |known: &Notification| {
             (known.kind, &known.about, &known.cause) == (news.kind, &news.about, &news.cause)
         };
         let is_about_cases = matches!(news.kind, Kind::CasesOpened | Kind::CasesStuck);
         if let Some(index) = self.items.iter().position(same) {
             let known = self.items.remove(index);
-            self.items.push(News {
+            self.items.push(Notification {
                 count: known.count + news.count,
                 ..known
             });
@@ -133,7 +133,7 @@ impl Digest {
         });
         self.items
             .iter()
-            .map(News::line)
+            .map(Notification::line)
             .chain(others)
             .collect::<Vec<_>>()
             .join("\n")
@@ -153,13 +153,13 @@ mod tests {
             } else {
                 format!("cause {case}")
             };
-            digest.add(News {
+            digest.add(Notification {
                 case: Some(case),
                 correlation_id: Some(format!("c{case}")),
-                ..News::new(Kind::CasesOpened, "erp", &cause)
+                ..Notification::new(Kind::CasesOpened, "erp", &cause)
             });
         }
-        digest.add(News::new(Kind::PositionLost, "accounts", "expired"));
+        digest.add(Notification::new(Kind::PositionLost, "accounts", "expired"));
         let text = digest.text();
         assert!(
             text.starts_with(

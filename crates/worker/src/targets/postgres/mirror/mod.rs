@@ -17,7 +17,7 @@ use super::database::Database;
 use super::own_tables;
 use super::writer::Writer;
 use crate::stages::refetch::Refetcher;
-use crate::target::{Context, Delivery, Target};
+use crate::targets::{Context, Delivery, Target};
 use change::{Applied, Change};
 use tables::Tables;
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::requests::method;
 use super::{Call, Server};
 use crate::batch::Batcher;
-use crate::target::Delivery;
+use crate::targets::Delivery;
 
 const USUAL_SIZE: usize = 100;
 const LINGER: Duration = Duration::from_millis(10);

@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Journal, Result};
+use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 struct Lane {
     key: String,
 }
 
-impl Journal {
-    pub async fn lane(&self, source: &str, rule: &str, record_id: &str) -> Result<Option<String>> {
+impl crate::ParentStore {
+    pub async fn get(&self, source: &str, rule: &str, record_id: &str) -> Result<Option<String>> {
         Ok(self
             .0
             .state
@@ -20,7 +20,7 @@ impl Journal {
     }
 
     /// Gives the record this lane unless it has one, and says which it has.
-    pub async fn claim_lane(
+    pub async fn claim(
         &self,
         source: &str,
         rule: &str,
@@ -35,14 +35,14 @@ impl Journal {
             .await
         {
             Err(Error::Conflict) => self
-                .lane(source, rule, record_id)
+                .get(source, rule, record_id)
                 .await?
                 .ok_or(Error::Conflict),
             stored => stored.map(|_| lane.key),
         }
     }
 
-    pub async fn forget_lanes(&self, source: &str, rule: &str) -> Result<()> {
+    pub async fn forget(&self, source: &str, rule: &str) -> Result<()> {
         self.0.state.remove(&lane_key(source, rule, "*")).await
     }
 }
