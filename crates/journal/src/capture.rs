@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use handoff_core::backoff::Backoff;
+use handoff_core::timing::scaled;
 use handoff_core::{Envelope, keys};
 use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -388,7 +389,7 @@ async fn keep_checkpoint(
             Err(_) => break,
         }
         if is_open {
-            tokio::time::sleep(CHECKPOINT_EVERY).await;
+            tokio::time::sleep(scaled(CHECKPOINT_EVERY)).await;
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use handoff_core::timing::scaled;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -174,7 +175,7 @@ impl crate::ConsumerStore {
             "durable_name": names::consumer(&route.name, shard),
             "deliver_policy": "all",
             "ack_policy": "explicit",
-            "ack_wait": ACK_WAIT.as_nanos() as u64,
+            "ack_wait": scaled(ACK_WAIT).as_nanos() as u64,
             "max_ack_pending": 1,
             "max_deliver": -1,
             "filter_subjects": self.filters(route, shard),

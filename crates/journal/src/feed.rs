@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_nats::{Message, Request, StatusCode, Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
+use handoff_core::timing::scaled;
 use handoff_core::{ChangeType, Envelope, Incomplete, keys};
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
@@ -14,7 +15,6 @@ use crate::ack_watermark::{AckWatermark, Mark};
 use crate::stream::check_version;
 use crate::{Error, Journal, Lease, Result, RouteRecord, names};
 
-/// Well within a lease, so a dead owner's pull is gone before the next owner begins.
 const PULL_LASTS: Duration = Duration::from_secs(3);
 const PULL_GRACE: Duration = Duration::from_secs(1);
 /// A count of connections that no client has.
@@ -198,19 +198,20 @@ impl Feed {
             Some(ends) => ends,
             None => {
                 self.lease.check()?;
+                let lasts = scaled(PULL_LASTS).min(self.lease.term().longest_pull());
                 let subject = format!(
                     "$JS.API.CONSUMER.MSG.NEXT.{}.{}",
                     self.journal.0.journal.name,
                     consumer()
                 );
-                let pull = json!({"batch": 1_000_000, "expires": PULL_LASTS.as_nanos() as u64})
-                    .to_string();
+                let pull =
+                    json!({"batch": 1_000_000, "expires": lasts.as_nanos() as u64}).to_string();
                 let client = &self.journal.0.connection.client;
                 client
                     .publish_with_reply(subject, inbox.subject.clone(), pull.into())
                     .await
                     .map_err(Error::unavailable)?;
-                *inbox.pull_ends.insert(Instant::now() + PULL_LASTS)
+                *inbox.pull_ends.insert(Instant::now() + lasts)
             }
         };
         let Ok(Some(message)) = timeout_at(ends + PULL_GRACE, inbox.messages.next()).await else {

@@ -13,11 +13,43 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Bucket, Error, Result};
 
+/// How long the leases bucket keeps a key that is not written again. Tests shorten it with
+/// [`handoff_core::timing::scaled`].
 pub const LEASE: Duration = Duration::from_secs(10);
-/// The owner stops this much sooner than the server forgets it, for clocks that run at different speeds.
-const TRUSTED: Duration = Duration::from_secs(9);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-const RETRY_EVERY: Duration = Duration::from_millis(250);
+
+/// The timings of one lease. All are parts of the time for which the bucket really keeps it, so
+/// a program cannot trust a lease for too long, whatever it was started with.
+#[derive(Clone, Copy)]
+pub(crate) struct Term(Duration);
+
+impl Term {
+    /// A `max_age` of zero means that the bucket keeps keys for ever.
+    fn within(max_age: Duration) -> Self {
+        if max_age.is_zero() {
+            Self(LEASE)
+        } else {
+            Self(max_age.min(LEASE))
+        }
+    }
+
+    /// The owner stops a little before the server forgets it, since clocks run at different speeds.
+    fn trusted(self) -> Duration {
+        self.0 * 9 / 10
+    }
+
+    fn renew_every(self) -> Duration {
+        self.0 / 5
+    }
+
+    fn retry_every(self) -> Duration {
+        self.0 / 40
+    }
+
+    /// A pull must expire well before the lease, so that a dead owner's is gone when the next begins.
+    pub fn longest_pull(self) -> Duration {
+        self.0 * 3 / 10
+    }
+}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Holder {
@@ -41,6 +73,7 @@ struct Renewal {
     bucket: Bucket,
     key: String,
     holder: Holder,
+    term: Term,
     /// That of its last write.
     revision: Arc<AtomicU64>,
     trusted_until: watch::Sender<Moment>,
@@ -50,8 +83,9 @@ struct Renewal {
 /// By both clocks, since the steady one stands still while the host is suspended.
 type Moment = (Instant, SystemTime);
 
-fn trusted_from_now() -> Moment {
-    (Instant::now() + TRUSTED, SystemTime::now() + TRUSTED)
+fn trusted_from_now(term: Term) -> Moment {
+    let trusted = term.trusted();
+    (Instant::now() + trusted, SystemTime::now() + trusted)
 }
 
 impl Lease {
@@ -60,7 +94,9 @@ impl Lease {
             owner: owner.to_owned(),
             tenure: keys::random_id(),
         };
-        let until = trusted_from_now();
+        let max_age = bucket.stream.info().await?.config["max_age"].as_u64();
+        let term = Term::within(Duration::from_nanos(max_age.unwrap_or(0)));
+        let until = trusted_from_now(term);
         let token = match bucket.swap(key, &holder, 0, None).await {
             Err(Error::Conflict) => return Ok(None),
             token => token?,
@@ -70,6 +106,7 @@ impl Lease {
             bucket: bucket.clone(),
             key: key.to_owned(),
             holder,
+            term,
             revision: Arc::new(token.into()),
             trusted_until: watch::Sender::new(until),
             ended: ended.clone(),
@@ -111,7 +148,7 @@ impl Lease {
             match self.0.renewal.revision_if_ours().await {
                 Ok(Some(_)) => break,
                 Ok(None) => self.0.renewal.ended.cancel(),
-                Err(_) => sleep(RETRY_EVERY).await,
+                Err(_) => sleep(self.term().retry_every()).await,
             }
         }
         self.check()
@@ -120,6 +157,10 @@ impl Lease {
     /// The revision of its last renewal, which can be read after it has ended.
     pub(crate) fn revision(&self) -> &Arc<AtomicU64> {
         &self.0.renewal.revision
+    }
+
+    pub(crate) fn term(&self) -> Term {
+        self.0.renewal.term
     }
 
     pub async fn lost(&self) {
@@ -159,7 +200,7 @@ impl Renewal {
     }
 
     async fn run(self) {
-        let mut pause = RENEW_EVERY;
+        let mut pause = self.term.renew_every();
         while self.is_held() {
             let (until, _) = *self.trusted_until.borrow();
             let renewed = tokio::select! {
@@ -171,10 +212,10 @@ impl Renewal {
             pause = match renewed {
                 Ok(until) if self.is_held() => {
                     self.trusted_until.send_replace(until);
-                    RENEW_EVERY
+                    self.term.renew_every()
                 }
                 Ok(_) | Err(Error::Fenced) => break,
-                Err(_) => RETRY_EVERY,
+                Err(_) => self.term.retry_every(),
             };
         }
         self.ended.cancel();
@@ -182,10 +223,10 @@ impl Renewal {
 
     async fn renew(&self, pause: Duration) -> Result<Moment> {
         sleep(pause).await;
-        let (until, revision) = (trusted_from_now(), self.revision.load(Relaxed));
+        let (until, revision) = (trusted_from_now(self.term), self.revision.load(Relaxed));
         // A request lost in an election must leave time for another.
         let swap = timeout(
-            RENEW_EVERY,
+            self.term.renew_every(),
             self.bucket.swap(&self.key, &self.holder, revision, None),
         );
         let swapped = swap.await.map_err(Error::unavailable)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_core::config::Config;
+use handoff_core::timing::scaled;
 use handoff_core::{FORMAT_VERSION, keys};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -146,7 +147,7 @@ impl Journal {
             &stores.state,
         ];
         loop {
-            tokio::time::sleep(Duration::from_secs(3)).await;
+            tokio::time::sleep(scaled(Duration::from_secs(3))).await;
             for stream in [&stores.journal, &stores.hospital]
                 .into_iter()
                 .chain(buckets.map(|bucket| &bucket.stream))
@@ -203,7 +204,7 @@ fn plans(connection: &Connection, names: &Names, config: &Config) -> (Plan, Vec<
     let window = json!({"duplicate_window": config.journal.dedupe_window.0.as_nanos() as u64});
     let leases = bucket(
         "leases",
-        json!({"max_age": LEASE.as_nanos() as u64}),
+        json!({"max_age": scaled(LEASE).as_nanos() as u64}),
         (8 * MIB, 1),
     );
     // The journal comes last: whoever finds it finds the rest.

@@ -7,6 +7,7 @@ use async_nats::{Message, StatusCode, Subject, Subscriber, jetstream};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use handoff_core::position::Queued;
+use handoff_core::timing::scaled;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -84,7 +85,7 @@ impl crate::SourceStore {
             "durable_name": queue.consumer,
             "deliver_policy": "all",
             "ack_policy": "explicit",
-            "ack_wait": ACK_WAIT.as_nanos() as u64,
+            "ack_wait": scaled(ACK_WAIT).as_nanos() as u64,
             "max_deliver": -1,
             "filter_subject": filter.unwrap_or_default(),
         });
@@ -210,8 +211,7 @@ impl Queue {
             self.stream.name, self.consumer
         );
         let bytes = PULL_BYTES + client.max_payload();
-        let request =
-            json!({"batch": most, "max_bytes": bytes, "expires": PULL_LASTS.as_nanos() as u64});
+        let request = json!({"batch": most, "max_bytes": bytes, "expires": scaled(PULL_LASTS).as_nanos() as u64});
         client
             .publish_with_reply(subject, self.last_pull(), request.to_string().into())
             .await

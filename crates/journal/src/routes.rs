@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use handoff_core::config::{Config, Route, Start};
 use handoff_core::keys;
+use handoff_core::timing::scaled;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -74,7 +75,7 @@ impl crate::RouteStore {
         let is_settled = |record: &RouteRecord| {
             record
                 .widened
-                .is_none_or(|at| at + LEASE < Timestamp::now())
+                .is_none_or(|at| at + scaled(LEASE) < Timestamp::now())
         };
         let records: Vec<RouteRecord> = self.list().await?.into_iter().filter(is_settled).collect();
         for (name, route) in config.enabled_routes() {
