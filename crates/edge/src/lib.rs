@@ -15,8 +15,9 @@ mod source;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_core::config::{Config, ConfigError};
-use handoff_journal::{Health, Journal, Lease, Member};
+use handoff_core::config::{Config, ConfigError, Origin};
+use handoff_core::failure::Failure;
+use handoff_journal::{Connection, Health, Journal, Lease, Member};
 use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -71,6 +72,51 @@ impl Edge {
             }
         }
         findings
+    }
+
+    /// Asks each source to check itself, and gives its name with what it found or what is wrong.
+    ///
+    /// A source that cannot be tried is left out: a queue without a `connection`, and Salesforce
+    /// sources when the login fails or leads to another org than the journal's.
+    pub async fn check_sources(
+        &self,
+        connection: Option<&Connection>,
+    ) -> Vec<(&str, Result<String, Failure>)> {
+        let org = self.usable_org(connection).await;
+        let mut findings = Vec::new();
+        for ((name, source), kit) in self.config.sources.iter().zip(&self.kits) {
+            let found = match &source.origin {
+                Origin::Changes(_) | Origin::PlatformEvents(_) | Origin::Object(_) => {
+                    let Some(org) = org else { continue };
+                    changes::check::check(org, source).await
+                }
+                Origin::Queue(settings) => {
+                    let Some(connection) = connection.filter(|_| source.enabled) else {
+                        continue;
+                    };
+                    queue::check(connection, settings).await
+                }
+                Origin::Http(_) => {
+                    let Some(api) = &kit.api else { continue };
+                    api.check().await
+                }
+            };
+            findings.push((&**name, found));
+        }
+        findings
+    }
+
+    /// The org, if the login works and the journal does not belong to another.
+    async fn usable_org(&self, connection: Option<&Connection>) -> Option<&Org> {
+        let id = self.org.org_id().await.ok()?;
+        if let Some(connection) = connection
+            && let Ok(journal) = Journal::attach(connection, &self.config).await
+            && let Some(pinned) = journal.sources().pinned_org().await.ok()?
+            && pinned != id
+        {
+            return None;
+        }
+        Some(&self.org)
     }
 
     /// Stands by, and captures whenever it holds the lease, until `stop`.

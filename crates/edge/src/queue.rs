@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use handoff_core::failure::Failure;
 use handoff_core::position::{Position, Queued};
+use handoff_core::text::count;
 use handoff_core::{Fields, config, keys};
-use handoff_journal::{BatchRoom, Error, Outgoing, Queue, QueueMessage};
+use handoff_journal::{BatchRoom, Connection, Error, Outgoing, Queue, QueueMessage};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -50,6 +52,18 @@ pub async fn open(
         in_hand: Vec::new(),
         given: 0,
     }))
+}
+
+/// Whether the stream exists.
+pub async fn check(connection: &Connection, settings: &config::Queue) -> Result<String, Failure> {
+    let stream = &settings.stream.value;
+    match connection.messages_in(stream).await {
+        Ok(messages) => Ok(format!(
+            "stream {stream} holds {}",
+            count(messages, "message")
+        )),
+        Err(error) => Err(Failure::outage(format!("stream {error}"))),
+    }
 }
 
 impl Jobs {

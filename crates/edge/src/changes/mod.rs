@@ -1,5 +1,6 @@
 //! Capture from Salesforce: a Pub/Sub stream or a poll, and the reconciles that make up for what it lacks.
 
+pub mod check;
 mod envelopes;
 mod lanes;
 mod object_poll;
