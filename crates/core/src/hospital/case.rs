@@ -3,171 +3,20 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Refusal, Replacement, Request, Verb};
+use super::audit::{Action, Entry, Resolution};
+use super::parked::{Parked, Progress, Setback};
+use super::request::{Edit, Refusal, Replacement, Request, Verb};
+use super::state::{Policy, Rules, State};
 use crate::backoff::Backoff;
 use crate::config::Retry;
 use crate::failure::{Class, Failure, Stage};
-use crate::{ChangeType, Envelope, Fields, keys};
+use crate::{ChangeType, keys};
 
-const OWNER: &str = "handoff";
 const FAILURES_REMEMBERED: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum State {
-    RetryableError,
-    PermanentError,
-    ManualReview,
-    /// The target is still working on a task for this event.
-    Pending,
-    Skipped,
-    Resolved,
-    Discarded,
-}
-
-impl State {
-    pub const ALL: [Self; 7] = [
-        Self::RetryableError,
-        Self::PermanentError,
-        Self::ManualReview,
-        Self::Pending,
-        Self::Skipped,
-        Self::Resolved,
-        Self::Discarded,
-    ];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::RetryableError => "RETRYABLE_ERROR",
-            Self::PermanentError => "PERMANENT_ERROR",
-            Self::ManualReview => "MANUAL_REVIEW",
-            Self::Pending => "PENDING",
-            Self::Skipped => "SKIPPED",
-            Self::Resolved => "RESOLVED",
-            Self::Discarded => "DISCARDED",
-        }
-    }
-
-    pub fn is_closed(self) -> bool {
-        matches!(self, Self::Resolved | Self::Discarded)
-    }
-
-    pub fn holds_key(self) -> bool {
-        !self.is_closed() && self != Self::Skipped
-    }
-
-    /// Nothing more happens unless somebody acts.
-    pub fn is_stuck(self) -> bool {
-        matches!(self, Self::PermanentError | Self::ManualReview)
-    }
-}
-
-/// What happens to a key when an error is permanent or the retries are spent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Policy {
-    /// The key stays held until an operator acts.
-    Block,
-    /// The event is set aside and the key goes on.
-    Skip,
-    /// All that waits is replaced by the record's current state.
-    Collapse,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rules {
-    pub policy: Policy,
-    pub retry: Retry,
-}
-
-/// How far a delivery got, where starting again would repeat something.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Progress {
-    Task(Task),
-    /// The target gave this answer, which may name a task.
-    Unread(Value),
-    /// The target accepted the event with this answer.
-    Answered(Value),
-    /// These values are still to be written back. It stands for an answer that may not be stored.
-    Unwritten(Fields),
-}
-
-impl Progress {
-    pub fn holds_answer(&self) -> bool {
-        matches!(self, Self::Answered(_) | Self::Unread(_))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Task {
-    pub id: Value,
-    pub polls: u32,
-    pub next_poll: Timestamp,
-}
-
-/// Why an event could not be finished.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Setback {
-    Failed {
-        stage: Stage,
-        failure: Failure,
-        progress: Option<Progress>,
-    },
-    Pending(Task),
-}
-
-impl Setback {
-    /// Drops all that the target said, which can repeat any field's value.
-    pub fn withhold_answer(&mut self) {
-        let Self::Failed {
-            failure, progress, ..
-        } = self
-        else {
-            return;
-        };
-        failure.excerpt = None;
-        if progress
-            .take_if(|progress| progress.holds_answer())
-            .is_some()
-        {
-            failure.error += "; the target has the event, but its answer may not be stored, so a retry sends it again";
-            (failure.class, failure.needs_review) = (Class::Permanent, true);
-        }
-    }
-}
-
-/// An event in the hospital.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Parked {
-    pub journal_id: String,
-    /// It is read as 0 once that journal has been replaced, which puts it before every event of the new one.
-    pub journal_sequence: u64,
-    pub envelope: Envelope,
-    /// Set on the event that failed, so that its case can be opened after a crash. The rest only wait.
-    pub setback: Option<Setback>,
-    /// It replaces collapsed events of its record.
-    pub stand_in: bool,
-    pub traceparent: Option<String>,
-}
-
-/// A line of the audit trail.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    #[serde(with = "crate::time")]
-    pub at: Timestamp,
-    pub who: String,
-    pub what: String,
-    pub why: Option<String>,
-}
-
+/// The record of one event that failed on one route, or whose task is still running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Case {
@@ -190,7 +39,10 @@ pub struct Case {
     pub stage: Stage,
     pub class: Option<Class>,
     pub error: String,
+    /// An excerpt of the target's answer.
     pub response: Option<String>,
+    /// The target may have acted on the event, so only an operator can say whether to send it
+    /// again.
     pub needs_review: bool,
     pub attempts: u32,
     #[serde(with = "crate::time")]
@@ -198,11 +50,13 @@ pub struct Case {
     #[serde(with = "crate::time")]
     pub last_failure: Timestamp,
     pub next_attempt: Option<Timestamp>,
-    /// The sum of the waits so far. It is not the time since the first failure, so outages and downtime cost none.
+    /// How much of the retry budget is used: the sum of the waits so far. Outages and downtime do
+    /// not count.
     pub retry_spent_ms: u64,
     pub progress: Option<Progress>,
     pub replacement: Option<Replacement>,
     pub request: Option<Request>,
+    /// The audit trail, oldest first.
     pub history: Vec<Entry>,
 }
 
@@ -250,40 +104,68 @@ impl Case {
         }
     }
 
+    /// Whether the event is about a record, whose current state can be read in its place.
     pub fn is_refetchable(&self) -> bool {
         self.record_id.is_some() && self.change_type != ChangeType::Event
     }
 
-    /// An attempt did not finish the event. `clock_runs` is false while the route's breaker is open.
+    /// How the case was resolved, if it was.
+    pub fn resolution(&self) -> Option<Resolution> {
+        self.history.last()?.resolution
+    }
+
+    /// Whether an operator or the route's policy has asked for this case to be collapsed.
+    pub fn was_collapsed(&self) -> bool {
+        self.history
+            .iter()
+            .any(|entry| entry.what == Action::Collapse)
+    }
+
+    /// Records an attempt that did not finish the event. `clock_runs` says whether the next wait
+    /// counts against the retry budget, which it does not while the route's breaker is open.
     pub fn set_back(&mut self, setback: Setback, rules: Rules, clock_runs: bool, now: Timestamp) {
-        let (stage, failure) = match setback {
+        match setback {
             Setback::Pending(task) => {
-                self.request.take_if(|request| request.accepted);
-                (self.state, self.stage, self.next_attempt) =
-                    (State::Pending, Stage::Task, Some(task.next_poll));
+                self.finish_accepted_request();
+                self.state = State::Pending;
+                self.stage = Stage::Task;
+                self.next_attempt = Some(task.next_poll);
                 self.progress = Some(Progress::Task(task));
-                return;
+            }
+            // An outage says nothing about this event, so it does not count as an attempt.
+            Setback::Failed {
+                failure, progress, ..
+            } if failure.class == Class::Outage => {
+                self.progress = progress;
+                self.next_attempt = Some(now);
             }
             Setback::Failed {
                 stage,
                 failure,
                 progress,
             } => {
+                self.finish_accepted_request();
+                self.stage = stage;
                 self.progress = progress;
-                (stage, failure)
+                self.fail(failure, rules, clock_runs, now);
             }
-        };
-        if failure.class == Class::Outage {
-            self.next_attempt = Some(now);
-            return;
         }
+    }
+
+    /// An accepted request asks for one attempt, so it is over once that has been made.
+    fn finish_accepted_request(&mut self) {
         self.request.take_if(|request| request.accepted);
+    }
+
+    fn fail(&mut self, failure: Failure, rules: Rules, clock_runs: bool, now: Timestamp) {
         if self.attempts == 0 {
             self.first_failure = now;
         }
-        (self.stage, self.class, self.last_failure) = (stage, Some(failure.class), now);
-        (self.error, self.response, self.needs_review) =
-            (failure.error, failure.excerpt, failure.needs_review);
+        self.last_failure = now;
+        self.class = Some(failure.class);
+        self.error = failure.error;
+        self.response = failure.excerpt;
+        self.needs_review = failure.needs_review;
         self.next_attempt = None;
         self.state = match failure.class {
             _ if self.needs_review => State::ManualReview,
@@ -294,10 +176,11 @@ impl Case {
         self.note_failure(now);
         if self.state.is_stuck() && !self.needs_review && rules.policy == Policy::Skip {
             self.state = State::Skipped;
-            self.note(now, "skip", "the route's policy");
+            self.note(now, Action::Skip, "the route's policy");
         }
     }
 
+    /// Sets the time of the next retry, unless the budget is spent. Returns the state that follows.
     fn schedule(&mut self, retry: Retry, clock_runs: bool, now: Timestamp) -> State {
         let left = retry
             .budget
@@ -314,32 +197,30 @@ impl Case {
         State::RetryableError
     }
 
-    /// The event is dealt with: delivered, filtered out, or covered by a fresh read.
-    pub fn resolve(&mut self, how: &str, now: Timestamp) {
-        if let Some(overtaken) = self.request.take().filter(|request| !request.accepted) {
-            self.note(
-                now,
-                "overtaken",
-                &format!(
-                    "{}'s {} came too late",
-                    overtaken.who,
-                    overtaken.verb.name()
-                ),
-            );
+    /// Closes the case because its event needs nothing more.
+    pub fn resolve(&mut self, how: Resolution, now: Timestamp) {
+        if let Some(request) = self.request.take()
+            && !request.accepted
+        {
+            let why = format!("{}'s {} came too late", request.who, request.verb.name());
+            self.note(now, Action::Overtaken, &why);
         }
         self.close(State::Resolved);
-        self.note(now, "resolved", how);
+        self.history.push(Entry::resolved(now, how));
     }
 
     /// A closed case keeps its audit trail, but nothing that may hold field values.
     fn close(&mut self, state: State) {
-        (self.state, self.next_attempt, self.progress, self.response) = (state, None, None, None);
+        self.state = state;
+        self.next_attempt = None;
+        self.progress = None;
+        self.response = None;
         if let Some(replacement) = &mut self.replacement {
             replacement.edit = None;
         }
     }
 
-    /// The operator's half of a command.
+    /// Stores an operator's request in the case, where the shard's owner will find it.
     pub fn ask(&mut self, request: Request) -> Result<(), Refusal> {
         match (&self.request, &request.verb) {
             _ if self.state.is_closed() => return Err(Refusal::Closed),
@@ -359,45 +240,48 @@ impl Case {
         Ok(())
     }
 
-    /// Both halves, for a case whose event is gone.
+    /// Discards a case whose event is gone. No worker looks at such a case, so the request is both
+    /// stored and accepted here.
     pub fn give_up(&mut self, request: Request) -> Result<(), Refusal> {
         if request.verb != Verb::Discard && !self.state.is_closed() {
             return Err(Refusal::NoEvent);
         }
         let now = request.at;
         self.request = None;
-        self.ask(request).map(|()| self.accept(now))
+        self.ask(request)?;
+        self.accept(now);
+        Ok(())
     }
 
-    /// The owner's half: takes up the request that waits, if one does.
+    /// The shard's owner takes up the request that waits, if there is one. A skip or a discard is
+    /// done at once. Any other request stays in the case until its attempt has been made.
     pub fn accept(&mut self, now: Timestamp) {
         let Some(request) = self.request.take_if(|request| !request.accepted) else {
             return;
         };
-        let (who, why) = (request.who.clone(), request.why.clone());
-        self.history.push(Entry {
-            at: request.at,
-            who,
-            what: request.verb.name().to_owned(),
-            why,
-        });
-        // Newer changes have passed a skipped one, so its own values would undo them.
-        let overtaken = self.state == State::Skipped && self.is_refetchable();
+        self.history.push(Entry::requested(&request));
+        // Newer changes may have been delivered since a skip, and the event's own values would undo them.
+        let is_stale = self.state == State::Skipped && self.is_refetchable();
         match &request.verb {
-            Verb::Skip => return (self.state, self.next_attempt) = (State::Skipped, None),
-            Verb::Discard => return self.close(State::Discarded),
-            Verb::Retry if !overtaken => {}
+            Verb::Skip => {
+                self.state = State::Skipped;
+                self.next_attempt = None;
+                return;
+            }
+            Verb::Discard => {
+                self.close(State::Discarded);
+                return;
+            }
+            Verb::Retry if !is_stale => {}
             Verb::Retry | Verb::Refetch | Verb::Collapse => self.replace(true, None),
             Verb::Repair(edit) => {
                 let earlier = self
                     .replacement
                     .as_mut()
                     .and_then(|earlier| earlier.edit.take())
-                    .filter(|_| !overtaken);
-                self.replace(
-                    overtaken,
-                    Some(earlier.unwrap_or_default().then(edit.clone())),
-                );
+                    .filter(|_| !is_stale)
+                    .unwrap_or_default();
+                self.replace(is_stale, Some(earlier.then(edit.clone())));
             }
         }
         if self.state == State::Skipped {
@@ -412,14 +296,16 @@ impl Case {
 
     /// The record's current state is to be sent, in place of this event and of those behind it.
     pub fn collapse(&mut self, now: Timestamp) {
-        if self.request.is_none() && self.history.iter().all(|entry| entry.what != "collapse") {
-            self.note(now, "collapse", "the route's policy");
+        if self.request.is_none() && !self.was_collapsed() {
+            self.note(now, Action::Collapse, "the route's policy");
         }
         self.replace(true, None);
         self.next_attempt = Some(now);
     }
 
-    fn replace(&mut self, refetch: bool, edit: Option<super::Edit>) {
+    /// Arranges for a new event to be sent in this one's place. It gets a new key, so that the
+    /// target does not take it for a repeat.
+    fn replace(&mut self, refetch: bool, edit: Option<Edit>) {
         let earlier = self.replacement.take();
         let earlier_key = earlier
             .as_ref()
@@ -434,23 +320,18 @@ impl Case {
         self.progress = None;
     }
 
-    fn note(&mut self, at: Timestamp, what: &str, why: &str) {
-        self.history.push(Entry {
-            at,
-            who: OWNER.to_owned(),
-            what: what.to_owned(),
-            why: Some(why.to_owned()),
-        });
+    fn note(&mut self, at: Timestamp, what: Action, why: &str) {
+        self.history.push(Entry::automatic(at, what, why));
     }
 
-    /// Failures are endless, so only the first and the latest stay. Dispositions all stay.
+    /// A case can fail without end, so the trail keeps only the first failure and the latest ones.
     fn note_failure(&mut self, now: Timestamp) {
         let failures: Vec<usize> = (0..self.history.len())
-            .filter(|&at| self.history[at].what == "failed")
+            .filter(|&at| self.history[at].what == Action::Failed)
             .collect();
         if failures.len() >= FAILURES_REMEMBERED {
             self.history.remove(failures[1]);
         }
-        self.note(now, "failed", &self.error.clone());
+        self.note(now, Action::Failed, &self.error.clone());
     }
 }

@@ -1,11 +1,17 @@
 //! The hospital's rules: what happens to one case, and what a shard's owner does next with all that it holds.
 
+mod audit;
 mod case;
 mod index;
 #[cfg(test)]
 mod model;
+mod parked;
 mod request;
+mod state;
 
-pub use case::{Case, Entry, Parked, Policy, Progress, Rules, Setback, State, Task};
+pub use audit::{Action, Entry, Resolution};
+pub use case::Case;
 pub use index::{Chore, Collapse, ParkedIndex, Turn};
+pub use parked::{Parked, Progress, Setback, Task};
 pub use request::{Edit, Refusal, Replacement, Request, Verb};
+pub use state::{Policy, Rules, State};

@@ -190,7 +190,9 @@ impl Model {
             &self.parked[&turn.id].clone(),
             replacement.is_some_and(|new| new.refetch),
         ) {
-            Ok(()) if turn.has_case => self.change(turn.id, |case| case.resolve("delivered", now)),
+            Ok(()) if turn.has_case => {
+                self.change(turn.id, |case| case.resolve(Resolution::Delivered, now))
+            }
             Ok(()) => self.remove(turn.id),
             Err(setback) => self.change(turn.id, |case| case.set_back(setback, rules, true, now)),
         }
@@ -215,7 +217,9 @@ impl Model {
                 return false;
             }
             if self.ward.has_case(id) {
-                self.change(id, |case| case.resolve("collapsed", now));
+                self.change(id, |case| {
+                    case.resolve(Resolution::CollapsedWith(turn.id), now)
+                });
             }
             self.remove(id);
         }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ChangeType, Envelope, Fields, Incomplete};
 
+/// What an operator wants done with a case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verb {
@@ -17,17 +18,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Retry => "retry",
-            Self::Refetch => "refetch",
-            Self::Repair(_) => "repair",
-            Self::Collapse => "collapse",
-            Self::Skip => "skip",
-            Self::Discard => "discard",
-        }
-    }
-
+    /// Whether carrying it out sends something to the target.
     pub fn sends(&self) -> bool {
         !matches!(self, Self::Skip | Self::Discard)
     }
@@ -44,6 +35,7 @@ pub struct Request {
     pub accepted: bool,
 }
 
+/// Why a case cannot take a request.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("it is already closed")]
@@ -63,12 +55,14 @@ pub enum Refusal {
 #[serde(rename_all = "camelCase")]
 pub struct Replacement {
     pub event_key: String,
-    /// Start from the record's current state. Never unset, since it may stand for events that are gone.
+    /// Start from the record's current state. Once set it stays set, because the fresh read may be
+    /// covering events that have been removed.
     pub refetch: bool,
     pub edit: Option<Edit>,
 }
 
-/// A repair. It is a difference, so that it also applies to values that are only read at delivery.
+/// The changes that a repair makes to an event. They are kept as a difference, so that they also
+/// apply to a record that is only read at delivery.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Edit {
@@ -80,6 +74,7 @@ pub struct Edit {
 }
 
 impl Edit {
+    /// The edit that turns `before` into `after`.
     pub fn between(before: &Envelope, after: &Envelope) -> Self {
         let differs = |(name, value): &(&String, &serde_json::Value)| {
             before.fields.get(*name) != Some(*value)
@@ -106,7 +101,7 @@ impl Edit {
         }
     }
 
-    /// This repair, and then another.
+    /// One edit with the effect of this one followed by `next`.
     pub(super) fn then(mut self, next: Self) -> Self {
         self.set.retain(|name, _| !next.unset.contains(name));
         self.unset.retain(|name| !next.set.contains_key(name));
@@ -120,9 +115,12 @@ impl Edit {
         }
     }
 
+    /// Makes the changes. An event that could not be decoded counts as whole once it is repaired.
     pub fn apply(&self, envelope: &mut Envelope) {
         if envelope.incomplete == Some(Incomplete::Undecodable) {
-            (envelope.incomplete, envelope.problem, envelope.raw) = (None, None, None);
+            envelope.incomplete = None;
+            envelope.problem = None;
+            envelope.raw = None;
         }
         if let Some(entity) = &self.entity {
             envelope.entity.clone_from(entity);

@@ -191,22 +191,24 @@ fn may_cover(case: &Case, sequence: u64, stored: Timestamp) -> bool {
         .filter(|_| !case.state.holds_key())
         .map(|entry| entry.at);
     case.journal_sequence < sequence
-        && case.history.iter().any(|entry| entry.what == "collapse")
+        && case.was_collapsed()
         && ended.is_none_or(|ended| stored <= ended)
 }
 
+/// How a closed case ended, in words.
 fn closing(case: &Case) -> String {
-    let last = case.history.last();
-    let why = last.and_then(|entry| entry.why.as_deref());
-    match (case.state, last, &case.replacement) {
-        (State::Discarded, Some(entry), _) => {
-            format!("by {}: {}", entry.who, why.unwrap_or("no reason given"))
-        }
-        (_, _, Some(new)) => format!(
-            "{}, as the new event {}",
-            why.unwrap_or_default(),
-            new.event_key
-        ),
-        _ => why.unwrap_or_default().to_owned(),
+    if case.state == State::Discarded
+        && let Some(entry) = case.history.last()
+    {
+        let why = entry.why.as_deref().unwrap_or("no reason given");
+        return format!("by {}: {why}", entry.who);
+    }
+    let how = case
+        .resolution()
+        .map(|how| how.to_string())
+        .unwrap_or_default();
+    match &case.replacement {
+        Some(new) => format!("{how}, as the new event {}", new.event_key),
+        None => how,
     }
 }

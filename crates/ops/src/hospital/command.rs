@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use handoff_core::hospital::{Case, Request, State, Verb};
+use handoff_core::hospital::{Action, Case, Request, State, Verb};
 use handoff_journal::{Journal, Role};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
@@ -151,7 +151,7 @@ fn outcome(asked: &Case, now: Option<&Case>) -> Option<Outcome> {
         .history
         .iter()
         .skip(asked.history.len())
-        .any(|entry| entry.what == "overtaken");
+        .any(|entry| entry.what == Action::Overtaken);
     let (ok, detail) = match (&request.verb, now.state) {
         (Verb::Skip, State::Skipped) => (true, "skipped".to_owned()),
         (Verb::Discard, State::Discarded) => (true, "discarded".to_owned()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use handoff_core::breaker::Sender;
 use handoff_core::failure::{Class, Stage};
-use handoff_core::hospital::{Case, Chore, Parked, Progress, Setback, State, Turn};
+use handoff_core::hospital::{Case, Chore, Parked, Progress, Resolution, Setback, State, Turn};
 use handoff_core::{Envelope, keys};
 use handoff_journal::{Error, Result};
 use jiff::Timestamp;
@@ -135,8 +135,8 @@ impl Shift<'_> {
         let clock_runs = !pass.is_probe;
         pass.report(&envelope, &outcome, &self.lane.health);
         let how = match outcome {
-            Outcome::Delivered => "delivered",
-            Outcome::Dropped => "dropped by the route's filter",
+            Outcome::Delivered => Resolution::Delivered,
+            Outcome::Dropped => Resolution::Filtered,
             Outcome::Setback(mut setback) => {
                 let is_outage = matches!(&setback, Setback::Failed { failure, .. } if failure.class == Class::Outage);
                 if let Setback::Failed { progress, .. } = &mut setback
@@ -201,7 +201,7 @@ impl Shift<'_> {
         for id in plan.covered {
             let has_case = self.ward().has_case(id);
             if has_case && let Some((_, case)) = self.read(key, id).await? {
-                self.resolve(&case, &format!("collapsed with case {}", head.id))
+                self.resolve(&case, Resolution::CollapsedWith(head.id))
                     .await?;
             }
             self.remove(key, id).await?;
@@ -260,7 +260,7 @@ impl Shift<'_> {
         Ok(())
     }
 
-    async fn resolve(&self, case: &Case, how: &str) -> Result<()> {
+    async fn resolve(&self, case: &Case, how: Resolution) -> Result<()> {
         if !case.history.is_empty() {
             tracing::info!(
                 route = case.route,

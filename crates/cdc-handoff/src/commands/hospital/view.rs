@@ -225,7 +225,7 @@ pub fn detail(
         [
             time::format(entry.at),
             entry.who.clone(),
-            entry.what.clone(),
+            entry.what.as_str().to_owned(),
             entry.why.clone().unwrap_or_default(),
         ]
     });

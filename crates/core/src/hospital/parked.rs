@@ -1,0 +1,88 @@
+//! An event in the hospital, with why and where its delivery stopped.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::failure::{Class, Failure, Stage};
+use crate::{Envelope, Fields};
+
+/// How far a delivery got. A retry goes on from here, so that the target does not get the event
+/// twice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Progress {
+    /// The target is working on a task, which has to be polled.
+    Task(Task),
+    /// The target gave this answer, and it has not yet been checked for the id of a task.
+    Unread(Value),
+    /// The target accepted the event with this answer.
+    Answered(Value),
+    /// These values are still to be written back. They are kept in place of the answer when the
+    /// configuration forbids storing that.
+    Unwritten(Fields),
+}
+
+impl Progress {
+    /// Whether this contains the target's answer, which may repeat field values.
+    pub fn holds_answer(&self) -> bool {
+        matches!(self, Self::Answered(_) | Self::Unread(_))
+    }
+}
+
+/// Work that a target has accepted and will finish later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    pub id: Value,
+    pub polls: u32,
+    pub next_poll: Timestamp,
+}
+
+/// Why an event could not be finished.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Setback {
+    Failed {
+        stage: Stage,
+        failure: Failure,
+        progress: Option<Progress>,
+    },
+    Pending(Task),
+}
+
+impl Setback {
+    /// Drops all that the target said, which can repeat any field's value.
+    pub fn withhold_answer(&mut self) {
+        let Self::Failed {
+            failure, progress, ..
+        } = self
+        else {
+            return;
+        };
+        failure.excerpt = None;
+        if progress.as_ref().is_some_and(Progress::holds_answer) {
+            *progress = None;
+            failure.error += "; the target has the event, but its answer may not be stored, so a retry sends it again";
+            failure.class = Class::Permanent;
+            failure.needs_review = true;
+        }
+    }
+}
+
+/// An event in the hospital: one that failed, or one that waits behind an event that failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Parked {
+    pub journal_id: String,
+    /// Read as 0 if the journal has been replaced since, so that the event sorts before every event
+    /// of the new journal.
+    pub journal_sequence: u64,
+    pub envelope: Envelope,
+    /// Set on the event that failed, so that its case can be opened after a crash. `None` on the
+    /// events that only wait.
+    pub setback: Option<Setback>,
+    /// Whether this is a fresh read that takes the place of its record's collapsed events.
+    pub stand_in: bool,
+    pub traceparent: Option<String>,
+}
