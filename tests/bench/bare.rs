@@ -111,10 +111,8 @@ impl Bare {
     ) -> JoinSet<()> {
         let mut consumers = Vec::new();
         for number in 0..routes * SHARDS {
-            let (durable_name, filter_subject) = (
-                Some(format!("c{number}")),
-                format!("bare.journal.{}.accounts.*", number % SHARDS),
-            );
+            let durable_name = Some(format!("c{number}"));
+            let filter_subject = format!("bare.journal.{}.accounts.*", number % SHARDS);
             let settings = pull::Config {
                 durable_name,
                 filter_subject,
@@ -172,11 +170,14 @@ pub async fn upserts(postgres: &Postgres, events: usize) -> f64 {
         .iter()
         .map(|name| format!("{name} = excluded.{name}"))
         .collect();
-    let (names, values, updates) = (names.join(", "), values.join(", "), updates.join(", "));
+    let names = names.join(", ");
+    let values = values.join(", ");
+    let updates = updates.join(", ");
     let upsert = format!(
         "INSERT INTO bare (id, {names}) VALUES ($1, {values}) ON CONFLICT (id) DO UPDATE SET {updates}"
     );
-    let (client, done) = (&postgres.client, AtomicUsize::new(0));
+    let client = &postgres.client;
+    let done = AtomicUsize::new(0);
     let upsert = client.prepare(&upsert).await.unwrap();
     let writing = async {
         for number in 0..events {

@@ -57,14 +57,14 @@ async fn main() {
         .iter()
         .chain(SLOW.iter().filter(|_| !args.quick))
         .map(ToString::to_string);
-    let (events, rounds) = if args.quick { (30_000, 1) } else { (60_000, 5) };
+    let (events, runs) = if args.quick { (30_000, 1) } else { (60_000, 5) };
     let mut results = Map::new();
     for name in if args.measures.is_empty() {
         usual.collect()
     } else {
         args.measures
     } {
-        let result = median(&name, events, rounds).await;
+        let result = median(&name, events, runs).await;
         let line = format!(
             "{name:28}{}",
             result
@@ -86,9 +86,9 @@ async fn main() {
 }
 
 /// A measure that has a ratio is made several times, and the round with the middle ratio is given, with their range.
-async fn median(name: &str, events: usize, rounds: usize) -> Value {
+async fn median(name: &str, events: usize, runs: usize) -> Value {
     let mut results = vec![measure(name, events).await];
-    while results.len() < rounds && results[0].get("ratio").is_some() {
+    while results.len() < runs && results[0].get("ratio").is_some() {
         results.push(measure(name, events).await);
     }
     let ratio = |result: &Value| result["ratio"].as_f64().unwrap_or_default();

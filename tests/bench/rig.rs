@@ -33,12 +33,12 @@ pub async fn world(nodes: usize, routes: usize, to: &str, start: &str) -> World 
         Nats::cluster().await
     };
     let world = World::with(Options::default(), nats, &yaml).await;
-    (0..68).for_each(|extra| {
+    for extra in 0..68 {
         world
             .sim
             .add_field("Account", &format!("Extra_{extra}__c"), Kind::Text)
-            .unwrap()
-    });
+            .unwrap();
+    }
     world
 }
 
@@ -53,14 +53,14 @@ pub fn fields(number: usize) -> Value {
 }
 
 pub fn create(world: &World, numbers: std::ops::Range<usize>) {
-    numbers.for_each(|number| {
+    for number in numbers {
         drop(
             world
                 .sim
                 .commit(Change::create("Account", fields(number)))
                 .unwrap(),
-        )
-    });
+        );
+    }
 }
 
 pub async fn stream(world: &World, name: &str) -> Stream {
@@ -79,7 +79,8 @@ pub async fn stored(stream: &Stream, filter: &str) -> usize {
 /// Waits until `count` reaches `total`. The rate is from a tenth to four fifths of the way, which leaves out
 /// starting up, and the tail in which most shards are done.
 pub async fn rate(total: usize, mut count: impl AsyncFnMut() -> usize) -> f64 {
-    let (began, mut samples) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut samples = Vec::new();
     while samples.last().is_none_or(|(_, done)| *done < total) {
         assert!(
             began.elapsed() < LONGEST,
@@ -140,7 +141,8 @@ pub async fn p99(
     mut send: impl AsyncFnMut(usize),
     mut receive: impl AsyncFnMut() -> usize,
 ) -> f64 {
-    let (mut sent, mut received) = (Vec::new(), vec![Instant::now(); events]);
+    let mut sent = Vec::new();
+    let mut received = vec![Instant::now(); events];
     let sending = async {
         let mut ticks = tokio::time::interval(Duration::from_millis(2));
         for number in 0..events {

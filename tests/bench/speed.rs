@@ -30,7 +30,8 @@ pub async fn backlog(nodes: usize, routes: usize, to: &str, events: usize) -> Wo
 
 /// Runs a worker until it has printed this many lines. Gives its rate and its peak memory.
 pub async fn printed(world: &World, total: usize) -> (f64, f64) {
-    let ((worker, mut lines), done) = (rig::piped(world, "handoff-worker"), AtomicUsize::new(0));
+    let (worker, mut lines) = rig::piped(world, "handoff-worker");
+    let done = AtomicUsize::new(0);
     let reading = async {
         while done.load(Relaxed) < total && lines.next_line().await.unwrap().is_some() {
             done.fetch_add(1, Relaxed);
@@ -57,7 +58,8 @@ pub async fn mirror(events: usize) -> Value {
         events,
     )
     .await;
-    let (mut worker, journal) = (world.worker(), rig::stream(&world, "crm-journal").await);
+    let mut worker = world.worker();
+    let journal = rig::stream(&world, "crm-journal").await;
     // Counting the table's rows this often would slow PostgreSQL down, and one shard stands for all.
     let share = rig::stored(&journal, "crm.journal.0.>").await;
     let done = async || {
@@ -106,7 +108,8 @@ pub async fn slow_target(events: usize) -> Value {
 /// From a commit in the org to a line on the worker's stdout.
 pub async fn latency(nodes: usize, events: usize) -> Value {
     let world = rig::world(nodes, 1, STDOUT, "earliest").await;
-    let (edge, (worker, mut lines)) = (world.edge(), rig::piped(&world, "handoff-worker"));
+    let edge = world.edge();
+    let (worker, mut lines) = rig::piped(&world, "handoff-worker");
     let mut receive = async || {
         let line = lines.next_line().await.unwrap().unwrap();
         let digits = line
@@ -132,7 +135,9 @@ pub async fn latency(nodes: usize, events: usize) -> Value {
 /// From a kill -9 until changes to every shard arrive, with a standby and a second worker already running.
 pub async fn failover() -> Value {
     let world = rig::world(1, 1, HTTP, "earliest").await;
-    let (mut edge, mut worker, mut made) = (world.edge(), world.worker(), 0);
+    let mut edge = world.edge();
+    let mut worker = world.worker();
+    let mut made = 0;
     let delivered = counting(&world, |_| Some(Reply::ok()));
     edge.logged("this edge is active").await;
     let _others = (world.edge(), world.worker());

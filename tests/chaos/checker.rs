@@ -69,11 +69,14 @@ impl Run {
             .collect();
         let number = |seen: &Seen| numbers.get(seen.transaction.as_deref()?).copied();
         let mut verdict = Verdict::default();
-        let (mut keys, mut spent) = (HashSet::new(), HashSet::new());
-        let (mut newest, mut target, mut delivered) =
-            (HashMap::<&str, usize>::new(), Rows::new(), BTreeSet::new());
+        let mut keys = HashSet::new();
+        let mut spent = HashSet::new();
+        let mut newest = HashMap::<&str, usize>::new();
+        let mut target = Rows::new();
+        let mut delivered = BTreeSet::new();
         for seen in &self.seen {
-            let (record, number) = (seen.record.as_str(), number(seen));
+            let record = seen.record.as_str();
+            let number = number(seen);
             let is_behind = number
                 .is_some_and(|number| newest.get(record).is_some_and(|newest| number < *newest));
             if !keys.insert(&seen.event_key) {

@@ -42,10 +42,8 @@ pub enum Fault {
 
 impl Fault {
     pub fn draw(random: &mut fastrand::Rng, nodes: usize) -> Self {
-        let (program, node) = (
-            random.usize(..EDGES + WORKERS),
-            Thing::Node(random.usize(..nodes)),
-        );
+        let program = random.usize(..EDGES + WORKERS);
+        let node = Thing::Node(random.usize(..nodes));
         match random.u8(..26) {
             0..3 => Self::Kill(Thing::Program(program)),
             3..5 => Self::Kill(node),

@@ -56,10 +56,8 @@ impl Fleet {
              mirror: {{from: [accounts], to: {{postgres: {{url: '${{DATABASE_URL}}'}}}}}}",
             nats.nodes.len()
         );
-        let (world, postgres) = (
-            World::with(Options::default(), nats, &yaml).await,
-            Postgres::start().await,
-        );
+        let world = World::with(Options::default(), nats, &yaml).await;
+        let postgres = Postgres::start().await;
         let target = Arc::new(Mutex::new(Target::default()));
         let answering = target.clone();
         world
@@ -70,7 +68,8 @@ impl Fleet {
             .into_iter()
             .chain(["handoff-worker"; WORKERS])
         {
-            let (link, mut servers) = (Link::default(), Vec::new());
+            let link = Link::default();
+            let mut servers = Vec::new();
             for node in &world.nats.nodes {
                 servers.push(format!(
                     "nats://{}",
@@ -161,10 +160,8 @@ pub fn version(value: &Value) -> Option<usize> {
 
 impl Target {
     fn answer(&mut self, request: &Received) -> Reply {
-        let (event, version) = (
-            &request.json,
-            version(&request.json["fields"]["NumberOfEmployees"]),
-        );
+        let event = &request.json;
+        let version = version(&request.json["fields"]["NumberOfEmployees"]);
         if let Some(status) = self.outage {
             // An event that is answered 500 for long enough becomes a case too.
             self.refused.extend(version.filter(|_| status == 500));
@@ -179,7 +176,8 @@ impl Target {
             return Reply::status(if number % 2 == 0 { 400 } else { 500 });
         }
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        let (record, event_key) = (text(&event["recordId"]), text(&event["eventKey"]));
+        let record = text(&event["recordId"]);
+        let event_key = text(&event["eventKey"]);
         // A sender that is killed can leave half a request.
         let (Some(record), Some(event_key)) = (record, event_key) else {
             return Reply::status(400);

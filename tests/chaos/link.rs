@@ -30,11 +30,9 @@ impl Link {
     /// Gives the address that leads to `server`.
     pub async fn to(&self, server: &str) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, server, condition) = (
-            listener.local_addr().unwrap(),
-            server.to_owned(),
-            self.0.subscribe(),
-        );
+        let address = listener.local_addr().unwrap();
+        let server = server.to_owned();
+        let condition = self.0.subscribe();
         tokio::spawn(async move {
             while let Ok((program, _)) = listener.accept().await {
                 tokio::spawn(relay(program, server.clone(), condition.clone()));
@@ -51,12 +49,10 @@ async fn relay(
 ) -> io::Result<()> {
     let server = TcpStream::connect(server).await?;
     program.set_nodelay(true).and(server.set_nodelay(true))?;
-    let ((from_program, to_program), (from_server, to_server)) =
-        (program.into_split(), server.into_split());
-    let (requests, replies) = (
-        copy(from_program, to_server, condition.clone()),
-        copy(from_server, to_program, condition.clone()),
-    );
+    let (from_program, to_program) = program.into_split();
+    let (from_server, to_server) = server.into_split();
+    let requests = copy(from_program, to_server, condition.clone());
+    let replies = copy(from_server, to_program, condition.clone());
     tokio::select! {
         biased;
         _ = condition.wait_for(|condition| *condition == Condition::Cut) => Ok(()),

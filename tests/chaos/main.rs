@@ -55,13 +55,11 @@ async fn main() -> ExitCode {
     } else {
         Nats::cluster_with("no_advertise: true").await
     };
-    let (mut fleet, mut run) = (
-        Fleet::start(nats).await,
-        Run {
-            shards: fleet::SHARDS,
-            ..Run::default()
-        },
-    );
+    let mut fleet = Fleet::start(nats).await;
+    let mut run = Run {
+        shards: fleet::SHARDS,
+        ..Run::default()
+    };
     let faults = storm(&args, &mut fleet, &mut run).await;
     let calm = Instant::now();
     let Verdict {
@@ -82,10 +80,9 @@ async fn main() -> ExitCode {
     if violations.is_empty() {
         return ExitCode::SUCCESS;
     }
-    violations
-        .iter()
-        .take(20)
-        .for_each(|violation| println!("  {violation}"));
+    for violation in violations.iter().take(20) {
+        println!("  {violation}");
+    }
     let logs = std::env::temp_dir().join(format!("handoff-chaos-{}.log", args.seed));
     std::fs::write(
         &logs,
@@ -98,11 +95,11 @@ async fn main() -> ExitCode {
 
 /// Makes every change, under faults, and gives how many there were.
 async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
-    let (mut random, mut traffic) = (
-        fastrand::Rng::with_seed(args.seed),
-        Traffic::new(args.seed, args.events),
-    );
-    let (began, mut faults, mut active) = (Instant::now(), 0, Vec::<(Fault, Instant)>::new());
+    let mut random = fastrand::Rng::with_seed(args.seed);
+    let mut traffic = Traffic::new(args.seed, args.events);
+    let began = Instant::now();
+    let mut faults = 0;
+    let mut active = Vec::<(Fault, Instant)>::new();
     let third = Duration::from_secs_f64(args.events as f64 / args.rate / 3.0);
     let deadline = began + third * 3 + STALLED;
     while (traffic.made < args.events || !active.is_empty()) && Instant::now() < deadline {
@@ -162,7 +159,8 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
     run.org = records
         .map(|(id, fields)| (id, fleet::version(&fields["NumberOfEmployees"])))
         .collect();
-    let (mut moved, mut progress) = (Instant::now(), (0, None));
+    let mut moved = Instant::now();
+    let mut progress = (0, None);
     loop {
         for command in [
             "route resume erp",
@@ -175,7 +173,8 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
         let left = undelivered(fleet).await;
         run.mirror = fleet.mirror().await;
         let target = fleet.target.lock().unwrap();
-        (run.seen, run.refused) = (target.seen.clone(), target.refused.clone());
+        run.seen = target.seen.clone();
+        run.refused = target.refused.clone();
         drop(target);
         let mut verdict = run.check();
         if std::mem::replace(&mut progress, (run.seen.len(), left)) != progress {

@@ -24,7 +24,8 @@ routes: {erp: {from: [accounts], to: {http: {url: $RECEIVER}}}}";
 /// A world with a running edge, whose one source has a replay id.
 pub async fn capturing(yaml: &str) -> (World, Inspector, Process) {
     let world = World::new(yaml).await;
-    let (inspector, edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let edge = world.edge();
     inspector.settled("accounts").await;
     (world, inspector, edge)
 }
@@ -53,7 +54,9 @@ fn presets(world: &World) -> Vec<&'static str> {
 #[tokio::test]
 async fn a_standby_takes_over_from_a_killed_edge_and_from_one_that_stops() {
     let (world, inspector, mut first) = capturing(ACCOUNTS).await;
-    let (mut second, _worker, mut traffic) = (world.edge(), world.worker(), Traffic::new(1, 20));
+    let mut second = world.edge();
+    let _worker = world.worker();
+    let mut traffic = Traffic::new(1, 20);
     second.logged("standing by").await;
     flow(&world, &mut traffic, 200).await;
     first.kill();
@@ -100,7 +103,8 @@ async fn a_revoked_token_a_cut_a_silence_and_a_missing_schema_cost_nothing() {
         handoff_sim::CLIENT_SECRET
     );
     let (world, inspector, _edge) = capturing(&format!("{ACCOUNTS}\n{salesforce}")).await;
-    let (sim, mut traffic) = (&world.sim, Traffic::new(3, 20));
+    let sim = &world.sim;
+    let mut traffic = Traffic::new(3, 20);
     let revoke = || {
         sim.revoke_tokens();
         sim.cut_streams();
@@ -140,7 +144,8 @@ async fn a_crash_before_any_replay_id_skips_nothing() {
         .commit(Change::create("Account", json!({"Name": "history"})).at(long_ago))
         .unwrap();
     world.sim.faults(|faults| faults.no_keepalives = true);
-    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let mut edge = world.edge();
     world.subscribed(1).await;
     edge.kill();
     let id = world
@@ -163,8 +168,12 @@ async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
     let sim = &world.sim;
     sim.define_channel("/data/Sales__chn", &[("Account", &["Name"])]);
     let ids = ["a", "b", "c"].map(|name| sim.create("Account", json!({"Name": name})).unwrap());
-    sim.faults(|faults| (faults.no_keepalives, faults.events_left) = (true, Some(1)));
-    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    sim.faults(|faults| {
+        faults.no_keepalives = true;
+        faults.events_left = Some(1);
+    });
+    let inspector = Inspector::new(&world).await;
+    let mut edge = world.edge();
     world.subscribed(1).await;
     for phone in ["1", "2"] {
         sim.commit(
@@ -236,21 +245,19 @@ async fn a_frozen_edge_that_is_replaced_and_woken_writes_nothing() {
 async fn the_fence_alone_shuts_out_an_earlier_writer() {
     let world = World::new(ACCOUNTS).await;
     let inspector = Inspector::new(&world).await;
-    let (lease, board) = (
-        inspector
-            .journal
-            .leases()
-            .acquire_edge("test")
-            .await
-            .unwrap()
-            .unwrap(),
-        Health::default(),
-    );
+    let lease = inspector
+        .journal
+        .leases()
+        .acquire_edge("test")
+        .await
+        .unwrap()
+        .unwrap();
+    let health = Health::default();
     let writer = async || {
         let mut writer = inspector
             .journal
             .sources()
-            .resume::<u8>("accounts", &lease, &board)
+            .resume::<u8>("accounts", &lease, &health)
             .await
             .unwrap()
             .writer;
@@ -271,7 +278,9 @@ async fn the_fence_alone_shuts_out_an_earlier_writer() {
             traceparent: None,
         }
     };
-    let (mut first, mut second, mut current) = (writer().await, writer().await, writer().await);
+    let mut first = writer().await;
+    let mut second = writer().await;
+    let mut current = writer().await;
     assert_eq!(
         current
             .append(["known"].iter().map(event), &1)
@@ -332,7 +341,8 @@ async fn a_merged_event_larger_than_a_batch_arrives_whole_in_one_global_lane() {
 #[tokio::test]
 async fn garbage_becomes_cases_and_the_events_after_it_arrive() {
     let (world, inspector, _edge) = capturing(ACCOUNTS).await;
-    let (_worker, topic) = (world.worker(), "/data/AccountChangeEvent");
+    let _worker = world.worker();
+    let topic = "/data/AccountChangeEvent";
     let schema = world.sim.schema(topic).unwrap();
     let lost = world
         .sim
@@ -344,9 +354,9 @@ async fn garbage_becomes_cases_and_the_events_after_it_arrive() {
         (&schema, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f"),
         ("{", b"x"),
     ];
-    garbage
-        .iter()
-        .for_each(|(schema, payload)| world.sim.inject(topic, schema, payload));
+    for (schema, payload) in garbage.iter() {
+        world.sim.inject(topic, schema, payload);
+    }
     let good = world
         .sim
         .create("Account", json!({"Name": "good"}))
@@ -475,7 +485,8 @@ async fn a_jwt_login_works_over_tls() {
         .success()
     };
     openssl(&["genrsa", "-out", "key.pem", "2048"]).await;
-    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let _edge = world.edge();
     inspector.problem("invalid_grant").await;
 
     world

@@ -85,8 +85,11 @@ fn a_fault_excuses_one_repeat_in_order() {
     assert_eq!(violations(|run| repeat(run, 3, 0..1)), "");
     assert!(violations(|run| repeat(run, 3, 0..0)).contains("no fault to explain it"));
     assert!(
-        violations(|run| (0..2).for_each(|_| repeat(run, 3, 0..1)))
-            .contains("no fault to explain it")
+        violations(|run| {
+            repeat(run, 3, 0..1);
+            repeat(run, 3, 0..1);
+        })
+        .contains("no fault to explain it")
     );
     assert!(violations(|run| repeat(run, 2, 0..1)).contains("repeated after a later event"));
 

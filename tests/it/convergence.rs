@@ -58,9 +58,11 @@ async fn more_rows_than_a_page_share_one_stamp_and_each_is_read_once_across_a_cr
             .await;
     let ids = seed(&world, 95);
     world.sim.faults(|faults| {
-        (faults.page_size, faults.hold_queries) = (Some(10), Some(ids[39].clone()))
+        faults.page_size = Some(10);
+        faults.hold_queries = Some(ids[39].clone());
     });
-    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let mut edge = world.edge();
     eventually("the fifth page", async || world.sim.held_responses() == 1).await;
     edge.kill();
     world.sim.faults(|faults| faults.hold_queries = None);
@@ -90,8 +92,9 @@ async fn a_record_changed_while_its_page_is_in_flight_does_not_come_back_stale()
         world
             .sim
             .faults(|faults| faults.hold_queries = Some("ORDER BY".into()));
-        let (inspector, mut edge, _worker) =
-            (Inspector::new(&world).await, world.edge(), world.worker());
+        let inspector = Inspector::new(&world).await;
+        let mut edge = world.edge();
+        let _worker = world.worker();
         eventually("the page", async || world.sim.held_responses() == 1).await;
         world
             .sim
@@ -120,7 +123,8 @@ async fn a_backfill_that_ran_before_the_stream_answered_catches_up() {
     let world = World::new(&source_with("start: backfill")).await;
     let ids = seed(&world, 3);
     world.sim.faults(|faults| faults.no_keepalives = true);
-    let (inspector, _handoff) = (Inspector::new(&world).await, world.run());
+    let inspector = Inspector::new(&world).await;
+    let _handoff = world.run();
     finished(&inspector, Reason::Backfill).await;
     world
         .sim
@@ -137,7 +141,8 @@ async fn live_changes_flow_during_a_backfill_which_leaves_them_half_the_journal(
     )
     .await;
     seed(&world, 2000);
-    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let _edge = world.edge();
     inspector.problem("fill half the journal").await;
     assert!(inspector.journal.events().usage().await.unwrap().fill() < 0.6);
     let rows = inspector.events().await.len();
@@ -153,7 +158,8 @@ async fn a_reconcile_pauses_at_its_share_of_the_api_calls() {
     let world = World::new(&source_with("start: backfill")).await;
     seed(&world, 5);
     world.sim.set_api_usage(800, 1000);
-    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let _edge = world.edge();
     inspector.problem("api_share").await;
     assert!(inspector.events().await.is_empty());
     world.sim.set_api_usage(100, 1000);
@@ -206,7 +212,8 @@ async fn the_schedule_waits_for_the_stream() {
     world
         .sim
         .faults(|faults| faults.refuse_subscriptions = Some(StreamError::ServiceUnavailable));
-    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let _edge = world.edge();
     // The edge looks at requests and at the schedule together.
     world.handoff(&["reconcile", "--yes"]).await.success();
     let position = finished(&inspector, Reason::Operator).await;
@@ -220,7 +227,8 @@ async fn the_schedule_waits_for_the_stream() {
 #[tokio::test]
 async fn a_gap_of_a_record_that_we_may_not_read_is_a_case_and_no_delete() {
     let (world, inspector, _edge) = capturing(ACCOUNTS).await;
-    let (ids, _worker) = (seed(&world, 2), world.worker());
+    let ids = seed(&world, 2);
+    let _worker = world.worker();
     world.sim.hide_record(&ids[0], true).unwrap();
     world
         .sim
@@ -417,7 +425,8 @@ async fn a_journal_that_is_behind_its_checkpoint_is_made_good() {
 #[tokio::test]
 async fn another_org_stops_capture_until_it_is_adopted_even_without_the_state_bucket() {
     let (world, inspector, _edge) = capturing(ACCOUNTS).await;
-    let (first_org, _worker) = (world.sim.org_id(), world.worker());
+    let first_org = world.sim.org_id();
+    let _worker = world.worker();
     seed(&world, 3);
     world.sim.set_org_id("00Dxx0000000002").unwrap();
     world

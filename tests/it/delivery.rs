@@ -24,7 +24,8 @@ fn file(routes: &str) -> String {
 
 /// Changes Accounts until it is dropped.
 fn traffic(world: &World) -> DropGuard {
-    let (org, stop) = (world.sim.org(), CancellationToken::new());
+    let org = world.sim.org();
+    let stop = CancellationToken::new();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         let mut traffic = Traffic::new(1, 20);
         for _ in 0..10_000 {
@@ -37,7 +38,9 @@ fn traffic(world: &World) -> DropGuard {
 
 fn burst(world: &World, changes: usize) {
     let mut traffic = Traffic::new(2, 20);
-    (0..changes).for_each(|_| drop(traffic.step(&world.sim).unwrap()));
+    for _ in 0..changes {
+        traffic.step(&world.sim).unwrap();
+    }
 }
 
 fn accepted_at(world: &World, path: &str) -> Vec<Value> {

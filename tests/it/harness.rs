@@ -54,7 +54,8 @@ async fn a_killed_cluster_restarts_on_its_ports_and_stores() {
 
 #[tokio::test]
 async fn a_receiver_that_is_down_refuses_even_a_client_that_was_connected() {
-    let (mut receiver, client) = (Receiver::start().await, http_client());
+    let mut receiver = Receiver::start().await;
+    let client = http_client();
     let url = receiver.url();
     let post = async |n: u8| client.post(&url).json(&n).send().await;
     post(1).await.unwrap();

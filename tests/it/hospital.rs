@@ -141,7 +141,8 @@ struct Blocked {
 impl Blocked {
     async fn new() -> Self {
         let world = World::new(&file("")).await;
-        let (a, handoff) = (story(&world), world.run());
+        let a = story(&world);
+        let handoff = world.run();
         arrived(&world, &[1, 11]).await;
         let case = cases(&world, "permanent_error", 1).await[0]["id"].to_string();
         Self {

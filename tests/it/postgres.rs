@@ -32,7 +32,8 @@ async fn world(settings: &str) -> (World, Postgres) {
 
 /// Starts an edge, and returns once its backfill is over, so that nothing but its event brings a later change.
 async fn capture(world: &World) -> (Inspector, Process) {
-    let (inspector, edge) = (Inspector::new(world).await, world.edge());
+    let inspector = Inspector::new(world).await;
+    let edge = world.edge();
     let backfills = inspector.config.routes["db"].is_mirror();
     inspector
         .position("accounts", |at| {

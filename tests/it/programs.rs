@@ -112,7 +112,8 @@ async fn an_edge_needs_no_target_s_variable() {
 
 #[tokio::test]
 async fn a_program_is_healthy_without_nats_and_ready_only_with_it() {
-    let (mut world, port) = (World::new(FILE).await, Port::reserve());
+    let mut world = World::new(FILE).await;
+    let port = Port::reserve();
     world.nats.kill();
     let listen = ["run", "--listen", &port.to_string()].map(str::to_owned);
     let _handoff = Process::spawn(world.command("handoff").args(&listen));

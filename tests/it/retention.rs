@@ -48,7 +48,8 @@ async fn delivered_events_go_when_they_are_old_and_every_source_keeps_its_positi
     let (world, inspector, mut edge) = capturing(&yaml).await;
     let quiet = inspector.settled("quiet").await;
     world.sim.faults(|faults| faults.no_keepalives = true);
-    let (_worker, mut traffic) = (world.worker(), Traffic::new(1, 1));
+    let _worker = world.worker();
+    let mut traffic = Traffic::new(1, 1);
     deliver(&world, &inspector, &mut traffic, 10).await;
     let between = Timestamp::now();
     deliver(&world, &inspector, &mut traffic, 5).await;

@@ -127,7 +127,8 @@ async fn one_failing_source_does_not_stop_another() {
         "sources: {typo: {topic: /data/AcountChangeEvent}, ",
     ))
     .await;
-    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let _edge = world.edge();
     inspector.problem("topic.not.found").await;
     world.subscribed(1).await;
     flow(&world, &mut Traffic::new(9, 5), 20).await;

@@ -36,10 +36,8 @@ pub fn fold(envelopes: &[Value]) -> Records {
 
 /// Waits until the target's records are the org's, and otherwise shows one that is not. Null is the same as absent.
 pub async fn assert_converges(sim: &Sim, mut target: impl AsyncFnMut() -> Records) {
-    let (org, deadline) = (
-        sim.records("Account").unwrap(),
-        Instant::now() + Duration::from_secs(90),
-    );
+    let org = sim.records("Account").unwrap();
+    let deadline = Instant::now() + Duration::from_secs(90);
     loop {
         let mut held = target().await;
         for fields in held.values_mut() {
@@ -66,7 +64,8 @@ pub async fn assert_converges(sim: &Sim, mut target: impl AsyncFnMut() -> Record
 /// Plays one seed in a world whose source `accounts` backfills, and returns once every route has finished all that
 /// follows from it. The caller then compares its targets with the org, while the returned programs still run.
 pub async fn play(world: &World, seed: u64) -> [Process; 2] {
-    let (sim, inspector) = (&world.sim, Inspector::new(world).await);
+    let sim = &world.sim;
+    let inspector = Inspector::new(world).await;
     let mut random = fastrand::Rng::with_seed(seed);
     let live = sim
         .seed(

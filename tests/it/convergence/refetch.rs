@@ -13,7 +13,9 @@ fn gap(world: &World) -> String {
 #[tokio::test]
 async fn the_heads_of_many_shards_share_a_call() {
     let (world, inspector, _edge) = capturing(&ACCOUNTS.replace("shards: 4", "shards: 32")).await;
-    (0..200).for_each(|_| drop(gap(&world)));
+    for _ in 0..200 {
+        gap(&world);
+    }
     inspector.wait_for(200).await;
     let _worker = world.worker();
     world.receiver.wait_for(200).await;
@@ -32,11 +34,9 @@ async fn an_envelope_over_the_server_s_limit_is_journaled_bare_and_delivered_who
         ACCOUNTS,
     )
     .await;
-    let (inspector, _handoff, text) = (
-        Inspector::new(&world).await,
-        world.run(),
-        "long ".repeat(4000),
-    );
+    let inspector = Inspector::new(&world).await;
+    let _handoff = world.run();
+    let text = "long ".repeat(4000);
     world.subscribed(1).await;
     world
         .sim

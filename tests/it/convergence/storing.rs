@@ -13,7 +13,8 @@ const SSN: &str = "078-05-1120";
 /// Sends both values by every way there is, and gives the deliveries and whether each value is on NATS's disk or logged.
 async fn carry(settings: &str) -> (Vec<Value>, [bool; 2]) {
     let (world, inspector, edge) = capturing(&source_with(settings)).await;
-    let (sim, worker) = (&world.sim, world.worker());
+    let sim = &world.sim;
+    let worker = world.worker();
     let id = sim
         .create(
             "Account",
@@ -118,7 +119,8 @@ async fn a_record_that_changes_parent_under_a_backlog_stays_in_its_first_lane() 
     let update = Change::update(&old[0], json!({"Quantity": 9}));
     sim.commit(old[1..30].iter().fold(update, |update, id| update.and(id)))
         .unwrap();
-    let (_edge, _worker) = (world.edge(), world.worker());
+    let _edge = world.edge();
+    let _worker = world.worker();
 
     let delivered = world.receiver.wait_for(37).await;
     let of = |id: &str, key: &str| -> Vec<Value> {
@@ -151,9 +153,8 @@ async fn a_record_that_changes_parent_under_a_backlog_stays_in_its_first_lane() 
 #[tokio::test]
 async fn a_changed_key_waits_for_the_backlog() {
     let (world, _, mut edge) = capturing(ACCOUNTS).await;
-    let (inspector, create) = (Inspector::new(&world).await, |world: &World| {
-        world.sim.create("Account", json!({}))
-    });
+    let inspector = Inspector::new(&world).await;
+    let create = |world: &World| world.sim.create("Account", json!({}));
     let id = create(&world).unwrap();
     inspector.wait_for(1).await;
     assert!(edge.terminate().await.success());
@@ -180,7 +181,8 @@ async fn a_changed_key_waits_for_the_backlog() {
 async fn a_misspelt_exclusion_stops_its_source_before_anything_is_stored() {
     let world = World::new(&source_with("start: earliest, exclude: [SSN]")).await;
     world.sim.create("Account", json!({"SSN__c": SSN})).unwrap();
-    let (inspector, _edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let _edge = world.edge();
     inspector.problem("write SSN__c").await;
     assert_eq!(world.sim.events_sent(), 0);
 }
@@ -192,7 +194,8 @@ async fn an_excluded_field_that_is_later_hidden_is_not_taken_for_a_slip() {
         .sim
         .add_field("Account", "SIN__c", handoff_sim::Kind::Text)
         .unwrap();
-    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let mut edge = world.edge();
     inspector.settled("accounts").await;
     assert!(edge.terminate().await.success());
     world.sim.hide_field("Account", "SSN__c", true).unwrap();

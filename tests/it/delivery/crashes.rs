@@ -9,12 +9,10 @@ async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
     world
         .receiver
         .respond(|_| Reply::ok().after(Duration::from_millis(10)));
-    let (_edge, mut killed, survivor, _traffic) = (
-        world.edge(),
-        world.worker(),
-        world.worker(),
-        traffic(&world),
-    );
+    let _edge = world.edge();
+    let mut killed = world.worker();
+    let survivor = world.worker();
+    let _traffic = traffic(&world);
     owning(&killed, "2 of 4").await;
     flowing(&world).await;
 
@@ -39,7 +37,9 @@ async fn acks_that_a_killed_server_forgets_cause_no_repeats() {
 #[tokio::test]
 async fn workers_take_their_own_shards_back_after_a_server_outlasts_their_leases() {
     let mut world = World::new(&file(ERP)).await;
-    let (_edge, first, second) = (world.edge(), world.worker(), world.worker());
+    let _edge = world.edge();
+    let first = world.worker();
+    let second = world.worker();
     owning(&first, "2 of 4").await;
     owning(&second, "2 of 4").await;
     burst(&world, 200);
@@ -60,7 +60,8 @@ async fn a_frozen_worker_that_wakes_sends_nothing_stale() {
         .receiver
         .respond(|_| Reply::status(500).after(Duration::from_secs(5)));
     burst(&world, 60);
-    let (_edge, mut frozen) = (world.edge(), world.worker());
+    let _edge = world.edge();
+    let mut frozen = world.worker();
     eventually("a request from each shard", async || {
         world.receiver.requests().len() >= SHARDS as usize
     })
@@ -79,7 +80,9 @@ async fn a_frozen_worker_that_wakes_sends_nothing_stale() {
 #[tokio::test]
 async fn a_cluster_delivers_through_the_loss_of_the_journal_s_leader() {
     let mut world = World::with(Options::default(), Nats::cluster().await, &file(ERP)).await;
-    let (_edge, _worker, _traffic) = (world.edge(), world.worker(), traffic(&world));
+    let _edge = world.edge();
+    let _worker = world.worker();
+    let _traffic = traffic(&world);
     flowing(&world).await;
 
     let journal = world
@@ -121,7 +124,8 @@ async fn delivers_again(world: &World) {
 #[tokio::test]
 async fn running_programs_make_the_stores_again_when_nats_is_rebuilt() {
     let mut world = World::new(&file(ERP)).await;
-    let (mut edge, mut worker) = (world.edge(), world.worker());
+    let mut edge = world.edge();
+    let mut worker = world.worker();
     burst(&world, 50);
     caught_up(&world, "/erp").await;
 

@@ -133,7 +133,8 @@ async fn a_request_has_its_headers_and_is_sent_again_after_its_timeout() {
 #[tokio::test]
 async fn a_deleted_consumer_is_made_again_where_it_was() {
     let world = World::new(&file(ERP)).await;
-    let (_handoff, _traffic) = (world.run(), traffic(&world));
+    let _handoff = world.run();
+    let _traffic = traffic(&world);
     flowing(&world).await;
 
     let journal = world
@@ -176,7 +177,9 @@ async fn a_consumer_that_is_reset_under_a_running_worker_replays() {
 #[tokio::test]
 async fn a_source_that_is_added_to_a_busy_route_begins_only_when_its_workers_know() {
     let world = World::new(&file(ERP)).await;
-    let (mut edge, mut worker, _traffic) = (world.edge(), world.worker(), traffic(&world));
+    let mut edge = world.edge();
+    let mut worker = world.worker();
+    let _traffic = traffic(&world);
     flowing(&world).await;
     let id = world
         .sim
@@ -208,7 +211,8 @@ async fn a_source_leaves_a_route_only_when_every_program_s_file_agrees() {
     let contacts = "sources: {contacts: {topic: /data/ContactChangeEvent, start: earliest}, ";
     let with_routes = |routes: &str| file(routes).replace("sources: {", contacts);
     let world = World::new(&with_routes(&ERP.replace("accounts", "accounts, contacts"))).await;
-    let (inspector, mut edge) = (Inspector::new(&world).await, world.edge());
+    let inspector = Inspector::new(&world).await;
+    let mut edge = world.edge();
     world.subscribed(2).await;
     world.configure(&with_routes(ERP));
     let mut standby = world.edge();

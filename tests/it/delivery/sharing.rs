@@ -7,7 +7,9 @@ async fn workers_share_evenly_and_come_and_go_without_a_repeat() {
     world
         .receiver
         .respond(|_| Reply::ok().after(Duration::from_millis(15)));
-    let (_edge, mut first, _traffic) = (world.edge(), world.worker(), traffic(&world));
+    let _edge = world.edge();
+    let mut first = world.worker();
+    let _traffic = traffic(&world);
     owning(&first, "4 of 4").await;
     flowing(&world).await;
 
@@ -27,7 +29,8 @@ async fn workers_share_evenly_and_come_and_go_without_a_repeat() {
 #[tokio::test]
 async fn a_pinned_worker_delivers_exactly_its_shards() {
     let world = World::new(&file("  out: {from: [accounts], to: {stdout: {}}}")).await;
-    let (_edge, free) = (world.edge(), world.worker());
+    let _edge = world.edge();
+    let free = world.worker();
     owning(&free, "4 of 4").await;
     let pinned = Process::spawn(world.command("handoff-worker").args(["--shards", "0-1,3"]));
     owning(&pinned, "3 of 4 shards: 0-1,3").await;

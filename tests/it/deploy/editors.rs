@@ -56,10 +56,8 @@ async fn the_schema_accepts_every_shipped_file() {
 
 #[tokio::test]
 async fn the_schema_rejects_a_misspelt_key_at_every_depth() {
-    let (dir, sound) = (
-        TempDir::new().unwrap(),
-        fs::read_to_string(repository().join("k8s/base/handoff.yaml")).unwrap(),
-    );
+    let dir = TempDir::new().unwrap();
+    let sound = fs::read_to_string(repository().join("k8s/base/handoff.yaml")).unwrap();
     let slips = [
         ("journal", "jurnal"),
         ("shards", "shard"),

@@ -77,9 +77,9 @@ impl Manifests {
         let addresses: Vec<(String, String)> =
             pods.iter().flat_map(|pod| self.addresses(pod)).collect();
         for value in pods.iter_mut().flat_map(|pod| pod.variables.values_mut()) {
-            addresses
-                .iter()
-                .for_each(|(name, address)| *value = value.replace(name, address));
+            for (name, address) in addresses.iter() {
+                *value = value.replace(name, address);
+            }
         }
         pods
     }
@@ -105,7 +105,8 @@ impl Manifests {
     }
 
     fn pod(&self, name: String, spec: &Value, secrets: &BTreeMap<&str, Variables>) -> Pod {
-        let (container, root) = (spec["containers"][0].clone(), TempDir::new().unwrap());
+        let container = spec["containers"][0].clone();
+        let root = TempDir::new().unwrap();
         let mut variables = Variables::new();
         for source in items(&container["envFrom"]) {
             variables.extend(match source.get("configMapRef") {

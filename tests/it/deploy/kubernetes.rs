@@ -32,10 +32,8 @@ fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
 /// Runs every pod of a folder until a change is delivered, and then takes away the target, the org and NATS. Gives
 /// the pods' logs.
 async fn delivers_and_outlives_outages(folder: &str) -> BTreeMap<String, String> {
-    let (sim, mut receiver) = (
-        Sim::start(Options::default()).unwrap(),
-        Receiver::start().await,
-    );
+    let sim = Sim::start(Options::default()).unwrap();
+    let mut receiver = Receiver::start().await;
     let secrets = BTreeMap::from([
         (
             "handoff-nats",
@@ -110,7 +108,9 @@ async fn delivers_and_outlives_outages(folder: &str) -> BTreeMap<String, String>
         pages("/readyz").await.contains("source accounts")
     })
     .await;
-    named("nats").for_each(|server| running.get_mut(&*server.name).unwrap().kill());
+    for server in named("nats") {
+        running.get_mut(&*server.name).unwrap().kill();
+    }
     for pod in &programs {
         eventually("readiness to fail", async || {
             !pod.passes("readinessProbe").await

@@ -101,17 +101,16 @@ fn server(ports: &[Ports], index: usize, dir: &TempDir) -> Command {
 
 impl Site {
     async fn start(nodes: usize) -> Self {
-        let (ports, dir) = (reserve(nodes), TempDir::new().unwrap());
+        let ports = reserve(nodes);
+        let dir = TempDir::new().unwrap();
         let mut servers: Vec<_> = (0..nodes)
             .map(|index| Process::spawn(&mut server(&ports, index, &dir)))
             .collect();
         for server in &mut servers {
             server.logged("Server is ready").await;
         }
-        let (sim, receiver) = (
-            Sim::start(Options::default()).unwrap(),
-            Receiver::start().await,
-        );
+        let sim = Sim::start(Options::default()).unwrap();
+        let receiver = Receiver::start().await;
         let site = Self {
             servers,
             ports,
@@ -205,7 +204,8 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
         })
         .await
     };
-    let (mut outbound, inbound) = (own_stream("outbound").await, own_stream("inbound").await);
+    let mut outbound = own_stream("outbound").await;
+    let inbound = own_stream("inbound").await;
     site.operate("check").await.success();
 
     let mut worker = site.spawn("worker");
@@ -271,7 +271,8 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     };
     eventually("the queue's message to be acknowledged", is_acknowledged).await;
 
-    let (show, reconcile) = (format!("events show {id}"), format!("reconcile --ids {id}"));
+    let show = format!("events show {id}");
+    let reconcile = format!("reconcile --ids {id}");
     let replay = "replay --route erp --all --yes";
     for line in [
         "check",
@@ -416,7 +417,8 @@ async fn each_user_is_refused_what_is_not_its_work() {
 
 #[tokio::test]
 async fn a_server_does_not_start_without_every_password() {
-    let (ports, dir) = (reserve(3), TempDir::new().unwrap());
+    let ports = reserve(3);
+    let dir = TempDir::new().unwrap();
     let alone = USERS.map(|user| (&ports[..1], user));
     for (ports, user) in alone.into_iter().chain([(&ports[..], "route")]) {
         let variable = format!("NATS_{}_PASSWORD", user.to_uppercase());

@@ -59,17 +59,17 @@ async fn sweep(
             .unwrap();
         records.insert(keys::shard(&id, STEPS), id);
     }
-    (1..=4).for_each(|number| records.values().for_each(|id| update(&world, id, number)));
-    let (mut sent, by_shard) = (
-        HashMap::new(),
-        Arc::new(Mutex::new(vec![Vec::new(); STEPS as usize])),
-    );
+    for number in 1..=4 {
+        for id in records.values() {
+            update(&world, id, number);
+        }
+    }
+    let mut sent = HashMap::new();
+    let by_shard = Arc::new(Mutex::new(vec![Vec::new(); STEPS as usize]));
     let noted = by_shard.clone();
     world.receiver.respond(move |request| {
-        let (shard, number) = (
-            keys::shard(request.json["recordId"].as_str().unwrap(), STEPS),
-            number(&request.json),
-        );
+        let shard = keys::shard(request.json["recordId"].as_str().unwrap(), STEPS);
+        let number = number(&request.json);
         if fails(
             number,
             *sent
@@ -114,7 +114,9 @@ async fn sweep(
     for (_, successor) in &mut successors {
         successor.logged("owning 1 of").await;
     }
-    records.values().for_each(|id| update(&world, id, 6));
+    for id in records.values() {
+        update(&world, id, 6);
+    }
     eventually("every record's last change", async || {
         (0..STEPS).all(|shard| has_arrived(shard, 6))
     })
@@ -177,7 +179,8 @@ async fn a_kill_at_every_step_of_collapsing_ends_in_current_state() {
 #[tokio::test]
 async fn a_frozen_owner_s_late_park_is_not_stored() {
     let world = World::new(&file_for_proxies("")).await;
-    let (_, _edge) = (story(&world), edge(&world));
+    story(&world);
+    let _edge = edge(&world);
     let is_park =
         |subject: &str| subject.starts_with("crm.hospital.") && !subject.ends_with(".owner");
     let proxy = Proxy::start(&world.nats, is_park).await;

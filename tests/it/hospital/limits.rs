@@ -2,16 +2,14 @@ use super::*;
 
 /// Everything that the stream holds, as text.
 async fn contents(world: &World, stream: &str) -> String {
-    let (stream, mut text) = (
-        world
-            .nats
-            .jetstream()
-            .await
-            .get_stream(stream)
-            .await
-            .unwrap(),
-        String::new(),
-    );
+    let stream = world
+        .nats
+        .jetstream()
+        .await
+        .get_stream(stream)
+        .await
+        .unwrap();
+    let mut text = String::new();
     for sequence in 1..=stream.cached_info().state.last_sequence {
         if let Ok(message) = stream.get_raw_message(sequence).await {
             text += &String::from_utf8_lossy(&message.payload);
@@ -65,7 +63,9 @@ const FULL: &str = "crm-hospital is full; close some cases, or raise hospital.ma
 async fn a_full_hospital_makes_the_shard_wait_through_a_restart_until_cases_are_discarded() {
     let world = World::new(&(file("") + "hospital: {max_bytes: 8KiB}")).await;
     refuse(&world, 422, |number| number < 10);
-    (0..=10).for_each(|number| drop(create(&world, number)));
+    for number in 0..=10 {
+        create(&world, number);
+    }
     let mut handoff = world.run();
     handoff.logged(FULL).await;
     assert!(handoff.terminate().await.success());
@@ -90,7 +90,9 @@ async fn a_key_that_has_filled_the_hospital_can_still_be_retried() {
     let world = World::new(&(file("") + "hospital: {max_bytes: 8KiB}")).await;
     refuse(&world, 422, |number| number == 1);
     let a = create(&world, 1);
-    (2..=30).for_each(|number| update(&world, &a, number));
+    for number in 2..=30 {
+        update(&world, &a, number);
+    }
     let mut handoff = world.run();
     handoff.logged(FULL).await;
 
@@ -105,7 +107,9 @@ async fn a_key_that_has_filled_the_hospital_can_still_be_retried() {
 async fn closed_cases_expire_and_open_ones_stay() {
     let world = World::new(&(file("") + "hospital: {keep_closed: 4s}")).await;
     refuse(&world, 422, |_| true);
-    let (_, closed, _handoff) = (create(&world, 1), create(&world, 2), world.run());
+    create(&world, 1);
+    let closed = create(&world, 2);
+    let _handoff = world.run();
     cases(&world, "permanent_error", 2).await;
     hospital(
         &world,

@@ -3,19 +3,19 @@ use super::*;
 #[tokio::test]
 async fn block_holds_the_key_until_a_retry_succeeds() {
     let blocked = Blocked::new().await;
-    let (world, a) = (&blocked.world, blocked.a.as_str());
-    let (case, refused) = (&list(world, "").await[0], &tries(world, 2)[0].json);
+    let world = &blocked.world;
+    let a = blocked.a.as_str();
+    let case = &list(world, "").await[0];
+    let refused = &tries(world, 2)[0].json;
     let expected = json!({
         "route": "erp", "target": "http", "stage": "target", "class": "permanent", "attempts": 1, "parkedBehind": 1,
         "recordId": a, "sequenceKey": a, "changeType": "UPDATE", "topic": "/data/AccountChangeEvent",
         "eventKey": refused["eventKey"], "replayId": refused["replayId"], "correlationId": refused["correlationId"],
         "response": "2 is no good",
     });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(&case[key], value, "{key}"));
+    for (key, value) in expected.as_object().unwrap().iter() {
+        assert_eq!(&case[key], value, "{key}");
+    }
 
     blocked
         .ask("retry")
@@ -31,7 +31,8 @@ async fn block_holds_the_key_until_a_retry_succeeds() {
 #[tokio::test]
 async fn skip_lets_the_key_go_and_a_later_retry_undoes_nothing() {
     let world = World::new(&file("on_failure: skip")).await;
-    let (_, _handoff) = (story(&world), world.run());
+    story(&world);
+    let _handoff = world.run();
     let mut numbers: Vec<u64> = world
         .receiver
         .wait_for(3)
@@ -73,7 +74,8 @@ async fn collapse_heals_when_the_record_is_mended_in_salesforce() {
 async fn an_event_that_arrives_during_a_release_waits_its_turn() {
     let blocked = Blocked::new().await;
     let world = &blocked.world;
-    let (org, a) = (world.sim.org(), blocked.a.clone());
+    let org = world.sim.org();
+    let a = blocked.a.clone();
     world.receiver.respond(move |request| {
         if let number @ 2..=6 = number(&request.json) {
             org.update(&a, json!({"NumberOfEmployees": number + 2}))

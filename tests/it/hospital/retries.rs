@@ -9,7 +9,8 @@ const EVERY_STATE: &str = "--state retryable_error,permanent_error,manual_review
 async fn an_outage_opens_no_case_and_uses_no_retry_time() {
     let mut world = World::new(&file("retry: {for: 1ms}")).await;
     world.receiver.down().await;
-    let (a, mut handoff) = (create(&world, 1), world.run());
+    let a = create(&world, 1);
+    let mut handoff = world.run();
     update(&world, &a, 2);
     handoff.logged("breaker open").await;
     refuse(&world, 503, |_| true);
@@ -35,7 +36,8 @@ async fn a_probe_honours_retry_after() {
             Reply::ok()
         }
     });
-    let (_, _handoff) = (create(&world, 1), world.run());
+    create(&world, 1);
+    let _handoff = world.run();
     arrived(&world, &[1]).await;
     // A slow machine can only lengthen the wait.
     let times = times.lock().unwrap();
@@ -47,7 +49,9 @@ async fn ten_poison_records_in_a_row_do_not_stall_the_shard() {
     let run = async |status, state| {
         let world = World::new(&file("")).await;
         refuse(&world, status, |number| number <= 10);
-        (1..=12).for_each(|number| drop(create(&world, number)));
+        for number in 1..=12 {
+            create(&world, number);
+        }
         let _handoff = world.run();
         arrived(&world, &[11, 12]).await;
         cases(&world, state, 10).await;
@@ -60,10 +64,9 @@ async fn a_target_that_answers_500_to_everything_recovers_without_an_operator() 
     let world = World::new(&file("retry: {first: 1s, max: 2s}")).await;
     refuse(&world, 500, |_| true);
     let records: Vec<String> = (0..8).map(|record| create(&world, record * 10)).collect();
-    records
-        .iter()
-        .zip(0..)
-        .for_each(|(id, record)| update(&world, id, record * 10 + 1));
+    for (id, record) in records.iter().zip(0..) {
+        update(&world, id, record * 10 + 1);
+    }
     let mut handoff = world.run();
     handoff.logged("breaker open").await;
 
@@ -120,9 +123,9 @@ async fn a_route_can_class_statuses_its_own_way() {
     world
         .receiver
         .respond(|request| Reply::status(number(&request.json) as u16));
-    [404, 409, 410, 200]
-        .into_iter()
-        .for_each(|status| drop(create(&world, status)));
+    for status in [404, 409, 410, 200] {
+        create(&world, status);
+    }
     let _handoff = world.run();
     arrived(&world, &[200]).await;
 
@@ -160,9 +163,10 @@ async fn salesforce_s_api_limit_opens_no_case() {
         world.sim.history()[0].transaction_key
     )));
 
-    world
-        .sim
-        .faults(|faults| (faults.api_limit, faults.omit_limit_info) = (false, true));
+    world.sim.faults(|faults| {
+        faults.api_limit = false;
+        faults.omit_limit_info = true;
+    });
     arrived(&world, &[1]).await;
     assert_eq!(
         list(&world, "--state retryable_error,resolved").await.len(),

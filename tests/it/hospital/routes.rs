@@ -1,11 +1,12 @@
 use super::*;
 
-const WITNESS: &str = "  witness: {from: [accounts], to: {stdout: {}}}\n";
+const OTHER_ROUTE: &str = "  other: {from: [accounts], to: {stdout: {}}}\n";
 
 #[tokio::test]
 async fn a_paused_route_sends_nothing_even_after_a_restart() {
-    let world = World::new(&(file("") + WITNESS)).await;
-    let (a, mut handoff) = (story(&world), world.run());
+    let world = World::new(&(file("") + OTHER_ROUTE)).await;
+    let a = story(&world);
+    let mut handoff = world.run();
     arrived(&world, &[1, 11]).await;
     cases(&world, "permanent_error", 1).await;
     assert_eq!(
@@ -43,7 +44,7 @@ async fn a_route_keeps_its_cases_outside_the_file_until_it_is_removed() {
         world, mut handoff, ..
     } = Blocked::new().await;
     handoff.terminate().await;
-    world.configure(&(file("enabled: false") + WITNESS));
+    world.configure(&(file("enabled: false") + OTHER_ROUTE));
     let mut handoff = world.run();
     handoff.logged("owning 1 of 1").await;
     hospital(&world, "retry --all --yes")
@@ -74,8 +75,9 @@ async fn a_route_keeps_its_cases_outside_the_file_until_it_is_removed() {
 
 #[tokio::test]
 async fn removing_a_route_stops_it_on_a_running_worker() {
-    let world = World::new(&(file("") + WITNESS)).await;
-    let (_, handoff) = (story(&world), world.run());
+    let world = World::new(&(file("") + OTHER_ROUTE)).await;
+    story(&world);
+    let handoff = world.run();
     arrived(&world, &[1, 11]).await;
     world
         .handoff(&["route", "remove", "erp", "--yes"])

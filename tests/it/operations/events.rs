@@ -18,8 +18,8 @@ async fn shown(world: &World, id: &str, route: &str, expected: &[&str]) -> Vec<V
             .iter()
             .flat_map(|event| event["routes"].as_array().unwrap());
         let statuses: Vec<_> = fates
-            .filter(|fate| fate["route"] == route)
-            .map(|fate| fate["status"].clone())
+            .filter(|delivery| delivery["route"] == route)
+            .map(|delivery| delivery["status"].clone())
             .collect();
         (statuses == expected).then_some(events)
     })
@@ -40,9 +40,9 @@ async fn an_event_is_followed_from_the_backlog_through_the_hospital() {
     let _edge = world.edge();
     world.subscribed(1).await;
     let id = account(&world, "first");
-    ["bad", "third"]
-        .iter()
-        .for_each(|name| rename(&world, &id, name));
+    for name in ["bad", "third"].iter() {
+        rename(&world, &id, name);
+    }
     account(&world, "another");
     shown(&world, &id[..15], "erp", &["READY"; 3]).await;
     world.receiver.down().await;
@@ -200,9 +200,8 @@ async fn a_child_is_found_in_its_parents_shard_and_then_in_the_archive() {
         })
     });
     let _handoff = started(&world).await;
-    let (parent, shard) = (account(&world, "Acme"), |id: &str| {
-        handoff_core::keys::shard(id, 32)
-    });
+    let parent = account(&world, "Acme");
+    let shard = |id: &str| handoff_core::keys::shard(id, 32);
     let mut children = (0..9).map(|_| {
         world
             .sim

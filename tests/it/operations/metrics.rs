@@ -119,7 +119,9 @@ async fn backlog_lag_and_cases_are_served_with_every_worker_down() {
     world.subscribed(1).await;
     let bad = account(&world, "bad");
     rename(&world, &bad, "later");
-    (0..5).for_each(|_| drop(account(&world, "good")));
+    for _ in 0..5 {
+        account(&world, "good");
+    }
     edge.reaches("backlog{route=\"erp\",shard=", 7).await;
     edge.until("processing_lag_seconds{route=\"erp\"}", |lag| lag > 0.0)
         .await;

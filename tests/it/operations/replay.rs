@@ -38,7 +38,9 @@ async fn running_workers_send_again_just_what_was_asked_for() {
     let ids: Vec<String> = (0..8).map(|_| account(&world, "old")).collect();
     world.receiver.wait_for(8).await;
     let between = Timestamp::now().to_string();
-    ids.iter().for_each(|id| rename(&world, id, "new"));
+    for id in ids.iter() {
+        rename(&world, id, "new");
+    }
     let first = sorted(&sent(&world, 16).await);
 
     let plan = replay(&world, &["--all", "--dry-run"]).await;
@@ -159,7 +161,8 @@ async fn a_replay_outlives_retention_and_a_deleted_consumer_and_says_what_is_pur
 
     // A new edge records at once that the route is done with everything.
     handoff.terminate().await;
-    let (mut edge, jetstream) = (world.edge(), world.nats.jetstream().await);
+    let mut edge = world.edge();
+    let jetstream = world.nats.jetstream().await;
     let state = jetstream.get_key_value("crm-state").await.unwrap();
     let floor = async || {
         serde_json::from_slice::<Value>(&state.get("floors.erp").await.ok()??).ok()?["floors"][0]

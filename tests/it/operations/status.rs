@@ -41,7 +41,9 @@ async fn what_is_wrong_comes_first_with_a_command_that_works() {
     );
 
     world.receiver.down().await;
-    (0..3).for_each(|_| drop(account(&world, "good")));
+    for _ in 0..3 {
+        account(&world, "good");
+    }
     let is_waiting = |status: &Value| {
         kinds(status) == ["breaker-open", "cases"] && status["routes"][0]["backlog"] == 3
     };
@@ -165,7 +167,9 @@ async fn watching_measures_rates_and_outlives_nats() {
             .collect()
     };
     eventually("a first report", async || !reports(&watch).is_empty()).await;
-    (0..20).for_each(|_| drop(account(&world, "a")));
+    for _ in 0..20 {
+        account(&world, "a");
+    }
     let counts_all = |report: &Value| {
         let events = |of: &str| {
             report[of][0]["eventsPerSecond"].as_f64().unwrap()

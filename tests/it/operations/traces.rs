@@ -75,7 +75,8 @@ fn traceparent(span: &Span) -> String {
 
 #[tokio::test]
 async fn one_trace_follows_an_event_from_the_edge_through_the_hospital_to_its_target() {
-    let (world, collector) = (World::new(&yaml(ERP)).await, Collector::start().await);
+    let world = World::new(&yaml(ERP)).await;
+    let collector = Collector::start().await;
     world.receiver.respond(refuse_bad);
     let mut programs =
         ["handoff-edge", "handoff-worker"].map(|name| exporting(&world, name, &collector.port));
@@ -96,7 +97,8 @@ async fn one_trace_follows_an_event_from_the_edge_through_the_hospital_to_its_ta
         assert!(program.terminate().await.success());
     }
 
-    let (spans, mut traces) = (collector.spans(), Vec::new());
+    let spans = collector.spans();
+    let mut traces = Vec::new();
     for request in world.receiver.requests() {
         let attempt = spans
             .iter()
@@ -127,7 +129,8 @@ async fn one_trace_follows_an_event_from_the_edge_through_the_hospital_to_its_ta
         matches!(traces[..], [failed, retried, parked] if failed == retried && failed != parked)
     );
     let text = |path| String::from_utf8_lossy(&collector.bodies(path).concat()).into_owned();
-    let (traces, metrics) = (text("/v1/traces"), text("/v1/metrics"));
+    let traces = text("/v1/traces");
+    let metrics = text("/v1/metrics");
     assert!(
         [
             "handoff_deliveries",
@@ -151,11 +154,10 @@ async fn nothing_is_traced_unasked() {
 
 #[tokio::test]
 async fn a_collector_that_is_down_is_logged_and_holds_nothing_up() {
-    let (world, nobody) = (World::new(&yaml(ERP)).await, Port::reserve());
-    let (_edge, mut worker) = (
-        exporting(&world, "handoff-edge", &nobody),
-        exporting(&world, "handoff-worker", &nobody),
-    );
+    let world = World::new(&yaml(ERP)).await;
+    let nobody = Port::reserve();
+    let _edge = exporting(&world, "handoff-edge", &nobody);
+    let mut worker = exporting(&world, "handoff-worker", &nobody);
     world.subscribed(1).await;
     account(&world, "Acme");
     world.receiver.wait_for(1).await;
@@ -165,7 +167,8 @@ async fn a_collector_that_is_down_is_logged_and_holds_nothing_up() {
 
 #[tokio::test]
 async fn an_endpoint_or_a_protocol_that_cannot_work_is_refused() {
-    let (world, port) = (World::new(&yaml(ERP)).await, Port::reserve());
+    let world = World::new(&yaml(ERP)).await;
+    let port = Port::reserve();
     for (endpoint, protocol, advice) in [
         (port.to_string(), "http/protobuf", "must be a URL"),
         (format!("http://{port}"), "grpc", "port 4318"),

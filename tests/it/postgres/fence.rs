@@ -14,7 +14,8 @@ async fn a_frozen_workers_write_cannot_land_on_a_later_one() {
     let database = Postgres::start().await;
     let url = |name: &str| format!("{}?application_name={name}", database.url());
     let world = World::new(&yaml(&url("frozen"), "timeout: 5m")).await;
-    let ((inspector, _edge), mut frozen) = (capture(&world).await, world.worker());
+    let (inspector, _edge) = capture(&world).await;
+    let mut frozen = world.worker();
     let id = create(&world, "first");
     assert_mirrors(&world, &database, "Account").await;
     // It stalls the first worker's statement before that has touched a row, as a slow network would.
@@ -65,7 +66,8 @@ async fn a_frozen_workers_write_cannot_land_on_a_later_one() {
 #[tokio::test]
 async fn a_worker_frozen_inside_a_transaction_loses_its_locks_and_writes_nothing_when_it_wakes() {
     let (world, database) = world("").await;
-    let (_capture, mut frozen) = (capture(&world).await, world.worker());
+    let _capture = capture(&world).await;
+    let mut frozen = world.worker();
     let id = create(&world, "first");
     assert_mirrors(&world, &database, "Account").await;
     let session = database.session().await;
@@ -95,7 +97,8 @@ async fn a_worker_frozen_inside_a_transaction_loses_its_locks_and_writes_nothing
 #[tokio::test]
 async fn an_owner_takes_its_row_back_and_stops_at_a_newer_format() {
     let (world, database) = world("").await;
-    let (_capture, mut worker) = (capture(&world).await, world.worker());
+    let _capture = capture(&world).await;
+    let mut worker = world.worker();
     let id = create(&world, "first");
     assert_mirrors(&world, &database, "Account").await;
     let tenures = database.rows("SELECT * FROM handoff_shards").await;

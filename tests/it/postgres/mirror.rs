@@ -124,7 +124,8 @@ async fn shards_share_transactions_and_one_bad_row_is_one_case() {
 #[tokio::test]
 async fn updates_touch_only_their_fields_and_a_missing_row_is_read_whole() {
     let (world, database) = world("").await;
-    let ((inspector, _edge), _worker) = (capture(&world).await, world.worker());
+    let (inspector, _edge) = capture(&world).await;
+    let _worker = world.worker();
     let ids = [(); 20].map(|()| {
         world
             .sim
@@ -192,7 +193,8 @@ async fn updates_touch_only_their_fields_and_a_missing_row_is_read_whole() {
 async fn it_equals_the_org_after_a_truncate_and_replay() {
     let (world, database) = world("").await;
     seed(&world, "Account", 20, json!({"Name": "seeded"}));
-    let ((inspector, _edge), _worker) = (capture(&world).await, world.worker());
+    let (inspector, _edge) = capture(&world).await;
+    let _worker = world.worker();
     let ids = ["a", "b", "c"].map(|name| create(&world, name));
     world
         .sim
@@ -228,11 +230,10 @@ async fn it_equals_the_org_after_a_truncate_and_replay() {
 #[tokio::test]
 async fn soft_deletes_flag_the_row_until_an_undelete() {
     let (world, database) = world("deletes: soft").await;
-    let (_capture, _worker) = (capture(&world).await, world.worker());
-    let (id, query) = (
-        create(&world, "kept"),
-        "SELECT name, phone, isdeleted FROM account",
-    );
+    let _capture = capture(&world).await;
+    let _worker = world.worker();
+    let id = create(&world, "kept");
+    let query = "SELECT name, phone, isdeleted FROM account";
     world.sim.delete(&id).unwrap();
     database
         .shows(
@@ -264,7 +265,8 @@ async fn soft_deletes_flag_the_row_until_an_undelete() {
 #[tokio::test]
 async fn a_locked_row_holds_up_only_its_own_key() {
     let (world, database) = world("").await;
-    let ((inspector, _edge), _worker) = (capture(&world).await, world.worker());
+    let (inspector, _edge) = capture(&world).await;
+    let _worker = world.worker();
     let ids = [(); 20].map(|()| create(&world, "old"));
     assert_mirrors(&world, &database, "Account").await;
     let session = database.session().await;
@@ -275,8 +277,9 @@ async fn a_locked_row_holds_up_only_its_own_key() {
         ))
         .await
         .unwrap();
-    ids.iter()
-        .for_each(|id| world.sim.update(id, json!({"Name": "new"})).unwrap());
+    for id in ids.iter() {
+        world.sim.update(id, json!({"Name": "new"})).unwrap();
+    }
     database
         .shows(
             "SELECT id FROM account WHERE name = 'old'",

@@ -85,7 +85,9 @@ async fn two_workers_make_tables_of_every_type_under_awkward_names() {
 #[tokio::test]
 async fn it_follows_fields_that_are_added_retyped_and_removed_in_mid_stream() {
     let (world, database) = world("").await;
-    let ((inspector, _edge), mut worker, sim) = (capture(&world).await, world.worker(), &world.sim);
+    let (inspector, _edge) = capture(&world).await;
+    let mut worker = world.worker();
+    let sim = &world.sim;
     let ids = ["a", "b"].map(|name| create(&world, name));
     assert_mirrors(&world, &database, "Account").await;
 
@@ -118,15 +120,16 @@ async fn it_follows_fields_that_are_added_retyped_and_removed_in_mid_stream() {
     assert_eq!(database.rows(query).await, kept);
 
     worker.terminate().await;
-    (0..20).for_each(|n| {
+    for n in 0..20 {
         sim.update(
             &ids[1],
             json!({"Score__c": format!("gone {n}"), "Phone": n}),
         )
-        .unwrap()
-    });
+        .unwrap();
+    }
     sim.remove_field("Account", "Score__c").unwrap();
-    let (describes, _worker) = (sim.calls(Call::Describe), world.worker());
+    let describes = sim.calls(Call::Describe);
+    let _worker = world.worker();
     database
         .shows(
             "SELECT phone FROM account WHERE name = 'b'",
@@ -154,7 +157,8 @@ async fn a_table_of_the_users_keeps_its_types_and_one_that_is_no_mirror_is_left_
     database
         .execute("CREATE TABLE account (id serial PRIMARY KEY)")
         .await;
-    let (_capture, mut worker) = (capture(&world).await, world.worker());
+    let _capture = capture(&world).await;
+    let mut worker = world.worker();
     let id = world
         .sim
         .create("Account", json!({"Name": "acme", "AnnualRevenue": 5}))

@@ -19,7 +19,8 @@ async fn logging() -> (World, Postgres) {
 #[tokio::test]
 async fn values_take_the_statements_types_and_stay_values() {
     let (world, database) = logging().await;
-    let (_capture, _worker) = (capture(&world).await, world.worker());
+    let _capture = capture(&world).await;
+    let _worker = world.worker();
     let id = world
         .sim
         .create(
@@ -63,7 +64,8 @@ async fn each_event_runs_once_through_a_bad_row_and_a_rebuilt_nats() {
         .execute("ALTER TABLE log DROP CONSTRAINT log_name_check")
         .await;
     create(&world, "new");
-    let (inspector, _handoff) = (Inspector::new(&world).await, world.run());
+    let inspector = Inspector::new(&world).await;
+    let _handoff = world.run();
     inspector.wait_for(61).await;
     inspector.drained().await;
     let counts = database
@@ -79,7 +81,8 @@ async fn each_event_runs_once_through_a_bad_row_and_a_rebuilt_nats() {
 #[tokio::test]
 async fn a_key_lasts_while_salesforce_the_journal_or_the_hospital_may_have_its_event() {
     let (world, database) = logging().await;
-    let ((inspector, _edge), mut worker) = (capture(&world).await, world.worker());
+    let (inspector, _edge) = capture(&world).await;
+    let mut worker = world.worker();
     for name in ["purged", "bad", "journaled"] {
         create(&world, name);
     }
@@ -133,14 +136,17 @@ async fn a_missing_table_and_a_crashed_server_open_no_case_and_commits_are_durab
     database
         .execute("ALTER DATABASE app SET synchronous_commit = off")
         .await;
-    let ((inspector, _edge), mut worker) = (capture(&world).await, world.worker());
+    let (inspector, _edge) = capture(&world).await;
+    let mut worker = world.worker();
     create(&world, "first");
     worker.logged(r#"relation "log" does not exist"#).await;
     database.execute("CREATE TABLE log (setting text)").await;
     worker.logged("breaker closed").await;
 
     database.stop();
-    (0..20).for_each(|_| drop(create(&world, "during")));
+    for _ in 0..20 {
+        create(&world, "during");
+    }
     worker.logged("error connecting to server").await;
     database.restart().await;
     database

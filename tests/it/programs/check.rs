@@ -40,10 +40,8 @@ async fn a_sound_set_up_passes_and_nothing_is_left_behind() {
 #[tokio::test]
 async fn each_failure_says_what_to_do() {
     let nats = Nats::with_config("", "max_file_store: 100MB").await;
-    let (world, nobody) = (
-        World::with(Options::default(), nats, FILE).await,
-        Port::reserve(),
-    );
+    let world = World::with(Options::default(), nats, FILE).await;
+    let nobody = Port::reserve();
     let salesforce = |login: &str, secret: &str| {
         format!(
             "{FILE}salesforce: {{login_url: {login}, pubsub_url: $PUBSUB, client_id: {CLIENT_ID}, client_secret: {secret}}}"

@@ -75,11 +75,9 @@ async fn tls_with_a_private_authority_and_a_client_certificate() {
         .unwrap()
         .signed_by(&key, &authority)
         .unwrap();
-    let (ca, cert, key) = (
-        write("ca", authority.pem()),
-        write("cert", leaf.pem()),
-        write("key", key.serialize_pem()),
-    );
+    let ca = write("ca", authority.pem());
+    let cert = write("cert", leaf.pem());
+    let key = write("key", key.serialize_pem());
 
     let identity = format!("cert_file: {cert}, key_file: {key}");
     let files = format!("{identity}, ca_file: {ca}");
@@ -107,11 +105,9 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, nats: Value) -> String {
 
 #[tokio::test]
 async fn a_credentials_file_for_an_account_with_limits() {
-    let (operator, system, account) = (
-        KeyPair::new_operator(),
-        KeyPair::new_account(),
-        KeyPair::new_account(),
-    );
+    let operator = KeyPair::new_operator();
+    let system = KeyPair::new_account();
+    let account = KeyPair::new_account();
     let limits = json!({
         "subs": -1, "data": -1, "payload": -1, "conn": -1, "streams": -1, "consumer": -1, "disk_storage": 500 << 20,
     });
@@ -131,7 +127,8 @@ async fn a_credentials_file_for_an_account_with_limits() {
         ),
         system_key = system.public_key(),
     );
-    let (user, file) = (KeyPair::new_user(), tempfile::NamedTempFile::new().unwrap());
+    let user = KeyPair::new_user();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let token = jwt(
         &account,
         &user,

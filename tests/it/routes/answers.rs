@@ -315,7 +315,8 @@ async fn with_ids_an_answer_that_echoes_the_record_is_not_stored_and_its_writeba
             .create("Account", json!({"Name": name, "SSN__c": VALUE}))
             .unwrap()
     };
-    let (known, _) = (create("known"), create("nameless"));
+    let known = create("known");
+    create("nameless");
     world.sim.faults(|faults| {
         faults
             .write_errors

@@ -18,7 +18,8 @@ struct Erp {
 
 impl Erp {
     fn answer(&mut self, request: &Received) -> Reply {
-        let (path, body) = (request.path.as_str(), request.json.clone());
+        let path = request.path.as_str();
+        let body = request.json.clone();
         if path == "/token" {
             return Reply::ok().json(
                 json!({"access_token": "erp-token", "token_type": "Bearer", "expires_in": 3600}),
@@ -59,7 +60,8 @@ impl Erp {
 
 #[tokio::test]
 async fn the_example_keeps_an_erp_in_step() {
-    let (world, chat) = (World::new("").await, Receiver::start().await);
+    let world = World::new("").await;
+    let chat = Receiver::start().await;
     world.write(
         "handoff.yaml",
         &std::fs::read_to_string(repository().join("examples/erp-sync/handoff.yaml")).unwrap(),

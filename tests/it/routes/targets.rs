@@ -258,11 +258,14 @@ async fn trouble_reaches_the_chat_in_a_few_messages() {
     world.subscribed(1).await;
     world.receiver.respond(|_| Reply::status(503));
     accounts(&world, ["private"; 300]);
-    eventually("news of the outage", async || heard("breakerOpened") == 1).await;
+    eventually("a notification of the outage", async || {
+        heard("breakerOpened") == 1
+    })
+    .await;
     world
         .receiver
         .respond(|request| Reply::status(400).body(&request.body));
-    eventually("news of every case", async || {
+    eventually("a notification of every case", async || {
         heard("casesOpened") == 300 && heard("breakerClosed") >= 1
     })
     .await;
@@ -281,7 +284,7 @@ async fn trouble_reaches_the_chat_in_a_few_messages() {
     account(&world, "missed");
     world.sim.expire_events(0);
     let _handoff = world.run();
-    eventually("news of the lost position", async || {
+    eventually("a notification of the lost position", async || {
         heard("positionLost") == 1
     })
     .await;

@@ -5,11 +5,13 @@ use crate::support::http_client;
 
 #[tokio::test]
 async fn the_control_api_changes_and_shows_the_org() {
-    let (sim, mut traffic) = (Sim::start(Options::default()).unwrap(), Traffic::new(1, 10));
+    let sim = Sim::start(Options::default()).unwrap();
+    let mut traffic = Traffic::new(1, 10);
     for _ in 0..200 {
         traffic.step(&sim).unwrap();
     }
-    let (client, base) = (http_client(), sim.login_url());
+    let client = http_client();
+    let base = sim.login_url();
     let get = async |path: &str| {
         client
             .get(format!("{base}/sim/{path}"))

@@ -175,7 +175,8 @@ async fn enrichment_splits_a_merged_event_under_one_replay_id() {
 
 #[tokio::test]
 async fn it_publishes_and_reads_more_platform_events_than_one_credit_covers() {
-    let (sim, topic) = (tls_org(), "/event/Order_Shipped__e");
+    let sim = tls_org();
+    let topic = "/event/Order_Shipped__e";
     for quantity in 0..250 {
         sim.publish(topic, json!({"Quantity__c": quantity}), None)
             .unwrap();

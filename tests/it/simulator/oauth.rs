@@ -54,10 +54,8 @@ async fn client_credentials_give_a_token_that_lasts_until_it_is_revoked() {
 
 #[tokio::test]
 async fn an_assertion_needs_the_right_key_and_claims() {
-    let (sim, dir) = (
-        Sim::start(Options::default()).unwrap(),
-        tempfile::tempdir().unwrap(),
-    );
+    let sim = Sim::start(Options::default()).unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let openssl = async |arguments: &str| {
         Process::run(
             Command::new("openssl")

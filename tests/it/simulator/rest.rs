@@ -30,7 +30,8 @@ impl Rest {
     }
 
     async fn ids(&self, call: &str, soql: &str) -> Vec<String> {
-        let (mut page, mut ids) = (self.get(call, &[("q", soql)]).await, Vec::new());
+        let mut page = self.get(call, &[("q", soql)]).await;
+        let mut ids = Vec::new();
         loop {
             let records = page["records"]
                 .as_array()
@@ -61,7 +62,8 @@ fn time(text: &str) -> Timestamp {
 #[tokio::test]
 async fn paging_by_stamp_and_id_finds_every_row_once() {
     let rest = Rest::new();
-    let (early, late) = (time("2026-01-01T00:00:00Z"), time("2026-01-01T00:00:01Z"));
+    let early = time("2026-01-01T00:00:00Z");
+    let late = time("2026-01-01T00:00:01Z");
     let later = rest.sim.seed("Account", 5, json!({}), late).unwrap();
     let expected = [
         rest.sim.seed("Account", 70, json!({}), early).unwrap(),
@@ -76,10 +78,8 @@ async fn paging_by_stamp_and_id_finds_every_row_once() {
         let soql =
             format!("SELECT Id FROM Account WHERE {filter} ORDER BY SystemModstamp, Id LIMIT 9");
         seen.extend(rest.ids("query", &soql).await);
-        let (stamp, id) = (
-            if seen.len() > 70 { late } else { early },
-            seen.last().unwrap(),
-        );
+        let stamp = if seen.len() > 70 { late } else { early };
+        let id = seen.last().unwrap();
         filter = match page % 2 {
             0 => format!("SystemModstamp > {stamp} OR (SystemModstamp = {stamp} AND Id > '{id}')"),
             _ => format!("SystemModstamp >= {stamp} AND (SystemModstamp > {stamp} OR Id > '{id}')"),

@@ -74,7 +74,8 @@ impl Feed {
     }
 
     async fn send(&mut self, count: usize, padding: &str) {
-        let (sim, mut jobs) = (&self.world.sim, Vec::new());
+        let sim = &self.world.sim;
+        let mut jobs = Vec::new();
         for number in self.sent..self.sent + count {
             let item = json!({"Name": number.to_string(), "Description": padding});
             match self.kind {
@@ -174,7 +175,8 @@ async fn kill_9_at_each_step(kind: Kind) {
     let mut edge = feed.start().await;
     crash(&feed.world, &mut edge).await;
     for step in 1..=STEPS {
-        let (armed, mut writes) = (Arc::new(AtomicBool::new(false)), 0);
+        let armed = Arc::new(AtomicBool::new(false));
+        let mut writes = 0;
         let is_armed = armed.clone();
         let proxy = Proxy::start(&feed.world.nats, move |subject| {
             let counts = if writes == 0 { &WRITES[..1] } else { &WRITES };

@@ -29,7 +29,9 @@ async fn ids(world: &World) -> Value {
 async fn equal_stamps_across_pages_and_late_rows_arrive_once_and_so_does_each_change() {
     let api = Api::start().await;
     let stamp = Timestamp::now();
-    (1..=5).for_each(|id| api.put_stamped(json!({"id": id, "state": "new"}), stamp));
+    for id in 1..=5 {
+        api.put_stamped(json!({"id": id, "state": "new"}), stamp);
+    }
     let world = polling(&api, &format!("{POLL_API}, start: backfill")).await;
     let _edge = world.edge();
     polled(&world).await;
@@ -113,12 +115,12 @@ async fn a_run_that_goes_wrong_on_page_2_says_why_and_leaves_the_watermark_alone
         ),
     ] {
         let api = Api::start().await;
-        (1..=3).for_each(|id| {
+        for id in 1..=3 {
             api.put_stamped(
                 json!({"id": id}),
                 Timestamp::now() - SignedDuration::from_hours(1),
-            )
-        });
+            );
+        }
         let table = api.table.clone();
         api.server
             .respond(move |request| match parameter(request, "cursor") {
@@ -138,8 +140,11 @@ async fn a_run_that_goes_wrong_on_page_2_says_why_and_leaves_the_watermark_alone
 #[tokio::test]
 async fn after_429_it_waits_as_told_and_asks_for_the_same_page() {
     let api = Api::start().await;
-    (1..=3).for_each(|id| api.put(json!({"id": id})));
-    let (table, mut is_first) = (api.table.clone(), true);
+    for id in 1..=3 {
+        api.put(json!({"id": id}));
+    }
+    let table = api.table.clone();
+    let mut is_first = true;
     api.server
         .respond(move |request| match parameter(request, "cursor") {
             Some(_) if std::mem::take(&mut is_first) => {
@@ -167,7 +172,8 @@ async fn after_429_it_waits_as_told_and_asks_for_the_same_page() {
 
 #[tokio::test]
 async fn a_link_to_another_server_is_not_followed() {
-    let (api, other) = (Api::start().await, Api::start().await);
+    let api = Api::start().await;
+    let other = Api::start().await;
     let next = other.server.url();
     api.server
         .respond(move |_| Reply::ok().json(json!({"items": [], "next": next})));
@@ -181,7 +187,8 @@ async fn bad_rows_are_refused_once_each_and_the_rest_stay_exact() {
     let api = Api::start().await;
     let good =
         r#"{"id":9007199254740993,"sum":0.10000000000000000001,"at":"2026-03-01T09:30:00-03:30"}"#;
-    let (deep, large) = ("[".repeat(5000) + &"]".repeat(5000), "x".repeat(4 << 20));
+    let deep = "[".repeat(5000) + &"]".repeat(5000);
+    let large = "x".repeat(4 << 20);
     let rows = format!(
         r#"[{{"id":1,"a":{deep}}}, 7, {{"id":2,"at":"noon"}}, {{"id":3,"a":"{large}"}}, {good}]"#
     );
@@ -263,13 +270,15 @@ async fn a_window_of_many_rows_keeps_the_position_small() {
         .get_stream("crm-journal")
         .await
         .unwrap();
-    let (mut positions, mut next) = (0, 1);
+    let mut positions = 0;
+    let mut next = 1;
     while let Ok(position) = journal
         .get_first_raw_message_by_subject("crm.position.feed", next)
         .await
     {
         assert!(position.payload.len() < 64 << 10);
-        (positions, next) = (positions + 1, position.sequence + 1);
+        positions += 1;
+        next = position.sequence + 1;
     }
     assert_eq!(
         (next - 1 - positions, remembered(&world).await),
@@ -280,7 +289,8 @@ async fn a_window_of_many_rows_keeps_the_position_small() {
 #[tokio::test]
 async fn runs_on_a_cron_schedule_never_overlap() {
     let api = Api::start().await;
-    let (takes, arrivals) = (Duration::from_millis(1500), std::sync::mpsc::channel());
+    let takes = Duration::from_millis(1500);
+    let arrivals = std::sync::mpsc::channel();
     api.server.respond(move |_| {
         let _ = arrivals.0.send(Timestamp::now());
         Reply::ok().json(json!([])).after(takes)

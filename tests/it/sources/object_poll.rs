@@ -9,7 +9,7 @@ const POLL: &str =
     "sources: {feed: {poll: {object: Product2, every: 200ms}, start: backfill, exclude: [Family]}}";
 
 /// What the next run adds to the journal, as `[changeType, recordId, Name]`.
-async fn news(world: &World, known: &mut usize) -> Vec<Value> {
+async fn next_run(world: &World, known: &mut usize) -> Vec<Value> {
     polled(world).await;
     let events = journal(world).await;
     let new = events[std::mem::replace(known, events.len())..].iter();
@@ -26,7 +26,9 @@ async fn news(world: &World, known: &mut usize) -> Vec<Value> {
 #[tokio::test]
 async fn each_change_and_delete_arrives_once_through_equal_stamps_and_late_rows() {
     let world = World::new(POLL).await;
-    let (sim, now, known) = (&world.sim, Timestamp::now(), &mut 0);
+    let sim = &world.sim;
+    let now = Timestamp::now();
+    let known = &mut 0;
     sim.faults(|faults| faults.page_size = Some(2));
     let mut ids = sim
         .seed(
@@ -42,10 +44,10 @@ async fn each_change_and_delete_arrives_once_through_equal_stamps_and_late_rows(
     );
     let _edge = world.edge();
     assert_eq!(
-        news(&world, known).await,
+        next_run(&world, known).await,
         Vec::from_iter(ids.iter().map(|id| json!(["REFRESH", id, "a"])))
     );
-    assert_eq!(news(&world, known).await, [] as [Value; 0]);
+    assert_eq!(next_run(&world, known).await, [] as [Value; 0]);
     assert_eq!(
         remembered(&world).await,
         5,
@@ -60,18 +62,27 @@ async fn each_change_and_delete_arrives_once_through_equal_stamps_and_late_rows(
         )
         .unwrap();
         assert_eq!(
-            news(&world, known).await,
+            next_run(&world, known).await,
             [json!(["REFRESH", ids[0], name])]
         );
     }
     sim.delete(&ids[1]).unwrap();
-    assert_eq!(news(&world, known).await, [json!(["DELETE", ids[1], null])]);
+    assert_eq!(
+        next_run(&world, known).await,
+        [json!(["DELETE", ids[1], null])]
+    );
     sim.undelete(&ids[1]).unwrap();
-    assert_eq!(news(&world, known).await, [json!(["REFRESH", ids[1], "a"])]);
+    assert_eq!(
+        next_run(&world, known).await,
+        [json!(["REFRESH", ids[1], "a"])]
+    );
     sim.transaction([Change::delete(&ids[2]), Change::purge(&ids[2])])
         .unwrap();
-    assert_eq!(news(&world, known).await, [json!(["DELETE", ids[2], null])]);
-    assert_eq!(news(&world, known).await, [] as [Value; 0]);
+    assert_eq!(
+        next_run(&world, known).await,
+        [json!(["DELETE", ids[2], null])]
+    );
+    assert_eq!(next_run(&world, known).await, [] as [Value; 0]);
     assert!(!json!(journal(&world).await).to_string().contains("Secret"));
 }
 
@@ -90,7 +101,10 @@ async fn it_starts_from_now_and_a_route_that_backfills_still_gets_everything() {
         .sim
         .create("Product2", json!({"Name": "new"}))
         .unwrap();
-    assert_eq!(news(&world, &mut 0).await, [json!(["REFRESH", id, "new"])]);
+    assert_eq!(
+        next_run(&world, &mut 0).await,
+        [json!(["REFRESH", id, "new"])]
+    );
     crash(&world, &mut edge).await;
 
     world.configure(&format!(

@@ -64,8 +64,9 @@ async fn expired_events_are_reported_and_the_rest_still_arrive() {
     ))
     .await;
     let publish = |ids: &[&str]| {
-        ids.iter()
-            .for_each(|id| drop(world.sim.publish(TOPIC, json!({}), Some(id)).unwrap()))
+        for id in ids {
+            world.sim.publish(TOPIC, json!({}), Some(id)).unwrap();
+        }
     };
     publish(&["a", "b"]);
     let mut edge = world.edge();

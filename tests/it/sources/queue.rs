@@ -39,10 +39,8 @@ async fn emptied(world: &World) {
 #[tokio::test]
 async fn messages_are_delivered_exactly_and_need_no_salesforce() {
     let world = World::new("").await;
-    let (nats, route) = (
-        world.nats.url(),
-        ROUTE.replace("$RECEIVER", &world.receiver.url()),
-    );
+    let nats = world.nats.url();
+    let route = ROUTE.replace("$RECEIVER", &world.receiver.url());
     world.write(
         "handoff.yaml",
         &format!("name: crm\nnats: {{url: '{nats}'}}\n{QUEUE}\n{route}"),

@@ -12,7 +12,8 @@ use crate::support::{
 };
 
 pub async fn jobs(world: &World, retention: RetentionPolicy) -> stream::Stream {
-    let (subjects, num_replicas) = (vec!["jobs.>".into()], world.nats.nodes.len());
+    let subjects = vec!["jobs.>".into()];
+    let num_replicas = world.nats.nodes.len();
     let config = stream::Config {
         name: "JOBS".into(),
         subjects,
@@ -46,7 +47,8 @@ pub async fn journal(world: &World) -> Vec<Value> {
     let Ok(journal) = world.nats.jetstream().await.get_stream("crm-journal").await else {
         return Vec::new();
     };
-    let (mut envelopes, mut next) = (Vec::new(), 1);
+    let mut envelopes = Vec::new();
+    let mut next = 1;
     while let Ok(message) = journal
         .get_first_raw_message_by_subject("crm.journal.>", next)
         .await

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::{World, eventually, eventually_some};
 
+/// The test's own connection to a [`World`]'s journal.
 pub struct Inspector {
     pub config: Config,
     pub journal: Journal,
@@ -48,10 +49,8 @@ impl Inspector {
             ..Default::default()
         };
         let consumer = stream.create_consumer(filter).await.unwrap();
-        let (name, count) = (
-            consumer.cached_info().name.clone(),
-            consumer.cached_info().num_pending as usize,
-        );
+        let name = consumer.cached_info().name.clone();
+        let count = consumer.cached_info().num_pending as usize;
         let messages = consumer.messages().await.unwrap().take(count);
         let events = messages
             .map(|message| serde_json::from_slice(&message.unwrap().payload).unwrap())
@@ -133,6 +132,8 @@ pub fn committed(sim: &Sim) -> BTreeMap<String, Vec<String>> {
 
 fn by_record(changes: impl Iterator<Item = (String, String)>) -> BTreeMap<String, Vec<String>> {
     let mut records = BTreeMap::<_, Vec<_>>::new();
-    changes.for_each(|(id, transaction)| records.entry(id).or_default().push(transaction));
+    for (id, transaction) in changes {
+        records.entry(id).or_default().push(transaction);
+    }
     records
 }

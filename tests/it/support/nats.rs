@@ -10,10 +10,12 @@ use tempfile::TempDir;
 
 use super::{Port, Process, eventually};
 
+/// One server, or a cluster.
 pub struct Nats {
     pub nodes: Vec<Node>,
 }
 
+/// One server's process, with the port and the data folder that it keeps across restarts.
 pub struct Node {
     pub process: Process,
     port: Port,
@@ -85,17 +87,17 @@ impl Nats {
 
     /// What `nats consumer reset` does, to a consumer of `crm-journal`.
     pub async fn reset_consumer(&self, consumer: &str, sequence: u64) {
-        let (verb, body) = (
-            format!("CONSUMER.RESET.crm-journal.{consumer}"),
-            json!({"seq": sequence}),
-        );
+        let verb = format!("CONSUMER.RESET.crm-journal.{consumer}");
+        let body = json!({"seq": sequence});
         let reply: Value = self.jetstream().await.request(verb, &body).await.unwrap();
         assert_eq!(reply.get("error"), None);
     }
 
     /// kill -9 of every node.
     pub fn kill(&mut self) {
-        self.nodes.iter_mut().for_each(|node| node.process.kill());
+        for node in self.nodes.iter_mut() {
+            node.process.kill();
+        }
     }
 
     pub async fn restart(&mut self) {
@@ -108,7 +110,8 @@ impl Nats {
 
 impl Node {
     async fn start(top: &str, jetstream: &str, cluster_port: Option<Port>) -> Self {
-        let (port, dir) = (Port::reserve(), TempDir::new().unwrap());
+        let port = Port::reserve();
+        let dir = TempDir::new().unwrap();
         let config = format!(
             "listen: \"{port}\"\njetstream {{\nstore_dir: store\nsync_interval: always\n{jetstream}\n}}\n{top}\n"
         );

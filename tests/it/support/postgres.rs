@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -18,6 +18,7 @@ use super::{Port, Process, eventually};
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 
+/// A running server. Handoff connects as the user `app`, to the database `app`.
 pub struct Postgres {
     server: Process,
     port: Port,
@@ -35,11 +36,9 @@ impl Postgres {
 
     /// Its certificate is for `localhost`, and the user may only connect over TLS. Gives the authority's PEM too.
     pub async fn with_tls() -> (Self, String) {
-        let (dir, authority, key) = (
-            TempDir::new().unwrap(),
-            Self::authority(),
-            KeyPair::generate().unwrap(),
-        );
+        let dir = TempDir::new().unwrap();
+        let authority = Self::authority();
+        let key = KeyPair::generate().unwrap();
         let certificate = CertificateParams::new(["localhost".into()])
             .unwrap()
             .signed_by(&key, &authority)
@@ -50,6 +49,7 @@ impl Postgres {
         (Self::start_in(dir, settings).await, authority.pem())
     }
 
+    /// A new certificate authority, which nothing trusts yet.
     pub fn authority() -> CertifiedIssuer<'static, KeyPair> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -169,9 +169,10 @@ impl Postgres {
             )
             .unwrap();
         }
-        (0..1000)
-            .take_while(|_| self.server.is_running())
-            .for_each(|_| std::thread::sleep(Duration::from_millis(10)));
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while self.server.is_running() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     pub async fn restart(&mut self) {
@@ -229,6 +230,7 @@ fn private_file(path: &Path, text: &str) {
     hand_over(path);
 }
 
+/// Gives a file to the user that the server runs as.
 fn hand_over(path: &Path) {
     if geteuid().is_root() {
         chown(path, Some(NOBODY), Some(NOBODY)).unwrap();

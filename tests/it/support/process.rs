@@ -10,6 +10,8 @@ use tempfile::NamedTempFile;
 
 use super::{eventually, eventually_some};
 
+/// A running child. Dropping it kills the child and its descendants, and prints the end of its log
+/// if the test is failing.
 pub struct Process {
     name: String,
     child: Child,
@@ -19,6 +21,7 @@ pub struct Process {
     stderr: NamedTempFile,
 }
 
+/// What a command that has ended left behind.
 #[derive(Debug)]
 pub struct Output {
     /// `None` after a signal.
@@ -34,7 +37,8 @@ impl Process {
             command.get_program(),
             command.get_args().collect::<Vec<_>>()
         );
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let mut reaper = Command::new("sh");
         reaper
             .args(["-c", "read -r _; kill -9 0"])
@@ -83,6 +87,7 @@ impl Process {
         self.exited().await
     }
 
+    /// Stops it as a paused machine would be stopped: its connections stay open.
     pub fn freeze(&mut self) {
         self.signal(Signal::STOP);
     }
@@ -126,7 +131,8 @@ impl Process {
     pub async fn logged(&mut self, text: &str) {
         let what = format!("{} to log {text:?}", self.name);
         eventually(&what, async || {
-            let (running, found) = (self.is_running(), self.log().contains(text));
+            let running = self.is_running();
+            let found = self.log().contains(text);
             assert!(running || found, "it exited while we waited for {what}");
             found
         })
@@ -141,8 +147,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        let _ = self.child.kill();
         // Waiting for the reaper closes its input.
-        let _ = (self.child.kill(), self.reaper.wait(), self.child.wait());
+        let _ = self.reaper.wait();
+        let _ = self.child.wait();
         if thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();

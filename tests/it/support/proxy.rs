@@ -10,6 +10,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Nats, Port};
 
+/// A loopback relay for one program's NATS connection, with which a test stops the program at an
+/// exact step.
 pub struct Proxy {
     port: Port,
     shared: Arc<Shared>,
@@ -27,23 +29,22 @@ struct Shared {
 impl Proxy {
     /// `is_chosen` is shown the subject of each message that the program publishes.
     pub async fn start(nats: &Nats, is_chosen: impl FnMut(&str) -> bool + Send + 'static) -> Self {
-        let (port, server) = (Port::reserve(), nats.url().replace("nats://", ""));
+        let port = Port::reserve();
+        let server = nats.url().replace("nats://", "");
         let listener = TcpListener::bind(port.to_string()).await.unwrap();
-        let (holding, released, stop) = Default::default();
+        let stop = CancellationToken::new();
         let shared = Arc::new(Shared {
             is_chosen: Mutex::new(Box::new(is_chosen)),
-            holding,
-            released,
+            holding: CancellationToken::new(),
+            released: CancellationToken::new(),
         });
         let relayed = shared.clone();
-        tokio::spawn(
-            CancellationToken::clone(&stop).run_until_cancelled_owned(async move {
-                let mut connections = JoinSet::new();
-                while let Ok((program, _)) = listener.accept().await {
-                    connections.spawn(relay(program, server.clone(), relayed.clone()));
-                }
-            }),
-        );
+        tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((program, _)) = listener.accept().await {
+                connections.spawn(relay(program, server.clone(), relayed.clone()));
+            }
+        }));
         Self {
             port,
             shared,
@@ -55,6 +56,7 @@ impl Proxy {
         format!("nats://{}", self.port)
     }
 
+    /// Whether the chosen message has come.
     pub fn is_holding(&self) -> bool {
         self.shared.holding.is_cancelled()
     }
@@ -68,10 +70,11 @@ impl Proxy {
 async fn relay(program: TcpStream, server: String, shared: Arc<Shared>) -> io::Result<()> {
     let server = TcpStream::connect(server).await?;
     program.set_nodelay(true).and(server.set_nodelay(true))?;
-    let ((from_program, mut to_program), (mut from_server, mut to_server)) =
-        (program.into_split(), server.into_split());
+    let (from_program, mut to_program) = program.into_split();
+    let (mut from_server, mut to_server) = server.into_split();
     let requests = async move {
-        let (mut from_program, mut line) = (BufReader::new(from_program), String::new());
+        let mut from_program = BufReader::new(from_program);
+        let mut line = String::new();
         while from_program.read_line(&mut line).await? > 0 {
             let mut operation = line.clone().into_bytes();
             if let ["PUB" | "HPUB", subject, .., size] =

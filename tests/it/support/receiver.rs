@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Port, eventually};
 
+/// The HTTP server. It keeps its port and its record of requests while it is down.
 pub struct Receiver {
     port: Port,
     shared: Arc<Mutex<Shared>>,
@@ -25,6 +26,7 @@ struct Shared {
     responder: Box<dyn FnMut(&Received) -> Reply + Send>,
 }
 
+/// A request that a [`Receiver`] got.
 #[derive(Debug, Clone)]
 pub struct Received {
     pub method: Method,
@@ -38,6 +40,7 @@ pub struct Received {
     pub status: u16,
 }
 
+/// How a [`Receiver`] answers one request.
 #[derive(Debug, Clone, Default)]
 pub struct Reply {
     status: StatusCode,
@@ -66,6 +69,7 @@ impl Receiver {
         format!("http://{}", self.port)
     }
 
+    /// Sets how requests are answered from here on.
     pub fn respond(&self, responder: impl FnMut(&Received) -> Reply + Send + 'static) {
         self.shared.lock().unwrap().responder = Box::new(responder);
     }
@@ -110,7 +114,8 @@ impl Receiver {
 
     pub async fn up(&mut self) {
         let listener = TcpListener::bind(self.port.to_string()).await.unwrap();
-        let (shared, stop) = (self.shared.clone(), CancellationToken::new());
+        let shared = self.shared.clone();
+        let stop = CancellationToken::new();
         let stopping = stop.clone();
         let handler = async move |method, uri: Uri, headers, body: String| {
             let json = serde_json::from_str(&body).unwrap_or_default();

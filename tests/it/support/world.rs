@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use super::{Nats, Output, Process, Receiver, eventually};
 
+/// All that surrounds one installation. It runs none of Handoff's programs until the test asks.
 pub struct World {
     pub sim: Sim,
     pub nats: Nats,
@@ -24,7 +25,8 @@ impl World {
     }
 
     pub async fn with(sim: Options, nats: Nats, yaml: &str) -> Self {
-        let (sim, dir) = (Sim::start(sim).unwrap(), TempDir::new().unwrap());
+        let sim = Sim::start(sim).unwrap();
+        let dir = TempDir::new().unwrap();
         let world = Self {
             sim,
             nats,
