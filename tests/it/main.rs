@@ -12,6 +12,7 @@ mod hospital;
 mod operations;
 mod postgres;
 mod programs;
+mod release;
 mod retention;
 mod routes;
 mod simulator;
