@@ -1,14 +1,16 @@
-//! What retention leaves of a purged event: one line of JSON, without its values.
+//! The archive that retention writes before it purges events.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{ChangeType, Envelope, FORMAT_VERSION};
 
+/// One line of an archive file: a purged event, without its field values.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     v: u32,
+    /// The event's sequence in the journal.
     pub sequence: u64,
     event_key: String,
     source: String,
@@ -18,7 +20,7 @@ pub struct Record {
     #[serde(with = "crate::time")]
     commit_timestamp: Timestamp,
     correlation_id: String,
-    /// Those that the event was for.
+    /// The routes that had finished with the event.
     pub routes: Vec<String>,
 }
 
@@ -34,9 +36,8 @@ impl Record {
             correlation_id,
             ..
         } = envelope.clone();
-        let v = FORMAT_VERSION;
         Self {
-            v,
+            v: FORMAT_VERSION,
             sequence,
             event_key,
             source,
@@ -49,6 +50,7 @@ impl Record {
         }
     }
 
+    /// The event, as far as the archive kept it.
     pub fn envelope(&self) -> Envelope {
         Envelope {
             record_id: self.record_id.clone(),
@@ -66,6 +68,7 @@ impl Record {
     }
 }
 
+/// Names a file after its first event. The padding makes names sort in journal order.
 pub fn file_name(journal_id: &str, first_sequence: u64) -> String {
     format!("{journal_id}-{first_sequence:020}.jsonl")
 }

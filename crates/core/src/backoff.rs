@@ -21,11 +21,14 @@ impl Backoff {
         )
     }
 
-    /// The wait that follows `earlier` others.
+    /// The wait that [`Self::step`] gives after `earlier` waits, for callers that store only a
+    /// count.
     pub fn nth(first: Duration, max: Duration, earlier: u32) -> Duration {
-        Self::new(first.saturating_mul(2u32.saturating_pow(earlier)), max).step()
+        let doubled = first.saturating_mul(2u32.saturating_pow(earlier));
+        Self::new(doubled, max).step()
     }
 
+    /// The next wait.
     pub fn step(&mut self) -> Duration {
         self.0
             .next_backoff()

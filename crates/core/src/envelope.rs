@@ -1,10 +1,12 @@
+//! The envelope: the one form that every event has, whatever its source.
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// Flat REST field names and their values. Absent means leave alone; null means cleared.
 pub type Fields = serde_json::Map<String, serde_json::Value>;
 
-/// A field by a name as a user wrote it, whose case need not be Salesforce's.
+/// Looks up a field by name, ignoring case.
 pub fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a serde_json::Value> {
     fields
         .iter()
@@ -16,7 +18,9 @@ pub fn field<'a>(fields: &'a Fields, name: &str) -> Option<&'a serde_json::Value
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Envelope {
+    /// The version of the stored format.
     pub v: u32,
+    /// Identifies the change. It is the same on every redelivery.
     pub event_key: String,
     pub source: String,
     pub topic: String,
@@ -25,6 +29,7 @@ pub struct Envelope {
     pub entity: String,
     pub record_id: Option<String>,
     pub change_type: ChangeType,
+    /// Events that share it are delivered in order.
     pub sequence_key: String,
     #[serde(with = "crate::time")]
     pub commit_timestamp: Timestamp,
@@ -34,8 +39,10 @@ pub struct Envelope {
     pub transaction: Option<Transaction>,
     #[serde(default)]
     pub fields: Fields,
+    /// The names of the fields that an update changed.
     #[serde(default)]
     pub changed: Vec<String>,
+    /// Set if the worker must read the record before it delivers the event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub incomplete: Option<Incomplete>,
     /// What started the reconcile that read this row.
@@ -55,6 +62,7 @@ pub struct Envelope {
     pub blob: Option<String>,
 }
 
+/// What happened to the record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum ChangeType {
@@ -96,6 +104,7 @@ pub enum Incomplete {
     Undecodable,
 }
 
+/// The Salesforce transaction that made a change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Transaction {
@@ -108,7 +117,8 @@ pub struct Transaction {
 }
 
 impl Envelope {
-    /// An envelope with no record and no fields, in a lane of its own, committed and received now.
+    /// An envelope with no record and no fields, committed and received now. Its sequence key is
+    /// its event key, so it is ordered with no other event.
     pub fn new(
         event_key: String,
         source: &str,
@@ -142,14 +152,15 @@ impl Envelope {
         }
     }
 
-    /// The Salesforce record whose current state can stand in for this event.
+    /// The id of the Salesforce record that can be read in place of this event, if there is one.
     pub fn refetchable(&self) -> Option<&str> {
         self.record_id
             .as_deref()
             .filter(|_| self.change_type != ChangeType::Event)
     }
 
-    /// Drops the values of an event that can be refetched, and notes that it must be. Says whether it could.
+    /// Drops the field values, and marks the event so that they are read at delivery. Returns
+    /// false, and changes nothing, if there is no record to read them from.
     pub fn shed_fields(&mut self, why: Incomplete) -> bool {
         if self.refetchable().is_none() {
             return false;

@@ -2,7 +2,8 @@
 
 use sha2::{Digest, Sha256};
 
-/// 32 hex digits that identify a list of parts. Each part is preceded by its length, so no two lists run together.
+/// 32 hex digits that identify a list of parts. Each part is preceded by its length, so no two
+/// lists run together.
 pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hash = Sha256::new();
     for part in parts {
@@ -19,6 +20,7 @@ pub fn number(text: &str) -> u64 {
         .fold(0, |number, &byte| number << 8 | u64::from(byte))
 }
 
+/// The shard that holds the events of a sequence key.
 pub fn shard(sequence_key: &str, shards: u32) -> u32 {
     (number(sequence_key) % u64::from(shards)) as u32
 }

@@ -23,7 +23,7 @@ pub use verdict::Verdict;
 /// The version that this release writes into everything it stores, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// Nothing that Handoff keeps behind a mutex is left half-changed by a panic.
+/// Locks a mutex, ignoring poisoning: no panic leaves Handoff's shared data half-changed.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()

@@ -1,21 +1,25 @@
-//! What people should hear of, gathered by cause so that a flood makes one short message.
+//! Notifications for operators. They are grouped by cause, so that a flood of failures makes one
+//! short message.
 
 use serde::Serialize;
 
+use crate::text;
+
 const MOST_CAUSES: usize = 20;
 
+/// What a notification reports.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Kind {
     CasesOpened,
-    /// Their retries are spent, or their error has become permanent.
+    /// Cases are no longer retried: their retry time is spent, or their error has become permanent.
     CasesStuck,
     BreakerOpened,
     BreakerClosed,
     PositionLost,
 }
 
-/// It never holds a field value.
+/// Something that happened `count` times, with one cause. It never holds a field value.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notification {
@@ -24,8 +28,9 @@ pub struct Notification {
     pub about: String,
     pub cause: String,
     pub count: u64,
-    /// Of the first event that it concerns.
+    /// The correlation id of the first event concerned.
     pub correlation_id: Option<String>,
+    /// The id of the first case concerned.
     pub case: Option<u64>,
 }
 
@@ -48,11 +53,7 @@ impl Notification {
             count,
             ..
         } = self;
-        let cases = if *count == 1 {
-            "1 case".to_owned()
-        } else {
-            format!("{count} cases")
-        };
+        let cases = text::count(*count, "case");
         let times = if *count == 1 {
             String::new()
         } else {
@@ -81,11 +82,12 @@ impl Notification {
     }
 }
 
+/// The notifications that wait to be sent as one message.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Digest {
     /// The latest last, so that a breaker's last line is its present state.
     items: Vec<Notification>,
-    /// How much was of causes beyond those listed.
+    /// The total count of notifications whose causes did not fit in `items`.
     others: u64,
 }
 
@@ -94,49 +96,51 @@ impl Digest {
         self.items.is_empty()
     }
 
-    pub fn add(&mut self, news: Notification) {
+    /// Adds a notification, merging it into an earlier one of the same kind, subject and cause.
+    pub fn add(&mut self, notification: Notification) {
         let same = |known: &Notification| {
-            (known.kind, &known.about, &known.cause) == (news.kind, &news.about, &news.cause)
+            known.kind == notification.kind
+                && known.about == notification.about
+                && known.cause == notification.cause
         };
-        let is_about_cases = matches!(news.kind, Kind::CasesOpened | Kind::CasesStuck);
+        // Cases get only half the lines, so that they cannot crowd out a lost position.
+        let is_about_cases = matches!(notification.kind, Kind::CasesOpened | Kind::CasesStuck);
+        let limit = if is_about_cases {
+            MOST_CAUSES / 2
+        } else {
+            MOST_CAUSES
+        };
         if let Some(index) = self.items.iter().position(same) {
             let known = self.items.remove(index);
             self.items.push(Notification {
-                count: known.count + news.count,
+                count: known.count + notification.count,
                 ..known
             });
-        // Cases must not crowd out a lost position.
-        } else if self.items.len()
-            < if is_about_cases {
-                MOST_CAUSES / 2
-            } else {
-                MOST_CAUSES
-            }
-        {
-            self.items.push(news);
+        } else if self.items.len() < limit {
+            self.items.push(notification);
         } else {
-            self.others += news.count;
+            self.others += notification.count;
         }
     }
 
+    /// Adds everything in a later digest.
     pub fn absorb(&mut self, later: Self) {
-        later.items.into_iter().for_each(|news| self.add(news));
+        for notification in later.items {
+            self.add(notification);
+        }
         self.others += later.others;
     }
 
+    /// The message, with a line for each cause.
     pub fn text(&self) -> String {
-        let others = (self.others > 0).then(|| {
-            format!(
+        let mut lines: Vec<String> = self.items.iter().map(Notification::line).collect();
+        if self.others > 0 {
+            lines.push(format!(
                 "And {} more, with other causes: see `handoff status`",
                 self.others
-            )
-        });
-        self.items
-            .iter()
-            .map(Notification::line)
-            .chain(others)
-            .collect::<Vec<_>>()
-            .join("\n")
+            ));
+        }
+        lines.join("\n")
     }
 }
 

@@ -59,7 +59,9 @@ pub struct Share {
     pub quota: usize,
 }
 
-/// A pinned worker owns its pins. The others split the rest evenly, the lowest ids taking the remainder.
+/// The share of worker `id`, given the `others` and the shards that each is pinned to. A pinned
+/// worker owns exactly its pinned shards. The other workers split the rest evenly, and those with
+/// the lowest ids take the remainder.
 pub fn share(
     shards: u32,
     id: &str,
@@ -79,10 +81,8 @@ pub fn share(
     };
     let eligible: BTreeSet<u32> = (0..shards).filter(|shard| !is_pinned(shard)).collect();
     let peers = others.iter().filter(|(_, pins)| pins.is_none());
-    let (workers, rank) = (
-        peers.clone().count() + 1,
-        peers.filter(|(other, _)| *other < id).count(),
-    );
+    let workers = peers.clone().count() + 1;
+    let rank = peers.filter(|(other, _)| *other < id).count();
     let quota = eligible.len() / workers + usize::from(rank < eligible.len() % workers);
     Share { eligible, quota }
 }

@@ -19,23 +19,26 @@ const LATENCY_BOUNDS: [f64; 14] = [
 static METERED: OnceLock<()> = OnceLock::new();
 static TRACER: OnceLock<BoxedTracer> = OnceLock::new();
 
+/// One series of a count that only rises.
 pub type Counter = BoundCounter<u64>;
+/// One series of a distribution.
 pub type Histogram = BoundHistogram<f64>;
+/// The label names and values that identify a series.
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
 /// Takes the value of one of a gauge's series.
 pub type Observe<'a> = &'a dyn Fn(f64, Labels<'_>);
 
-/// Says that the global meter provider has a reader.
+/// Call once the global meter provider has a reader.
 pub fn start_metering() {
     METERED.get_or_init(|| ());
 }
 
-/// Says that the global tracer provider has an exporter.
+/// Call once the global tracer provider has an exporter.
 pub fn start_tracing() {
     TRACER.get_or_init(|| global::tracer(SCOPE));
 }
 
-/// Whether anybody reads the metrics, for those that take work to measure.
+/// Whether anything reads the metrics. If not, costly measurements can be skipped.
 pub fn is_metered() -> bool {
     METERED.get().is_some()
 }
@@ -59,7 +62,8 @@ pub fn latency(name: &str, help: &'static str, labels: Labels<'_>) -> Histogram 
         .bind(&attributes(labels))
 }
 
-/// `read` is called at every scrape for as long as the program runs. A series that it leaves out is absent.
+/// `read` is called at every scrape for as long as the program runs. A series that it leaves out is
+/// absent.
 pub fn gauge(name: &str, help: &'static str, read: impl Fn(Observe<'_>) + Send + Sync + 'static) {
     let meter = global::meter(SCOPE);
     let gauge = meter
@@ -83,11 +87,12 @@ fn attributes(labels: Labels<'_>) -> Vec<KeyValue> {
         .collect()
 }
 
-/// One step of an event's way. It ends when it is dropped, and names the event but none of its values.
+/// A trace span for the capture or the delivery of one event. It ends when it is dropped, and holds
+/// none of the event's values.
 pub struct Span(Context);
 
 impl Span {
-    /// `None`, at no cost, unless traces are exported.
+    /// Starts the span for capturing an event. `None`, at no cost, unless traces are exported.
     pub fn capture(event: &Envelope, parent: Option<&str>) -> Option<Self> {
         Self::start(SpanKind::Producer, "capture", &event.source, event, parent)
     }
@@ -100,7 +105,7 @@ impl Span {
     fn start(
         kind: SpanKind,
         verb: &str,
-        place: &str,
+        name: &str,
         event: &Envelope,
         parent: Option<&str>,
     ) -> Option<Self> {
@@ -113,7 +118,7 @@ impl Span {
             format.extract_with_context(&Context::new(), &headers)
         });
         let span = tracer
-            .span_builder(format!("{verb} {place}"))
+            .span_builder(format!("{verb} {name}"))
             .with_kind(kind)
             .with_attributes(attributes(&[
                 ("handoff.correlation_id", &event.correlation_id),

@@ -4,13 +4,13 @@ use std::error::Error;
 
 /// At most `limit` characters on one line, with nothing that a terminal would act on.
 pub fn printable(text: &str, limit: usize) -> String {
-    let moves_text =
+    let is_unprintable =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut chars = text.trim().chars();
     let mut line: String = chars
         .by_ref()
         .take(limit)
-        .map(|c| if moves_text(c) { ' ' } else { c })
+        .map(|c| if is_unprintable(c) { ' ' } else { c })
         .collect();
     if chars.next().is_some() {
         line.push('…');
@@ -18,7 +18,8 @@ pub fn printable(text: &str, limit: usize) -> String {
     line
 }
 
-/// An error and its causes. Libraries tend to keep the useful part ("connection refused") in the last one.
+/// An error and its causes. Libraries tend to keep the useful part ("connection refused") in the
+/// last one.
 pub fn causes(error: &dyn Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
@@ -30,7 +31,7 @@ pub fn causes(error: &dyn Error) -> String {
     text
 }
 
-/// Such as `3m`.
+/// A number of seconds, rounded down to one unit, such as `3m`.
 pub fn span(seconds: i64) -> String {
     match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
@@ -40,7 +41,7 @@ pub fn span(seconds: i64) -> String {
     }
 }
 
-/// Such as `1 case` or `3 cases`.
+/// A number with its noun, such as `1 case` or `3 cases`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

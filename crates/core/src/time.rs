@@ -7,7 +7,7 @@ pub fn format(time: Timestamp) -> String {
     format!("{time:.3}")
 }
 
-/// Never negative, since clocks differ.
+/// The seconds from `earlier` to `later`, or 0 if clocks that differ put them in the other order.
 pub fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
     later.duration_since(earlier).as_millis().max(0) as f64 / 1000.0
 }

@@ -1,9 +1,12 @@
-/// What a route's filters make of an event, as far as can be told without Salesforce or the route's memory.
+//! Whether a route's filters let an event through.
+
+/// Whether a route would deliver an event, judged without reading Salesforce or the route's
+/// remembered values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Wanted,
-    /// With the reason.
+    /// The route drops it, for this reason.
     Dropped(&'static str),
-    /// With what stands in the way of telling.
+    /// It cannot be judged, for this reason.
     Unknown(&'static str),
 }

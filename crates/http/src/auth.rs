@@ -7,10 +7,11 @@ use handoff_core::config::{Auth, ConfigError, Setting};
 use reqwest::header::HeaderValue;
 
 use crate::Settings;
-use crate::headers::private;
+use crate::headers::sensitive_value;
 use crate::oauth::Tokens;
 use crate::secrets::Secrets;
 
+/// How a client fills the `Authorization` header.
 pub(crate) enum Credentials {
     None,
     Fixed(HeaderValue),
@@ -18,35 +19,32 @@ pub(crate) enum Credentials {
 }
 
 impl Credentials {
-    /// Also gives the secrets that must not be quoted.
+    /// Reads the `auth` setting. Also returns its secrets, so that replies can be redacted.
     pub fn resolve(settings: &Settings<'_>) -> Result<(Self, Arc<Secrets>), ConfigError> {
         let mut secrets = Secrets::default();
-        let mut secret = |setting: &Setting| {
-            setting
-                .secret()
-                .map(|secret| secret.expose().to_owned())
-                .inspect(|secret| secrets.add(secret))
+        let mut read_secret = |setting: &Setting| -> Result<String, ConfigError> {
+            let secret = setting.secret()?.expose().to_owned();
+            secrets.add(&secret);
+            Ok(secret)
         };
         let credentials = match settings.auth {
             None => Self::None,
             Some(Auth::Bearer(token)) => {
-                Self::Fixed(bearer(&secret(token)?).ok_or_else(|| unfit(token))?)
+                let header = bearer(&read_secret(token)?);
+                Self::Fixed(header.ok_or_else(|| invalid_credential(token))?)
             }
             Some(Auth::Basic { user, password }) => {
                 let (name, password) = match password {
-                    Some(password) => (user.secret()?.expose().to_owned(), secret(password)?),
-                    None => (secret(user)?, String::new()),
+                    Some(password) => (user.secret()?.expose().to_owned(), read_secret(password)?),
+                    None => (read_secret(user)?, String::new()),
                 };
-                Self::Fixed(basic(&name, &password).ok_or_else(|| unfit(user))?)
+                Self::Fixed(basic(&name, &password).ok_or_else(|| invalid_credential(user))?)
             }
             Some(Auth::OAuth(oauth)) => {
-                let client_secret = secret(&oauth.client_secret)?;
-                Self::OAuth(Box::new(Tokens::new(
-                    oauth,
-                    &client_secret,
-                    settings,
-                    Arc::new(secrets.clone()),
-                )?))
+                let client_secret = read_secret(&oauth.client_secret)?;
+                let secrets = Arc::new(secrets.clone());
+                let tokens = Tokens::new(oauth, &client_secret, settings, secrets)?;
+                Self::OAuth(Box::new(tokens))
             }
         };
         Ok((credentials, Arc::new(secrets)))
@@ -54,18 +52,18 @@ impl Credentials {
 }
 
 pub(crate) fn bearer(token: &str) -> Option<HeaderValue> {
-    private(&format!("Bearer {token}"))
+    sensitive_value(&format!("Bearer {token}"))
 }
 
 pub(crate) fn basic(user: &str, password: &str) -> Option<HeaderValue> {
-    private(&format!(
-        "Basic {}",
-        BASE64_STANDARD.encode(format!("{user}:{password}"))
-    ))
-    .filter(|_| !user.contains(':'))
+    if user.contains(':') {
+        return None;
+    }
+    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    sensitive_value(&format!("Basic {encoded}"))
 }
 
-fn unfit(setting: &Setting) -> ConfigError {
+fn invalid_credential(setting: &Setting) -> ConfigError {
     setting.error(
         "this cannot be sent: a token has no control characters, and a user's name has no colon",
     )

@@ -17,6 +17,7 @@ use crate::headers::HeaderTemplates;
 use crate::transport::Transport;
 use crate::{CallError, Reply, UrlTemplate};
 
+/// What a [`Client`] is built from.
 #[derive(Clone, Copy)]
 pub struct Settings<'a> {
     pub url: &'a Setting,
@@ -32,6 +33,7 @@ pub struct Settings<'a> {
     pub reply_limit: usize,
 }
 
+/// Calls one configured server, with its credentials. It refuses URLs on any other server.
 pub struct Client {
     url: UrlTemplate,
     headers: HeaderTemplates,
@@ -40,7 +42,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// It resolves variables and reads files, but does not use the network.
+    /// Resolves variables and reads files, but does not use the network.
     pub fn new(settings: Settings<'_>) -> Result<Self, ConfigError> {
         let own_header = settings
             .headers
@@ -60,7 +62,7 @@ impl Client {
         })
     }
 
-    /// All of the URL that may be shown.
+    /// The host and port: the only parts of the URL that are safe to show.
     pub fn host(&self) -> &str {
         &self.transport.host
     }
@@ -79,15 +81,19 @@ impl Client {
         self.headers.render(input, variables).await
     }
 
-    /// Where a `link` leads that came in the reply to a request for `from`, unless that is another server.
+    /// Resolves a `link` from the reply to a request for `from`. A link to another server is
+    /// refused, since it would receive the credentials.
     pub fn follow(&self, from: &Url, link: &str) -> Result<Url, Failure> {
         let url = from
             .join(link)
             .map_err(|error| Failure::permanent(format!("a link is not a URL: {error}")))?;
-        self.check_origin(&url).map(|()| url)
+        self.check_origin(&url)?;
+        Ok(url)
     }
 
-    /// A reply of any status is `Ok`. A body is JSON unless the headers say otherwise.
+    /// Sends a request. Any reply is `Ok`, whatever its status. A body is labelled as JSON unless
+    /// `headers` has a content type. After a 401 under OAuth, the request is sent once more with a
+    /// new token.
     pub async fn send(
         &self,
         method: Method,
@@ -103,7 +109,9 @@ impl Client {
         }
         let call = |authorization: Option<HeaderValue>| {
             let mut headers = headers.clone();
-            headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
+            if let Some(value) = authorization {
+                headers.insert(AUTHORIZATION, value);
+            }
             self.transport
                 .call(method.clone(), url, headers, body.clone())
         };
@@ -112,10 +120,12 @@ impl Client {
             Credentials::Fixed(header) => call(Some(header.clone())).await,
             Credentials::OAuth(tokens) => {
                 let token = tokens.header(None).await?;
-                match call(Some(token.clone())).await? {
-                    reply if reply.status != StatusCode::UNAUTHORIZED => Ok(reply),
-                    _ => call(Some(tokens.header(Some(&token)).await?)).await,
+                let reply = call(Some(token.clone())).await?;
+                if reply.status != StatusCode::UNAUTHORIZED {
+                    return Ok(reply);
                 }
+                let renewed = tokens.header(Some(&token)).await?;
+                call(Some(renewed)).await
             }
         }
     }
@@ -129,9 +139,7 @@ impl Client {
             "a URL leads away from {}, and is not followed",
             ours.origin().ascii_serialization()
         );
-        Err(Failure::permanent(refusal).quoting(&format!(
-            "it leads to {}",
-            url.origin().ascii_serialization()
-        )))
+        let destination = format!("it leads to {}", url.origin().ascii_serialization());
+        Err(Failure::permanent(refusal).quoting(&destination))
     }
 }

@@ -9,8 +9,10 @@ use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSF
 use serde::Serialize;
 use serde_json::Value;
 
-const UNFIT: &str = "holds a line break or another control character, which a header cannot";
+const HAS_CONTROL_CHARACTER: &str =
+    "holds a line break or another control character, which a header cannot";
 
+/// The configured headers, compiled and ready to be filled in for each event.
 #[derive(Clone)]
 pub struct HeaderTemplates(Vec<(HeaderName, Template)>);
 
@@ -19,21 +21,20 @@ impl HeaderTemplates {
         headers: &BTreeMap<String, Setting>,
         variables: &[&str],
     ) -> Result<Self, ConfigError> {
-        let compile = |(name, setting): (&String, &Setting)| {
+        let mut templates = Vec::new();
+        for (name, setting) in headers {
             let name = HeaderName::try_from(name)
                 .map_err(|_| setting.error(format!("{name:?} cannot name a header")))?;
             if [CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) {
                 return Err(setting.error(format!("{name} follows from the body; leave it out")));
             }
             let template = Template::compile(setting, variables, escape)?;
-            private(&template.sample("_")).ok_or_else(|| setting.error(format!("this {UNFIT}")))?;
-            Ok((name, template))
-        };
-        headers
-            .iter()
-            .map(compile)
-            .collect::<Result<_, _>>()
-            .map(Self)
+            if sensitive_value(&template.sample("_")).is_none() {
+                return Err(setting.error(format!("this {HAS_CONTROL_CHARACTER}")));
+            }
+            templates.push((name, template));
+        }
+        Ok(Self(templates))
     }
 
     pub async fn render(
@@ -43,26 +44,30 @@ impl HeaderTemplates {
     ) -> Result<HeaderMap, Failure> {
         let mut headers = HeaderMap::new();
         for (name, template) in &self.0 {
-            let value = private(&template.render(input, variables).await?);
-            headers.insert(
-                name,
-                value.ok_or_else(|| Failure::permanent(format!("the header {name} {UNFIT}")))?,
-            );
+            let text = template.render(input, variables).await?;
+            let Some(value) = sensitive_value(&text) else {
+                return Err(Failure::permanent(format!(
+                    "the header {name} {HAS_CONTROL_CHARACTER}"
+                )));
+            };
+            headers.insert(name, value);
         }
         Ok(headers)
     }
 }
 
+/// The [`Escape`](crate::Escape) for a header's value: refuses control characters.
 pub fn escape(_before: &str, value: &str) -> Result<String, &'static str> {
     if value.contains(char::is_control) {
-        Err(UNFIT)
+        Err(HAS_CONTROL_CHARACTER)
     } else {
         Ok(value.to_owned())
     }
 }
 
-/// A value that `Debug` does not show. Surrounding space is dropped, as a secret from a file ends in a line break.
-pub(crate) fn private(text: &str) -> Option<HeaderValue> {
+/// A header value that `Debug` does not show. Surrounding space is dropped, because a secret read
+/// from a file ends in a line break.
+pub(crate) fn sensitive_value(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text.trim()).ok()?;
     value.set_sensitive(true);
     Some(value)

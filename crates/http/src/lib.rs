@@ -1,5 +1,5 @@
-//! Calls to other people's HTTP APIs. A URL's path and query, header values and credentials are all treated as
-//! secrets: errors name the host alone.
+//! Calls to other people's HTTP APIs. A URL's path and query, header values and credentials are all
+//! treated as secrets: errors name the host alone.
 
 mod auth;
 mod client;

@@ -10,17 +10,18 @@ use tokio::time::{Instant, sleep_until};
 /// Timers fire this late. Without an allowance for it, high rates would fall short.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
-/// Calls are evenly spaced, and idle time earns no burst, so the rate holds however the other side counts.
+/// A rate limit and a concurrency limit. Calls are evenly spaced, and idle time earns no burst, so
+/// the rate holds whatever window the server measures it over.
 pub struct Limits {
     spacing: Duration,
     next_call: Mutex<Instant>,
-    places: Semaphore,
+    permits: Semaphore,
 }
 
-/// Keep it until the call is over.
+/// Permission to make one call. It counts against the concurrency limit until it is dropped.
 #[must_use]
 pub struct Turn<'a> {
-    _place: Option<SemaphorePermit<'a>>,
+    _permit: Option<SemaphorePermit<'a>>,
 }
 
 impl Limits {
@@ -28,20 +29,21 @@ impl Limits {
         Self {
             spacing: rate.map_or(Duration::ZERO, Rate::spacing),
             next_call: Mutex::new(Instant::now()),
-            places: Semaphore::new(
-                concurrency.map_or(Semaphore::MAX_PERMITS, |places| places.get().into()),
+            permits: Semaphore::new(
+                concurrency.map_or(Semaphore::MAX_PERMITS, |permits| permits.get().into()),
             ),
         }
     }
 
-    /// First come, first served. A caller that gives up waiting uses up nothing.
+    /// Waits until both limits allow a call. Callers are served in order of arrival, and one that
+    /// stops waiting uses none of the rate.
     pub async fn turn(&self) -> Turn<'_> {
-        let place = self.places.acquire().await.ok();
+        let permit = self.permits.acquire().await.ok();
         let mut next_call = self.next_call.lock().await;
         if *next_call > Instant::now() {
             sleep_until(*next_call).await;
         }
         *next_call = (*next_call).max(Instant::now() - TIMER_SLACK) + self.spacing;
-        Turn { _place: place }
+        Turn { _permit: permit }
     }
 }

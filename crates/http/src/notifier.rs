@@ -1,4 +1,4 @@
-//! Sends news to a chat webhook.
+//! Sends notifications to a chat webhook.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::{Client, Method, Settings};
 
+/// Posts digests to the webhook in the `notify` section.
 pub struct Notifier {
     client: Client,
     format: NotifyFormat,
@@ -42,10 +43,8 @@ impl Notifier {
             }
             NotifyFormat::Json => json!({"name": self.installation, "text": text, "news": digest}),
         };
-        let (url, headers) = (
-            self.client.url(&body, &[]).await?,
-            self.client.headers(&body, &[]).await?,
-        );
+        let url = self.client.url(&body, &[]).await?;
+        let headers = self.client.headers(&body, &[]).await?;
         let reply = self
             .client
             .send(Method::POST, &url, headers, Some(body.to_string().into()))

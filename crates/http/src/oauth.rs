@@ -30,13 +30,30 @@ const ERROR_CODES: [&str; 6] = [
     "invalid_scope",
 ];
 
+/// Fetches access tokens, and caches the latest one until shortly before it expires.
 pub(crate) struct Tokens {
     transport: Transport,
     url: Url,
     headers: HeaderMap,
     form: Bytes,
-    /// The last request's outcome, and when it came. The lock is held through a request.
-    last: Mutex<Option<(Result<Token, Failure>, Instant)>>,
+    /// The lock is held during a token request, so that only one runs at a time.
+    latest: Mutex<Option<Attempt>>,
+}
+
+/// One request for a token.
+struct Attempt {
+    outcome: Result<Token, Failure>,
+    finished_at: Instant,
+}
+
+impl Attempt {
+    /// Whether it gave a token that has neither expired nor been `refused`.
+    fn has_usable_token(&self, refused: Option<&HeaderValue>) -> bool {
+        let Ok(token) = &self.outcome else {
+            return false;
+        };
+        self.finished_at.elapsed() < token.good_for && Some(&token.header) != refused
+    }
 }
 
 #[derive(Clone)]
@@ -52,7 +69,8 @@ impl Tokens {
         settings: &Settings<'_>,
         secrets: Arc<Secrets>,
     ) -> Result<Self, ConfigError> {
-        let (url, id) = (oauth.token_url.http_url()?, oauth.client_id.secret()?);
+        let url = oauth.token_url.http_url()?;
+        let id = oauth.client_id.secret()?;
         let mut headers = HeaderMap::from_iter([
             (
                 CONTENT_TYPE,
@@ -63,57 +81,53 @@ impl Tokens {
         let mut form = form_urlencoded::Serializer::new(String::new());
         form.append_pair("grant_type", "client_credentials");
         for (name, setting) in [("scope", &oauth.scope), ("audience", &oauth.audience)] {
-            form.extend_pairs(
-                setting
-                    .as_ref()
-                    .map(|setting| setting.resolve())
-                    .transpose()?
-                    .map(|value| (name, value)),
-            );
+            if let Some(setting) = setting {
+                form.append_pair(name, &setting.resolve()?);
+            }
         }
         match oauth.client_auth {
             ClientAuth::Body => {
                 form.extend_pairs([("client_id", id.expose()), ("client_secret", secret)]);
             }
             ClientAuth::Basic => {
-                headers.extend(
-                    basic(&encoded(id.expose()), &encoded(secret))
-                        .map(|value| (AUTHORIZATION, value)),
-                );
+                if let Some(value) = basic(&encoded(id.expose()), &encoded(secret)) {
+                    headers.insert(AUTHORIZATION, value);
+                }
             }
         }
-        let transport = Transport::new(
-            &url,
-            &Settings {
-                reply_limit: REPLY_LIMIT,
-                ..*settings
-            },
-            secrets,
-        )?;
+        let settings = Settings {
+            reply_limit: REPLY_LIMIT,
+            ..*settings
+        };
+        let transport = Transport::new(&url, &settings, secrets)?;
         Ok(Self {
             transport,
             url,
             headers,
             form: form.finish().into(),
-            last: Mutex::default(),
+            latest: Mutex::default(),
         })
     }
 
-    /// A header other than the one that was just `refused`. Callers that wait for a request share its outcome.
+    /// The `Authorization` header to send. Pass the one that the server has just `refused` to get a
+    /// new token. Callers that wait during a token request all get its outcome.
     pub async fn header(&self, refused: Option<&HeaderValue>) -> Result<HeaderValue, Failure> {
-        let asked = Instant::now();
-        let mut last = self.last.lock().await;
-        let usable = last.as_ref().filter(|(outcome, at)| {
-            let is_good =
-                |token: &Token| at.elapsed() < token.good_for && Some(&token.header) != refused;
-            *at > asked || outcome.as_ref().is_ok_and(is_good)
-        });
-        let outcome = match usable {
-            Some((outcome, _)) => outcome.clone(),
-            None => last
-                .insert((self.request().await, Instant::now()))
-                .0
-                .clone(),
+        let asked_at = Instant::now();
+        let mut latest = self.latest.lock().await;
+        let outcome = match &*latest {
+            Some(attempt)
+                if attempt.finished_at > asked_at || attempt.has_usable_token(refused) =>
+            {
+                attempt.outcome.clone()
+            }
+            _ => {
+                let outcome = self.request().await;
+                *latest = Some(Attempt {
+                    outcome: outcome.clone(),
+                    finished_at: Instant::now(),
+                });
+                outcome
+            }
         };
         // Without a token no event gets through, whatever the reason.
         outcome

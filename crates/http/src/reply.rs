@@ -17,32 +17,32 @@ use crate::secrets::Secrets;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// Enough for an excerpt, whatever its alphabet.
 const QUOTED_BYTES: usize = 4096;
-/// A case wraps an answer in more levels, and must still be within the parser's limit of 128.
+/// A hospital case stores a reply inside its own JSON, and the whole must stay within the parser's
+/// limit of 128 levels.
 const DEEPEST: usize = 64;
 
+/// A server's response. `Debug` shows only its status, since the rest may hold secrets.
 pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// There was more of the body than this.
+    /// The body is incomplete: it was over the size limit, or the connection broke.
     pub is_cut: bool,
-    pub(crate) asked: Asked,
+    pub(crate) request: SentRequest,
 }
 
 /// What is needed to redact the reply, should it ever be quoted.
-pub(crate) struct Asked {
+pub(crate) struct SentRequest {
     pub url: Url,
     pub headers: HeaderMap,
     pub secrets: Arc<Secrets>,
 }
 
 impl Reply {
-    /// The failure that this reply is, for a caller that does not accept its status.
+    /// This reply as a [`Failure`], classed by its status, with the redacted body as its excerpt.
     pub fn failure(&self) -> Failure {
-        let (code, reason) = (
-            self.status.as_u16(),
-            self.status.canonical_reason().unwrap_or_default(),
-        );
+        let code = self.status.as_u16();
+        let reason = self.status.canonical_reason().unwrap_or_default();
         let advice = if self.status.is_redirection() {
             "; redirects are not followed, so use the final URL"
         } else {
@@ -58,12 +58,12 @@ impl Reply {
         }
     }
 
-    /// The body, or null if it is empty.
+    /// The body as JSON, or null if it is empty.
     pub fn json(&self) -> Result<Value, Failure> {
         self.json_within(usize::MAX)
     }
 
-    /// The same, of a body that a case may have to hold.
+    /// Like [`Self::json`], but refuses a body that is nested too deeply to store in a case.
     pub fn answer(&self) -> Result<Value, Failure> {
         self.json_within(DEEPEST)
     }
@@ -77,9 +77,12 @@ impl Reply {
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(&self.body)
             .trim_ascii();
+        if body.is_empty() {
+            return Ok(Value::Null);
+        }
         let problem = match serde_json::from_slice(body) {
-            _ if body.is_empty() => return Ok(Value::Null),
             Ok(json) if depth(&json) <= deepest => return Ok(json),
+            // serde_json reports its depth limit as a syntax error; only the text differs.
             Err(error) if !error.to_string().starts_with("recursion limit") => "is not JSON",
             _ => "is nested too deeply",
         };
@@ -91,22 +94,25 @@ impl Reply {
         failure.quoting(&self.redact(&String::from_utf8_lossy(&self.body)))
     }
 
-    /// The start of `text`, which came from this reply, without what it echoes of the request's URL and credentials.
+    /// The start of `text`, which came from this reply, without what it echoes of the request's URL
+    /// and credentials.
     pub fn redact(&self, text: &str) -> String {
-        let mut secrets = Secrets::clone(&self.asked.secrets);
-        secrets.add_request(&self.asked.url, &self.asked.headers);
+        let mut secrets = Secrets::clone(&self.request.secrets);
+        secrets.add_request(&self.request.url, &self.request.headers);
         secrets.redact(text.trim_start(), QUOTED_BYTES)
     }
 
-    /// At most an hour. A date is measured against the server's clock, which may differ from ours.
+    /// The wait that `Retry-After` asks for, up to an hour. A date is measured against the server's
+    /// clock, which may differ from ours.
     pub fn retry_after(&self) -> Option<Duration> {
-        let wait = match self.headers.get(RETRY_AFTER)?.to_str().ok()?.parse() {
+        let header = self.headers.get(RETRY_AFTER)?.to_str().ok()?;
+        let wait = match header.parse() {
             Ok(seconds) => Duration::from_secs(seconds),
-            Err(_) => self
-                .time(RETRY_AFTER)?
-                .duration_since(self.date().unwrap_or_else(Timestamp::now))
-                .try_into()
-                .ok()?,
+            Err(_) => {
+                let retry_at = self.time(RETRY_AFTER)?;
+                let now = self.date().unwrap_or_else(Timestamp::now);
+                retry_at.duration_since(now).try_into().ok()?
+            }
         };
         Some(wait.min(LONGEST_WAIT))
     }

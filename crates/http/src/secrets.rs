@@ -5,16 +5,18 @@ use url::Url;
 
 use crate::url_template::encoded;
 
-/// Anything shorter is no secret unless it is declared as one, and hiding it would only garble the text.
+/// Shorter parts of a request are redacted only if they are configured as secrets, since hiding
+/// them would garble the text.
 const SHORTEST_VALUE: usize = 6;
 /// A word of a path or a query that is this long is likely to be a token.
 const SHORTEST_TOKEN: usize = 12;
 
+/// The strings to hide when a reply is quoted.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// Also in the forms that JSON and URLs give it.
+    /// Adds a secret, along with its JSON-escaped and percent-encoded forms.
     pub fn add(&mut self, secret: &str) {
         let json = serde_json::Value::from(secret).to_string();
         let json = &json[1..json.len() - 1];
@@ -28,6 +30,7 @@ impl Secrets {
             .extend(forms.into_iter().filter(|form| !form.is_empty()));
     }
 
+    /// Adds the parts of a request's URL and headers that may be secret.
     pub fn add_request(&mut self, url: &Url, headers: &HeaderMap) {
         let parts = [
             url.path(),
@@ -36,20 +39,22 @@ impl Secrets {
         ];
         for part in parts {
             self.add_decoded(part, SHORTEST_VALUE);
-            part.split(['/', '&', '='])
-                .for_each(|word| self.add_decoded(word, SHORTEST_TOKEN));
+            for word in part.split(['/', '&', '=']) {
+                self.add_decoded(word, SHORTEST_TOKEN);
+            }
         }
-        for (_, value) in headers
-            .iter()
-            .filter(|(name, _)| ![ACCEPT, CONTENT_TYPE].contains(name))
-        {
+        for (name, value) in headers {
+            if [ACCEPT, CONTENT_TYPE].contains(name) {
+                continue;
+            }
             let value = String::from_utf8_lossy(value.as_bytes());
             // `Token abc` may come back as `abc`.
             let last_word = value.rsplit(' ').next().unwrap_or_default();
-            [&*value, last_word]
-                .iter()
-                .filter(|text| text.len() >= SHORTEST_VALUE)
-                .for_each(|text| self.add(text));
+            for text in [&*value, last_word] {
+                if text.len() >= SHORTEST_VALUE {
+                    self.add(text);
+                }
+            }
         }
     }
 
@@ -60,22 +65,32 @@ impl Secrets {
         }
     }
 
-    /// The first `limit` bytes of `text`. A secret is hidden even where the text ends in the middle of it.
+    /// The first `limit` bytes of `text`. A secret is hidden even where the text ends in the middle
+    /// of it.
     pub fn redact(&self, text: &str, limit: usize) -> String {
-        let (mut redacted, mut rest) = (String::new(), text);
-        while let Some(next) = rest.chars().next().filter(|_| redacted.len() < limit) {
-            let is_torn = |secret: &str| rest.len() >= SHORTEST_VALUE && secret.starts_with(rest);
-            let found = self
-                .0
-                .iter()
-                .filter(|secret| rest.starts_with(*secret) || is_torn(secret));
-            let hidden = found.map(|secret| secret.len().min(rest.len())).max();
-            match hidden {
-                Some(_) => redacted.push_str("[redacted]"),
-                None => redacted.push(next),
+        let mut redacted = String::new();
+        let mut rest = text;
+        while redacted.len() < limit
+            && let Some(next) = rest.chars().next()
+        {
+            if let Some(length) = self.secret_at_start(rest) {
+                redacted.push_str("[redacted]");
+                rest = &rest[length..];
+            } else {
+                redacted.push(next);
+                rest = &rest[next.len_utf8()..];
             }
-            rest = &rest[hidden.unwrap_or(next.len_utf8())..];
         }
         redacted
+    }
+
+    /// The length of the longest secret that `text` begins with, or ends partway through.
+    fn secret_at_start(&self, text: &str) -> Option<usize> {
+        let is_cut_short = |secret: &str| text.len() >= SHORTEST_VALUE && secret.starts_with(text);
+        self.0
+            .iter()
+            .filter(|secret| text.starts_with(*secret) || is_cut_short(secret))
+            .map(|secret| secret.len().min(text.len()))
+            .max()
     }
 }

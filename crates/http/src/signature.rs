@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use reqwest::header::{HeaderMap, HeaderValue};
 use ring::hmac;
 
+/// Signs requests with a `whsec_` secret, so that a receiver can check where they came from.
 pub struct Signer(hmac::Key);
 
 impl Signer {
@@ -20,13 +21,12 @@ impl Signer {
             .and_then(|base64| BASE64_STANDARD_NO_PAD.decode(base64).ok())
             .filter(|key| !key.is_empty());
         let advice = "a signing secret is whsec_ and then base64, such as the output of `openssl rand -base64 32`";
-        Ok(Self(hmac::Key::new(
-            hmac::HMAC_SHA256,
-            &key.ok_or_else(|| setting.error(advice))?,
-        )))
+        let key = key.ok_or_else(|| setting.error(advice))?;
+        Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
     }
 
-    /// Sign just before sending, since receivers refuse an old timestamp. `id` is the same on every attempt.
+    /// Sign just before sending, since receivers refuse an old timestamp. `id` is the same on every
+    /// attempt.
     pub fn sign(&self, id: &str, body: &[u8], headers: &mut HeaderMap) -> Result<(), Failure> {
         let timestamp = Timestamp::now().as_second().to_string();
         let mut signature = hmac::Context::with_key(&self.0);
@@ -38,8 +38,8 @@ impl Signer {
             ("webhook-timestamp", &timestamp),
             ("webhook-signature", &signature),
         ] {
-            let unfit = |_| Failure::permanent(format!("{name} holds a control character"));
-            headers.insert(name, HeaderValue::from_str(value).map_err(unfit)?);
+            let invalid = |_| Failure::permanent(format!("{name} holds a control character"));
+            headers.insert(name, HeaderValue::from_str(value).map_err(invalid)?);
         }
         Ok(())
     }

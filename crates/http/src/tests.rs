@@ -166,7 +166,8 @@ async fn links_and_redirects_do_not_lead_to_another_server() {
 #[tokio::test]
 async fn a_refusal_is_quoted_without_what_it_echoes() {
     let echo = async |request: Request| {
-        let (uri, headers) = (request.uri(), request.headers());
+        let uri = request.uri();
+        let headers = request.headers();
         assert_eq!(headers["authorization"], "Basic bWU6cHcvMQ==");
         let said = format!(
             "bad name; {uri} {:?} key-123456 pw\\/1 pw/1",
@@ -254,7 +255,8 @@ async fn only_a_request_that_may_have_been_sent_has_an_unknown_outcome() {
     }
 }
 
-/// A client of an API that accepts tokens numbered `first_good` and up, and the count of token requests.
+/// A client of an API that accepts tokens numbered `first_good` and up, and the count of token
+/// requests.
 async fn oauth(
     settings: &str,
     expires_in: &'static str,
@@ -270,16 +272,12 @@ async fn oauth(
                 form == "grant_type=client_credentials&scope=a+b&client_id=id&client_secret=s%26"
             }
         };
-        match is_known {
-            true => (
-                StatusCode::OK,
-                json!({"access_token": number.to_string(), "expires_in": expires_in}).to_string(),
-            ),
-            false => (
-                StatusCode::BAD_REQUEST,
-                json!({"error": "invalid_client"}).to_string(),
-            ),
+        if !is_known {
+            let refusal = json!({"error": "invalid_client"});
+            return (StatusCode::BAD_REQUEST, refusal.to_string());
         }
+        let token = json!({"access_token": number.to_string(), "expires_in": expires_in});
+        (StatusCode::OK, token.to_string())
     };
     let api = move |headers: HeaderMap| async move {
         let number: usize = headers["authorization"].to_str().unwrap()["Bearer ".len()..]
@@ -354,7 +352,8 @@ async fn a_refused_login_is_one_request_and_an_outage() {
 #[tokio::test]
 async fn limits_hold_back_the_next_call() {
     let two_at_once = Limits::new(None, 2.try_into().ok());
-    let (first, _second) = (two_at_once.turn().await, two_at_once.turn().await);
+    let first = two_at_once.turn().await;
+    let _second = two_at_once.turn().await;
     assert!(two_at_once.turn().now_or_never().is_none());
     drop(first);
     assert!(two_at_once.turn().now_or_never().is_some());
@@ -368,7 +367,8 @@ async fn limits_hold_back_the_next_call() {
 fn the_standard_webhooks_library_accepts_our_signature() {
     let secret = "whsec_aGFuZG9mZiB0ZXN0IHNpZ25pbmcga2V5IQ==";
     let signer = |secret| Signer::new(&serde_saphyr::from_str(secret).unwrap());
-    let (body, mut headers) = ("{\"name\":\"é\"}".as_bytes(), HeaderMap::new());
+    let body = "{\"name\":\"é\"}".as_bytes();
+    let mut headers = HeaderMap::new();
     signer(secret)
         .unwrap()
         .sign("key", body, &mut headers)

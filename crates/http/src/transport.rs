@@ -11,12 +11,13 @@ use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Method};
 use url::{Position, Url};
 
-use crate::reply::Asked;
+use crate::reply::SentRequest;
 use crate::secrets::Secrets;
 use crate::{Reply, Settings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Many servers close an idle connection after five seconds, and a request that crosses the close has no known outcome.
+/// Many servers close an idle connection after five seconds, and a request that crosses the close
+/// has no known outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A call that got no reply.
@@ -42,9 +43,10 @@ impl From<Failure> for CallError {
     }
 }
 
+/// A connection pool for one server. It follows no redirects, and limits the size of replies.
 pub(crate) struct Transport {
     http: reqwest::Client,
-    /// With its port, if that is not the default.
+    /// The server's name, with its port if that is not the default.
     pub host: String,
     timeout: Duration,
     reply_limit: usize,
@@ -57,29 +59,26 @@ impl Transport {
         settings: &Settings<'_>,
         secrets: Arc<Secrets>,
     ) -> Result<Self, ConfigError> {
+        let extra_roots = settings.ca_file.map(authorities).transpose()?;
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
-            // It must run out first: only then do we know that nothing was sent.
+            // Shorter than the whole timeout: only a connect error proves that nothing was sent.
             .connect_timeout(CONNECT_TIMEOUT.min(settings.timeout / 2))
             .timeout(settings.timeout)
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .tls_certs_merge(
-                settings
-                    .ca_file
-                    .map(authorities)
-                    .transpose()?
-                    .unwrap_or_default(),
-            );
+            .tls_certs_merge(extra_roots.unwrap_or_default());
         if is_loopback(url) {
             builder = builder.no_proxy();
         }
         let http = builder.build().map_err(|error| {
             let setting = settings.ca_file.unwrap_or(settings.url);
-            setting.error(format!(
-                "cannot set up TLS; check ca_file or the system's roots: {}",
-                causes(&error)
-            ))
+            setting
+                .error(format!(
+                    "cannot set up TLS; check ca_file or the system's roots: {}",
+                    causes(&error)
+                ))
+                .caused_by(error)
         })?;
         let host = url[Position::BeforeHost..Position::AfterPort].to_owned();
         Ok(Self {
@@ -111,7 +110,7 @@ impl Transport {
             headers: std::mem::take(response.headers_mut()),
             body: Vec::new(),
             is_cut: false,
-            asked: Asked {
+            request: SentRequest {
                 url: url.clone(),
                 headers,
                 secrets: self.secrets.clone(),
@@ -128,29 +127,33 @@ impl Transport {
                     reply.is_cut = chunk.len() > room;
                 }
                 Err(error) if reply.status.is_success() => return Err(self.no_reply(error)),
-                // A refusal is a refusal, however little of its explanation arrives.
+                // An error status is a complete answer, even if its body is cut off.
                 Err(_) => reply.is_cut = true,
             }
         }
         Ok(reply)
     }
 
+    /// Classes a failed call by whether the request can have reached the server.
     fn no_reply(&self, error: reqwest::Error) -> CallError {
-        let (error, host) = (error.without_url(), &self.host);
+        let error = error.without_url();
+        let host = &self.host;
         let cause = causes(&error);
-        if error.is_builder() {
-            return Failure::permanent(format!("cannot make a request to {host}: {cause}")).into();
-        }
-        if error.is_connect() {
-            return Failure::outage(format!("cannot connect to {host}: {cause}")).into();
-        }
-        let what = match error.is_timeout() {
-            true => format!("{host} did not answer within {:?}", self.timeout),
-            false => format!("the connection to {host} broke ({cause})"),
+        let failure = if error.is_builder() {
+            Failure::permanent(format!("cannot make a request to {host}: {cause}"))
+        } else if error.is_connect() {
+            Failure::outage(format!("cannot connect to {host}: {cause}"))
+        } else {
+            let what = if error.is_timeout() {
+                format!("{host} did not answer within {:?}", self.timeout)
+            } else {
+                format!("the connection to {host} broke ({cause})")
+            };
+            Failure::retryable(format!("{what}, so the outcome is unknown"))
         };
         CallError {
-            failure: Failure::retryable(format!("{what}, so the outcome is unknown")),
-            outcome_unknown: true,
+            failure,
+            outcome_unknown: !error.is_builder() && !error.is_connect(),
         }
     }
 }

@@ -14,6 +14,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
+/// A configured URL, compiled and ready to be filled in for each event.
 #[derive(Clone)]
 pub struct UrlTemplate {
     template: Template,
@@ -59,7 +60,8 @@ pub(crate) fn encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// Either refusal would otherwise address another resource: the whole collection, or its parent.
+/// The [`Escape`](crate::Escape) for a URL: percent-encodes the value. In a path it refuses an
+/// empty value, `.` and `..`, which would address the whole collection or its parent.
 pub fn escape(before: &str, value: &str) -> Result<String, &'static str> {
     match value {
         _ if before.contains('?') => Ok(encoded(value)),

@@ -1,5 +1,6 @@
-//! The process that evaluates. A request is two frames, a [`Source`] and its arguments; the reply is two frames,
-//! a result and a failure, of which one is empty. A frame is a 64-bit big-endian length and that many bytes.
+//! The child process that evaluates expressions. A request is two frames: a [`Script`] and its
+//! arguments. The reply is two frames, a result and a failure, of which one is empty. A frame is a
+//! 64-bit big-endian length and that many bytes.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -11,30 +12,35 @@ use handoff_core::failure::Failure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::compile::{Filter, Source};
+use crate::compile::{Filter, Script};
 use crate::evaluate::evaluate;
 use crate::{CPU_SECONDS, MEMORY_MIB};
 
 pub(crate) const ARGUMENT: &str = "--internal-jq-evaluator";
 const STACK_MIB: u64 = 32;
 
-/// Call this first in `main`. In a process that was started to evaluate expressions, it never returns.
+/// Call this first in `main`. In a process that was started to evaluate expressions, it never
+/// returns.
 pub fn serve_if_child() {
-    if std::env::args_os()
-        .nth(1)
-        .is_some_and(|argument| argument == ARGUMENT)
-    {
-        let served = std::thread::Builder::new()
-            .stack_size((STACK_MIB << 20) as usize)
-            .spawn(serve);
-        if let Ok(Ok(Err(error))) | Err(error) = served.map(|thread| thread.join()) {
-            eprintln!("{error}");
-        }
-        std::process::exit(1);
+    let first_argument = std::env::args_os().nth(1);
+    if first_argument.is_none_or(|argument| argument != ARGUMENT) {
+        return;
     }
+    if let Err(error) = serve_on_large_stack() {
+        eprintln!("{error}");
+    }
+    std::process::exit(1);
 }
 
-/// Ends when the parent's pipe closes.
+fn serve_on_large_stack() -> io::Result<()> {
+    let thread = std::thread::Builder::new()
+        .stack_size((STACK_MIB << 20) as usize)
+        .spawn(serve)?;
+    // A panic has already printed its message, which the parent reads.
+    thread.join().unwrap_or(Ok(()))
+}
+
+/// Answers requests until the parent's pipe closes.
 fn serve() -> io::Result<()> {
     // A core dump would put field values on the disk.
     limit(Resource::Core, 0)?;
@@ -45,44 +51,42 @@ fn serve() -> io::Result<()> {
     let mut replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut filters = HashMap::new();
     loop {
-        let (source, arguments) = (read_frame(&mut requests)?, read_frame(&mut requests)?);
+        let script = read_frame(&mut requests)?;
+        let arguments = read_frame(&mut requests)?;
         // The limit counts whole seconds since the process began.
         let used = clock_gettime(ClockId::ProcessCPUTime).tv_sec.unsigned_abs();
         limit(Resource::Cpu, used + 1 + CPU_SECONDS)?;
-        let reply =
-            match cached(&mut filters, source).and_then(|filter| evaluate(filter, &arguments)) {
-                Ok(result) => frames(&result, &[]),
-                Err(failure) => frames(&[], &serde_json::to_vec(&failure)?),
-            };
+        let filter = cached(&mut filters, script);
+        let reply = match filter.and_then(|filter| evaluate(filter, &arguments)) {
+            Ok(result) => frames(&result, &[]),
+            Err(failure) => frames(&[], &serde_json::to_vec(&failure)?),
+        };
         replies.write_all(&reply)?;
     }
 }
 
-fn cached(filters: &mut HashMap<Vec<u8>, Filter>, source: Vec<u8>) -> Result<&Filter, Failure> {
-    Ok(match filters.entry(source) {
-        Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(new) => {
-            let source =
-                serde_json::from_slice::<Source>(new.key()).map_err(|error| error.to_string());
-            let filter = source.and_then(|source| source.filter());
-            new.insert(
-                filter.map_err(|problem| {
-                    Failure::permanent(format!("does not compile: {problem}"))
-                })?,
-            )
+/// The compiled filter for `script`, which is compiled on first use.
+fn cached(filters: &mut HashMap<Vec<u8>, Filter>, script: Vec<u8>) -> Result<&Filter, Failure> {
+    match filters.entry(script) {
+        Entry::Occupied(entry) => Ok(entry.into_mut()),
+        Entry::Vacant(entry) => {
+            let filter = compile(entry.key())
+                .map_err(|problem| Failure::permanent(format!("does not compile: {problem}")))?;
+            Ok(entry.insert(filter))
         }
-    })
+    }
+}
+
+fn compile(script: &[u8]) -> Result<Filter, String> {
+    let script: Script = serde_json::from_slice(script).map_err(|error| error.to_string())?;
+    script.filter()
 }
 
 fn limit(resource: Resource, wanted: u64) -> io::Result<()> {
     let maximum = getrlimit(resource).maximum;
-    Ok(setrlimit(
-        resource,
-        Rlimit {
-            current: Some(wanted.min(maximum.unwrap_or(wanted))),
-            maximum,
-        },
-    )?)
+    let current = Some(wanted.min(maximum.unwrap_or(wanted)));
+    setrlimit(resource, Rlimit { current, maximum })?;
+    Ok(())
 }
 
 pub(crate) fn frames(first: &[u8], second: &[u8]) -> Vec<u8> {

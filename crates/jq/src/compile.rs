@@ -12,8 +12,9 @@ use crate::slices;
 
 pub(crate) type Filter = jaq_core::Filter<JustLut<Val>>;
 
-/// They reach outside the expression. jaq leaves out `input`, `inputs` and `$ENV` by itself.
-const WITHHELD: [&str; 7] = [
+/// Functions that are left out because they reach outside the expression. jaq itself lacks `input`,
+/// `inputs` and `$ENV`.
+const FORBIDDEN: [&str; 7] = [
     "debug",
     "debug_empty",
     "env",
@@ -23,19 +24,21 @@ const WITHHELD: [&str; 7] = [
     "stderr_empty",
 ];
 
+/// An expression's text and the names of its variables: all that is needed to compile it.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Source {
+pub(crate) struct Script {
     pub text: String,
     /// Each with its `$`.
     pub variables: Vec<String>,
 }
 
-impl Source {
-    /// Says what is wrong with the text as the user wrote it.
+impl Script {
+    /// Compiles the text exactly as the user wrote it, so that an error's column is right.
     pub fn check(&self) -> Result<(), String> {
         self.compile(&self.text).map(drop)
     }
 
+    /// Compiles the text for running, with its slices rewritten to accept null.
     pub fn filter(&self) -> Result<Filter, String> {
         self.compile(&slices::as_indexes(&self.text))
     }
@@ -59,12 +62,12 @@ impl Source {
                 .unwrap_or_default()
         };
         let modules =
-            Loader::new(definitions.filter(|definition| !WITHHELD.contains(&definition.name)))
+            Loader::new(definitions.filter(|definition| !FORBIDDEN.contains(&definition.name)))
                 .load(&arena, File { code, path: () })
                 .map_err(unreadable)?;
         load::import(&modules, |_| Err(String::new())).map_err(unreadable)?;
         jaq_core::Compiler::default()
-            .with_funs(natives.filter(|(name, ..)| !WITHHELD.contains(name)))
+            .with_funs(natives.filter(|(name, ..)| !FORBIDDEN.contains(name)))
             .with_global_vars(self.variables.iter().map(String::as_str))
             .compile(modules)
             .map_err(|errors| {
@@ -117,19 +120,12 @@ fn syntax_error(code: &str, error: &load::Error<&str>) -> Option<String> {
     ))
 }
 
-/// `part` is a slice of `code`.
+/// Puts the line and column of `part`, which must be a slice of `code`, in front of `problem`.
 fn located(code: &str, part: &str, problem: &str) -> String {
     let offset = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
-    let lines = code.get(..offset).unwrap_or(code).split('\n');
-    let column = lines
-        .clone()
-        .next_back()
-        .unwrap_or_default()
-        .chars()
-        .count()
-        + 1;
-    format!(
-        "line {}, column {column} of the jq expression: {problem}",
-        lines.count()
-    )
+    let before = code.get(..offset).unwrap_or(code);
+    let line = before.split('\n').count();
+    let start_of_line = before.rsplit('\n').next().unwrap_or_default();
+    let column = start_of_line.chars().count() + 1;
+    format!("line {line}, column {column} of the jq expression: {problem}")
 }

@@ -11,7 +11,8 @@ use serde_json::Number;
 use crate::compile::Filter;
 use crate::{NESTING, OUTPUT_MIB};
 
-/// `arguments` is a sequence of JSON values: the input, then each variable. An error's text follows "the expression".
+/// Runs `filter` on `arguments`, a sequence of JSON values: the input, then each variable. A
+/// failure's text completes a sentence that begins "the expression".
 pub(crate) fn evaluate(filter: &Filter, arguments: &[u8]) -> Result<Vec<u8>, Failure> {
     let arguments: Result<Vec<Val>, _> = jaq_json::read::parse_many(arguments).collect();
     let mut arguments = arguments
@@ -34,7 +35,9 @@ pub(crate) fn evaluate(filter: &Filter, arguments: &[u8]) -> Result<Vec<u8>, Fai
     Ok(json)
 }
 
-/// jq's message quotes values, so only its kind goes into the error.
+/// The failure for an error that the expression raised. jaq's message quotes values, so it goes
+/// into the excerpt, and the error says only what kind of mistake it was. jaq has no error kinds,
+/// so that is told from the start of its message.
 fn raised(exception: Exn<'_, Val>) -> Failure {
     let Ok(error) = exception.get_err() else {
         return Failure::permanent("stopped without a result");
@@ -59,7 +62,7 @@ fn raised(exception: Exn<'_, Val>) -> Failure {
     Failure::permanent(kind).quoting(&serde_json::from_str(&shown).unwrap_or(shown))
 }
 
-/// jaq's own writer gives a superset of JSON, and knows no limits.
+/// Writes strict JSON, within the limits on depth and size. jaq's own writer does neither.
 fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
     let unwritable = |_| Failure::permanent("gave a result that is not JSON");
     match value {
@@ -71,7 +74,9 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
         Val::Arr(items) => {
             json.push(b'[');
             for (index, item) in items.iter().enumerate() {
-                json.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    json.push(b',');
+                }
                 write(item, depth + 1, json)?;
             }
             json.push(b']');
@@ -84,7 +89,9 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
                         "gave an object with a key that is not a string",
                     ));
                 }
-                json.extend((index > 0).then_some(b','));
+                if index > 0 {
+                    json.push(b',');
+                }
                 write(key, depth, json)?;
                 json.push(b':');
                 write(item, depth + 1, json)?;
@@ -98,12 +105,12 @@ fn write(value: &Val, depth: usize, json: &mut Vec<u8>) -> Result<(), Failure> {
         Val::Num(number) => json.extend(digits(number).bytes()),
         Val::Null | Val::Bool(_) => write!(json, "{value}").map_err(unwritable)?,
     }
-    match json.len() > OUTPUT_MIB << 20 {
-        true => Err(Failure::permanent(format!(
+    if json.len() > OUTPUT_MIB << 20 {
+        return Err(Failure::permanent(format!(
             "gave a result of more than {OUTPUT_MIB} MiB"
-        ))),
-        false => Ok(()),
+        )));
     }
+    Ok(())
 }
 
 /// As jq writes numbers: `4 / 2` is `2`, NaN is null, and infinity is the largest number.

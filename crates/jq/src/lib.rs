@@ -1,5 +1,5 @@
-//! Users' jq expressions. They run in child processes, because nothing less can stop one that loops for ever,
-//! overflows the stack or eats all memory.
+//! Users' jq expressions. They run in child processes, because nothing less can stop one that loops
+//! for ever, overflows the stack or eats all memory.
 
 mod child;
 mod compile;

@@ -18,26 +18,28 @@ use crate::child::ARGUMENT;
 use crate::{CPU_SECONDS, MEMORY_MIB, OUTPUT_MIB};
 
 const CHILDREN: usize = 8;
-/// How many one expression may use, so that one which runs away on every event leaves room for the others.
-pub(crate) const SHARE: usize = 3;
+/// How many children one expression may use at once, so that one which loops on every event leaves
+/// some for the others.
+pub(crate) const CHILDREN_PER_EXPRESSION: usize = 3;
 /// For a child that is frozen or starved. One that is busy meets its processor limit first.
 const DEADLINE: Duration = Duration::from_secs(60);
 
-static ROOM: Semaphore = Semaphore::const_new(CHILDREN);
+static PERMITS: Semaphore = Semaphore::const_new(CHILDREN);
 static IDLE: Mutex<Vec<Evaluator>> = Mutex::new(Vec::new());
 
-/// An error's text follows "the expression".
+/// Runs a request in an idle child, or in a new one. A failure's text completes a sentence that
+/// begins "the expression".
 pub(crate) async fn evaluate(request: &[u8]) -> Result<Value, Failure> {
-    let _room = ROOM.acquire().await;
+    let _permit = PERMITS.acquire().await;
     let attempts = async {
         let idle = lock(&IDLE).pop();
         // An idle child may have been killed since its last use, which is no fault of this event.
         if let Some(evaluator) = idle
-            && let Ok(outcome) = evaluator.ask(request).await
+            && let Ok(outcome) = evaluator.run(request).await
         {
             return Ok(outcome);
         }
-        Evaluator::start()?.ask(request).await
+        Evaluator::start()?.run(request).await
     };
     let outcome = tokio::time::timeout(DEADLINE, attempts)
         .await
@@ -49,7 +51,8 @@ pub(crate) async fn evaluate(request: &[u8]) -> Result<Value, Failure> {
     })
 }
 
-/// Dropping it kills the process, so an abandoned request's reply is never taken for the next one's.
+/// One child process. Dropping it kills the process, so the reply to a cancelled request is never
+/// taken for the reply to the next.
 struct Evaluator {
     process: Child,
     requests: ChildStdin,
@@ -68,18 +71,15 @@ impl Evaluator {
             .arg0("handoff-jq")
             .arg(ARGUMENT)
             .env_clear()
-            // In a group of its own it does not hear Ctrl-C, and serves the parent through its shutdown.
+            // Its own process group keeps Ctrl-C from it, so it works while the parent shuts down.
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (requests, replies) = process
-            .stdin
-            .take()
-            .zip(process.stdout.take())
-            .ok_or(io::ErrorKind::BrokenPipe)?;
+        let requests = process.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let replies = process.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self {
             process,
             requests,
@@ -87,22 +87,26 @@ impl Evaluator {
         })
     }
 
-    /// The outer error is the process's, and the inner one the expression's.
-    async fn ask(mut self, request: &[u8]) -> io::Result<Result<Value, Failure>> {
+    /// Sends a request, and returns the child to the pool if it survives. The outer error means
+    /// that the process failed, and the inner one that the expression did.
+    async fn run(mut self, request: &[u8]) -> io::Result<Result<Value, Failure>> {
         let Ok((result, failure)) = self.exchange(request).await else {
-            return self.cause_of_death().await.map(Err);
+            return self.exit_reason().await.map(Err);
         };
         lock(&IDLE).push(self);
-        Ok(match failure.is_empty() {
-            true => serde_json::from_slice(&result)
-                .map_err(|_| Failure::permanent("gave a result that is not JSON")),
-            false => Err(serde_json::from_slice(&failure)?),
-        })
+        if !failure.is_empty() {
+            return Ok(Err(serde_json::from_slice(&failure)?));
+        }
+        let value = serde_json::from_slice(&result)
+            .map_err(|_| Failure::permanent("gave a result that is not JSON"));
+        Ok(value)
     }
 
     async fn exchange(&mut self, request: &[u8]) -> io::Result<(Vec<u8>, Vec<u8>)> {
         self.requests.write_all(request).await?;
-        Ok((self.read_frame().await?, self.read_frame().await?))
+        let result = self.read_frame().await?;
+        let failure = self.read_frame().await?;
+        Ok((result, failure))
     }
 
     async fn read_frame(&mut self) -> io::Result<Vec<u8>> {
@@ -115,25 +119,29 @@ impl Evaluator {
         Ok(frame)
     }
 
-    async fn cause_of_death(self) -> io::Result<Failure> {
-        drop((self.requests, self.replies));
+    /// Why the child ended during a request: a failure if the expression broke a limit, and an I/O
+    /// error otherwise.
+    async fn exit_reason(self) -> io::Result<Failure> {
+        // Closing the pipes ends a child that is still running.
+        drop(self.requests);
+        drop(self.replies);
         let ended = self.process.wait_with_output().await?;
-        // Rust aborts alike for the stack and for the heap. Only its last words tell them apart.
-        let said = String::from_utf8_lossy(&ended.stderr);
+        // A stack overflow and a failed allocation both abort; only stderr tells them apart.
+        let stderr = String::from_utf8_lossy(&ended.stderr);
         if ended.status.signal() == Some(Signal::XCPU.as_raw()) {
             Ok(Failure::permanent(format!(
                 "ran for more than {CPU_SECONDS} seconds; look for an endless loop"
             )))
-        } else if said.contains("overflowed its stack") {
+        } else if stderr.contains("overflowed its stack") {
             Ok(Failure::permanent(
                 "recursed too deeply; look for a function that calls itself without end",
             ))
-        } else if said.contains("memory allocation of") || said.contains("capacity overflow") {
+        } else if stderr.contains("memory allocation of") || stderr.contains("capacity overflow") {
             Ok(Failure::permanent(format!(
                 "needed more than {MEMORY_MIB} MiB of memory"
             )))
-        } else if said.contains("panicked at") {
-            Ok(Failure::permanent("crashed the jq interpreter").quoting(&said))
+        } else if stderr.contains("panicked at") {
+            Ok(Failure::permanent("crashed the jq interpreter").quoting(&stderr))
         } else {
             Err(io::Error::other(format!("it ended with {}", ended.status)))
         }

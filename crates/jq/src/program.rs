@@ -9,19 +9,21 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::compile::Source;
+use crate::compile::Script;
 use crate::{child, pool};
 
+/// A jq expression that is known to compile, and can be run on events. Clones are cheap.
 #[derive(Clone)]
 pub struct Program(Arc<Checked>);
 
 struct Checked {
     place: Place,
-    /// A [`Source`], as it is sent to a child.
-    source: Vec<u8>,
+    /// A [`Script`], as it is sent to a child.
+    script: Vec<u8>,
     /// For each variable, whether the text names it. The others are not worth sending.
     mentioned: Vec<bool>,
-    share: Semaphore,
+    /// Limits how many children this expression uses at once.
+    permits: Semaphore,
 }
 
 impl Program {
@@ -31,26 +33,27 @@ impl Program {
         Self::compile_text(&text, &text.place, variables)
     }
 
+    /// Like [`Self::compile`], for jq that is part of some other setting. Errors point at `place`.
     pub fn compile_text(
         text: &str,
         place: &Place,
         variables: &[&str],
     ) -> Result<Self, ConfigError> {
         let variables = variables.iter().map(|name| format!("${name}")).collect();
-        let source = Source {
+        let script = Script {
             text: text.to_owned(),
             variables,
         };
-        source.check().map_err(|problem| place.error(problem))?;
+        script.check().map_err(|problem| place.error(problem))?;
         Ok(Self(Arc::new(Checked {
             place: place.clone(),
-            source: serde_json::to_vec(&source).map_err(|error| place.error(error))?,
-            mentioned: source
+            script: serde_json::to_vec(&script).map_err(|error| place.error(error))?,
+            mentioned: script
                 .variables
                 .iter()
                 .map(|name| text.contains(name))
                 .collect(),
-            share: Semaphore::new(pool::SHARE),
+            permits: Semaphore::new(pool::CHILDREN_PER_EXPRESSION),
         })))
     }
 
@@ -58,18 +61,19 @@ impl Program {
         &self.0.place
     }
 
-    /// Its one result, or null if it has none. `variables` go in the order of their names; any left out are null.
+    /// Returns the expression's one result, or null if it has none. `variables` are in the order
+    /// that [`Self::compile`] was given their names; any left out are null.
     pub async fn run(
         &self,
         input: &impl Serialize,
         variables: &[&Value],
     ) -> Result<Value, Failure> {
         let outcome = async {
-            let _share = self.0.share.acquire().await;
+            let _permit = self.0.permits.acquire().await;
             let arguments = self.arguments(input, variables);
             let arguments = arguments
                 .map_err(|_| Failure::permanent("was given something that is not JSON"))?;
-            pool::evaluate(&child::frames(&self.0.source, &arguments)).await
+            pool::evaluate(&child::frames(&self.0.script, &arguments)).await
         };
         outcome.await.map_err(|failure| Failure {
             excerpt: failure.excerpt,

@@ -7,10 +7,12 @@ use serde_json::Value;
 
 use crate::Program;
 
-/// Makes `value` safe to follow `before`, or says what is wrong with it, in words that follow its name: "is empty".
+/// Makes `value` safe to insert after the text `before`. Its error says what is wrong with the
+/// value, in words that can follow the value's name: "is empty".
 pub type Escape = fn(before: &str, value: &str) -> Result<String, &'static str>;
 
-/// It is not `Debug`, because its text may hold a secret.
+/// A setting with `{{ jq }}` placeholders, compiled. It is not `Debug`, because its text may hold a
+/// secret.
 #[derive(Clone)]
 pub struct Template {
     place: Place,
@@ -33,14 +35,14 @@ impl Template {
         variables: &[&str],
         escape: Escape,
     ) -> Result<Self, ConfigError> {
-        let (mut start, mut placeholders) = (String::new(), Vec::<Placeholder>::new());
+        let mut start = String::new();
+        let mut placeholders = Vec::<Placeholder>::new();
         for piece in setting.pieces()? {
             match piece {
-                Piece::Text(text) => {
-                    *placeholders
-                        .last_mut()
-                        .map_or(&mut start, |last| &mut last.after) += &text
-                }
+                Piece::Text(text) => match placeholders.last_mut() {
+                    Some(last) => last.after.push_str(&text),
+                    None => start.push_str(&text),
+                },
                 Piece::Jq(jq) => {
                     let program = Program::compile_text(&jq, setting.place(), variables)?;
                     placeholders.push(Placeholder {
@@ -64,6 +66,7 @@ impl Template {
         &self.start
     }
 
+    /// Whether it has no placeholders.
     pub fn is_fixed(&self) -> bool {
         self.placeholders.is_empty()
     }
@@ -102,7 +105,8 @@ impl Template {
             };
             let refused =
                 |problem| Failure::permanent(format!("{{{{ {jq} }}}} at {} {problem}", self.place));
-            text.extend([&escaped.map_err(refused)?, after].map(String::as_str));
+            text.push_str(&escaped.map_err(refused)?);
+            text.push_str(after);
         }
         Ok(text)
     }

@@ -4,12 +4,12 @@ use handoff_core::config::{Expression, Place};
 use handoff_core::failure::{Class, Failure};
 use serde_json::json;
 
-use crate::compile::Source;
+use crate::compile::Script;
 use crate::{Program, Template};
 
 /// `arguments` is the input, then `$a` and `$b` where it matters.
 fn run(jq: &str, arguments: &str) -> Result<String, Failure> {
-    let filter = Source {
+    let filter = Script {
         text: jq.to_owned(),
         variables: vec!["$a".into(), "$b".into()],
     }

@@ -18,6 +18,7 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 const LOGIN_SPACING: Duration = Duration::from_secs(1);
 const LONGEST_LOGIN_SPACING: Duration = Duration::from_secs(30);
 
+/// The result of one login.
 pub(crate) struct Session {
     pub token: Secret,
     pub instance_url: Url,
@@ -26,40 +27,44 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// The next call logs in again, however many calls have seen this session refused.
+    /// Marks the session as refused, so that the next call logs in again. However many calls mark
+    /// it, there is one new login.
     pub fn end(&self) {
         self.ended.store(true, Ordering::Relaxed);
     }
 }
 
-enum Proof {
+/// What the client logs in with.
+enum Credential {
     Secret(Secret),
     Jwt(Box<jwt::Signer>),
 }
 
+/// The latest login, and when the next may be tried.
 struct Attempt {
     outcome: Result<Arc<Session>, Error>,
     next_allowed: Instant,
     spacing: Duration,
 }
 
+/// Logs in when needed, and shares the session among all calls.
 pub(crate) struct Login {
     client: Client,
     token_url: Url,
     client_id: String,
-    proof: Proof,
+    credential: Credential,
     latest: Mutex<Option<Attempt>>,
 }
 
 impl Login {
     pub fn new(client: Client, access: &SalesforceAccess) -> Result<Self, Error> {
-        let proof = match &access.grant {
-            Grant::ClientCredentials { secret } => Proof::Secret(secret.clone()),
+        let credential = match &access.grant {
+            Grant::ClientCredentials { secret } => Credential::Secret(secret.clone()),
             Grant::Jwt {
                 username,
                 audience,
                 key_pem,
-            } => Proof::Jwt(Box::new(jwt::Signer::new(
+            } => Credential::Jwt(Box::new(jwt::Signer::new(
                 &access.client_id,
                 username,
                 audience,
@@ -72,11 +77,13 @@ impl Login {
             client,
             token_url,
             client_id: access.client_id.clone(),
-            proof,
+            credential,
             latest: Mutex::default(),
         })
     }
 
+    /// The current session, after a new login if it has ended. Refused logins are spaced further
+    /// and further apart, and until the next is due, callers get the last error.
     pub async fn session(&self) -> Result<Arc<Session>, Error> {
         let mut latest = self.latest.lock().await;
         if let Some(attempt) = &*latest {
@@ -107,20 +114,21 @@ impl Login {
             .client
             .post(self.token_url.clone())
             .timeout(LOGIN_TIMEOUT);
-        let request = match &self.proof {
-            Proof::Secret(secret) => request.form(&[
+        let request = match &self.credential {
+            Credential::Secret(secret) => request.form(&[
                 ("grant_type", "client_credentials"),
                 ("client_id", &self.client_id),
                 ("client_secret", secret.expose()),
             ]),
-            Proof::Jwt(signer) => request.form(&[
+            Credential::Jwt(signer) => request.form(&[
                 ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
                 ("assertion", &signer.assertion()?),
             ]),
         };
-        // No event is to blame for a login that times out.
-        let outage =
-            |error: Error| Error::new(ErrorKind::Unavailable, format!("cannot log in: {error}"));
+        // A login that times out is an outage, not the fault of the event being delivered.
+        let outage = |error: Error| {
+            Error::new(ErrorKind::Unavailable, format!("cannot log in: {error}")).with_source(error)
+        };
         let response = request
             .send()
             .await
@@ -142,11 +150,11 @@ impl Login {
             error: String,
             error_description: Option<String>,
         }
-        let place = self.token_url.origin().ascii_serialization();
+        let origin = self.token_url.origin().ascii_serialization();
         if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
             return Error::new(
                 ErrorKind::Unavailable,
-                format!("cannot log in: {place} answers HTTP {status}"),
+                format!("cannot log in: {origin} answers HTTP {status}"),
             );
         }
         let Ok(Refusal {
@@ -155,27 +163,27 @@ impl Login {
         }) = serde_json::from_slice(body)
         else {
             let message = format!(
-                "{place} answers a login with HTTP {status}; set login_url to the org's My Domain"
+                "{origin} answers a login with HTTP {status}; set login_url to the org's My Domain"
             );
             return Error::new(ErrorKind::Login, message);
         };
-        let mut said = format!("{error}: {}", error_description.unwrap_or_default());
-        let advice = match &self.proof {
-            Proof::Secret(secret) => {
+        let mut reason = format!("{error}: {}", error_description.unwrap_or_default());
+        let advice = match &self.credential {
+            Credential::Secret(secret) => {
                 if !secret.expose().is_empty() {
-                    said = said.replace(secret.expose(), "***");
+                    reason = reason.replace(secret.expose(), "***");
                 }
                 "check client_id and client_secret, that login_url is the org's My Domain, and that the app allows \
                  client credentials and has a run-as user"
             }
-            Proof::Jwt(_) => {
+            Credential::Jwt(_) => {
                 "check client_id, that the app has this key's certificate, that the user is pre-authorised, and the \
                  audience (https://test.salesforce.com for a sandbox)"
             }
         };
         Error::new(
             ErrorKind::Login,
-            format!("Salesforce refused the login ({said:.200}); {advice}"),
+            format!("Salesforce refused the login ({reason:.200}); {advice}"),
         )
     }
 }
@@ -202,12 +210,9 @@ fn session_from(body: &[u8], token_url: &Url) -> Result<Session, Error> {
     if instance_url.scheme() != "https" && !local {
         return Err(unusable("has an instance_url that is not https"));
     }
-    let org_id = granted
-        .id
-        .rsplit('/')
-        .nth(1)
-        .and_then(ids::to_18)
-        .ok_or_else(|| unusable("names no org"))?;
+    // The identity URL ends in `/<org id>/<user id>`.
+    let org_id = granted.id.rsplit('/').nth(1).and_then(ids::to_18);
+    let org_id = org_id.ok_or_else(|| unusable("names no org"))?;
     Ok(Session {
         token: Secret::new(granted.access_token),
         instance_url,

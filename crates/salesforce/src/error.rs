@@ -1,5 +1,6 @@
 //! One error type, and what each kind of error asks of its caller.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_core::config::Secret;
@@ -8,6 +9,7 @@ use handoff_core::text::{causes, printable};
 
 const LONGEST_MESSAGE: usize = 600;
 
+/// What went wrong in a call to Salesforce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// The configured key, certificate or URL cannot be used.
@@ -30,7 +32,9 @@ pub enum ErrorKind {
     ReplayRefused,
     /// A timeout, a locked row or a fault in this one call.
     Transient,
+    /// The user lacks access to the object or the topic.
     Denied,
+    /// There is no such object or topic.
     NotFound,
     /// The reply is larger than Handoff reads at once.
     TooLarge,
@@ -51,7 +55,7 @@ pub enum Recovery {
     Operator,
 }
 
-/// Its message is one line, and holds no secret and no field value.
+/// A failed call to Salesforce. Its message is one line, and holds no secret and no field value.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -59,8 +63,10 @@ pub struct Error {
     code: String,
     retry_after: Option<Duration>,
     message: String,
-    /// Salesforce's words on a refused write, which may quote values. Only a [`Failure`] shows them.
+    /// Salesforce's words on a refused write, which may quote values. Only a [`Failure`] shows
+    /// them.
     excerpt: Option<Secret>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -72,16 +78,30 @@ impl Error {
             retry_after: None,
             message,
             excerpt: None,
+            source: None,
         }
     }
 
-    pub(crate) fn caused(kind: ErrorKind, what: &str, cause: &dyn std::error::Error) -> Self {
-        Self::new(kind, format!("{what}: {}", causes(cause)))
+    /// An error whose message is `what`, followed by the causes.
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        what: &str,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(kind, format!("{what}: {}", causes(&cause))).with_source(cause)
     }
 
-    pub(crate) fn with_excerpt(self, said: Option<String>) -> Self {
+    /// Keeps `cause` for [`std::error::Error::source`]. It must hold no secret or field value.
+    pub(crate) fn with_source(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self {
-            excerpt: said.map(|said| Secret::new(printable(&said, LONGEST_MESSAGE))),
+            source: Some(Arc::new(cause)),
+            ..self
+        }
+    }
+
+    pub(crate) fn with_excerpt(self, text: Option<String>) -> Self {
+        Self {
+            excerpt: text.map(|text| Secret::new(printable(&text, LONGEST_MESSAGE))),
             ..self
         }
     }
@@ -109,10 +129,12 @@ impl Error {
         &self.code
     }
 
+    /// The wait that Salesforce asked for.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
     }
 
+    /// How a route treats this error.
     pub fn class(&self) -> Class {
         use ErrorKind::*;
         match self.kind {
@@ -123,6 +145,7 @@ impl Error {
         }
     }
 
+    /// What a subscriber does after this error.
     pub fn recovery(&self) -> Recovery {
         use ErrorKind::*;
         match self.kind {
@@ -140,7 +163,7 @@ impl Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let excerpt = error.excerpt.as_ref().map(|said| said.expose().to_owned());
+        let excerpt = error.excerpt.as_ref().map(|text| text.expose().to_owned());
         Self {
             excerpt,
             retry_after: error.retry_after,

@@ -26,13 +26,13 @@ pub(crate) fn client(access: &SalesforceAccess) -> Result<Client, Error> {
             .ok()
             .filter(|roots| !roots.is_empty());
         let advice = "the CA file for Salesforce holds no certificate; give one or more in PEM";
-        builder =
-            builder.tls_certs_only(roots.ok_or_else(|| Error::new(ErrorKind::Config, advice))?);
+        let roots = roots.ok_or_else(|| Error::new(ErrorKind::Config, advice))?;
+        builder = builder.tls_certs_only(roots);
     }
-    builder.build().map_err(|cause| tls_unusable(&cause))
+    builder.build().map_err(tls_unusable)
 }
 
-pub(crate) fn tls_unusable(cause: &dyn std::error::Error) -> Error {
+pub(crate) fn tls_unusable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::caused(
         ErrorKind::Config,
         "cannot set up TLS for Salesforce; check the CA file or the system's roots",
@@ -40,6 +40,7 @@ pub(crate) fn tls_unusable(cause: &dyn std::error::Error) -> Error {
     )
 }
 
+/// Reads a reply's whole body, up to the size limit.
 pub(crate) async fn body(mut response: Response) -> Result<Vec<u8>, Error> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(no_answer)? {
@@ -55,6 +56,8 @@ pub(crate) async fn body(mut response: Response) -> Result<Vec<u8>, Error> {
     Ok(body)
 }
 
+/// The error for a call that got no complete reply. A timeout after connecting may be this one
+/// call's fault; anything else is an outage.
 pub(crate) fn no_answer(cause: reqwest::Error) -> Error {
     let kind = if cause.is_timeout() && !cause.is_connect() {
         ErrorKind::Transient
@@ -69,6 +72,25 @@ pub(crate) fn no_answer(cause: reqwest::Error) -> Error {
     Error::caused(
         kind,
         &format!("no answer from Salesforce{place}"),
-        &cause.without_url(),
+        cause.without_url(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_call_keeps_its_cause_but_not_its_url() {
+        let url = "https://example.com/query?q=private".parse().unwrap();
+        // A URL that does not parse gives a reqwest error without a client or a network.
+        let cause = reqwest::Proxy::all("http://[").unwrap_err().with_url(url);
+        let error = no_answer(cause);
+        let source = error.source().unwrap();
+        let chain = std::iter::successors(Some(source), |&cause| cause.source());
+        assert!(chain.last().unwrap().is::<url::ParseError>());
+        assert!(!format!("{error} {error:?} {source}").contains("private"));
+    }
 }

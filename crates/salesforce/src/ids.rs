@@ -1,6 +1,6 @@
 //! Record ids.
 
-/// The 18-character form of an id of 15 or 18 characters. Anything else is no id.
+/// The 18-character form of an id of 15 or 18 characters, or `None` if the text is not an id.
 pub fn to_18(id: &str) -> Option<String> {
     if !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return None;
@@ -16,6 +16,7 @@ pub fn to_18(id: &str) -> Option<String> {
     }
 }
 
+/// The character that records which of five characters are capitals.
 fn case_checksum(five: &[u8]) -> char {
     let capitals = five.iter().rev().fold(0, |bits, byte| {
         bits << 1 | usize::from(byte.is_ascii_uppercase())

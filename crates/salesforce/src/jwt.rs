@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind};
 
 const LIFETIME_SECONDS: i64 = 180;
 
+/// Signs short-lived assertions with the app's RSA key.
 pub(crate) struct Signer {
     key: RsaKeyPair,
     claims: serde_json::Value,
@@ -38,9 +39,9 @@ impl Signer {
     pub fn assertion(&self) -> Result<String, Error> {
         let mut claims = self.claims.clone();
         claims["exp"] = (jiff::Timestamp::now().as_second() + LIFETIME_SECONDS).into();
-        let signed = [r#"{"alg":"RS256"}"#, &claims.to_string()]
-            .map(|part| URL_SAFE_NO_PAD.encode(part))
-            .join(".");
+        let header = URL_SAFE_NO_PAD.encode(r#"{"alg":"RS256"}"#);
+        let claims = URL_SAFE_NO_PAD.encode(claims.to_string());
+        let signed = format!("{header}.{claims}");
         let mut signature = vec![0; self.key.public().modulus_len()];
         self.key
             .sign(

@@ -1,4 +1,5 @@
-//! Handoff's Salesforce client: OAuth, Pub/Sub, Avro decoding and REST. Everything starts from an [`Org`].
+//! Handoff's Salesforce client: OAuth, Pub/Sub, Avro decoding and REST. Everything starts from an
+//! [`Org`].
 
 mod auth;
 mod decode;
@@ -13,7 +14,9 @@ mod org;
 mod pubsub;
 mod rest;
 
-pub use decode::{ChangeEvent, ChangeKind, DecodeError, Decoded, EventSchema, Resync};
+pub use decode::{
+    ChangeEvent, ChangeKind, DecodeError, DecodeErrorKind, Decoded, EventSchema, Resync,
+};
 pub use error::{Error, ErrorKind, Recovery};
 pub use known::KnownFields;
 pub use names::FieldSet;

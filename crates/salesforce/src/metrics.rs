@@ -1,16 +1,19 @@
+//! Metrics about the org.
+
 use handoff_core::telemetry::gauge;
 
 use crate::Org;
 
 impl Org {
-    /// Serves the org's daily API allocation as gauges, once a REST reply to this program has named it.
+    /// Serves the org's daily API allocation as gauges, once a REST reply to this program has named
+    /// it.
     pub fn serve_api_usage(&self, role: &'static str) {
         let serve = |name, help, pick: fn((u64, u64)) -> u64| {
             let org = self.clone();
             gauge(name, help, move |observe| {
-                org.api_usage()
-                    .into_iter()
-                    .for_each(|usage| observe(pick(usage) as f64, &[("role", role)]));
+                if let Some(usage) = org.api_usage() {
+                    observe(pick(usage) as f64, &[("role", role)]);
+                }
             });
         };
         serve(

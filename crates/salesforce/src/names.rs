@@ -35,7 +35,7 @@ pub(crate) fn is_api_name(name: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// A name may go into a URL or a query only by way of this.
+/// Checks a name before it goes into a URL or a query. Every such name must pass through here.
 pub(crate) fn api_name(name: &str) -> Result<&str, Error> {
     if is_api_name(name) {
         return Ok(name);
@@ -44,7 +44,7 @@ pub(crate) fn api_name(name: &str) -> Result<&str, Error> {
     Err(Error::new(ErrorKind::Rejected, message))
 }
 
-fn strip_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
+fn strip_suffix_ignoring_case<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     let (stem, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
     end.eq_ignore_ascii_case(suffix).then_some(stem)
 }
@@ -54,22 +54,22 @@ pub(crate) fn flat_name(compound: &str, part: &str) -> Option<String> {
     if PARTS_WITHOUT_A_COLUMN.contains(&part) {
         return None;
     }
-    if let Some(stem) = strip_suffix(compound, "__c") {
+    if let Some(stem) = strip_suffix_ignoring_case(compound, "__c") {
         return Some(format!("{stem}__{part}__s"));
     }
     let stem = ["Name", "Address", "Location"]
         .iter()
-        .find_map(|suffix| strip_suffix(compound, suffix));
+        .find_map(|suffix| strip_suffix_ignoring_case(compound, suffix));
     Some(format!("{}{part}", stem.unwrap_or(compound)))
 }
 
-/// Field names as a user lists them: case does not matter, and a compound such as `BillingAddress` stands for its
-/// parts too.
+/// Field names as a user lists them: case does not matter, and a compound such as `BillingAddress`
+/// stands for its parts too.
 #[derive(Clone, Debug, Default)]
 pub struct FieldSet(HashSet<String>);
 
 impl FieldSet {
-    /// What must never be stored, logged or delivered.
+    /// The source's `exclude` fields, which must never be stored, logged or delivered.
     pub fn excluded_by(source: &Source) -> Self {
         Self::new(source.exclude.iter().map(|name| &**name))
     }
@@ -78,20 +78,17 @@ impl FieldSet {
         let mut set = HashSet::new();
         for name in names {
             let name = name.as_ref().to_ascii_lowercase();
-            let may_be_a_place = ["address", "location", "__c"]
+            let may_be_compound = ["address", "location", "__c"]
                 .iter()
                 .any(|suffix| name.ends_with(suffix));
             let parts: &[&str] = match name.as_str() {
                 "name" => &NAME_PARTS,
-                _ if may_be_a_place => &ADDRESS_PARTS,
+                _ if may_be_compound => &ADDRESS_PARTS,
                 _ => &[],
             };
-            set.extend(
-                parts
-                    .iter()
-                    .filter_map(|part| flat_name(&name, part))
-                    .map(|flat| flat.to_ascii_lowercase()),
-            );
+            for flat in parts.iter().filter_map(|part| flat_name(&name, part)) {
+                set.insert(flat.to_ascii_lowercase());
+            }
             set.insert(name);
         }
         Self(set)

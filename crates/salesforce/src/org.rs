@@ -12,7 +12,8 @@ use crate::pubsub::PubSub;
 use crate::rest::Rest;
 use crate::{Error, ErrorKind, http, ids};
 
-/// A session of the wrong org is never used, so Salesforce never gets to refuse it.
+/// How often to log in again while the credentials lead to the wrong org. That session is never
+/// used, so it would otherwise never be refused and replaced.
 const WRONG_ORG_RECHECK: Duration = Duration::from_secs(30);
 
 /// One Salesforce org. Clones share its session, pin and caches.
@@ -30,6 +31,7 @@ struct Clients {
     rest: Rest,
 }
 
+/// The only org that calls may go to.
 struct Pin {
     org_id: String,
     recheck_at: Instant,
@@ -50,7 +52,8 @@ impl Org {
         })))
     }
 
-    /// The file's org. Without a `salesforce` section, it is one to which every call fails, saying so.
+    /// The org in the configuration file. Without a `salesforce` section, every call to the org
+    /// fails with an error that says so.
     pub fn configured(config: &Config) -> Result<Self, ConfigError> {
         let Some(section) = &config.salesforce else {
             return Ok(Self(Arc::new(Shared {
@@ -58,7 +61,8 @@ impl Org {
                 clients: None,
             })));
         };
-        Self::new(section.access(std::fs::read_to_string)?).map_err(|error| section.error(error))
+        let access = section.access(std::fs::read_to_string)?;
+        Self::new(access).map_err(|error| section.error(&error).caused_by(error))
     }
 
     /// The 18-character id of the org that the credentials lead to, pinned or not.
@@ -66,7 +70,8 @@ impl Org {
         Ok(self.clients()?.login.session().await?.org_id.clone())
     }
 
-    /// From now on, a call that would reach any other org fails with [`ErrorKind::WrongOrg`] and is not sent.
+    /// From now on, a call that would reach any other org fails with [`ErrorKind::WrongOrg`] and is
+    /// not sent.
     pub fn pin(&self, org_id: &str) {
         let org_id = ids::to_18(org_id).unwrap_or_else(|| org_id.to_owned());
         let mut pin = lock(&self.0.pin);
@@ -78,6 +83,7 @@ impl Org {
         }
     }
 
+    /// The current session, unless it belongs to an org other than the pinned one.
     pub(crate) async fn session(&self) -> Result<Arc<Session>, Error> {
         let session = self.clients()?.login.session().await?;
         let mut pin = lock(&self.0.pin);
@@ -104,7 +110,7 @@ impl Org {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let mut renewed = false;
+        let mut is_first_try = true;
         loop {
             let session = self.session().await?;
             let outcome = call(session.clone()).await;
@@ -114,9 +120,10 @@ impl Org {
             if refused {
                 session.end();
             }
-            if !refused || std::mem::replace(&mut renewed, true) {
+            if !refused || !is_first_try {
                 return outcome;
             }
+            is_first_try = false;
         }
     }
 

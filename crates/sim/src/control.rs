@@ -45,10 +45,8 @@ async fn set_faults(org: State<Org>, body: Bytes) -> Result<()> {
 }
 
 async fn state(org: State<Org>) -> Json<Value> {
-    let (calls, changes) = {
-        let state = org.lock();
-        (state.calls.clone(), state.history.len())
-    };
+    let calls = org.lock().calls.clone();
+    let changes = org.lock().history.len();
     Json(json!({
         "org_id": org.org_id(),
         "changes": changes,
@@ -132,7 +130,7 @@ async fn act(org: State<Org>, body: Bytes) -> Result<()> {
         Action::Overflow { entity } => org.overflow(&entity)?,
         Action::Wildcard { entity } => org.wildcard(&entity)?,
         Action::Publish { topic, fields, id } => {
-            drop(org.publish(&topic, fields, id.as_deref())?)
+            org.publish(&topic, fields, id.as_deref())?;
         }
         Action::DefineChannel { topic, members } => org.add_channel(&topic, members),
         Action::Seed { count, .. } if count > MAX_SEEDED => {

@@ -7,8 +7,10 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+/// The outcome of a request to the org.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A request that the org refused. `code` is Salesforce's, such as `INVALID_FIELD`.
 #[derive(Debug, Clone)]
 pub struct Error {
     pub code: String,

@@ -1,4 +1,5 @@
-//! Faults that last until they are switched off. One-off faults, such as a cut stream, are methods of [`Org`].
+//! Faults that last until they are switched off. One-off faults, such as a cut stream, are methods
+//! of [`Org`].
 
 use std::collections::BTreeMap;
 
@@ -6,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Org, StreamError};
 
+/// The faults that are switched on. The default has none.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Faults {
@@ -15,7 +17,8 @@ pub struct Faults {
     pub fail_get_schema: bool,
     /// New subscriptions end with this error.
     pub refuse_subscriptions: Option<StreamError>,
-    /// The most events in one response. 1 puts the siblings of a split event in different responses.
+    /// The most events in one response. 1 puts the siblings of a split event in different
+    /// responses.
     pub events_per_response: Option<usize>,
     /// Counts down with every event sent. At 0, streams get neither events nor keepalives.
     pub events_left: Option<usize>,
@@ -28,7 +31,8 @@ pub struct Faults {
     pub omit_limit_info: bool,
     /// The most rows in one page of a query.
     pub page_size: Option<usize>,
-    /// A query that contains this text reads its rows, then waits to answer until the fault is cleared.
+    /// A query that contains this text reads its rows, then waits to answer until the fault is
+    /// cleared.
     pub hold_queries: Option<String>,
     /// The same for Collections retrieves.
     pub hold_retrieves: bool,

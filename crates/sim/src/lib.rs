@@ -1,7 +1,9 @@
-//! A simulated Salesforce org: OAuth, the Pub/Sub API and REST over one set of records, with faults to switch on.
+//! A simulated Salesforce org: OAuth, the Pub/Sub API and REST over one set of records, with faults
+//! to switch on.
 //!
-//! [`Sim::start`] serves an [`Org`] and dereferences to it, so a test calls `sim.create("Account", json!({…}))`.
-//! Field values go in and come out as an envelope has them: flat REST names, datetimes as `2026-01-31T10:30:00.000Z`.
+//! [`Sim::start`] serves an [`Org`] and dereferences to it, so a test calls `sim.create("Account",
+//! json!({…}))`. Field values go in and come out as an envelope has them: flat REST names,
+//! datetimes as `2026-01-31T10:30:00.000Z`.
 
 mod control;
 mod error;

@@ -15,6 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
+/// A listening socket whose open connections can all be cut at once.
 pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
@@ -54,15 +55,16 @@ impl axum::serve::Listener for Listener {
 
     async fn accept(&mut self) -> (DuplexStream, SocketAddr) {
         let (socket, peer) = axum::serve::Listener::accept(&mut self.socket).await;
-        let (near, far) = duplex(1 << 16);
-        let (tls, mut cuts) = (self.tls.clone(), self.cuts.subscribe());
+        let (server_end, relay_end) = duplex(1 << 16);
+        let tls = self.tls.clone();
+        let mut cuts = self.cuts.subscribe();
         tokio::spawn(async move {
             tokio::select! {
-                _ = relay(socket, tls, far) => {}
+                _ = relay(socket, tls, relay_end) => {}
                 _ = cuts.changed() => {}
             }
         });
-        (near, peer)
+        (server_end, peer)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {

@@ -14,13 +14,15 @@ use clap::{Parser, Subcommand};
 use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim, Traffic, USERNAME};
 use serde_json::json;
 
-/// A simulated Salesforce org, for demos and tests. Prints its URLs and credentials as one line of JSON.
+/// A simulated Salesforce org, for demos and tests. Prints its URLs and credentials as one line of
+/// JSON.
 #[derive(Parser)]
 #[command(name = "handoff-sim", version, args_conflicts_with_subcommands = true)]
 struct Arguments {
     #[command(subcommand)]
-    instead: Option<Instead>,
-    /// Where to serve OAuth, REST and the control API, which asks for no login; port 0 picks a free one
+    command: Option<Command>,
+    /// Where to serve OAuth, REST and the control API, which asks for no login; port 0 picks a free
+    /// one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7480")]
     listen: SocketAddr,
     /// Where to serve the Pub/Sub API; port 0 picks a free one
@@ -53,7 +55,7 @@ struct Arguments {
 }
 
 #[derive(Subcommand)]
-enum Instead {
+enum Command {
     /// Be an HTTP target instead of an org. Prints its URL, then a line for each event
     Receive {
         /// Where to serve /events and /tally; port 0 picks a free one
@@ -64,8 +66,8 @@ enum Instead {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let served = match arguments.instead {
-        Some(Instead::Receive { listen }) => receiver::serve(listen),
+    let served = match arguments.command {
+        Some(Command::Receive { listen }) => receiver::serve(listen),
         None => run(arguments),
     };
     let Err(error) = served else {
@@ -84,15 +86,15 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         ..Options::default()
     })?;
     if let Some((path, pem)) = arguments.tls.as_ref().zip(sim.ca_pem()) {
-        fs::write(path, pem).map_err(about(path))?;
+        fs::write(path, pem).map_err(with_path(path))?;
     }
     if let Some(path) = &arguments.jwt_key {
-        sim.trust_jwt_key(&fs::read_to_string(path).map_err(about(path))?)
-            .map_err(about(path))?;
+        sim.trust_jwt_key(&fs::read_to_string(path).map_err(with_path(path))?)
+            .map_err(with_path(path))?;
     }
     let mut samples = Vec::new();
     if let Some(path) = &arguments.samples {
-        samples = sim.publish_samples(path).map_err(about(path))?;
+        samples = sim.publish_samples(path).map_err(with_path(path))?;
     }
     let details = json!({
         "login_url": sim.login_url(),
@@ -106,14 +108,11 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     println!("{details}");
 
     if let Some(rate) = arguments.rate {
-        let (mut traffic, start) = (
-            Traffic::new(arguments.seed, arguments.records),
-            Instant::now(),
-        );
+        let mut traffic = Traffic::new(arguments.seed, arguments.records);
+        let start = Instant::now();
         for step in 0..arguments.count.unwrap_or(u32::MAX) {
-            thread::sleep(
-                (Duration::from_secs(step.into()) / rate.get()).saturating_sub(start.elapsed()),
-            );
+            let due = Duration::from_secs(step.into()) / rate.get();
+            thread::sleep(due.saturating_sub(start.elapsed()));
             // Someone may have deleted one of the traffic's records through the control API.
             if let Err(error) = traffic.step(&sim) {
                 eprintln!("handoff-sim: a generated change was refused: {error}");
@@ -125,6 +124,6 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     }
 }
 
-fn about<E: Error>(path: &Path) -> impl Fn(E) -> String {
+fn with_path<E: Error>(path: &Path) -> impl Fn(E) -> String {
     move |error| format!("{}: {error}", path.display())
 }

@@ -17,8 +17,11 @@ use serde_json::{Value, json};
 use crate::org::{State, USER_ID};
 use crate::{Call, Error, Org, Result};
 
+/// The consumer key that the org accepts.
 pub const CLIENT_ID: &str = "sim-client-id";
+/// The consumer secret that the org accepts.
 pub const CLIENT_SECRET: &str = "sim-client-secret";
+/// The user that a JWT assertion must name.
 pub const USERNAME: &str = "integration@example.com";
 
 /// What precedes the RSA key itself in a SubjectPublicKeyInfo, for any key of 2,048 to 8,192 bits.
@@ -102,7 +105,8 @@ async fn userinfo(extract::State(org): extract::State<Org>, headers: HeaderMap) 
     if !state.sessions.admits(&headers) {
         return (StatusCode::FORBIDDEN, "Bad_OAuth_Token").into_response();
     }
-    let (sub, org_id) = (state.identity_url(), &state.org_id);
+    let sub = state.identity_url();
+    let org_id = &state.org_id;
     Json(json!({"sub": sub, "user_id": USER_ID, "organization_id": org_id, "preferred_username": USERNAME}))
         .into_response()
 }
@@ -192,5 +196,5 @@ fn check_client(client_id: &str) -> Result<(), Refusal> {
 }
 
 fn require(condition: bool, refusal: Refusal) -> Result<(), Refusal> {
-    condition.then_some(()).ok_or(refusal)
+    if condition { Ok(()) } else { Err(refusal) }
 }

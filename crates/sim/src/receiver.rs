@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 
 const LARGEST_BODY: usize = 256 << 20;
 
+/// The envelopes that were answered with 200, in order of arrival.
 type Accepted = Arc<Mutex<Vec<Value>>>;
 
 #[tokio::main(flavor = "current_thread")]
@@ -31,6 +32,7 @@ pub async fn serve(address: SocketAddr) -> Result<(), Box<dyn Error>> {
     Ok(axum::serve(listener, routes).await?)
 }
 
+/// Prints an envelope, and accepts it unless its `AnnualRevenue` is negative.
 async fn receive(
     accepted: State<Accepted>,
     Json(event): Json<Value>,
@@ -51,10 +53,8 @@ async fn receive(
         text(&event["recordId"]),
         Value::from(fields)
     );
-    if event["fields"]["AnnualRevenue"]
-        .as_f64()
-        .is_some_and(|revenue| revenue < 0.0)
-    {
+    let revenue = event["fields"]["AnnualRevenue"].as_f64();
+    if revenue.is_some_and(|revenue| revenue < 0.0) {
         println!("422 {line}");
         return (
             StatusCode::UNPROCESSABLE_ENTITY,
@@ -66,6 +66,7 @@ async fn receive(
     (StatusCode::OK, "")
 }
 
+/// Compares the org's history with the envelopes that were accepted.
 async fn tally(accepted: State<Accepted>, Json(history): Json<Vec<Value>>) -> String {
     let tally = Tally::new(&history, &accepted.lock().await);
     let counts = [

@@ -15,12 +15,14 @@ use crate::pubsub::Service;
 use crate::pubsub::wire::pub_sub_server::PubSubServer;
 use crate::{Org, control, oauth, rest};
 
+/// How to serve the org. The default picks free ports on loopback.
 #[derive(Debug, Clone)]
 pub struct Options {
     pub http: SocketAddr,
     pub pubsub: SocketAddr,
     /// Serves both ports with TLS, under a new CA.
     pub tls: bool,
+    /// The time between keepalives on an idle stream.
     pub keepalive: Duration,
     /// How long a stream stays open without credit.
     pub idle_close: Duration,
@@ -29,18 +31,18 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let any_port = (Ipv4Addr::LOCALHOST, 0).into();
-        let (keepalive, idle_close) = (Duration::from_secs(1), Duration::from_secs(60));
         Self {
             http: any_port,
             pubsub: any_port,
             tls: false,
-            keepalive,
-            idle_close,
+            keepalive: Duration::from_secs(1),
+            idle_close: Duration::from_secs(60),
         }
     }
 }
 
-/// A running org. It has a thread of its own, so it answers whatever its owner is doing, and it stops when dropped.
+/// A running org. It has a thread of its own, so it answers whatever its owner is doing, and it
+/// stops when dropped.
 pub struct Sim {
     org: Org,
     pubsub_url: String,
@@ -81,7 +83,8 @@ impl Sim {
         let cuts = watch::Sender::new(());
         let http = Listener::bind(options.http, acceptor("http/1.1"), watch::Sender::new(()))?;
         let pubsub = Listener::bind(options.pubsub, acceptor("h2"), cuts.clone())?;
-        let (org, pubsub_url) = (Org::new(http.url()?), pubsub.url()?);
+        let org = Org::new(http.url()?);
+        let pubsub_url = pubsub.url()?;
         org.lock().streams.cuts = cuts;
 
         let routes = oauth::routes()

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+/// Counts of the changes that a target received, missed, or received twice or out of order.
 #[derive(Debug, Default, PartialEq)]
 pub struct Tally {
+    /// Changes that the org committed.
     pub sent: usize,
     /// Changes that arrived at least once.
     pub delivered: usize,
-    /// The record of each arrival that was not its change's first.
+    /// The record id of each repeated arrival.
     pub repeated: Vec<String>,
     /// Arrivals, repeats included, that came after a later change to their record.
     pub out_of_order: usize,
@@ -18,7 +20,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// `history` is the org's, as `/sim/history` gives it. `accepted` holds envelopes, in order of arrival.
+    /// `history` is the org's, as `/sim/history` gives it. `accepted` holds envelopes, in order of
+    /// arrival.
     pub fn new(history: &[Value], accepted: &[Value]) -> Self {
         let identity = |parts: [&Value; 3]| parts.map(Value::to_string);
         let committed = history.iter().map(|change| {
@@ -33,12 +36,12 @@ impl Tally {
             sent: history.len(),
             ..Self::default()
         };
-        let (mut seen, mut others, mut newest) = (HashSet::new(), HashSet::new(), HashMap::new());
+        let mut seen = HashSet::new();
+        let mut others = HashSet::new();
+        let mut newest = HashMap::new();
         for event in accepted {
-            let (record, transaction) = (
-                event["recordId"].as_str().unwrap_or_default(),
-                &event["transaction"],
-            );
+            let record = event["recordId"].as_str().unwrap_or_default();
+            let transaction = &event["transaction"];
             let change = identity([
                 &event["recordId"],
                 &transaction["key"],

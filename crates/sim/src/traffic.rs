@@ -29,15 +29,16 @@ impl Traffic {
     /// Commits one change, and returns its record's id.
     pub fn step(&mut self, org: &Org) -> Result<String> {
         self.steps += 1;
-        let (step, city) = (self.steps, self.random.choice(CITIES));
+        let step = self.steps;
+        let city = self.random.choice(CITIES);
         if self.live.is_empty() || (self.live.len() < self.records && self.random.u8(..3) == 0) {
             let fields = json!({"Name": format!("Account {step}"), "BillingCity": city, "NumberOfEmployees": step});
-            return org
-                .create("Account", fields)
-                .inspect(|id| self.live.push(id.clone()));
+            let id = org.create("Account", fields)?;
+            self.live.push(id.clone());
+            return Ok(id);
         }
         let index = self.random.usize(..self.live.len());
-        org.commit(if self.random.u8(..50) == 0 {
+        let change = if self.random.u8(..50) == 0 {
             Change::delete(&self.live.swap_remove(index))
         } else {
             let website = self
@@ -48,6 +49,7 @@ impl Traffic {
                 &self.live[index],
                 json!({"BillingCity": city, "Website": website, "NumberOfEmployees": step}),
             )
-        })
+        };
+        org.commit(change)
     }
 }

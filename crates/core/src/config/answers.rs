@@ -7,19 +7,23 @@ use serde::Deserialize;
 
 use super::{ApiName, Expression, Located, Name};
 
+/// Values to keep from the target's response, such as the id that it gave the record.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Remember {
-    /// What to keep of the answer, by name. jq reads them as `$remembered`.
+    /// A jq expression over the target's response for each value to keep. Later events of the
+    /// record read the values as `$remembered`.
     #[serde(default)]
     pub values: BTreeMap<String, Expression>,
     /// For each name, the Salesforce field that has its value when nothing is remembered yet.
     #[serde(default)]
     pub seed: BTreeMap<String, ApiName>,
-    /// Whose values `$parent` is. Left out, they are this route's for the record that the sequence key names.
+    /// The record whose remembered values are `$parent`. By default it is the record that the
+    /// sequence key names, on this route.
     pub parent: Option<Parent>,
 }
 
+/// A parent record that another route delivers.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Parent {
@@ -29,15 +33,16 @@ pub struct Parent {
     pub route: Located<Name>,
 }
 
+/// Fields to write to the Salesforce record after a delivery.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Writeback {
-    /// Left out, the event's entity.
+    /// The object to write to. The default is the event's entity.
     pub object: Option<ApiName>,
-    /// Fields to write, each from jq over the target's answer.
+    /// Fields to write after a success, each a jq expression over the target's response.
     #[serde(default)]
     pub on_success: BTreeMap<ApiName, Expression>,
-    /// Fields to write, each from jq over the failure.
+    /// Fields to write after a failure, each a jq expression over `{error, response, case}`.
     #[serde(default)]
     pub on_failure: BTreeMap<ApiName, Expression>,
 }

@@ -9,12 +9,13 @@ use serde::Deserialize;
 use super::values::deserialize_from_str;
 use super::{Period, Setting};
 
+/// How to log in to an HTTP API.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase", deny_unknown_fields)]
 pub enum Auth {
     Basic {
         user: Setting,
-        /// Left out where the API takes its key as the user.
+        /// Leave it out if the API takes its key as the user name.
         password: Option<Setting>,
     },
     Bearer(Setting),
@@ -22,6 +23,7 @@ pub enum Auth {
     OAuth(Box<OAuth>),
 }
 
+/// The OAuth client credentials flow.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OAuth {
@@ -61,21 +63,26 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let rate = text.split_once('/').and_then(|(calls, period)| {
-            let period = period.trim();
-            let one = if period.starts_with(char::is_alphabetic) {
-                "1"
-            } else {
-                ""
-            };
-            let Period(period) = format!("{one}{period}").parse().ok()?;
-            period
-                .checked_div(calls.trim().parse().ok()?)
-                .filter(|spacing| !spacing.is_zero())
-        });
-        rate.map(Self)
+        parse_spacing(text)
+            .map(Self)
             .ok_or_else(|| format!("{text:?} is not a rate, such as 10/s, 600/m or 100/15m"))
     }
+}
+
+fn parse_spacing(rate: &str) -> Option<Duration> {
+    let (calls, period) = rate.split_once('/')?;
+    let calls: u32 = calls.trim().parse().ok()?;
+    let period = period.trim();
+    // A bare unit, as in `10/s`, means one of it.
+    let period: Period = if period.starts_with(char::is_alphabetic) {
+        format!("1{period}").parse().ok()?
+    } else {
+        period.parse().ok()?
+    };
+    period
+        .0
+        .checked_div(calls)
+        .filter(|spacing| !spacing.is_zero())
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ impl Expression {
         &self.0.place
     }
 
-    /// The jq text, and the place that complaints about it should name.
+    /// The jq text, and the place that errors in it should name. `read` reads a file.
     pub fn text(
         &self,
         read: fn(PathBuf) -> io::Result<String>,
@@ -45,13 +45,13 @@ impl Expression {
                 value: text.clone(),
                 place: self.0.place.clone(),
             },
-            Written::File(JqFile { file }) => Located {
-                value: file
-                    .file(read)?
-                    .trim_start_matches('\u{feff}')
-                    .replace("\r\n", "\n"),
-                place: Place::file(&file.path()?),
-            },
+            Written::File(JqFile { file }) => {
+                let text = file.file(read)?;
+                Located {
+                    value: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+                    place: Place::file(&file.path()?),
+                }
+            }
         })
     }
 }
@@ -100,18 +100,21 @@ pub enum Piece {
 }
 
 impl Setting {
-    /// Placeholders are found before variables are resolved, so a variable's value is never taken for jq.
+    /// Splits the setting into text and `{{ jq }}`. That is done before variables are resolved, so
+    /// a variable's value is never run as jq.
     pub fn pieces(&self) -> Result<Vec<Piece>, ConfigError> {
         let text = |text| {
             expand(text)
                 .map(Piece::Text)
                 .map_err(|problem| self.error(problem))
         };
-        let (mut pieces, mut rest) = (Vec::new(), self.0.as_str());
+        let mut pieces = Vec::new();
+        let mut rest = self.0.as_str();
         while let Some((before, after)) = rest.split_once("{{") {
             let end =
                 placeholder_end(after).ok_or_else(|| self.error("a {{ has no }} to close it"))?;
-            pieces.extend([text(before)?, Piece::Jq(after[..end].trim().to_owned())]);
+            pieces.push(text(before)?);
+            pieces.push(Piece::Jq(after[..end].trim().to_owned()));
             rest = &after[end + 2..];
         }
         pieces.push(text(rest)?);
@@ -121,12 +124,16 @@ impl Setting {
 
 /// The first `}}` that belongs to none of the expression's own objects or strings.
 fn placeholder_end(jq: &str) -> Option<usize> {
-    let (mut depth, mut in_string) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
     let mut bytes = jq.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
+            (b'\\', true) => {
+                // Skip the escaped character, which may be a quote.
+                bytes.next();
+            }
             (b'{', false) => depth += 1,
             (b'}', false) if depth == 0 && jq[at..].starts_with("}}") => return Some(at),
             (b'}', false) => depth = depth.saturating_sub(1),

@@ -9,15 +9,17 @@ use serde::Deserialize;
 use super::values::positive;
 use super::{Auth, Expression, Located, Period, Rate, Setting};
 
+/// Sends each event to an HTTP API.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Http {
-    /// Its path and query may hold `{{ jq }}`.
+    /// Where to send events. Its path and query may hold `{{ jq }}`.
     pub url: Setting,
     #[serde(default)]
     #[schemars(with = "Option<Method>")]
     pub method: Method,
-    /// Other requests to the same server. The first whose `when` holds is made, and if none does, the one above.
+    /// Alternative requests to the same server. The first whose `when` is true is sent. If none is,
+    /// `url` and `method` are used.
     #[serde(default)]
     pub requests: Vec<Request>,
     #[serde(default)]
@@ -25,16 +27,18 @@ pub struct Http {
     pub auth: Option<Auth>,
     /// Sign requests as Standard Webhooks, with this `whsec_` secret.
     pub signing_secret: Option<Setting>,
+    /// How long one request may take. The default is 30s.
     #[serde(default = "timeout", deserialize_with = "positive")]
     #[schemars(with = "Option<Period>")]
     pub timeout: Period,
-    /// Trust this authority as well as the system's.
+    /// A PEM file of certificate authorities to trust as well as the system's.
     pub ca_file: Option<Setting>,
     /// The most calls that one worker makes, such as `10/s`.
     pub rate: Option<Rate>,
     /// The most calls that one worker has in flight.
     pub concurrency: Option<NonZeroU16>,
-    /// What follows a call that may or may not have been carried out.
+    /// What to do after a call that may or may not have been carried out, such as one that timed
+    /// out.
     #[serde(default)]
     #[schemars(with = "Option<OnUnknown>")]
     pub on_unknown: OnUnknown,
@@ -46,6 +50,7 @@ pub(super) fn timeout() -> Period {
     Period::seconds(30)
 }
 
+/// An HTTP method. `GET` and `DELETE` send no body.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 #[schemars(extend("enum" = ["POST", "PUT", "PATCH", "DELETE", "GET", "post", "put", "patch", "delete", "get"]))]
@@ -63,6 +68,7 @@ pub enum Method {
     Get,
 }
 
+/// A method or URL to use for the events that match `when`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Request {
@@ -71,6 +77,7 @@ pub struct Request {
     pub url: Option<Setting>,
 }
 
+/// What to do when it is not known whether the target carried out a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnUnknown {
@@ -81,14 +88,16 @@ pub enum OnUnknown {
     Review,
 }
 
-/// Events of different shards go in one request.
+/// Sends several events in one request, at most one from each shard.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Batch {
+    /// The most events in one request.
     pub size: Option<NonZeroU16>,
-    /// Makes the request's body from the array of the events' bodies.
+    /// jq that makes the request's body from the array of the events' bodies.
     pub body: Option<Expression>,
-    /// Makes, from the response, an array with an object for each event, whose `status` is an HTTP status.
+    /// jq that turns the response into an array with an object for each event, whose `status` is an
+    /// HTTP status.
     pub results: Option<Expression>,
 }
 
@@ -100,8 +109,11 @@ pub struct Tasks {
     pub id: Expression,
     /// The task's status URL, with `{{ .taskId }}`.
     pub url: Setting,
+    /// jq over the status response: true once the task has succeeded.
     pub succeeded: Expression,
+    /// jq over the status response: true once the task has failed.
     pub failed: Expression,
+    /// How often to poll the task. The default is 5s.
     #[serde(default = "poll_every", deserialize_with = "positive")]
     #[schemars(with = "Option<Period>")]
     pub every: Period,

@@ -15,34 +15,36 @@ use super::{ApiName, Auth, Period, Setting, Size};
 pub struct Lookup {
     pub salesforce: Option<RecordLookup>,
     pub http: Option<HttpLookup>,
-    /// How long an answer is used.
+    /// How long an answer is cached. The default is 10m.
     #[serde(default = "ttl")]
     #[schemars(with = "Option<Period>")]
     pub ttl: Period,
-    /// How long "not found" is used.
+    /// How long "not found" is cached. The default is 10s.
     #[serde(default = "miss_ttl")]
     #[schemars(with = "Option<Period>")]
     pub miss_ttl: Period,
-    /// How much JSON one worker keeps.
+    /// The size of each worker's cache. The default is 4MiB.
     #[serde(default = "max_bytes")]
     #[schemars(with = "Option<Size>")]
     pub max_bytes: Size,
 }
 
+/// Looks up a Salesforce record.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RecordLookup {
     pub object: ApiName,
-    /// The field that holds the key. Left out, it is the record's id.
+    /// The field that must equal the key. By default the key is the record's id.
     pub by: Option<ApiName>,
-    /// Left out, the whole record.
+    /// The fields to read. The default is the whole record.
     pub fields: Option<Vec<ApiName>>,
 }
 
+/// Looks up JSON with an HTTP GET.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpLookup {
-    /// With `{{ . }}` for the key.
+    /// The URL, with `{{ . }}` where the key goes.
     pub url: Setting,
     #[serde(default)]
     pub headers: BTreeMap<String, Setting>,

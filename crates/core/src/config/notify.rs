@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::values::positive;
 use super::{Period, Setting};
 
+/// A webhook that is told about new cases, outages and lost positions.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
@@ -25,12 +26,14 @@ pub struct Notify {
     pub every: Period,
 }
 
+/// The body that the webhook gets.
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NotifyFormat {
     /// `{"text": ...}`, which most chat services take.
     #[default]
     Slack,
+    /// The text, with the installation's `name` and each notification's details.
     Json,
 }
 

@@ -1,4 +1,4 @@
-//! Where in which file a value stands, so that any later complaint can point at it.
+//! Where a value is in the configuration files, so that errors can point at it.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -14,14 +14,27 @@ use serde_saphyr::{Location, RenderOptions, SnippetMode, Spanned, UserMessageFor
 
 use crate::text::printable;
 
-/// It never quotes the file, since the line or its neighbours may hold a secret.
+/// A mistake in the configuration, and where it is. It never quotes the file, since the line or its
+/// neighbours may hold a secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{place}: {message}")]
 pub struct ConfigError {
     place: Place,
     message: String,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
+impl ConfigError {
+    /// Keeps `cause` for [`std::error::Error::source`]. It must not hold a secret.
+    pub fn caused_by(self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self {
+            source: Some(Arc::new(cause)),
+            ..self
+        }
+    }
+}
+
+/// A line and column in a file. Line 0 means the file as a whole.
 #[derive(Clone, Debug)]
 pub struct Place {
     file: Arc<Path>,
@@ -50,10 +63,11 @@ impl Place {
         ConfigError {
             place: self.clone(),
             message: printable(&message.to_string(), 2000),
+            source: None,
         }
     }
 
-    /// Paths in a file are relative to the file.
+    /// The directory that paths in this file are relative to.
     pub fn directory(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))
     }
@@ -73,24 +87,25 @@ thread_local! {
     static READING: RefCell<Place> = RefCell::new(Place::file(Path::new("")));
 }
 
+/// Reads YAML. The parser's error can quote the file, so only its short message is kept.
 pub(super) fn parse<T: DeserializeOwned>(file: &Path, yaml: &[u8]) -> Result<T, ConfigError> {
     let file = Place::file(file);
     READING.set(file.clone());
     serde_saphyr::from_reader(yaml).map_err(|error| {
         let mut options = RenderOptions::new(&UserMessageFormatter);
         options.snippets = SnippetMode::Off;
-        let (place, cause) = (
-            error.location().map_or(file.clone(), |at| file.at(at)),
-            error.render_with_options(options),
-        );
+        let place = error.location().map_or(file.clone(), |at| file.at(at));
+        let cause = error.render_with_options(options);
         let cause =
             cause.trim_end_matches(&format!(" at line {}, column {}", place.line, place.column));
-        let advice = ADVICE.iter().find(|(jargon, _)| cause.contains(jargon));
-        place.error(advice.map_or(cause.to_owned(), |(_, advice)| format!("{cause}; {advice}")))
+        match ADVICE.iter().find(|(phrase, _)| cause.contains(phrase)) {
+            Some((_, advice)) => place.error(format!("{cause}; {advice}")),
+            None => place.error(cause),
+        }
     })
 }
 
-/// What the parser says of the usual mistakes, and their cures.
+/// Phrases in the YAML parser's messages, and the advice to add to each.
 const ADVICE: [(&str, &str); 4] = [
     (
         "expected sequence start",
@@ -110,7 +125,7 @@ const ADVICE: [(&str, &str); 4] = [
     ),
 ];
 
-/// A value and its place. It compares as the value alone.
+/// A value, and where it is in the file.
 #[derive(Clone, Debug)]
 pub struct Located<T> {
     pub value: T,

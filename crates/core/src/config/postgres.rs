@@ -7,6 +7,7 @@ use super::http::timeout;
 use super::values::positive;
 use super::{ApiName, ConfigError, Expression, Located, Period, Route, Setting};
 
+/// Mirrors records into PostgreSQL tables or, with `sql`, runs a statement for each event.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Postgres {
@@ -28,6 +29,7 @@ pub struct Postgres {
     pub timeout: Period,
 }
 
+/// What a mirror does with a deleted record's row.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Deletes {
@@ -39,7 +41,9 @@ pub enum Deletes {
 
 impl Postgres {
     pub(super) fn check(&self, route: &Located<Route>) -> Result<(), ConfigError> {
-        if let Some(transform) = route.transform.as_ref().filter(|_| route.is_mirror()) {
+        if route.is_mirror()
+            && let Some(transform) = &route.transform
+        {
             return Err(transform
                 .place()
                 .error("a mirror copies records as they are; to transform them, add sql"));
@@ -49,11 +53,9 @@ impl Postgres {
                 route.error("a mirror would miss its own writeback; give that to another route")
             );
         }
-        let mirror_key = self
-            .deletes
-            .as_ref()
-            .map(|key| &key.place)
-            .or(self.derived.first().map(|key| &key.place));
+        let deletes = self.deletes.as_ref().map(|key| &key.place);
+        let derived = self.derived.first().map(|key| &key.place);
+        let mirror_key = deletes.or(derived);
         match (&self.sql, self.params.first(), mirror_key) {
             (Some(sql), ..) if sql.trim().is_empty() => {
                 Err(sql.error("sql is empty; leave it out for a mirror"))

@@ -10,23 +10,24 @@ use super::{Expression, Located, Name, Period, Remember, Start, Target, Writebac
 use crate::hospital::{Policy, Rules};
 use crate::{Envelope, Incomplete};
 
+/// Delivers the events of some sources to one target.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
     /// The sources whose events it delivers.
     pub from: Vec<Located<Name>>,
-    /// Only these entities' events. Left out, all.
+    /// Deliver only these entities' events. The default is all of them.
     #[serde(default)]
     pub entities: Vec<String>,
     #[serde(default)]
     #[schemars(with = "Option<Record>")]
     pub record: Record,
-    /// Only the events for which this holds.
+    /// Deliver only the events for which this jq expression is true.
     pub when: Option<Expression>,
     /// For each lookup that the route uses, its key. jq reads the answers as `$lookups`.
     #[serde(default)]
     pub lookups: BTreeMap<Name, Expression>,
-    /// What to send. Left out, the envelope.
+    /// jq that makes what is sent. The default is the envelope.
     pub transform: Option<Expression>,
     pub to: Target,
     pub remember: Option<Remember>,
@@ -43,11 +44,13 @@ pub struct Route {
     /// HTTP statuses to treat as success.
     #[serde(default)]
     pub success_on: Vec<u16>,
+    /// A route that is not enabled is checked, but not run.
     #[serde(default = "yes")]
     pub enabled: bool,
 }
 
 impl Route {
+    /// Whether it copies records into PostgreSQL tables, which changes some defaults.
     pub fn is_mirror(&self) -> bool {
         matches!(&self.to, Target::Postgres(postgres) if postgres.sql.is_none())
     }
@@ -60,6 +63,7 @@ impl Route {
         })
     }
 
+    /// How the hospital treats this route's cases.
     pub fn rules(&self) -> Rules {
         let default = if self.is_mirror() {
             Policy::Collapse
@@ -72,6 +76,7 @@ impl Route {
         }
     }
 
+    /// Whether `entities` lets this entity through.
     pub fn takes(&self, entity: &str) -> bool {
         self.entities.is_empty()
             || self
@@ -80,11 +85,13 @@ impl Route {
                 .any(|listed| listed.eq_ignore_ascii_case(entity))
     }
 
-    /// What can be told without jq or Salesforce. An unreadable event might have been of any entity.
+    /// Whether `entities` lets the event through. An undecodable event always passes, since it
+    /// might be of any entity.
     pub fn concerns(&self, envelope: &Envelope) -> bool {
         envelope.incomplete == Some(Incomplete::Undecodable) || self.takes(&envelope.entity)
     }
 
+    /// Whether it uses the target's responses.
     pub fn reads_answers(&self) -> bool {
         self.remember.is_some() || self.writeback.is_some()
     }
@@ -105,15 +112,17 @@ pub enum Record {
     Current,
 }
 
-/// The schedule of a case with a retryable error.
+/// When a case with a retryable error is tried again.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
     /// How long to keep trying. Outages do not count.
     #[serde(rename = "for")]
     pub budget: Period,
+    /// The first wait. Each later one is about twice as long. The default is 5s.
     #[serde(deserialize_with = "positive")]
     pub first: Period,
+    /// The longest wait. The default is 15m.
     #[serde(deserialize_with = "positive")]
     pub max: Period,
 }

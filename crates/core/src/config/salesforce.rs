@@ -13,18 +13,21 @@ use super::{ConfigError, Located, Period, Secret, Setting};
 
 const PUBSUB_URL: &str = "https://api.pubsub.salesforce.com:7443";
 
+/// The org, and how to log in to it.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Salesforce {
     /// The org's My Domain URL.
     pub login_url: Setting,
+    /// The Pub/Sub API. The default is `https://api.pubsub.salesforce.com:7443`.
     pub pubsub_url: Option<Setting>,
+    /// The app's consumer key.
     pub client_id: Setting,
-    /// For the client credentials flow.
+    /// The app's consumer secret, for the client credentials flow.
     pub client_secret: Option<Setting>,
     /// For the JWT bearer flow.
     pub jwt: Option<Jwt>,
-    /// Trust this authority.
+    /// A PEM file of certificate authorities to trust in place of the system's.
     pub ca_file: Option<Setting>,
     #[serde(default = "api_version")]
     #[schemars(with = "super::schema::Scalar")]
@@ -38,13 +41,15 @@ pub struct Salesforce {
     pub silence_timeout: Period,
 }
 
+/// The JWT bearer flow.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Jwt {
     pub username: Setting,
     /// An RSA private key in PEM.
     pub key_file: Setting,
-    /// Left out: `https://test.salesforce.com` for a sandbox's login URL, else `https://login.salesforce.com`.
+    /// Left out: `https://test.salesforce.com` for a sandbox's login URL, else
+    /// `https://login.salesforce.com`.
     pub audience: Option<Setting>,
 }
 
@@ -72,6 +77,7 @@ pub struct SalesforceAccess {
     pub silence_timeout: Duration,
 }
 
+/// The OAuth flow to log in with, and its credentials.
 #[derive(Clone, Debug)]
 pub enum Grant {
     ClientCredentials {
@@ -98,6 +104,7 @@ impl Located<Salesforce> {
         }
     }
 
+    /// Resolves the section's variables, and reads its files with `read`.
     pub fn access(
         &self,
         read: fn(PathBuf) -> io::Result<String>,
@@ -106,10 +113,10 @@ impl Located<Salesforce> {
         let grant = match (&self.jwt, &self.client_secret) {
             (Some(jwt), _) => Grant::Jwt {
                 username: jwt.username.resolve()?,
-                audience: jwt
-                    .audience
-                    .as_ref()
-                    .map_or_else(|| Ok(audience(&login_url)), Setting::resolve)?,
+                audience: match &jwt.audience {
+                    Some(audience) => audience.resolve()?,
+                    None => default_audience(&login_url),
+                },
                 key_pem: Secret::new(jwt.key_file.file(read)?),
             },
             (None, Some(secret)) => Grant::ClientCredentials {
@@ -136,12 +143,10 @@ impl Located<Salesforce> {
     }
 }
 
-fn audience(login_url: &Url) -> String {
+fn default_audience(login_url: &Url) -> String {
     let host = login_url.host_str().unwrap_or_default();
     let is_sandbox =
         host == "test.salesforce.com" || host.contains(".sandbox.") || host.contains(".scratch.");
-    format!(
-        "https://{}.salesforce.com",
-        if is_sandbox { "test" } else { "login" }
-    )
+    let subdomain = if is_sandbox { "test" } else { "login" };
+    format!("https://{subdomain}.salesforce.com")
 }

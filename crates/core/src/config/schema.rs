@@ -7,12 +7,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use super::{File, Included};
 
+/// The schema of the main configuration file.
 pub fn file_schema() -> Schema {
     SchemaSettings::draft07()
         .into_generator()
         .into_root_schema_for::<File>()
 }
 
+/// The schema of a file that `include` names.
 pub fn included_schema() -> Schema {
     SchemaSettings::draft07()
         .into_generator()

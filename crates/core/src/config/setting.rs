@@ -9,7 +9,7 @@ use url::{Host, Url};
 
 use super::{ConfigError, Located, Place};
 
-/// `${NAME}` is an environment variable, and `$${` is a plain `${`.
+/// Text in which `${NAME}` is an environment variable, and `$${` is a plain `${`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Setting(#[schemars(with = "super::schema::Scalar")] pub(super) Located<String>);
@@ -23,11 +23,13 @@ impl Setting {
         self.0.error(message)
     }
 
+    /// The text with its variables replaced by their values.
     pub fn resolve(&self) -> Result<String, ConfigError> {
         expand(&self.0).map_err(|problem| self.error(problem))
     }
 
-    /// The same text, in which variables stand for their own names.
+    /// A copy whose variables resolve to themselves, `${NAME}`, for output that must hold no
+    /// secret.
     pub fn as_written(&self) -> Self {
         let pieces: Vec<String> = self
             .0
@@ -40,25 +42,28 @@ impl Setting {
         })
     }
 
-    /// Surrounding space is dropped: a secret that came from a file usually ends in a line break.
+    /// The setting as a secret, which may not be empty. Surrounding space is dropped, because a
+    /// secret that came from a file usually ends in a line break.
     pub fn secret(&self) -> Result<Secret, ConfigError> {
-        match self.resolve()?.trim() {
-            "" if self.0.contains("${") => Err(self.error(format!("{} is empty", self.0.value))),
-            "" => Err(self.error("this is empty")),
-            name if self
-                .0
-                .strip_prefix('$')
-                .is_some_and(|name| std::env::var_os(name).is_some()) =>
-            {
-                Err(self.error(format!(
-                    "a variable needs braces: ${{{}}}",
-                    name.trim_start_matches('$')
-                )))
-            }
-            secret => Ok(Secret(secret.to_owned())),
+        let resolved = self.resolve()?;
+        let secret = resolved.trim();
+        let written = &self.0.value;
+        if secret.is_empty() && written.contains("${") {
+            return Err(self.error(format!("{written} is empty")));
         }
+        if secret.is_empty() {
+            return Err(self.error("this is empty"));
+        }
+        if let Some(name) = written.strip_prefix('$')
+            && std::env::var_os(name).is_some()
+        {
+            let name = secret.trim_start_matches('$');
+            return Err(self.error(format!("a variable needs braces: ${{{name}}}")));
+        }
+        Ok(Secret(secret.to_owned()))
     }
 
+    /// The setting as a path, relative to the file that it is in.
     pub fn path(&self) -> Result<PathBuf, ConfigError> {
         Ok(self.0.place.directory().join(self.resolve()?))
     }
@@ -69,8 +74,10 @@ impl Setting {
         read: impl FnOnce(PathBuf) -> std::io::Result<T>,
     ) -> Result<T, ConfigError> {
         let path = self.path()?;
-        read(path.clone())
-            .map_err(|error| self.error(format!("cannot read {}: {error}", path.display())))
+        read(path.clone()).map_err(|error| {
+            let message = format!("cannot read {}: {error}", path.display());
+            self.error(message).caused_by(error)
+        })
     }
 
     pub fn http_url(&self) -> Result<Url, ConfigError> {
@@ -82,13 +89,14 @@ impl Setting {
         match Url::parse(text.trim()) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
             Ok(_) => Err(self.error("this URL must begin with https:// or http://")),
-            Err(error) => Err(self.error(format!(
-                "this is not a URL ({error}); write it as https://host/path"
-            ))),
+            Err(error) => {
+                let message = format!("this is not a URL ({error}); write it as https://host/path");
+                Err(self.error(message).caused_by(error))
+            }
         }
     }
 
-    /// A URL that credentials are sent to.
+    /// The setting as a URL that is safe to send credentials to: HTTPS, or HTTP on loopback.
     pub fn secure_url(&self) -> Result<Url, ConfigError> {
         let url = self.http_url()?;
         if url.scheme() == "http" && !is_loopback(&url) {
@@ -100,6 +108,7 @@ impl Setting {
     }
 }
 
+/// Whether a URL names this machine.
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Ipv4(address)) => address.is_loopback(),
@@ -134,8 +143,10 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// Replaces each `${NAME}` with the environment variable's value.
 pub(super) fn expand(text: &str) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
             expanded.extend([before, "${"]);

@@ -9,6 +9,7 @@ use super::values::{TextOrNumber, parsed, positive};
 use super::{ConfigError, Located, Period, Setting, Size};
 use crate::shards::MAX_SHARDS;
 
+/// How to connect to NATS.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Nats {
@@ -22,7 +23,7 @@ pub struct Nats {
     pub token: Option<Setting>,
     pub user: Option<Setting>,
     pub password: Option<Setting>,
-    /// Trust this authority, and insist on TLS.
+    /// A PEM file of certificate authorities to trust. Setting it makes TLS required.
     pub ca_file: Option<Setting>,
     /// A client certificate, with `key_file`.
     pub cert_file: Option<Setting>,
@@ -46,7 +47,8 @@ impl Default for Nats {
 }
 
 impl Nats {
-    /// Whether the server can tell who connects, and so may limit what they do. A token is the same for all.
+    /// Whether the login identifies a user, whose permissions the server may limit. A token does
+    /// not: everyone shares it.
     pub fn names_a_user(&self) -> bool {
         self.user.is_some() || self.credentials_file.is_some() || self.cert_file.is_some()
     }
@@ -73,16 +75,19 @@ impl Located<Nats> {
     }
 }
 
+/// The stream that stores captured events until every route has delivered them.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Journal {
-    /// How many events a route can have in flight.
+    /// How many partitions the journal has. A route has one event in flight in each. It is fixed
+    /// when the journal is made.
     #[serde(deserialize_with = "parsed")]
     #[schemars(with = "TextOrNumber")]
     pub shards: u32,
-    /// How long delivered events stay. 0 clears them.
+    /// How long delivered events are kept for replays. With 0, they go after 15 minutes.
     pub retention: Period,
-    /// A directory that gets a record of each event, without its values, before the event is purged.
+    /// A directory that gets a record of each event, without its values, before the event is
+    /// purged.
     pub archive: Option<Setting>,
     /// Left out: the lesser of 10 GiB and half the server's free store.
     pub max_bytes: Option<Size>,
@@ -115,6 +120,7 @@ impl Located<Journal> {
     }
 }
 
+/// Where events that cannot be delivered wait.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Hospital {
@@ -136,6 +142,7 @@ impl Default for Hospital {
     }
 }
 
+/// What a case stores of its event and of the target's response.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HospitalPayload {

@@ -28,11 +28,8 @@ pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
         }
 
         fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            expand(text)
-                .map_err(E::custom)?
-                .trim()
-                .parse()
-                .map_err(E::custom)
+            let expanded = expand(text).map_err(E::custom)?;
+            expanded.trim().parse().map_err(E::custom)
         }
     }
 
@@ -52,7 +49,7 @@ pub(super) use deserialize_from_str;
 
 deserialize_from_str!(Name, ApiName, Period, Size);
 
-/// A name that is safe in subjects, stream names and keys.
+/// A name of up to 64 letters, digits, `_` and `-`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
 pub struct Name(pub(super) String);
 
@@ -63,12 +60,12 @@ impl FromStr for Name {
         let is_safe = text
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
-        match is_safe && (1..=64).contains(&text.len()) {
-            true => Ok(Self(text.to_owned())),
-            false => Err(format!(
+        if !is_safe || !(1..=64).contains(&text.len()) {
+            return Err(format!(
                 "{text:?} cannot be a name: use up to 64 letters, digits, _ and -"
-            )),
+            ));
         }
+        Ok(Self(text.to_owned()))
     }
 }
 
@@ -77,7 +74,8 @@ impl FromStr for Name {
 pub struct ApiName(String);
 
 impl ApiName {
-    /// Only for what is excluded from other systems' JSON, whose keys may be any text. It never reaches Salesforce.
+    /// Wraps any text, unchecked, for `exclude` on a queue or a polled API, whose JSON keys need
+    /// not be API names. It must never be sent to Salesforce.
     pub(super) fn json_key(key: String) -> Self {
         Self(key)
     }
@@ -88,12 +86,12 @@ impl FromStr for ApiName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let is_safe = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match is_safe && text.starts_with(|c: char| c.is_ascii_alphabetic()) {
-            true => Ok(Self(text.to_owned())),
-            false => Err(format!(
+        if !is_safe || !text.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            return Err(format!(
                 "{text:?} is not a Salesforce API name, such as Account or Region__c"
-            )),
+            ));
         }
+        Ok(Self(text.to_owned()))
     }
 }
 
@@ -146,7 +144,8 @@ impl FromStr for Period {
     }
 }
 
-/// For `deserialize_with`, where zero would mean a busy loop or a call that cannot succeed.
+/// Reads a [`Period`] that may not be zero, since that would mean a busy loop or a call that cannot
+/// succeed. For `deserialize_with`.
 pub(super) fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Period, D::Error> {
     struct Positive(Period);
 
@@ -155,9 +154,10 @@ pub(super) fn positive<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Per
 
         fn from_str(text: &str) -> Result<Self, String> {
             let period: Period = text.parse()?;
-            (period.0 >= Duration::from_millis(1))
-                .then_some(Self(period))
-                .ok_or("this must be 1ms or more".to_owned())
+            if period.0 < Duration::from_millis(1) {
+                return Err("this must be 1ms or more".to_owned());
+            }
+            Ok(Self(period))
         }
     }
 
@@ -187,7 +187,8 @@ pub(super) enum TextOrNumber {
     Number(u64),
 }
 
-/// A value that may be a word, a list or a map. serde's untagged enums would lose the place and the cause of errors.
+/// A value that may be a word, a list or a map. serde's untagged enums would lose the place and the
+/// cause of errors.
 pub(super) trait Shapes: Sized {
     const EXPECTED: &'static str;
 

@@ -4,12 +4,13 @@ use serde::Deserialize;
 
 use super::shape::Shape;
 use super::wire::{Reader, instant};
-use super::{ChangeEvent, ChangeKind, DecodeError, Resync};
+use super::{ChangeEvent, ChangeKind, DecodeError, DecodeErrorKind, Resync};
 use crate::ids;
 use crate::names::is_api_name;
 
 const OVERFLOW_ID: &str = "000000000000000AAA";
 
+/// The header's three lists of fields, still encoded.
 pub(super) struct Bitmaps {
     pub nulled: Vec<String>,
     pub diffed: Vec<String>,
@@ -36,15 +37,16 @@ struct Header {
     changed_fields: Vec<String>,
 }
 
-/// The event, so far without any of its fields.
+/// Reads the header into an event that has no fields yet.
 pub(super) fn read(
     reader: &mut Reader,
     shape: &Shape,
 ) -> Result<(ChangeEvent, Bitmaps), DecodeError> {
+    let header = reader.value(shape)?;
     let header: Header =
-        serde_json::from_value(reader.value(shape)?).map_err(|_| "not a change event's header")?;
+        serde_json::from_value(header).map_err(|_| DecodeErrorKind::InvalidHeader)?;
     if !is_api_name(&header.entity_name) {
-        return Err("entityName is not the name of an object".into());
+        return Err(DecodeErrorKind::InvalidEntityName.into());
     }
     let kind = kind(header.change_type);
     let mut resync = (kind == ChangeKind::GapOverflow).then_some(Resync::Overflow);
@@ -54,11 +56,11 @@ pub(super) fn read(
             Some(id) if id == OVERFLOW_ID => resync = Some(Resync::Overflow),
             Some(id) => record_ids.push(id),
             None if is_wildcard(id) => resync = resync.or(Some(Resync::Wildcard)),
-            None => return Err("recordIds holds something that is no id".into()),
+            None => return Err(DecodeErrorKind::InvalidRecordId.into()),
         }
     }
     if record_ids.is_empty() && resync.is_none() {
-        return Err("recordIds is empty".into());
+        return Err(DecodeErrorKind::NoRecordIds.into());
     }
     let event = ChangeEvent {
         entity: header.entity_name,
@@ -75,19 +77,20 @@ pub(super) fn read(
         changed: Vec::new(),
         diffed: Vec::new(),
     };
-    Ok((
-        event,
-        Bitmaps {
-            nulled: header.nulled_fields,
-            diffed: header.diff_fields,
-            changed: header.changed_fields,
-        },
-    ))
+    let bitmaps = Bitmaps {
+        nulled: header.nulled_fields,
+        diffed: header.diff_fields,
+        changed: header.changed_fields,
+    };
+    Ok((event, bitmaps))
 }
 
 /// An object's key prefix and a star: `001*`.
 fn is_wildcard(id: &str) -> bool {
-    matches!(id.as_bytes(), [prefix @ .., b'*'] if prefix.len() == 3 && prefix.iter().all(u8::is_ascii_alphanumeric))
+    let Some(prefix) = id.strip_suffix('*') else {
+        return false;
+    };
+    prefix.len() == 3 && prefix.bytes().all(|byte| byte.is_ascii_alphanumeric())
 }
 
 fn kind(symbol: String) -> ChangeKind {

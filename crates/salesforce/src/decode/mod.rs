@@ -1,6 +1,8 @@
-//! From an event's Avro payload to flat fields. A schema is turned into a plan once; each payload follows it.
+//! From an event's Avro payload to flat fields. A schema is turned into a plan once; each payload
+//! follows it.
 
 mod bitmap;
+mod error;
 mod header;
 mod shape;
 #[cfg(test)]
@@ -8,6 +10,7 @@ mod tests;
 mod wire;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use apache_avro::Schema;
 use handoff_core::Fields;
@@ -17,29 +20,14 @@ use serde_json::Value;
 use crate::names::{flat_name, is_api_name};
 use crate::{Describe, FieldType};
 use bitmap::Bit;
+pub use error::{DecodeError, DecodeErrorKind};
 use header::Bitmaps;
 use shape::{Member, Shape};
 use wire::Reader;
 
 const HEADER: &str = "ChangeEventHeader";
 
-/// Says where the payload went wrong, and never what it held.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct DecodeError(String);
-
-impl From<&str> for DecodeError {
-    fn from(problem: &str) -> Self {
-        Self(problem.to_owned())
-    }
-}
-
-impl DecodeError {
-    fn within(self, field: &str) -> Self {
-        Self(format!("{field}: {self}"))
-    }
-}
-
+/// A decoded payload.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(
     clippy::large_enum_variant,
@@ -47,13 +35,14 @@ impl DecodeError {
 )]
 pub enum Decoded {
     Change(ChangeEvent),
-    /// Fields that the publisher left empty are absent.
+    /// A platform event. Fields that the publisher left empty are absent.
     Platform {
         entity: String,
         fields: Fields,
     },
 }
 
+/// A change event's `changeType`. A gap event names its records but carries no values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ChangeKind {
     Create,
@@ -69,13 +58,16 @@ pub enum ChangeKind {
     Unknown(String),
 }
 
-/// Why an event is about a whole object, and not about records that it can name.
+/// Why an event calls for a whole object to be read again, instead of naming its records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resync {
+    /// A transaction changed more records than Salesforce raises events for.
     Overflow,
+    /// The event names every record, as `001*`. Changing a field's type does that.
     Wildcard,
 }
 
+/// One Change Data Capture event, which may be about several records.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ChangeEvent {
     pub entity: String,
@@ -91,6 +83,7 @@ pub struct ChangeEvent {
     pub commit_time: Timestamp,
     /// Absent means unchanged, and null means cleared.
     pub fields: Fields,
+    /// The names of the fields that an update changed.
     pub changed: Vec<String>,
     /// Fields that came as a diff. They are not in `fields`.
     pub diffed: Vec<String>,
@@ -106,6 +99,7 @@ struct Column {
     plain: bool,
 }
 
+/// An event's Avro schema, prepared for decoding payloads.
 #[derive(Debug)]
 pub struct EventSchema {
     entity: String,
@@ -115,10 +109,10 @@ pub struct EventSchema {
 
 impl EventSchema {
     pub fn parse(json: &str) -> Result<Self, DecodeError> {
-        let schema = Schema::parse_str(json)
-            .map_err(|cause| DecodeError(format!("not an Avro schema: {cause}")))?;
+        let schema =
+            Schema::parse_str(json).map_err(|cause| DecodeErrorKind::NotAvro(Arc::new(cause)))?;
         let Schema::Record(record) = &schema else {
-            return Err("the schema is not that of a record".into());
+            return Err(DecodeErrorKind::NotARecord.into());
         };
         let members = shape::plan(record)?;
         let has_header = members.first().is_some_and(|first| first.name == HEADER);
@@ -128,7 +122,7 @@ impl EventSchema {
             standard => standard.unwrap_or(name).to_owned(),
         };
         if !is_api_name(&entity) {
-            return Err("the schema's name is not that of an object or event".into());
+            return Err(DecodeErrorKind::InvalidSchemaName.into());
         }
         Ok(Self {
             entity,
@@ -154,34 +148,32 @@ impl EventSchema {
         })
     }
 
+    /// Whether the schema has a `long` that could be a number, a date or a time.
     pub(crate) fn has_untyped_fields(&self) -> bool {
         self.columns
             .iter()
             .any(|column| column.member.shape.is_untyped())
     }
 
+    /// Takes the types of the untyped fields from the object's description.
     pub(crate) fn take_types_from(&mut self, describe: &Describe) {
         for Column { member, .. } in &mut self.columns {
-            member.shape.give_type(
-                describe
-                    .field(&member.name)
-                    .map_or(FieldType::Other, |field| field.field_type),
-            );
+            let field = describe.field(&member.name);
+            let field_type = field.map_or(FieldType::Other, |field| field.field_type);
+            member.shape.give_type(field_type);
         }
     }
 
     pub fn decode(&self, payload: &[u8]) -> Result<Decoded, DecodeError> {
         let mut reader = Reader::new(payload);
         let mut columns = self.columns.iter();
-        let header = if self.has_header {
-            columns.next()
-        } else {
-            None
-        };
-        let header = header
-            .map(|column| header::read(&mut reader, &column.member.shape))
-            .transpose();
-        let header = header.map_err(|error| error.within(HEADER))?;
+        let mut header = None;
+        if self.has_header
+            && let Some(column) = columns.next()
+        {
+            let read = header::read(&mut reader, &column.member.shape);
+            header = Some(read.map_err(|error| error.within(HEADER))?);
+        }
         let mut fields = Fields::new();
         for column in columns {
             column
@@ -191,7 +183,7 @@ impl EventSchema {
         reader.finish()?;
         match header {
             Some((event, bitmaps)) => self
-                .apply(&bitmaps, ChangeEvent { fields, ..event })
+                .apply_bitmaps(&bitmaps, ChangeEvent { fields, ..event })
                 .map(Decoded::Change),
             None => Ok(Decoded::Platform {
                 entity: self.entity.clone(),
@@ -200,7 +192,13 @@ impl EventSchema {
         }
     }
 
-    fn apply(&self, bitmaps: &Bitmaps, mut event: ChangeEvent) -> Result<ChangeEvent, DecodeError> {
+    /// Uses the header's bitmaps to set cleared fields to null, list the changed fields, and remove
+    /// those that came as diffs.
+    fn apply_bitmaps(
+        &self,
+        bitmaps: &Bitmaps,
+        mut event: ChangeEvent,
+    ) -> Result<ChangeEvent, DecodeError> {
         let bits = |entries, name| {
             bitmap::read(entries, &self.columns).map_err(|error| error.within(name))
         };
@@ -216,21 +214,21 @@ impl EventSchema {
         Ok(event)
     }
 
-    /// A compound's own bit stands for those of its names that are `meant`, unless it has bits for its parts.
-    fn names(&self, bits: &BTreeSet<Bit>, meant: impl Fn(&str) -> bool) -> Vec<String> {
+    /// The flat names of the fields that `bits` mark. If a compound is marked but none of its parts
+    /// is, it stands for all its parts that pass `include`.
+    fn names(&self, bits: &BTreeSet<Bit>, include: impl Fn(&str) -> bool) -> Vec<String> {
         let mut names = Vec::new();
         for bit in bits {
             let column = &self.columns[bit.column];
+            let marks_a_part = |other: &Bit| other.column == bit.column && other.part.is_some();
             match bit.part {
                 Some(part) => names.extend(column.parts[part].clone()),
                 None if column.parts.is_empty() => names.push(column.member.name.clone()),
-                None if bits
-                    .iter()
-                    .any(|other| other.column == bit.column && other.part.is_some()) => {}
+                None if bits.iter().any(marks_a_part) => {}
                 None => {
                     let own = column.plain.then_some(&column.member.name);
                     let all = own.into_iter().chain(column.parts.iter().flatten());
-                    names.extend(all.filter(|name| meant(name)).cloned());
+                    names.extend(all.filter(|name| include(name)).cloned());
                 }
             }
         }
@@ -256,6 +254,8 @@ impl Column {
         }
     }
 
+    /// Reads this field's value into `fields`, unless it is null. With `flatten`, each part of a
+    /// compound becomes a field of its own.
     fn read(
         &self,
         reader: &mut Reader,

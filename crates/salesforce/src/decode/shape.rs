@@ -1,4 +1,5 @@
-//! The plan for reading a payload: its Avro schema with names resolved, and with Salesforce's types for the longs.
+//! The plan for reading a payload: its Avro schema with names resolved, and with Salesforce's types
+//! for the longs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,11 +7,12 @@ use std::sync::Arc;
 use apache_avro::Schema;
 use apache_avro::schema::{RecordField, RecordSchema};
 
-use super::DecodeError;
+use super::{DecodeError, DecodeErrorKind};
 use crate::FieldType;
 
 const DEEPEST: usize = 32;
 
+/// An Avro type, reduced to what reading a value needs.
 #[derive(Clone, Debug)]
 pub(super) enum Shape {
     Null,
@@ -29,6 +31,7 @@ pub(super) enum Shape {
     Unsupported,
 }
 
+/// A field of an Avro record.
 #[derive(Clone, Debug)]
 pub(super) struct Member {
     pub name: String,
@@ -36,6 +39,7 @@ pub(super) struct Member {
 }
 
 impl Shape {
+    /// The types in a union, or else this type alone.
     pub fn branches(&self) -> &[Shape] {
         match self {
             Shape::Union(branches) => branches,
@@ -50,6 +54,7 @@ impl Shape {
         }
     }
 
+    /// The Salesforce type, if this holds one kind of single value, with or without null.
     pub fn field_type(&self) -> Option<FieldType> {
         match self.branches() {
             [value] | [Shape::Null, value] | [value, Shape::Null] => match value {
@@ -72,22 +77,27 @@ impl Shape {
             .any(|branch| matches!(branch, Shape::Long(None)))
     }
 
+    /// Says what an untyped `long` holds. Other shapes stay as they are.
     pub fn give_type(&mut self, field_type: FieldType) {
         match self {
             Shape::Long(untyped @ None) => *untyped = Some(field_type),
-            Shape::Union(branches) => branches
-                .iter_mut()
-                .for_each(|branch| branch.give_type(field_type)),
+            Shape::Union(branches) => {
+                for branch in branches {
+                    branch.give_type(field_type);
+                }
+            }
             _ => {}
         }
     }
 }
 
+/// The fields of a schema, in the order that a payload has them.
 pub(super) fn plan(record: &RecordSchema) -> Result<Vec<Member>, DecodeError> {
     Planner::default().members(record, 0)
 }
 
-/// Remembers the named types that are complete, so a type that contains itself is unsupported, not endless.
+/// Resolves named types. A name is known only once its definition is complete, so a type that
+/// contains itself becomes [`Shape::Unsupported`] instead of recursing for ever.
 #[derive(Default)]
 struct Planner(HashMap<String, Shape>);
 
@@ -108,7 +118,7 @@ impl Planner {
 
     fn shape(&mut self, schema: &Schema, depth: usize) -> Result<Shape, DecodeError> {
         if depth > DEEPEST {
-            return Err("the schema is nested too deeply".into());
+            return Err(DecodeErrorKind::SchemaTooDeep.into());
         }
         Ok(match schema {
             Schema::Null => Shape::Null,
@@ -150,10 +160,8 @@ impl Planner {
 
 /// A field's `doc` is `Kind:Type`, perhaps followed by an id.
 fn declared_type(field: &RecordField) -> Option<FieldType> {
-    match (
-        field.doc.as_deref().and_then(|doc| doc.split(':').nth(1)),
-        field.name.as_str(),
-    ) {
+    let doc_type = field.doc.as_deref().and_then(|doc| doc.split(':').nth(1));
+    match (doc_type, field.name.as_str()) {
         (Some("DateTime"), _) | (_, "CreatedDate" | "LastModifiedDate") => {
             Some(FieldType::DateTime)
         }

@@ -1,21 +1,23 @@
-//! Avro's binary encoding, read straight into JSON values. No length or count in a payload is trusted beyond the
-//! bytes that are there.
+//! Avro's binary encoding, read straight into JSON values. No length or count in a payload is
+//! trusted beyond the bytes that are there.
 
 use handoff_core::time;
 use jiff::Timestamp;
 use serde_json::{Number, Value};
 
-use super::DecodeError;
 use super::shape::Shape;
+use super::{DecodeError, DecodeErrorKind};
 use crate::FieldType;
 
 /// Twice the most records that one event can name.
 const MOST_ITEMS: usize = 200_000;
 const DAY_MILLISECONDS: i64 = 86_400_000;
-const TRUNCATED: &str = "the payload ends too early";
 
+/// Reads values from the front of a payload.
 pub(super) struct Reader<'a> {
     rest: &'a [u8],
+    /// How many more list items the payload may claim. An item can take no bytes, so the payload's
+    /// length alone would not bound memory.
     items_left: usize,
 }
 
@@ -27,15 +29,17 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Checks that the whole payload has been read.
     pub fn finish(self) -> Result<(), DecodeError> {
         if self.rest.is_empty() {
             Ok(())
         } else {
-            Err("the payload is longer than its schema allows".into())
+            Err(DecodeErrorKind::TrailingBytes.into())
         }
     }
 
-    /// The branch that a union takes here. Any other shape is its own.
+    /// For a union, reads which of its types the next value has. Any other shape is returned as it
+    /// is.
     pub fn branch<'s>(&mut self, shape: &'s Shape) -> Result<&'s Shape, DecodeError> {
         match shape {
             Shape::Union(branches) => self.choice(branches),
@@ -48,7 +52,7 @@ impl<'a> Reader<'a> {
             Shape::Null => Value::Null,
             Shape::Boolean => match self.bytes()? {
                 [byte @ (0 | 1)] => (byte == 1).into(),
-                _ => return Err("a boolean is neither true nor false".into()),
+                _ => return Err(DecodeErrorKind::InvalidBoolean.into()),
             },
             Shape::Int | Shape::Long(None) => self.long()?.into(),
             Shape::Long(Some(field_type)) => typed_long(self.long()?, *field_type)?,
@@ -64,13 +68,16 @@ impl<'a> Reader<'a> {
                 Value::Object(entries.collect::<Result<_, DecodeError>>()?)
             }
             Shape::Union(_) | Shape::Unsupported => {
-                return Err("Handoff does not read this Avro type".into());
+                return Err(DecodeErrorKind::UnsupportedType.into());
             }
         })
     }
 
     fn bytes<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let (bytes, rest) = self.rest.split_first_chunk().ok_or(TRUNCATED)?;
+        let (bytes, rest) = self
+            .rest
+            .split_first_chunk()
+            .ok_or(DecodeErrorKind::Truncated)?;
         self.rest = rest;
         Ok(*bytes)
     }
@@ -84,20 +91,23 @@ impl<'a> Reader<'a> {
                 return Ok((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
             }
         }
-        Err("a number is longer than 64 bits".into())
+        Err(DecodeErrorKind::NumberTooLong.into())
     }
 
     fn choice<'s, T>(&mut self, options: &'s [T]) -> Result<&'s T, DecodeError> {
         let chosen = usize::try_from(self.long()?)
             .ok()
             .and_then(|index| options.get(index));
-        Ok(chosen.ok_or("the payload takes a choice that the schema does not offer")?)
+        Ok(chosen.ok_or(DecodeErrorKind::InvalidChoice)?)
     }
 
     fn text(&mut self) -> Result<&'a str, DecodeError> {
-        let length = usize::try_from(self.long()?).map_err(|_| "a length is negative")?;
-        let bytes = self.rest.split_off(..length).ok_or(TRUNCATED)?;
-        Ok(str::from_utf8(bytes).map_err(|_| "a text is not UTF-8")?)
+        let length = usize::try_from(self.long()?).map_err(|_| DecodeErrorKind::NegativeLength)?;
+        let bytes = self
+            .rest
+            .split_off(..length)
+            .ok_or(DecodeErrorKind::Truncated)?;
+        Ok(str::from_utf8(bytes).map_err(|_| DecodeErrorKind::InvalidUtf8)?)
     }
 
     fn array(&mut self, item: &Shape) -> Result<Vec<Value>, DecodeError> {
@@ -115,7 +125,7 @@ impl<'a> Reader<'a> {
             self.items_left = self
                 .items_left
                 .checked_sub(count)
-                .ok_or("a list claims too many items")?;
+                .ok_or(DecodeErrorKind::TooManyItems)?;
             for _ in 0..count {
                 items.push(self.value(item)?);
             }
@@ -125,16 +135,17 @@ impl<'a> Reader<'a> {
 
 fn finite(double: f64) -> Result<Value, DecodeError> {
     Ok(Number::from_f64(double)
-        .ok_or("a number is not finite")?
+        .ok_or(DecodeErrorKind::NumberNotFinite)?
         .into())
 }
 
 pub(super) fn instant(milliseconds: i64) -> Result<Timestamp, DecodeError> {
-    Ok(Timestamp::from_millisecond(milliseconds).map_err(|_| "a time is out of range")?)
+    Ok(Timestamp::from_millisecond(milliseconds).map_err(|_| DecodeErrorKind::TimeOutOfRange)?)
 }
 
+/// Dates and times arrive as milliseconds, and become text.
 fn typed_long(long: i64, field_type: FieldType) -> Result<Value, DecodeError> {
-    let halves = || {
+    let date_and_clock = || {
         let mut date = time::format(instant(long)?);
         let clock = date.split_off(date.len() - "00:00:00.000Z".len());
         date.pop();
@@ -142,9 +153,9 @@ fn typed_long(long: i64, field_type: FieldType) -> Result<Value, DecodeError> {
     };
     Ok(match field_type {
         FieldType::DateTime => time::format(instant(long)?).into(),
-        FieldType::Date => halves()?.0.into(),
-        FieldType::Time if (0..DAY_MILLISECONDS).contains(&long) => halves()?.1.into(),
-        FieldType::Time => return Err("a time of day is out of range".into()),
+        FieldType::Date => date_and_clock()?.0.into(),
+        FieldType::Time if (0..DAY_MILLISECONDS).contains(&long) => date_and_clock()?.1.into(),
+        FieldType::Time => return Err(DecodeErrorKind::TimeOfDayOutOfRange.into()),
         _ => long.into(),
     })
 }

@@ -38,6 +38,7 @@ pub(crate) struct PubSub {
     schemas: Cache<String, Arc<EventSchema>>,
 }
 
+/// What Salesforce says about a topic.
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub can_subscribe: bool,
@@ -48,7 +49,7 @@ pub struct Topic {
 impl PubSub {
     pub fn new(access: &SalesforceAccess) -> Result<Self, Error> {
         let mut endpoint = Endpoint::from_shared(access.pubsub_url.to_string())
-            .map_err(|cause| Error::caused(ErrorKind::Config, "pubsub_url cannot be used", &cause))?
+            .map_err(|cause| Error::caused(ErrorKind::Config, "pubsub_url cannot be used", cause))?
             .connect_timeout(http::CONNECT_TIMEOUT)
             .http2_keep_alive_interval(Duration::from_secs(60))
             .keep_alive_timeout(Duration::from_secs(20))
@@ -60,9 +61,7 @@ impl PubSub {
                 Some(pem) => tls.ca_certificate(Certificate::from_pem(pem)),
                 None => tls.with_native_roots(),
             };
-            endpoint = endpoint
-                .tls_config(tls)
-                .map_err(|cause| http::tls_unusable(&cause))?;
+            endpoint = endpoint.tls_config(tls).map_err(http::tls_unusable)?;
         }
         Ok(Self {
             endpoint,
@@ -71,13 +70,14 @@ impl PubSub {
         })
     }
 
-    /// Every call has a connection of its own, so an unread stream cannot use up another call's window, and a new
-    /// attempt never inherits a dead connection.
+    /// Every call has a connection of its own, so an unread stream cannot use up another call's
+    /// window, and a new attempt never inherits a dead connection.
     fn connect(&self) -> PubSubClient<Channel> {
         PubSubClient::new(self.endpoint.connect_lazy()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 }
 
+/// Wraps a message with the session's headers.
 fn request<T>(session: &Session, message: T) -> Result<Request<T>, Error> {
     let mut request = Request::new(message);
     let instance_url = session.instance_url.origin().ascii_serialization();
@@ -100,6 +100,7 @@ fn request<T>(session: &Session, message: T) -> Result<Request<T>, Error> {
     Ok(request)
 }
 
+/// Waits for a call's response, up to the timeout. `what` names the call in errors.
 async fn answer<T>(
     what: &str,
     call: impl Future<Output = Result<Response<T>, Status>>,
@@ -116,12 +117,10 @@ async fn answer<T>(
 impl Org {
     pub async fn topic(&self, name: &str) -> Result<Topic, Error> {
         let info = self.authorised(|session| async move {
-            let request = request(
-                &session,
-                wire::TopicRequest {
-                    topic_name: name.to_owned(),
-                },
-            )?;
+            let message = wire::TopicRequest {
+                topic_name: name.to_owned(),
+            };
+            let request = request(&session, message)?;
             answer(name, self.pubsub()?.connect().get_topic(request)).await
         });
         let info = info.await?;
@@ -144,16 +143,15 @@ impl Org {
     async fn fetch_schema(&self, id: &str) -> Result<EventSchema, Error> {
         let what = &format!("schema {id:.40}");
         let info = self.authorised(|session| async move {
-            let request = request(
-                &session,
-                wire::SchemaRequest {
-                    schema_id: id.to_owned(),
-                },
-            )?;
+            let message = wire::SchemaRequest {
+                schema_id: id.to_owned(),
+            };
+            let request = request(&session, message)?;
             answer(what, self.pubsub()?.connect().get_schema(request)).await
         });
-        let mut schema = EventSchema::parse(&info.await?.schema_json)
-            .map_err(|cause| Error::new(ErrorKind::Rejected, format!("{what}: {cause}")))?;
+        let info = info.await?;
+        let mut schema = EventSchema::parse(&info.schema_json)
+            .map_err(|cause| Error::caused(ErrorKind::Rejected, what, cause))?;
         if schema.has_untyped_fields() {
             self.forget_describe(schema.entity()).await;
             match self.describe(schema.entity()).await {

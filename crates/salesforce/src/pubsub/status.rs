@@ -1,11 +1,14 @@
 //! What each gRPC failure means.
 
+use handoff_core::text::causes;
 use tonic::{Code, Status};
 
 use crate::{Error, ErrorKind};
 
 const CODE_PREFIX: &str = "sfdc.platform.eventbus.grpc.";
 
+/// The error for a failed call. Salesforce's `error-code` trailer is more exact than the gRPC
+/// status, so it decides where there is one.
 pub(super) fn error(what: &str, status: &Status) -> Error {
     let code = status
         .metadata()
@@ -13,12 +16,14 @@ pub(super) fn error(what: &str, status: &Status) -> Error {
         .and_then(|code| code.to_str().ok())
         .unwrap_or_default();
     let code = code.trim_start_matches(CODE_PREFIX);
-    if let (Some(cause), "") = (std::error::Error::source(status), code) {
-        return Error::caused(
-            ErrorKind::Unavailable,
-            &format!("{what}: no connection to the Pub/Sub API at pubsub_url"),
-            cause,
+    if code.is_empty()
+        && let Some(cause) = std::error::Error::source(status)
+    {
+        let message = format!(
+            "{what}: no connection to the Pub/Sub API at pubsub_url: {}",
+            causes(cause)
         );
+        return Error::new(ErrorKind::Unavailable, message).with_source(status.clone());
     }
     let (kind, meaning) = meaning(status.code(), code);
     let name = if code.is_empty() {

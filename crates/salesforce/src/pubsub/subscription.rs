@@ -1,4 +1,5 @@
-//! One Subscribe stream, with its flow control and its watchdog.
+//! One Subscribe stream. Salesforce sends only as many events as have been requested; the number
+//! requested and not yet received is the stream's *credit*.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,16 +16,19 @@ use super::{request, status};
 use crate::auth::Session;
 use crate::{Error, ErrorKind, Org};
 
-/// Salesforce drops credit beyond this without a word.
+/// The most events that can be requested at once. Salesforce silently ignores any more.
 pub const MAX_CREDIT: u32 = 100;
 
+/// Where a subscription begins.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Start {
     Latest,
     Earliest,
+    /// After the event with this replay id.
     After(Bytes),
 }
 
+/// An event as Salesforce sent it, with its Avro payload still encoded.
 #[derive(Clone)]
 pub struct RawEvent {
     pub id: String,
@@ -40,23 +44,24 @@ pub struct Fetched {
     pub latest_replay_id: Bytes,
 }
 
-/// Dropping it closes the stream.
+/// An open stream of one topic's events. Dropping it closes the stream.
 pub struct Subscription {
     topic: String,
     session: Arc<Session>,
-    /// Bounded by the credit: each request carries some.
+    /// It cannot grow without limit: each request adds credit, and credit is capped.
     requests: mpsc::UnboundedSender<FetchRequest>,
     /// The call itself, which may not return until the first response.
     opening: JoinSet<Result<Response<Streaming<FetchResponse>>, Status>>,
     responses: Option<Streaming<FetchResponse>>,
+    /// Events that have been requested and not yet received.
     outstanding: u32,
     silence_timeout: Duration,
     waiting_since: Instant,
 }
 
 impl Org {
-    /// Logs in if need be, and sends the first request, for at least one event. It does not wait for an answer, so
-    /// a refusal comes from [`Subscription::next`].
+    /// Logs in if need be, and sends the first request, for at least one event. It does not wait
+    /// for an answer, so a refusal comes from [`Subscription::next`].
     pub async fn subscribe(
         &self,
         topic: &str,
@@ -84,28 +89,28 @@ impl Org {
             Start::Earliest => (ReplayPreset::Earliest, Bytes::new()),
             Start::After(replay_id) => (ReplayPreset::Custom, replay_id),
         };
-        subscription.top_up(
-            credit.max(1),
-            FetchRequest {
-                replay_preset: preset.into(),
-                replay_id,
-                ..Default::default()
-            },
-        );
+        let first_request = FetchRequest {
+            replay_preset: preset.into(),
+            replay_id,
+            ..Default::default()
+        };
+        subscription.top_up(credit.max(1), first_request);
         Ok(subscription)
     }
 }
 
 impl Subscription {
-    /// The next response. Outstanding credit is raised to `credit` before the wait and again after it, so that
-    /// Salesforce works while the caller does. Cancelling loses nothing and does not put off the watchdog. Any error
-    /// ends the subscription.
+    /// Waits for the next response. Credit is raised to `credit` before the wait and again after
+    /// it, so that Salesforce prepares more events while the caller stores these.
+    ///
+    /// It is safe to cancel, and cancelling does not restart the silence timeout. Any error ends
+    /// the subscription.
     pub async fn next(&mut self, credit: u32) -> Result<Fetched, Error> {
         self.top_up(credit, FetchRequest::default());
-        let patience = self
+        let time_left = self
             .silence_timeout
             .saturating_sub(self.waiting_since.elapsed());
-        let outcome = tokio::time::timeout(patience, self.receive())
+        let outcome = tokio::time::timeout(time_left, self.receive())
             .await
             .unwrap_or_else(|_| {
                 Err(Status::deadline_exceeded(format!(
@@ -115,9 +120,8 @@ impl Subscription {
             });
         let response = outcome.map_err(|status| self.fail(&status))?;
         self.waiting_since = Instant::now();
-        self.outstanding = self
-            .outstanding
-            .saturating_sub(response.events.len().try_into().unwrap_or(u32::MAX));
+        let received = response.events.len().try_into().unwrap_or(u32::MAX);
+        self.outstanding = self.outstanding.saturating_sub(received);
         self.top_up(credit, FetchRequest::default());
         let events = response.events.into_iter().map(|consumed| {
             let event = consumed.event.unwrap_or_default();
@@ -140,14 +144,11 @@ impl Subscription {
             self.responses = Some(opened?.into_inner());
         }
         let closed = || Status::unavailable("the stream was closed");
-        self.responses
-            .as_mut()
-            .ok_or_else(closed)?
-            .message()
-            .await?
-            .ok_or_else(closed)
+        let responses = self.responses.as_mut().ok_or_else(closed)?;
+        responses.message().await?.ok_or_else(closed)
     }
 
+    /// Sends `request` for as many events as bring the outstanding credit up to `credit`.
     fn top_up(&mut self, credit: u32, request: FetchRequest) {
         let more = credit.min(MAX_CREDIT).saturating_sub(self.outstanding);
         if more == 0 {

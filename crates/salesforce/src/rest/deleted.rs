@@ -7,8 +7,10 @@ use serde::Deserialize;
 use super::{soql, unexpected};
 use crate::{Error, ErrorKind, Org, ids};
 
+/// How far back Salesforce keeps the log.
 pub(super) const LOG_REACH: SignedDuration = SignedDuration::from_hours(15 * 24);
 
+/// A deleted record, and when it was deleted.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Deletion {
     pub id: String,
@@ -16,6 +18,7 @@ pub struct Deletion {
     pub at: Timestamp,
 }
 
+/// One reply from the log of deletions.
 #[derive(Clone, Debug)]
 pub struct Deletions {
     pub records: Vec<Deletion>,
@@ -49,19 +52,20 @@ impl Org {
         until: Timestamp,
     ) -> Result<Deletions, Error> {
         let describe = self.describe(object).await?;
-        let unknown = |next| {
+        let incomplete = |next| {
             Ok(Deletions {
                 records: Vec::new(),
                 complete: false,
                 next,
             })
         };
-        let oldest =
-            minute_of(self.server_time().unwrap_or_else(Timestamp::now)) - LOG_REACH.as_mins() + 1;
+        let now = self.server_time().unwrap_or_else(Timestamp::now);
+        let oldest = minute_of(now) - LOG_REACH.as_mins() + 1;
         let last = minute_of(until.max(since)) + 1;
-        let (mut start, mut end) = (minute_of(since).max(oldest), last);
+        let mut start = minute_of(since).max(oldest);
+        let mut end = last;
         if !describe.replicateable || start >= end {
-            return unknown(None);
+            return incomplete(None);
         }
         // Every round that does not return narrows the window.
         loop {
@@ -85,7 +89,7 @@ impl Org {
             if !too_many && error.code() != "INVALID_REPLICATION_DATE" {
                 return Err(error);
             } else if end - start == 1 {
-                return unknown(next);
+                return incomplete(next);
             } else if too_many {
                 end = start.midpoint(end);
             } else {
@@ -94,7 +98,8 @@ impl Org {
         }
     }
 
-    /// The earliest minute after `refused` from which the log can be read, or else the one before `end`.
+    /// Finds by binary search the first minute after `refused` that the log still has. If it has
+    /// none, returns the minute before `end`.
     async fn first_logged_minute(
         &self,
         object: &str,
@@ -114,7 +119,8 @@ impl Org {
     }
 
     async fn log(&self, object: &str, start: i64, end: i64) -> Result<Log, Error> {
-        let [start, end] = [start, end].map(|minute| soql::instant(start_of(minute)));
+        let start = soql::instant(start_of(start));
+        let end = soql::instant(start_of(end));
         let window = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("start", start), ("end", end)])
             .finish();

@@ -27,6 +27,7 @@ const DERIVED: [&str; 15] = [
     "SystemModstamp",
 ];
 
+/// A field's type, as far as it matters for reading and writing its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FieldType {
@@ -49,6 +50,7 @@ pub enum FieldType {
     Other,
 }
 
+/// One field of a [`Describe`].
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Field {
@@ -76,6 +78,7 @@ fn is_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error>
     Ok(Option::<String>::deserialize(deserializer)?.is_none())
 }
 
+/// An object's fields, from Salesforce's describe call.
 #[derive(Clone, Debug)]
 pub struct Describe {
     /// As Salesforce spells it.
@@ -87,9 +90,10 @@ pub struct Describe {
     pub(super) replicateable: bool,
 }
 
+/// The describe call's reply, as it arrives.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Described {
+pub(super) struct DescribeReply {
     key_prefix: Option<String>,
     name: Option<String>,
     replicateable: Option<bool>,
@@ -97,7 +101,7 @@ pub(super) struct Described {
 }
 
 impl Describe {
-    pub(super) fn new(object: &str, described: Described) -> Self {
+    pub(super) fn new(object: &str, described: DescribeReply) -> Self {
         let mut fields = described.fields;
         fields.retain(|field| is_api_name(&field.name));
         let parent = |field: &Field| {
@@ -135,13 +139,14 @@ impl Describe {
             .is_none_or(|prefix| id.starts_with(prefix))
     }
 
-    /// Case does not matter.
+    /// The field with this name, in any case.
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields
             .iter()
             .find(|field| field.name.eq_ignore_ascii_case(name))
     }
 
+    /// Like [`Self::field`], but a missing field is the error that Salesforce would give.
     pub(super) fn required(&self, name: &str) -> Result<&Field, Error> {
         self.field(name).ok_or_else(|| {
             let message = format!(
@@ -154,7 +159,7 @@ impl Describe {
 }
 
 impl Field {
-    /// Whether it is among a current record's `fields`.
+    /// Whether it appears in a [`Row`](super::Row)'s `fields`.
     pub fn in_records(&self) -> bool {
         !matches!(self.field_type, FieldType::Compound | FieldType::Base64)
             && self.name != "Id"
@@ -163,13 +168,11 @@ impl Field {
 }
 
 impl Org {
-    /// Cached for 15 minutes.
+    /// The object's fields. The answer is cached for 15 minutes.
     pub async fn describe(&self, object: &str) -> Result<Arc<Describe>, Error> {
         let path = format!("sobjects/{}/describe", api_name(object)?);
-        let key = (
-            self.session().await?.org_id.clone(),
-            object.to_ascii_lowercase(),
-        );
+        let org_id = self.session().await?.org_id.clone();
+        let key = (org_id, object.to_ascii_lowercase());
         let fetch = Box::pin(async {
             let described = self.get(&format!("describe {object}"), &path).await?;
             Ok(Arc::new(Describe::new(object, described)))
@@ -181,6 +184,7 @@ impl Org {
             .map_err(Arc::unwrap_or_clone)
     }
 
+    /// Drops the cached description, so that the next call sees new fields.
     pub async fn forget_describe(&self, object: &str) {
         let Ok(describes) = self.rest().map(|rest| &rest.describes) else {
             return;
@@ -195,7 +199,8 @@ impl Org {
         }
     }
 
-    /// Reads with the object's describe, and once more with a new one if a field has gone or come meanwhile.
+    /// Calls `read` with the object's description. If that fails on an unknown field, the cached
+    /// description may be stale, so `read` is called once more with a fresh one.
     pub(super) async fn described<T, F>(
         &self,
         object: &str,

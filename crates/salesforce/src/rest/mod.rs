@@ -1,4 +1,4 @@
-//! The REST API. This file makes the calls; the others say which.
+//! The REST API. This file sends requests; its submodules build them and read the replies.
 
 mod deleted;
 mod describe;
@@ -44,7 +44,7 @@ pub(crate) struct Rest {
     observed: Mutex<Observed>,
 }
 
-/// What the latest replies said in passing.
+/// What the headers of the latest replies said.
 #[derive(Default)]
 struct Observed {
     api_usage: Option<(u64, u64)>,
@@ -75,14 +75,11 @@ impl Rest {
     }
 
     async fn send(&self, session: Arc<Session>, call: &Call<'_>) -> Result<Vec<u8>, Error> {
-        let url = session
-            .instance_url
-            .join(&self.root)
-            .and_then(|root| root.join(call.path));
-        let url = url
-            .ok()
-            .filter(|url| url.origin() == session.instance_url.origin());
-        let url = url.ok_or_else(|| unexpected(call.what, "links to another host"))?;
+        let root = session.instance_url.join(&self.root);
+        let url = match root.and_then(|root| root.join(call.path)) {
+            Ok(url) if url.origin() == session.instance_url.origin() => url,
+            _ => return Err(unexpected(call.what, "links to another host")),
+        };
         let mut request = self
             .client
             .request(call.method.clone(), url)
@@ -129,6 +126,7 @@ fn api_usage(limit_info: &str) -> Option<(u64, u64)> {
     Some((used.parse().ok()?, allowed.parse().ok()?))
 }
 
+/// The error for a reply that does not have the documented form.
 fn unexpected(what: &str, problem: &str) -> Error {
     Error::new(
         ErrorKind::Transient,
@@ -150,7 +148,7 @@ impl Org {
     async fn call<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, Error> {
         let rest = self.rest()?;
         let body = self.authorised(|session| rest.send(session, &call)).await?;
-        // The parser's own message may quote a value.
+        // The parser's error may quote a field value, so it is neither shown nor kept as a cause.
         serde_json::from_slice(&body).map_err(|cause| {
             if cause.is_data() {
                 return unexpected(

@@ -11,17 +11,17 @@ use super::row::Columns;
 use super::{Describe, Row, Selection, soql, unexpected};
 use crate::{Error, ErrorKind, Org};
 
-/// The fields of a row may run to megabytes, and a page that is completed by id takes several replies.
+/// The page size when fields are fetched by id after the query. Such rows can run to megabytes.
 const MOST_ROWS_BY_ID: usize = 200;
 
-/// The last row that was read. It does not expire.
+/// The last row that was read, from which paging can go on. It does not expire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub stamp: Timestamp,
     pub id: String,
 }
 
-/// Both times are inclusive.
+/// Which rows to read. `since` and `until` bound `SystemModstamp`, and are inclusive.
 #[derive(Clone, Debug)]
 pub struct PageQuery {
     pub since: Option<Timestamp>,
@@ -31,20 +31,23 @@ pub struct PageQuery {
     pub limit: usize,
 }
 
+/// One page of an object's rows.
 #[derive(Clone, Debug)]
 pub struct Page {
     pub rows: Vec<Row>,
-    /// Only its absence marks the end. A page before the end may be short, or empty.
+    /// Where the next page begins, or `None` at the end. A short or empty page is not the end.
     pub next: Option<Cursor>,
 }
 
 impl PageQuery {
     pub(super) fn filter(&self, stamp: &str) -> String {
-        // Stamps are whole seconds, so a row changed just after `since` may be stamped just before it.
+        // Stamps are whole seconds, so a row changed just after `since` may be stamped just before
+        // it.
         let whole =
             |at: Timestamp| soql::instant(Timestamp::from_second(at.as_second()).unwrap_or(at));
         let after = self.after.as_ref().map(|after| {
-            let (at, id) = (soql::instant(after.stamp), soql::text(&after.id));
+            let at = soql::instant(after.stamp);
+            let id = soql::text(&after.id);
             format!("{stamp} >= {at} AND ({stamp} > {at} OR Id > {id})")
         });
         let since = self
@@ -62,19 +65,16 @@ impl PageQuery {
     }
 
     fn path(&self, columns: &Columns, limit: usize) -> String {
-        let (select, stamp) = (columns.select(), columns.stamp);
-        soql::path(
-            "queryAll",
-            &format!(
-                "{select}{} ORDER BY {stamp}, Id LIMIT {limit}",
-                self.filter(stamp)
-            ),
-        )
+        let select = columns.select();
+        let stamp = columns.stamp;
+        let filter = self.filter(stamp);
+        let query = format!("{select}{filter} ORDER BY {stamp}, Id LIMIT {limit}");
+        soql::path("queryAll", &query)
     }
 }
 
 impl Org {
-    /// Each page is a query of its own, so it is never older than this call.
+    /// Reads one page. Each page is a query of its own, so its rows are never older than this call.
     pub async fn page(
         &self,
         object: &str,
@@ -85,10 +85,11 @@ impl Org {
             self.page_of(&describe, query, selection).await
         });
         let mut page = page.await?;
-        page.rows
-            .iter_mut()
-            .filter(|row| row.deleted)
-            .for_each(|row| row.fields = Fields::new());
+        for row in &mut page.rows {
+            if row.deleted {
+                row.fields = Fields::new();
+            }
+        }
         Ok(page)
     }
 
@@ -109,7 +110,7 @@ impl Org {
                 outcome => return outcome,
             }
         }
-        // The fields do not fit a query, so it finds only the ids.
+        // There are too many fields for a query: query only the ids, then fetch the fields by id.
         let limit = limit.min(MOST_ROWS_BY_ID);
         let Page { rows, next } = self
             .query_page(&Columns::new(describe, [])?, query, limit)
@@ -122,7 +123,8 @@ impl Org {
         let full = self.read(&columns, &live, limit).await?;
         let mut full: HashMap<String, Row> =
             full.into_iter().map(|row| (row.id.clone(), row)).collect();
-        // A row that has gone since the query has a later stamp now, or an entry in the log of deletions.
+        // A row that has gone since the query has a later stamp now, or an entry in the log of
+        // deletions.
         let rows = rows.into_iter().filter_map(|row| {
             if row.deleted {
                 Some(row)
@@ -172,20 +174,18 @@ impl Org {
             total_size: u64,
         }
         let describe = self.describe(object).await?;
-        let filter = PageQuery {
+        let query = PageQuery {
             since,
             until: None,
             after: None,
             limit: 0,
-        }
-        .filter(describe.stamp_field()?);
+        };
+        let filter = query.filter(describe.stamp_field()?);
         let path = soql::path(
             "queryAll",
             &format!("SELECT COUNT() FROM {}{filter}", describe.name),
         );
-        Ok(self
-            .get::<Counted>(&format!("count {object}"), &path)
-            .await?
-            .total_size)
+        let counted: Counted = self.get(&format!("count {object}"), &path).await?;
+        Ok(counted.total_size)
     }
 }

@@ -16,6 +16,7 @@ const IDS_PER_QUERY: usize = 400;
 const MOST_EMPTY_BATCHES: usize = 100;
 const LONGEST_VALUE: usize = 4000;
 
+/// One reply to a query.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Batch {
@@ -33,7 +34,7 @@ impl Batch {
 }
 
 impl Org {
-    /// The first batch that has records, or else the last.
+    /// Runs a query, and follows its links past any empty replies.
     pub(super) async fn batch(&self, object: &str, mut path: String) -> Result<Batch, Error> {
         let what = format!("query {object}");
         for _ in 0..MOST_EMPTY_BATCHES {
@@ -66,7 +67,8 @@ impl Org {
         }
     }
 
-    /// Recycle Bin included. For a few columns only, since they share the URI with the ids.
+    /// Queries records by id, Recycle Bin included. Use it for a few columns only, since their
+    /// names and the ids must fit in one URI.
     pub(super) async fn rows_by_id(
         &self,
         columns: &Columns<'_>,
@@ -75,16 +77,14 @@ impl Org {
         let mut rows = Vec::new();
         for ids in ids.chunks(IDS_PER_QUERY) {
             let query = format!("{} WHERE {}", columns.select(), soql::id_in(ids));
-            rows.extend(
-                self.rows(columns, soql::path("queryAll", &query), ids.len())
-                    .await?,
-            );
+            let path = soql::path("queryAll", &query);
+            rows.extend(self.rows(columns, path, ids.len()).await?);
         }
         Ok(rows)
     }
 
-    /// One field of several records, by 18-character id, Recycle Bin included. A record that cannot be read is left
-    /// out, and an empty field is null.
+    /// One field of several records, by 18-character id, Recycle Bin included. A record that cannot
+    /// be read is left out, and an empty field is null.
     pub async fn field_values(
         &self,
         object: &str,
@@ -99,8 +99,8 @@ impl Org {
             let columns = Columns::new(&describe, [describe.required(field)?])?;
             self.rows_by_id(&columns, ids).await
         });
-        Ok(read
-            .await?
+        let rows = read.await?;
+        Ok(rows
             .into_iter()
             .filter_map(|row| Some((row.id, row.fields.into_values().next()?)))
             .collect())
@@ -138,21 +138,14 @@ impl Org {
             return Ok(None);
         };
         let path = |columns: &Columns| {
-            soql::path(
-                "query",
-                &format!(
-                    "{} WHERE {} = {literal} LIMIT 2",
-                    columns.select(),
-                    field.name
-                ),
-            )
+            let select = columns.select();
+            let query = format!("{select} WHERE {} = {literal} LIMIT 2", field.name);
+            soql::path("query", &query)
         };
-        let (wide, narrow) = (
-            Columns::new(describe, describe.selected(selection))?,
-            Columns::new(describe, [])?,
-        );
-        let fits = path(&wide).len() <= LONGEST_PATH;
-        let columns = if fits { &wide } else { &narrow };
+        let all_columns = Columns::new(describe, describe.selected(selection))?;
+        let id_columns = Columns::new(describe, [])?;
+        let fits = path(&all_columns).len() <= LONGEST_PATH;
+        let columns = if fits { &all_columns } else { &id_columns };
         let mut rows = self.rows(columns, path(columns), 2).await?;
         if rows.len() > 1 {
             let message = format!(
@@ -162,7 +155,7 @@ impl Org {
             return Err(Error::new(ErrorKind::Rejected, message));
         }
         match rows.pop() {
-            Some(row) if !fits => Ok(self.read(&wide, &[row.id], 1).await?.pop()),
+            Some(row) if !fits => Ok(self.read(&all_columns, &[row.id], 1).await?.pop()),
             row => Ok(row),
         }
     }

@@ -1,5 +1,5 @@
-//! What REST's errors mean. Salesforce's messages quote queries and field values, so only codes and field names are
-//! in an error's message.
+//! What REST's errors mean. Salesforce's messages quote queries and field values, so only codes and
+//! field names are in an error's message.
 
 use reqwest::StatusCode;
 use serde::Deserialize;
@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::names::is_api_name;
 use crate::{Error, ErrorKind};
 
+/// One error in a REST reply.
 #[derive(Default, Deserialize)]
 pub(super) struct Refusal {
     #[serde(default, rename = "errorCode", alias = "statusCode")]
@@ -15,6 +16,7 @@ pub(super) struct Refusal {
     message: Option<String>,
 }
 
+/// The error for a call that failed as a whole.
 pub(super) fn of_call(what: &str, status: StatusCode, body: &[u8]) -> Error {
     use ErrorKind::*;
     let refusals: Vec<Refusal> = serde_json::from_slice(body).unwrap_or_default();
@@ -34,22 +36,20 @@ pub(super) fn of_call(what: &str, status: StatusCode, body: &[u8]) -> Error {
         408 | 500.. => (Transient, "the call may work later"),
         _ => (Rejected, "Salesforce refused the request"),
     };
-    refusals.into_iter().next().unwrap_or_default().error(
-        what,
-        &format!("HTTP {} ", status.as_u16()),
-        by_status,
-    )
+    let first = refusals.into_iter().next().unwrap_or_default();
+    first.error(what, &format!("HTTP {} ", status.as_u16()), by_status)
 }
 
 /// One record's failure within a write.
 pub(super) fn of_record(what: &str, refusals: Vec<Refusal>) -> Error {
     let otherwise = (ErrorKind::Rejected, "the org does not accept these values");
     let mut refusal = refusals.into_iter().next().unwrap_or_default();
-    let said = refusal.message.take();
-    refusal.error(what, "", otherwise).with_excerpt(said)
+    let detail = refusal.message.take();
+    refusal.error(what, "", otherwise).with_excerpt(detail)
 }
 
 impl Refusal {
+    /// Salesforce's error code decides the kind and the advice. For other codes, `otherwise` does.
     fn error(self, what: &str, status: &str, otherwise: (ErrorKind, &str)) -> Error {
         use ErrorKind::*;
         let code = if is_api_name(&self.code) {
@@ -89,7 +89,7 @@ impl Refusal {
         } else {
             format!(" on {}", fields.join(", "))
         };
-        let said = format!("{status}{code}{fields}");
-        Error::new(kind, format!("cannot {what} ({}): {advice}", said.trim())).with_code(code)
+        let detail = format!("{status}{code}{fields}");
+        Error::new(kind, format!("cannot {what} ({}): {advice}", detail.trim())).with_code(code)
     }
 }

@@ -14,6 +14,7 @@ use crate::{Error, ErrorKind, Org, ids};
 
 const MOST_ROUNDS: usize = 8;
 
+/// A record's state in the org now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Current {
     Found(Row),
@@ -24,7 +25,7 @@ pub enum Current {
 }
 
 impl Org {
-    /// One answer for each id, in order.
+    /// Reads the current state of records. There is one answer for each id, in order.
     pub async fn retrieve(
         &self,
         object: &str,
@@ -37,17 +38,16 @@ impl Org {
             self.states(&describe, distinct, selection).await
         });
         let known = known.await?;
-        Ok(asked
+        let state_of = |id: &Option<String>| known.get(id.as_ref()?).cloned();
+        let states = asked
             .iter()
-            .map(|id| {
-                id.as_ref()
-                    .and_then(|id| known.get(id))
-                    .cloned()
-                    .unwrap_or(Current::Unreadable)
-            })
-            .collect())
+            .map(|id| state_of(id).unwrap_or(Current::Unreadable));
+        Ok(states.collect())
     }
 
+    /// Collections returns nothing for a deleted record and for one that the user cannot see. To
+    /// tell them apart, missing ids are looked for in the Recycle Bin, then in the log of
+    /// deletions.
     async fn states(
         &self,
         describe: &Describe,
@@ -56,35 +56,27 @@ impl Org {
     ) -> Result<HashMap<String, Current>, Error> {
         let columns = Columns::new(describe, describe.selected(selection))?;
         let per_call = describe.rows_per_call(selection);
-        let state = |row: Row| {
-            (
-                row.id.clone(),
-                if row.deleted {
+        let id_columns = Columns::new(describe, [])?;
+        let mut known = HashMap::new();
+        let mut unexplained = HashSet::new();
+        let mut wanted = ids.to_vec();
+        // A record can be restored between the two calls, and be deleted again before the next.
+        for _ in 0..MOST_ROUNDS {
+            for row in self.read(&columns, &wanted, per_call).await? {
+                let id = row.id.clone();
+                let state = if row.deleted {
                     Current::Deleted
                 } else {
                     Current::Found(row)
-                },
-            )
-        };
-        let (mut known, mut unexplained, mut wanted) =
-            (HashMap::new(), HashSet::new(), ids.to_vec());
-        // A record can be restored between the two calls, and be deleted again before the next.
-        for _ in 0..MOST_ROUNDS {
-            known.extend(
-                self.read(&columns, &wanted, per_call)
-                    .await?
-                    .into_iter()
-                    .map(state),
-            );
+                };
+                known.insert(id, state);
+            }
             let missing: Vec<String> = wanted
                 .drain(..)
                 .filter(|id| !known.contains_key(id))
                 .collect();
             unexplained.extend(missing.iter().cloned());
-            for row in self
-                .rows_by_id(&Columns::new(describe, [])?, &missing)
-                .await?
-            {
+            for row in self.rows_by_id(&id_columns, &missing).await? {
                 unexplained.remove(&row.id);
                 if row.deleted {
                     known.insert(row.id, Current::Deleted);
@@ -108,20 +100,22 @@ impl Org {
         Ok(known)
     }
 
-    /// Those of the ids that are in the log of deletions. The last hour usually has them, and is far less to read.
+    /// Those of the ids that are in the log of deletions. The last hour usually has them, and is
+    /// far less to read.
     async fn purged(&self, object: &str, mut ids: HashSet<String>) -> Result<Vec<String>, Error> {
         let now = self.server_time().unwrap_or_else(Timestamp::now);
         let mut purged = Vec::new();
         for reach in [SignedDuration::from_hours(1), LOG_REACH] {
             let mut next = now.checked_sub(reach).ok();
-            while let Some(since) = next.filter(|_| !ids.is_empty()) {
+            while !ids.is_empty()
+                && let Some(since) = next
+            {
                 let deletions = self.deleted(object, since, now).await?;
-                purged.extend(
-                    deletions
-                        .records
-                        .into_iter()
-                        .filter_map(|deletion| ids.take(&deletion.id)),
-                );
+                for deletion in deletions.records {
+                    if ids.remove(&deletion.id) {
+                        purged.push(deletion.id);
+                    }
+                }
                 next = deletions.next;
             }
         }
@@ -135,14 +129,12 @@ impl Org {
         mut ids: &[String],
         mut per_call: usize,
     ) -> Result<Vec<Row>, Error> {
-        let (what, path) = (
-            format!("read {}", columns.object),
-            format!("composite/sobjects/{}", columns.object),
-        );
+        let what = format!("read {}", columns.object);
+        let path = format!("composite/sobjects/{}", columns.object);
         let mut rows = Vec::new();
         while !ids.is_empty() {
-            let (now, later) = ids.split_at(per_call.min(ids.len()));
-            let body = serde_json::json!({"ids": now, "fields": columns.names()});
+            let (chunk, later) = ids.split_at(per_call.min(ids.len()));
+            let body = serde_json::json!({"ids": chunk, "fields": columns.names()});
             let call = Call {
                 what: &what,
                 method: Method::POST,
@@ -150,8 +142,8 @@ impl Org {
                 body: Some(&body),
             };
             match self.call::<Vec<Option<Fields>>>(call).await {
-                Err(error) if error.kind() == ErrorKind::TooLarge && now.len() > 1 => {
-                    per_call = now.len() / 2
+                Err(error) if error.kind() == ErrorKind::TooLarge && chunk.len() > 1 => {
+                    per_call = chunk.len() / 2
                 }
                 records => {
                     for record in records?.into_iter().flatten() {

@@ -1,4 +1,5 @@
-//! Which fields make up a current record, and how their values come to look as they do in events.
+//! Which fields to read from a record, and how REST's values are converted to the form that events
+//! use.
 
 use handoff_core::{Fields, time};
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ const MOST_ROWS: usize = 2000;
 /// Keeps the memory of one page at some 20 MB, however wide the object.
 const MOST_VALUES: usize = 100_000;
 
-/// The default is the whole current record.
+/// Which fields to read. The default is the whole record.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// Never requested.
@@ -20,6 +21,7 @@ pub struct Selection {
     pub only: Option<FieldSet>,
 }
 
+/// A record as REST returned it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub id: String,
@@ -58,13 +60,16 @@ impl Describe {
         (MOST_VALUES / self.selected(selection).count().max(1)).clamp(1, MOST_ROWS)
     }
 
+    /// The field that says when a record last changed.
     pub(super) fn stamp_field(&self) -> Result<&str, Error> {
         let found = ["SystemModstamp", "LastModifiedDate", "CreatedDate"]
             .into_iter()
             .find_map(|name| self.field(name));
-        Ok(&found
-            .map_or_else(|| self.required("SystemModstamp"), Ok)?
-            .name)
+        let field = match found {
+            Some(field) => field,
+            None => self.required("SystemModstamp")?,
+        };
+        Ok(&field.name)
     }
 }
 
@@ -89,10 +94,12 @@ impl<'a> Columns<'a> {
         })
     }
 
-    /// Each name once, as Salesforce insists.
+    /// The fields to request. Salesforce refuses a name that is listed twice.
     pub fn names(&self) -> Vec<&'a str> {
         let mut always = vec!["Id", self.stamp];
-        always.extend(self.has_recycle_bin.then_some("IsDeleted"));
+        if self.has_recycle_bin {
+            always.push("IsDeleted");
+        }
         let others = self
             .fields
             .iter()
@@ -124,10 +131,8 @@ impl<'a> Columns<'a> {
         for field in &self.fields {
             // A field that the reply leaves out is unknown, which is not the same as empty.
             if let Some((name, value)) = record.swap_remove_entry(&field.name) {
-                fields.insert(
-                    name,
-                    as_in_events(value, field.field_type).ok_or_else(|| unreadable(&field.name))?,
-                );
+                let value = as_in_events(value, field.field_type);
+                fields.insert(name, value.ok_or_else(|| unreadable(&field.name))?);
             }
         }
         Ok(Row {

@@ -27,13 +27,11 @@ pub(super) fn instant(at: Timestamp) -> String {
 }
 
 pub(super) fn id_in(ids: &[String]) -> String {
-    format!(
-        "Id IN ({})",
-        ids.iter().map(|id| text(id)).collect::<Vec<_>>().join(",")
-    )
+    let literals: Vec<String> = ids.iter().map(|id| text(id)).collect();
+    format!("Id IN ({})", literals.join(","))
 }
 
-/// Nothing, if no field of that type can hold the value.
+/// `value` as a literal for a field of this type, or `None` if no such field can hold it.
 pub(super) fn literal(value: &str, field_type: FieldType) -> Option<String> {
     match field_type {
         FieldType::Id => ids::to_18(value).map(|id| text(&id)),
@@ -64,8 +62,6 @@ pub(super) fn literal(value: &str, field_type: FieldType) -> Option<String> {
 
 /// The path of a `query` or `queryAll` call.
 pub(super) fn path(resource: &str, soql: &str) -> String {
-    format!(
-        "{resource}?q={}",
-        url::form_urlencoded::byte_serialize(soql.as_bytes()).collect::<String>()
-    )
+    let encoded: String = url::form_urlencoded::byte_serialize(soql.as_bytes()).collect();
+    format!("{resource}?q={encoded}")
 }

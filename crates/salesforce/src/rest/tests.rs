@@ -70,7 +70,8 @@ fn what_is_excluded_is_not_requested() {
 
 #[test]
 fn values_look_as_they_do_in_events() {
-    let (contact, all) = (contact(), Selection::default());
+    let contact = contact();
+    let all = Selection::default();
     let record = r#"{"attributes": {}, "Id": "001Dp00000JJkji", "IsDeleted": false, "MailingCity": null, "Age__c": 41.0,
         "SystemModstamp": "2013-05-07T22:07:19.000+0100", "Total__c": 3.233E3, "Opens__c": "09:30:00Z"}"#;
     let row = Columns::new(&contact, contact.selected(&all))

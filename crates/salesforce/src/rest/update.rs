@@ -14,6 +14,7 @@ use crate::{Error, ErrorKind, Org, ids};
 const MOST_RECORDS: usize = 200;
 const MOST_OBJECTS: usize = 10;
 
+/// Field values to write to one record.
 #[derive(Clone, Debug)]
 pub struct Update {
     pub object: String,
@@ -22,7 +23,7 @@ pub struct Update {
     pub fields: Fields,
 }
 
-/// An update that has been checked, and its place among the caller's.
+/// An update that has been checked, with its index in the caller's list.
 pub(super) struct Write<'a> {
     pub index: usize,
     pub id: String,
@@ -67,21 +68,22 @@ impl Write<'_> {
     }
 }
 
-/// How many of the writes, sorted by object, fit the next call. A record's second write waits for the call after.
+/// How many of the writes, sorted by object, fit the next call. A record's second write waits for
+/// the call after.
 pub(super) fn fitting(writes: &[Write]) -> usize {
     let mut objects = 0;
-    let overflows = |&at: &usize| {
-        let (earlier, write) = (&writes[..at], &writes[at]);
-        objects += usize::from(
-            earlier
-                .last()
-                .is_none_or(|last| last.update.object != write.update.object),
-        );
-        at == MOST_RECORDS
-            || objects > MOST_OBJECTS
-            || earlier.iter().any(|other| other.id == write.id)
-    };
-    (0..writes.len()).find(overflows).unwrap_or(writes.len())
+    for (index, write) in writes.iter().enumerate() {
+        let earlier = &writes[..index];
+        let previous_object = earlier.last().map(|last| &last.update.object);
+        if previous_object != Some(&write.update.object) {
+            objects += 1;
+        }
+        let repeats_a_record = earlier.iter().any(|other| other.id == write.id);
+        if index == MOST_RECORDS || objects > MOST_OBJECTS || repeats_a_record {
+            return index;
+        }
+    }
+    writes.len()
 }
 
 impl Org {
@@ -96,36 +98,38 @@ impl Org {
             }
         }
         writes.sort_by_key(|write| &write.update.object);
-        let (mut rest, mut most) = (writes.as_slice(), MOST_RECORDS);
+        let mut rest = writes.as_slice();
+        let mut most = MOST_RECORDS;
         while !rest.is_empty() {
             let mut count = fitting(rest).min(most);
             let saved = match self.save(&rest[..count]).await {
                 Ok(saved) => saved,
-                // One unknown field or ill-typed value fails the whole call: close in on it.
+                // One bad field or value fails the whole call, so halve the call to isolate it.
                 Err(error) if error.kind() == ErrorKind::Rejected && count > 1 => {
                     most = count / 2;
                     continue;
                 }
                 Err(error) => {
-                    count = if error.class() == Class::Permanent {
-                        count
-                    } else {
-                        rest.len()
-                    };
+                    // An error that may pass would hit the remaining calls too.
+                    if error.class() != Class::Permanent {
+                        count = rest.len();
+                    }
                     vec![Err(error); count]
                 }
             };
             for (write, result) in rest.iter().zip(saved) {
                 results[write.index] = result;
             }
-            (rest, most) = (&rest[count..], (most * 2).min(MOST_RECORDS));
+            rest = &rest[count..];
+            most = (most * 2).min(MOST_RECORDS);
         }
         results
     }
 
     async fn save(&self, writes: &[Write<'_>]) -> Result<Vec<Result<(), Error>>, Error> {
         let what = "update records";
-        let body = json!({"allOrNone": false, "records": writes.iter().map(Write::record).collect::<Vec<_>>()});
+        let records: Vec<Value> = writes.iter().map(Write::record).collect();
+        let body = json!({"allOrNone": false, "records": records});
         let call = Call {
             what,
             method: Method::PATCH,

@@ -8,11 +8,12 @@ use crate::org::{Field, Fields, Kind};
 const NULL_BRANCH: i64 = 0;
 const VALUE_BRANCH: i64 = 1;
 
+/// Builds an Avro payload.
 #[derive(Default)]
 pub struct Writer(pub Vec<u8>);
 
 impl Writer {
-    /// Also an int, an enum's symbol, a union's branch and a length.
+    /// Writes a `long`. Avro encodes ints, enum symbols, union branches and lengths the same way.
     pub fn long(&mut self, value: i64) {
         let mut zigzag = ((value << 1) ^ (value >> 63)).cast_unsigned();
         while zigzag > 0x7f {
@@ -30,7 +31,9 @@ impl Writer {
     pub fn strings(&mut self, values: &[String]) {
         if !values.is_empty() {
             self.long(values.len() as i64);
-            values.iter().for_each(|value| self.string(value));
+            for value in values {
+                self.string(value);
+            }
         }
         self.long(0);
     }
@@ -38,16 +41,11 @@ impl Writer {
     /// Writes every field as a union of null and its type.
     pub fn fields(&mut self, fields: &[Field], values: &Fields) {
         for field in fields {
-            if field
-                .parts
-                .iter()
-                .any(|part| values.contains_key(&part.flat_name))
-            {
+            if field.has_part_in(values) {
                 self.long(VALUE_BRANCH);
-                field
-                    .parts
-                    .iter()
-                    .for_each(|part| self.nullable(part.kind, values.get(&part.flat_name)));
+                for part in &field.parts {
+                    self.nullable(part.kind, values.get(&part.flat_name));
+                }
             } else {
                 self.nullable(field.kind, values.get(&field.name));
             }
@@ -75,11 +73,7 @@ impl Writer {
     }
 
     fn milliseconds(&mut self, datetime: &str) {
-        self.long(
-            datetime
-                .parse::<Timestamp>()
-                .unwrap_or_default()
-                .as_millisecond(),
-        );
+        let time: Timestamp = datetime.parse().unwrap_or_default();
+        self.long(time.as_millisecond());
     }
 }

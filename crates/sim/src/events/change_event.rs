@@ -13,6 +13,7 @@ use crate::org::{Fields, Object, Operation, USER_ID};
 /// Real commit numbers can exceed what a double holds exactly.
 const FIRST_COMMIT_NUMBER: i64 = 1 << 60;
 
+/// The transaction fields of an event's header.
 #[derive(Clone)]
 pub struct Transaction {
     pub key: String,
@@ -29,13 +30,14 @@ impl Transaction {
         }
     }
 
-    /// The transaction as its next event names it.
+    /// Counts one more event in the transaction, and returns the header fields for it.
     pub fn next(&mut self) -> Self {
         self.sequence += 1;
         self.clone()
     }
 }
 
+/// A change event before it is encoded.
 #[derive(Clone)]
 pub struct ChangeEvent {
     pub entity: String,
@@ -95,7 +97,9 @@ impl ChangeEvent {
         writer.0
     }
 
-    /// The payloads after today's enrichment and permissions, or `None` where those change nothing.
+    /// The payloads that a subscriber gets, given the channel's `enriched` fields and the fields
+    /// hidden now. An enriched event is split into one for each record. `None` means that the
+    /// stored payload goes unchanged.
     pub fn as_delivered(&self, object: &Object, enriched: &[String]) -> Option<Vec<Bytes>> {
         let enrich = !enriched.is_empty()
             && !self.gap
@@ -150,7 +154,8 @@ impl ChangeEvent {
         if self.gap { symbol + 4 } else { symbol }
     }
 
-    /// One bitmap for the plain fields, if any is named, then one for each compound. Bit 0 is the header's.
+    /// One bitmap for the plain fields, if any is named, then one for each compound. Bit 0 is the
+    /// header's.
     fn bitmaps(&self, names: &[String]) -> Vec<String> {
         let fields = || (1..).zip(&self.layout.fields);
         let top = bitmap(
@@ -182,7 +187,8 @@ fn bitmap(bits: impl Iterator<Item = usize>) -> Option<String> {
 
 /// One hunk with no context, under the hash of the new text.
 pub fn unified_diff(old_text: &str, new_text: &str) -> String {
-    let (old, new): (Vec<_>, Vec<_>) = (old_text.lines().collect(), new_text.lines().collect());
+    let old: Vec<&str> = old_text.lines().collect();
+    let new: Vec<&str> = new_text.lines().collect();
     let head = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
     let tail = old[head..]
         .iter()
@@ -190,7 +196,8 @@ pub fn unified_diff(old_text: &str, new_text: &str) -> String {
         .zip(new[head..].iter().rev())
         .take_while(|(a, b)| a == b)
         .count();
-    let (removed, added) = (&old[head..old.len() - tail], &new[head..new.len() - tail]);
+    let removed = &old[head..old.len() - tail];
+    let added = &new[head..new.len() - tail];
     let hash = hex::encode(digest(&SHA256, new_text.as_bytes()));
     let mut lines = vec![format!(
         "--- \n+++ {hash}\n@@ -{0},{1} +{0},{2} @@",

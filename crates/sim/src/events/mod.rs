@@ -1,4 +1,5 @@
-//! The event bus: topics, schemas, and one log of retained events from which every topic picks its own.
+//! The event bus: topics, schemas, and one log of retained events from which every topic picks its
+//! own.
 
 mod avro;
 mod change_event;
@@ -34,6 +35,7 @@ pub(crate) enum Topic {
     Channel(HashMap<String, Vec<String>>),
 }
 
+/// The org's topics, schemas and retained events.
 pub(crate) struct Bus {
     pub topics: HashMap<String, Topic>,
     pub schemas: HashMap<String, String>,
@@ -45,6 +47,7 @@ pub(crate) struct Bus {
     pub expired: u64,
 }
 
+/// An event in the log.
 pub(crate) struct Stored {
     pub position: u64,
     topic: String,
@@ -102,12 +105,10 @@ impl Bus {
         id
     }
 
-    /// Returns the replay id, in base64.
+    /// Stores a change event, and returns its replay id in base64.
     pub fn raise(&mut self, change: ChangeEvent) -> String {
-        let (topic, schema_id) = (
-            change_topic(&change.entity),
-            change.layout.schema_id.clone(),
-        );
+        let topic = change_topic(&change.entity);
+        let schema_id = change.layout.schema_id.clone();
         let event = ProducerEvent {
             schema_id,
             payload: change.encode().into(),
@@ -136,12 +137,11 @@ impl Bus {
         replay_id(self.latest)
     }
 
+    /// Forgets all events but the last `keep`.
     pub fn expire(&mut self, keep: usize) {
-        if let Some(last) = self
-            .log
-            .drain(..self.log.len().saturating_sub(keep))
-            .next_back()
-        {
+        let expiring = self.log.len().saturating_sub(keep);
+        let last_expired = self.log.drain(..expiring).next_back();
+        if let Some(last) = last_expired {
             self.expired = last.position;
             self.earliest = last.position + 1;
         } else if self.log.is_empty() {
@@ -162,13 +162,14 @@ impl Bus {
     }
 
     pub fn after(&self, position: u64) -> impl Iterator<Item = &Stored> {
-        self.log.range(
-            self.log
-                .partition_point(|stored| stored.position <= position)..,
-        )
+        let start = self
+            .log
+            .partition_point(|stored| stored.position <= position);
+        self.log.range(start..)
     }
 
-    /// What a subscriber to `topic` receives for a stored event: nothing, the event, or one event per record.
+    /// What a subscriber to `topic` receives for a stored event: nothing, the event, or one event
+    /// per record.
     pub fn deliveries(
         &self,
         topic: &str,
@@ -184,10 +185,8 @@ impl Bus {
             _ => return Vec::new(),
         };
         let altered = stored.change.as_ref().and_then(|change| {
-            change.as_delivered(
-                objects.iter().find(|object| object.name == change.entity)?,
-                enriched,
-            )
+            let object = objects.iter().find(|object| object.name == change.entity)?;
+            change.as_delivered(object, enriched)
         });
         let payloads = altered.unwrap_or_else(|| vec![stored.event.payload.clone()]);
         let delivery = |payload| ConsumerEvent {

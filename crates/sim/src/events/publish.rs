@@ -21,7 +21,8 @@ pub struct Sample {
 }
 
 impl Org {
-    /// Adds a custom channel such as `/data/Sales__chn`. Each member is an object and the fields that enrich it.
+    /// Adds a custom channel such as `/data/Sales__chn`. Each member is an object and the fields
+    /// that enrich it.
     pub fn define_channel(&self, topic: &str, members: &[(&str, &[&str])]) {
         let owned = |fields: &[&str]| fields.iter().map(|field| field.to_string()).collect();
         self.add_channel(
@@ -51,8 +52,8 @@ impl Org {
         self.lock().bus.define_event(name, fields);
     }
 
-    /// Publishes a platform event on a topic such as `/event/Order_Shipped__e`, and returns its id. Pass that id to
-    /// publish the event again.
+    /// Publishes a platform event on a topic such as `/event/Order_Shipped__e`, and returns its id.
+    /// Pass that id to publish the event again.
     pub fn publish(&self, topic: &str, fields: Value, id: Option<&str>) -> Result<String> {
         self.write(|state| {
             let layout = state
@@ -61,40 +62,27 @@ impl Org {
                 .get(topic)
                 .and_then(|kind| kind.publishable(topic));
             let layout = layout.ok_or_else(|| Error::not_found(topic))?;
-            let values = fields
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, value)| {
-                    let stored = layout
-                        .fields
-                        .iter()
-                        .find(|field| field.name == *name)
-                        .and_then(|f| f.kind.store(value));
-                    let refusal = || {
-                        Error::new(
-                            "INVALID_FIELD",
-                            format!("{topic} has no field {name} of that type"),
-                        )
-                    };
-                    Ok((name.clone(), stored.ok_or_else(refusal)?))
-                });
+            let mut values = Fields::new();
+            for (name, value) in fields.as_object().into_iter().flatten() {
+                let field = layout.fields.iter().find(|field| field.name == *name);
+                let Some(stored) = field.and_then(|field| field.kind.store(value)) else {
+                    let message = format!("{topic} has no field {name} of that type");
+                    return Err(Error::new("INVALID_FIELD", message));
+                };
+                values.insert(name.clone(), stored);
+            }
             let mut writer = Writer::default();
             writer.long(Timestamp::now().as_millisecond());
             writer.string(USER_ID);
-            writer.fields(&layout.fields, &values.collect::<Result<Fields>>()?);
+            writer.fields(&layout.fields, &values);
             let id = id.map_or_else(super::uuid, String::from);
-            let (schema_id, payload) = (layout.schema_id.clone(), writer.0.into());
-            state.bus.append(
-                topic.into(),
-                ProducerEvent {
-                    id: id.clone(),
-                    schema_id,
-                    payload,
-                    headers: vec![],
-                },
-                None,
-            );
+            let event = ProducerEvent {
+                id: id.clone(),
+                schema_id: layout.schema_id.clone(),
+                payload: writer.0.into(),
+                headers: vec![],
+            };
+            state.bus.append(topic.into(), event, None);
             Ok(id)
         })
     }
@@ -130,8 +118,8 @@ impl Org {
         bus.schemas.get(&layout.schema_id).cloned()
     }
 
-    /// Publishes each subfolder's `payload.bin` under its `schema.avsc`, in the order of the folders' names, on the
-    /// topic that the schema names.
+    /// Publishes each subfolder's `payload.bin` under its `schema.avsc`, in the order of the
+    /// folders' names, on the topic that the schema names.
     pub fn publish_samples(&self, samples: &Path) -> io::Result<Vec<Sample>> {
         let mut folders = fs::read_dir(samples)?
             .map(|entry| Ok(entry?.path()))
@@ -145,22 +133,20 @@ impl Org {
                 .as_str()
                 .and_then(|name| name.rsplit('.').next())
                 .unwrap_or_default();
-            let topic = format!(
-                "/{}/{name}",
-                if name.ends_with("__e") {
-                    "event"
-                } else {
-                    "data"
-                }
-            );
+            let prefix = if name.ends_with("__e") {
+                "event"
+            } else {
+                "data"
+            };
+            let topic = format!("/{prefix}/{name}");
             self.inject(&topic, &schema, &fs::read(folder.join("payload.bin"))?);
             Ok(Sample { folder, topic })
         };
         folders.into_iter().map(publish).collect()
     }
 
-    /// Forgets all events but the last `keep`. Their replay ids are refused from now on, and so is a stream that has
-    /// not yet passed them.
+    /// Forgets all events but the last `keep`. Their replay ids are refused from now on, and so is
+    /// a stream that has not yet passed them.
     pub fn expire_events(&self, keep: usize) {
         self.write(|state| state.bus.expire(keep));
     }

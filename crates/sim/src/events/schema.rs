@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::change_event_name;
 use crate::org::{Field, Kind};
 
+/// The schema of an object's change events: the header, then the object's fields.
 pub fn change_event(entity: &str, fields: &[Field]) -> String {
     let strings = json!({"type": "array", "items": "string"});
     let change_type = json!({"type": "enum", "name": "ChangeType", "symbols": [
@@ -32,6 +33,7 @@ pub fn change_event(entity: &str, fields: &[Field]) -> String {
     event(&change_event_name(entity), leading, fields)
 }
 
+/// The schema of a platform event: when and by whom it was published, then its own fields.
 pub fn platform_event(name: &str, fields: &[Field]) -> String {
     let leading = vec![
         json!({"name": "CreatedDate", "type": "long", "doc": "CreatedDate:DateTime"}),
@@ -40,11 +42,12 @@ pub fn platform_event(name: &str, fields: &[Field]) -> String {
     event(name, leading, fields)
 }
 
+/// A record of the leading `entries`, followed by `fields`, each of which may be null.
 fn event(name: &str, mut entries: Vec<Value>, fields: &[Field]) -> String {
     let mut defined = HashSet::new();
     for field in fields {
         let (type_name, doc_type) = type_names(field.kind);
-        // A compound's record is spelled out once, and named after that.
+        // Avro defines a record type once. Later fields of that type refer to it by name.
         let avro_type = if !field.parts.is_empty() && defined.insert(type_name) {
             let parts = field
                 .parts

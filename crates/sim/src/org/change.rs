@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Fields;
 
+/// What a change does to its records.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
@@ -17,7 +18,7 @@ pub enum Operation {
     Purge,
 }
 
-/// What subscribers hear of a change.
+/// Which event a change raises.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Announcement {
@@ -27,9 +28,11 @@ pub enum Announcement {
     Diff,
     /// A `GAP_` event, with no values.
     Gap,
+    /// No event at all.
     Silent,
 }
 
+/// A change to commit: start with an operation, such as [`Change::update`], and add options.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Change {
@@ -148,7 +151,8 @@ pub struct HistoryEntry {
     pub entity: String,
     pub record_id: String,
     pub operation: Operation,
-    /// What an update changed, with null for cleared; every populated field of a create or an undelete.
+    /// What an update changed, with null for cleared; every populated field of a create or an
+    /// undelete.
     pub fields: Fields,
     pub event: Announcement,
     pub transaction_key: String,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Announcement, Change, Fields, HistoryEntry, Kind, Object, Operation, Org, Row, Source, State,
-    USER_ID, datetime_text, whole_seconds,
+    Announcement, Change, ColumnSource, Fields, HistoryEntry, Kind, Object, Operation, Org, Row,
+    State, USER_ID, datetime_text, whole_seconds,
 };
 use crate::events::{ChangeEvent, Transaction, unified_diff};
 use crate::{Error, Result};
@@ -39,7 +39,8 @@ impl Org {
         self.transaction([change]).map(|ids| ids.concat())
     }
 
-    /// Commits changes under one transaction key. There is no rollback: a refused change leaves those before it.
+    /// Commits changes under one transaction key. There is no rollback: a refused change leaves
+    /// those before it.
     pub fn transaction(&self, changes: impl IntoIterator<Item = Change>) -> Result<Vec<String>> {
         self.write(|state| {
             let mut transaction = state.begin();
@@ -50,7 +51,8 @@ impl Org {
         })
     }
 
-    /// Adds rows with the same fields, without events or history, all stamped `at`. Returns their ids.
+    /// Adds rows with the same fields, without events or history, all stamped `at`. Returns their
+    /// ids.
     pub fn seed(
         &self,
         entity: &str,
@@ -102,7 +104,7 @@ impl State {
         event.origin.clone_from(&change.origin);
         event.gap = announcement == Announcement::Gap;
         if !event.gap {
-            describe_values(&mut event, object, &change, &before, &fields);
+            fill_event(&mut event, object, &change, &before, &fields);
         }
         let entity = object.name.clone();
         let replay_id = (announcement != Announcement::Silent).then(|| self.bus.raise(event));
@@ -159,7 +161,8 @@ fn write_rows(
     let mut fields = object.writable(&change.fields)?;
     match change.operation {
         Operation::Create => {
-            let (id, fields) = (object.next_id(), new_record(object, fields, &stamp));
+            let id = object.next_id();
+            let fields = new_record(object, fields, &stamp);
             object.put(Row {
                 id: id.as_str().into(),
                 stamp: stamp.into(),
@@ -212,9 +215,9 @@ fn new_record(object: &Object, mut fields: Fields, stamp: &str) -> Fields {
     fields.retain(|_, value| !value.is_null());
     for column in &object.columns {
         let default = match (column.source, column.kind) {
-            (Source::Audit, Kind::DateTime) => stamp.into(),
-            (Source::Audit, _) => USER_ID.into(),
-            (Source::Stored, Kind::Boolean) => false.into(),
+            (ColumnSource::Audit, Kind::DateTime) => stamp.into(),
+            (ColumnSource::Audit, _) => USER_ID.into(),
+            (ColumnSource::Stored, Kind::Boolean) => false.into(),
             _ => continue,
         };
         fields.entry(column.name.clone()).or_insert(default);
@@ -222,7 +225,8 @@ fn new_record(object: &Object, mut fields: Fields, stamp: &str) -> Fields {
     fields
 }
 
-fn describe_values(
+/// Fills in the event's values, and its lists of changed and diffed fields.
+fn fill_event(
     event: &mut ChangeEvent,
     object: &Object,
     change: &Change,
@@ -236,12 +240,7 @@ fn describe_values(
     event.changed = fields.keys().cloned().collect();
     for field in &object.layout.fields {
         // A geolocation travels whole, whichever half changed.
-        if field.kind == Kind::Location
-            && field
-                .parts
-                .iter()
-                .any(|part| fields.contains_key(&part.flat_name))
-        {
+        if field.kind == Kind::Location && field.has_part_in(fields) {
             let known = field
                 .parts
                 .iter()

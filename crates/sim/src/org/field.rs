@@ -1,4 +1,5 @@
-//! Field types, the parts of compound fields, and the one form in which each type's values are stored.
+//! Field types, the parts of compound fields, and the one form in which each type's values are
+//! stored.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,7 @@ use super::id;
 /// Values by flat REST name.
 pub type Fields = BTreeMap<String, Value>;
 
+/// A field's type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
@@ -46,6 +48,7 @@ pub struct Field {
     pub parts: Vec<Part>,
 }
 
+/// One part of a compound field, such as an address's city.
 #[derive(Debug, Clone)]
 pub struct Part {
     pub name: &'static str,
@@ -89,6 +92,13 @@ impl Field {
         }
     }
 
+    /// Whether `values` has any part of this compound field.
+    pub fn has_part_in(&self, values: &Fields) -> bool {
+        self.parts
+            .iter()
+            .any(|part| values.contains_key(&part.flat_name))
+    }
+
     pub fn list(fields: &[(&str, Kind)]) -> Vec<Self> {
         fields
             .iter()
@@ -113,11 +123,10 @@ impl Kind {
             Self::Double | Self::Currency | Self::Percent => value.as_f64()?.into(),
             Self::Date => value.as_str()?.parse::<Date>().ok()?.to_string().into(),
             Self::DateTime => datetime_text(value.as_str()?.parse().ok()?).into(),
-            Self::Time => format!(
-                "{:.3}Z",
-                value.as_str()?.trim_end_matches('Z').parse::<Time>().ok()?
-            )
-            .into(),
+            Self::Time => {
+                let time: Time = value.as_str()?.trim_end_matches('Z').parse().ok()?;
+                format!("{time:.3}Z").into()
+            }
             Self::Reference => id::normalize(value.as_str()?)?.into(),
             _ if value.is_number() || value.is_boolean() => value.to_string().into(),
             _ => value.as_str()?.into(),
@@ -139,7 +148,7 @@ impl Kind {
     }
 }
 
-/// These sort as the times do.
+/// A time in its stored form, which sorts in time order.
 pub fn datetime_text(time: Timestamp) -> String {
     format!("{time:.3}")
 }

@@ -1,4 +1,5 @@
-//! Record ids: three characters for the object, twelve for the record, and three that spell out their case.
+//! Record ids: three characters for the object, twelve for the record, and three that spell out
+//! their case.
 
 use crate::Error;
 

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 pub use change::{Announcement, Change, HistoryEntry, Operation};
 pub(crate) use field::{Field, datetime_text, whole_seconds};
 pub use field::{Fields, Kind};
-pub(crate) use object::{Column, Object, Row, Source};
+pub(crate) use object::{Column, ColumnSource, Object, Row};
 
 use crate::events::Bus;
 use crate::oauth::Sessions;
@@ -94,6 +94,7 @@ impl Org {
         result
     }
 
+    /// Signals after each [`Org::write`].
     pub(crate) fn writes(&self) -> watch::Receiver<()> {
         self.written.subscribe()
     }
@@ -107,6 +108,7 @@ impl Org {
         self.lock().org_id.clone()
     }
 
+    /// How many calls of this kind the org has received.
     pub fn calls(&self, call: Call) -> u64 {
         self.lock().calls.get(&call).copied().unwrap_or(0)
     }
@@ -116,8 +118,8 @@ impl Org {
         self.lock().history.clone()
     }
 
-    /// The populated fields of a record that is not deleted. Only fields that events carry: no formulas, `Id`,
-    /// `IsDeleted` or `SystemModstamp`.
+    /// The populated fields of a record that is not deleted. Only fields that events carry: no
+    /// formulas, `Id`, `IsDeleted` or `SystemModstamp`.
     pub fn record(&self, id: &str) -> Option<Fields> {
         let mut state = self.lock();
         let row = state.object_of(id).ok()?.rows.get(id)?;

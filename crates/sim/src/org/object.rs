@@ -17,6 +17,7 @@ const AUDIT: [(&str, Kind); 4] = [
     ("LastModifiedById", Kind::Reference),
 ];
 
+/// A Salesforce object and its records.
 pub struct Object {
     pub name: String,
     pub prefix: String,
@@ -32,7 +33,8 @@ pub struct Object {
     issued_ids: u64,
 }
 
-/// Cheap to clone, so that a query can keep what it read and seeded rows can share their fields.
+/// A record. It is cheap to clone, so that a query can keep what it read and seeded rows can share
+/// their fields.
 #[derive(Clone)]
 pub struct Row {
     pub id: Arc<str>,
@@ -41,17 +43,19 @@ pub struct Row {
     pub fields: Arc<Fields>,
 }
 
+/// A field as REST knows it: each part of a compound is a column too.
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
     pub kind: Kind,
-    pub source: Source,
+    pub source: ColumnSource,
     /// The compound field that this is a part of.
     pub parent: Option<String>,
 }
 
+/// Where a column's value comes from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum ColumnSource {
     Id,
     IsDeleted,
     Stamp,
@@ -125,25 +129,22 @@ impl Object {
 
     /// Checks a JSON object of values to write, and gives them their proper names and stored forms.
     pub fn writable(&self, values: &Value) -> Result<Fields> {
-        let pairs = values
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, value)| {
-                let column = self.column(name)?;
-                if column.source != Source::Stored {
-                    let message = format!("Unable to create/update fields: {}.", column.name);
-                    return Err(Error::new("INVALID_FIELD_FOR_INSERT_UPDATE", message));
-                }
-                let stored = column.kind.store(value).ok_or_else(|| {
-                    Error::new(
-                        "INVALID_TYPE_ON_FIELD_IN_RECORD",
-                        format!("{name}: value not of required type"),
-                    )
-                })?;
-                Ok((column.name.clone(), stored))
-            });
-        pairs.collect()
+        let mut fields = Fields::new();
+        for (name, value) in values.as_object().into_iter().flatten() {
+            let column = self.column(name)?;
+            if column.source != ColumnSource::Stored {
+                let message = format!("Unable to create/update fields: {}.", column.name);
+                return Err(Error::new("INVALID_FIELD_FOR_INSERT_UPDATE", message));
+            }
+            let stored = column.kind.store(value).ok_or_else(|| {
+                Error::new(
+                    "INVALID_TYPE_ON_FIELD_IN_RECORD",
+                    format!("{name}: value not of required type"),
+                )
+            })?;
+            fields.insert(column.name.clone(), stored);
+        }
+        Ok(fields)
     }
 
     fn no_column(&self, name: &str) -> Error {
@@ -159,40 +160,31 @@ impl Row {
     pub fn get(&self, column: &Column) -> Value {
         let text = |name: &str| self.fields.get(name).and_then(Value::as_str);
         match (column.source, column.kind) {
-            (Source::Id, _) => Value::from(&*self.id),
-            (Source::IsDeleted, _) => self.deleted.into(),
-            (Source::Stamp, _) => Value::from(&*self.stamp),
-            (Source::Audit | Source::Stored, _) => {
+            (ColumnSource::Id, _) => Value::from(&*self.id),
+            (ColumnSource::IsDeleted, _) => self.deleted.into(),
+            (ColumnSource::Stamp, _) => Value::from(&*self.stamp),
+            (ColumnSource::Audit | ColumnSource::Stored, _) => {
                 self.fields.get(&column.name).cloned().unwrap_or_default()
             }
-            (Source::Derived, Kind::Formula) => text("Name").map(str::to_uppercase).into(),
-            (Source::Derived, Kind::PersonName) => ["FirstName", "LastName"]
+            (ColumnSource::Derived, Kind::Formula) => text("Name").map(str::to_uppercase).into(),
+            (ColumnSource::Derived, Kind::PersonName) => ["FirstName", "LastName"]
                 .into_iter()
                 .filter_map(text)
                 .collect::<Vec<_>>()
                 .join(" ")
                 .into(),
-            (Source::Derived, kind) => self.compound(&Field::new(&column.name, kind)),
+            (ColumnSource::Derived, kind) => self.compound(&Field::new(&column.name, kind)),
         }
     }
 
     fn compound(&self, field: &Field) -> Value {
-        if !field
-            .parts
-            .iter()
-            .any(|part| self.fields.contains_key(&part.flat_name))
-        {
+        if !field.has_part_in(&self.fields) {
             return Value::Null;
         }
         let parts = field.parts.iter().map(|part| {
             let (initial, rest) = part.name.split_at(1);
-            (
-                initial.to_lowercase() + rest,
-                self.fields
-                    .get(&part.flat_name)
-                    .cloned()
-                    .unwrap_or_default(),
-            )
+            let value = self.fields.get(&part.flat_name).cloned();
+            (initial.to_lowercase() + rest, value.unwrap_or_default())
         });
         Value::Object(parts.collect())
     }
@@ -206,23 +198,27 @@ fn columns(fields: &[Field]) -> Vec<Column> {
         parent: None,
     };
     let mut columns = vec![
-        column("Id", Kind::Reference, Source::Id),
-        column("IsDeleted", Kind::Boolean, Source::IsDeleted),
+        column("Id", Kind::Reference, ColumnSource::Id),
+        column("IsDeleted", Kind::Boolean, ColumnSource::IsDeleted),
     ];
     for field in fields {
         columns.extend(field.parts.iter().map(|part| Column {
             parent: Some(field.name.clone()),
-            ..column(&part.flat_name, part.kind, Source::Stored)
+            ..column(&part.flat_name, part.kind, ColumnSource::Stored)
         }));
         let source = if AUDIT.iter().any(|(name, _)| *name == field.name) {
-            Source::Audit
+            ColumnSource::Audit
         } else if field.kind == Kind::Formula || !field.parts.is_empty() {
-            Source::Derived
+            ColumnSource::Derived
         } else {
-            Source::Stored
+            ColumnSource::Stored
         };
         columns.push(column(&field.name, field.kind, source));
     }
-    columns.push(column("SystemModstamp", Kind::DateTime, Source::Stamp));
+    columns.push(column(
+        "SystemModstamp",
+        Kind::DateTime,
+        ColumnSource::Stamp,
+    ));
     columns
 }

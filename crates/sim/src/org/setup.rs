@@ -30,9 +30,8 @@ impl Org {
                 ));
             }
             state.edit_fields(entity, |fields| fields.insert(1, Field::new(name, kind)))?;
-            state
-                .convert_values(entity, name, |_| kind.store(&Value::Null))
-                .map(drop)
+            state.convert_values(entity, name, |_| kind.store(&Value::Null))?;
+            Ok(())
         })
     }
 
@@ -42,9 +41,9 @@ impl Org {
             let position = state.field_position(entity, name)?;
             state.edit_fields(entity, |fields| fields[position] = Field::new(name, kind))?;
             let from_text = |value: &Value| kind.store(&value.as_str()?.parse().ok()?);
-            if state.convert_values(entity, name, |value| {
-                kind.store(value).or_else(|| from_text(value))
-            })? {
+            let convert = |value: &Value| kind.store(value).or_else(|| from_text(value));
+            let lost_values = state.convert_values(entity, name, convert)?;
+            if lost_values {
                 state.raise_wildcard(entity)?;
             }
             Ok(())
@@ -54,8 +53,11 @@ impl Org {
     pub fn remove_field(&self, entity: &str, name: &str) -> Result<()> {
         self.write(|state| {
             let position = state.field_position(entity, name)?;
-            state.edit_fields(entity, |fields| drop(fields.remove(position)))?;
-            state.convert_values(entity, name, |_| None).map(drop)
+            state.edit_fields(entity, |fields| {
+                fields.remove(position);
+            })?;
+            state.convert_values(entity, name, |_| None)?;
+            Ok(())
         })
     }
 
@@ -84,7 +86,8 @@ impl Org {
         self.write(|state| state.raise_wildcard(entity))
     }
 
-    /// Becomes another org, as a refreshed sandbox does: tokens, streams and events are gone, and records stay.
+    /// Becomes another org, as a refreshed sandbox does: tokens, streams and events are gone, and
+    /// records stay.
     pub fn set_org_id(&self, org_id: &str) -> Result<()> {
         self.lock().org_id = id::normalize(org_id).ok_or_else(|| id::malformed(org_id))?;
         self.revoke_tokens();
@@ -107,7 +110,8 @@ impl State {
 
     fn edit_fields(&mut self, entity: &str, edit: impl FnOnce(&mut Vec<Field>)) -> Result<()> {
         let object = self.object(entity)?;
-        let (name, mut fields) = (object.name.clone(), object.layout.fields.clone());
+        let name = object.name.clone();
+        let mut fields = object.layout.fields.clone();
         edit(&mut fields);
         let layout = self.bus.define_object(&name, fields);
         self.object(entity)?.set_layout(layout);

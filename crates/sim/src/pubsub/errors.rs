@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tonic::{Code, Status};
 
+/// An error that the Pub/Sub API can end a call with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StreamError {
@@ -32,7 +33,7 @@ pub enum StreamError {
 }
 
 impl StreamError {
-    /// The error as the call named `rpc` ends with it.
+    /// The gRPC status, with Salesforce's trailers, for the call named `rpc`.
     pub(crate) fn status(self, rpc: &str, rpc_id: &str) -> Status {
         let (status, code, message) = self.row();
         if self == Self::Reset {

@@ -127,13 +127,10 @@ impl PubSub for Service {
         &self,
         request: Request<PublishRequest>,
     ) -> Result<Response<PublishResponse>, Status> {
-        let (
-            metadata,
-            _,
-            PublishRequest {
-                topic_name, events, ..
-            },
-        ) = request.into_parts();
+        let (metadata, _, message) = request.into_parts();
+        let PublishRequest {
+            topic_name, events, ..
+        } = message;
         self.call(Call::Publish, &metadata, |state, rpc_id| {
             let layout = state
                 .topic(&topic_name)?
@@ -162,11 +159,9 @@ impl State {
                 .filter(|value| !value.is_empty())
                 .ok_or(StreamError::AuthHeaders)
         };
-        let (token, instance_url, tenant) = (
-            header("accesstoken")?,
-            header("instanceurl")?,
-            header("tenantid")?,
-        );
+        let token = header("accesstoken")?;
+        let instance_url = header("instanceurl")?;
+        let tenant = header("tenantid")?;
         let ours = instance_url.trim_end_matches('/') == self.instance_url && tenant == self.org_id;
         if ours && self.sessions.is_live(token) {
             Ok(())

@@ -20,18 +20,20 @@ const MAX_CREDIT: usize = 100;
 /// A response takes no further event once it is this large, so that it fits a 3 MB buffer.
 const RESPONSE_BYTES: usize = 1 << 20;
 
+/// The org's open streams, and a record of the subscriptions so far.
 #[derive(Default)]
 pub struct Streams {
     /// By rpc id.
-    open: HashMap<String, Fate>,
+    open: HashMap<String, StreamMode>,
     requests: Vec<SubscribeRequest>,
     sent: u64,
     pub cuts: watch::Sender<()>,
 }
 
+/// What an open stream does next.
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
-    Flow,
+enum StreamMode {
+    Send,
     Silent,
     End(StreamError),
 }
@@ -49,12 +51,12 @@ pub struct SubscribeRequest {
 impl Org {
     /// Ends every open stream with this error.
     pub fn end_streams(&self, error: StreamError) {
-        self.doom_streams(Fate::End(error));
+        self.set_stream_modes(StreamMode::End(error));
     }
 
     /// The streams that are open now stay open, and never send again. New ones work.
     pub fn silence_streams(&self) {
-        self.doom_streams(Fate::Silent);
+        self.set_stream_modes(StreamMode::Silent);
     }
 
     /// Closes every Pub/Sub connection, with no status.
@@ -69,7 +71,7 @@ impl Org {
             .streams
             .open
             .values()
-            .filter(|fate| **fate == Fate::Flow)
+            .filter(|mode| **mode == StreamMode::Send)
             .count()
     }
 
@@ -82,13 +84,11 @@ impl Org {
         self.lock().streams.sent
     }
 
-    fn doom_streams(&self, fate: Fate) {
+    fn set_stream_modes(&self, mode: StreamMode) {
         self.write(|state| {
-            state
-                .streams
-                .open
-                .values_mut()
-                .for_each(|open| *open = fate)
+            for open in state.streams.open.values_mut() {
+                *open = mode;
+            }
         });
     }
 }
@@ -102,7 +102,7 @@ pub async fn serve(
     responses: Responses,
 ) {
     let ending = tokio::select! {
-        ending = flow(&service, &rpc_id, requests, &responses) => ending,
+        ending = send_responses(&service, &rpc_id, requests, &responses) => ending,
         () = responses.closed() => Ok(()),
     };
     service.org.lock().streams.open.remove(&rpc_id);
@@ -114,7 +114,8 @@ pub async fn serve(
     }
 }
 
-async fn flow(
+/// Sends events and keepalives until the stream ends.
+async fn send_responses(
     service: &Service,
     rpc_id: &str,
     mut requests: Streaming<FetchRequest>,
@@ -137,12 +138,12 @@ async fn flow(
             last_response = Instant::now();
             continue;
         }
-        let patience = if subscription.credit == 0 {
+        let quiet_limit = if subscription.credit == 0 {
             service.idle_close
         } else {
             service.keepalive
         };
-        if subscription.credit == 0 && quiet >= patience {
+        if subscription.credit == 0 && quiet >= quiet_limit {
             return Ok(());
         }
         tokio::select! {
@@ -152,7 +153,7 @@ async fn flow(
             },
             _ = writes.changed() => {}
             // A keepalive that is overdue is being withheld, and only a write can change that.
-            () = sleep_until(last_response + patience), if quiet < patience => {}
+            () = sleep_until(last_response + quiet_limit), if quiet < quiet_limit => {}
         }
     }
 }
@@ -193,11 +194,9 @@ impl Subscription {
             credit: 0,
         };
         subscription.add_credit(request)?;
-        state.streams.open.insert(rpc_id.into(), Fate::Flow);
-        let (preset, replay_id) = (
-            request.replay_preset().as_str_name(),
-            BASE64_STANDARD.encode(&request.replay_id),
-        );
+        state.streams.open.insert(rpc_id.into(), StreamMode::Send);
+        let preset = request.replay_preset().as_str_name();
+        let replay_id = BASE64_STANDARD.encode(&request.replay_id);
         state.streams.requests.push(SubscribeRequest {
             topic,
             preset,
@@ -223,8 +222,8 @@ impl Subscription {
         keepalive_due: bool,
     ) -> Result<Option<FetchResponse>, StreamError> {
         match state.streams.open.get(&self.rpc_id) {
-            Some(Fate::Flow) => {}
-            Some(Fate::End(error)) => return Err(*error),
+            Some(StreamMode::Send) => {}
+            Some(StreamMode::End(error)) => return Err(*error),
             _ => return Ok(None),
         }
         if self.position < state.bus.expired {
@@ -244,7 +243,8 @@ impl Subscription {
         self.credit -= events.len();
         state.streams.sent += events.len() as u64;
         state.faults.events_left = state.faults.events_left.map(|left| left - events.len());
-        let (rpc_id, pending_num_requested) = (self.rpc_id.clone(), self.credit as i32);
+        let rpc_id = self.rpc_id.clone();
+        let pending_num_requested = self.credit as i32;
         Ok(Some(FetchResponse {
             events,
             latest_replay_id,
@@ -255,7 +255,8 @@ impl Subscription {
 
     fn take(&mut self, state: &State, limit: usize) -> Vec<ConsumerEvent> {
         let mut unread = state.bus.after(self.position);
-        let (mut events, mut bytes) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        let mut bytes = 0;
         while events.len() < limit && bytes < RESPONSE_BYTES {
             if let Some(event) = self.ready.pop_front() {
                 bytes += event.encoded_len();

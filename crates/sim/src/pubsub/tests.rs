@@ -14,7 +14,8 @@ use crate::{Options, Sim, StreamError};
 const TOPIC: &str = "/data/AccountChangeEvent";
 
 fn org_with(events: usize) -> Sim {
-    let (keepalive, idle_close) = (Duration::from_millis(20), Duration::from_secs(1));
+    let keepalive = Duration::from_millis(20);
+    let idle_close = Duration::from_secs(1);
     let sim = Sim::start(Options {
         keepalive,
         idle_close,
@@ -201,7 +202,8 @@ async fn errors_match_the_captured_ones() {
     };
     let captured = std::fs::read(std::path::Path::new(&samples).join("grpc-errors.json")).unwrap();
     let captured: Value = serde_json::from_slice(&captured).unwrap();
-    let (sim, unknown) = (org_with(1), "/event/No_Such_Event__e");
+    let sim = org_with(1);
+    let unknown = "/event/No_Such_Event__e";
     let subscribe = async |request| Stream::open(&sim, request).await.error().await;
     let with_header = async |key, value: &str| {
         let mut request = signed(&sim, tokio_stream::iter([earliest(TOPIC, 1)]));

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Target, record_json};
+use super::{PathParameters, record_json};
 use crate::error::parse_body;
 use crate::org::{State, id};
 use crate::{Change, Error, Org, Result};
@@ -20,7 +20,7 @@ struct Retrieve {
 
 pub(super) async fn retrieve(
     extract::State(org): extract::State<Org>,
-    Path(target): Path<Target>,
+    Path(path): Path<PathParameters>,
     body: Bytes,
 ) -> Result<Json<Value>> {
     let Retrieve { ids, fields } = parse_body(&body)?;
@@ -33,7 +33,7 @@ pub(super) async fn retrieve(
     }
     let records = {
         let mut state = org.lock();
-        let object = state.object(&target.entity)?;
+        let object = state.object(&path.entity)?;
         let names = fields.iter().map(String::as_str).chain(["Id"]);
         let columns = names
             .map(|name| object.visible_column(name).cloned())
@@ -41,7 +41,7 @@ pub(super) async fn retrieve(
         let record = |id: &String| {
             let id = id::normalize(id).filter(|id| !object.hidden_records.contains(id))?;
             let row = object.rows.get(id.as_str()).filter(|row| !row.deleted)?;
-            Some(record_json(&target.version, &object.name, &columns, row))
+            Some(record_json(&path.version, &object.name, &columns, row))
         };
         ids.iter().map(record).collect()
     };
@@ -59,7 +59,7 @@ struct Update {
 
 pub(super) async fn update(
     extract::State(org): extract::State<Org>,
-    Path(target): Path<Target>,
+    Path(path): Path<PathParameters>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Json<Value>> {
@@ -77,14 +77,13 @@ pub(super) async fn update(
         writes.chunk_by(|a, b| a.entity == b.entity).count(),
         "runs of object types",
     )?;
-    let origin = origin(&target.version, &headers);
+    let origin = origin(&path.version, &headers);
     org.write(|state| {
         for write in &writes {
             let object = state.object(&write.entity)?;
-            write
-                .fields
-                .keys()
-                .try_for_each(|name| object.visible_column(name).map(drop))?;
+            for name in write.fields.keys() {
+                object.visible_column(name)?;
+            }
         }
         let checked: Vec<Result<Change>> = writes.iter().map(|write| write.check(state)).collect();
         let roll_back = all_or_none && checked.iter().any(Result::is_err);
@@ -133,11 +132,8 @@ impl Write {
             return Err(Error::new(code, "The record was refused."));
         }
         let object = state.object(&self.entity)?;
-        match object
-            .rows
-            .get(id.as_str())
-            .filter(|_| !object.hidden_records.contains(&id))
-        {
+        let is_hidden = object.hidden_records.contains(&id);
+        match object.rows.get(id.as_str()).filter(|_| !is_hidden) {
             None => {
                 return Err(Error::new(
                     "INVALID_CROSS_REFERENCE_KEY",

@@ -7,7 +7,7 @@ use axum::extract::{Path, Query, State};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Target, rest_datetime};
+use super::{PathParameters, rest_datetime};
 use crate::org::datetime_text;
 use crate::{Error, Org, Result};
 
@@ -15,20 +15,20 @@ const KEPT_SECONDS: i64 = 15 * 24 * 3600;
 const MAX_IDS: usize = 600_000;
 
 impl Org {
-    /// Empties the log of deleted records, and refuses any window that starts before the current minute.
+    /// Empties the log of deleted records, and refuses any window that starts before the current
+    /// minute.
     pub fn purge_deletions(&self) {
         let mut state = self.lock();
         state.api.deletions_purged_at = Some(Timestamp::now());
-        state
-            .objects
-            .iter_mut()
-            .for_each(|object| object.deletions.clear());
+        for object in &mut state.objects {
+            object.deletions.clear();
+        }
     }
 }
 
 pub(super) async fn deleted(
     State(org): State<Org>,
-    Path(target): Path<Target>,
+    Path(path): Path<PathParameters>,
     Query(parameters): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>> {
     let refusal = |message: &str| Error::new("INVALID_REPLICATION_DATE", message);
@@ -37,11 +37,9 @@ pub(super) async fn deleted(
         time.map(minute)
             .ok_or_else(|| refusal(&format!("{name} must be a date and time with an offset")))
     };
-    let (start, end, now) = (
-        parameter("start")?,
-        parameter("end")?,
-        minute(Timestamp::now()),
-    );
+    let start = parameter("start")?;
+    let end = parameter("end")?;
+    let now = minute(Timestamp::now());
     let mut state = org.lock();
     let earliest = state
         .api
@@ -53,7 +51,7 @@ pub(super) async fn deleted(
     if start < earliest {
         return Err(refusal("start is before the earliest date available"));
     }
-    let object = state.object(&target.entity)?;
+    let object = state.object(&path.entity)?;
     let records: Vec<Value> = (object.deletions.iter())
         .filter(|(id, at)| {
             (start..end).contains(&at.as_second()) && !object.hidden_records.contains(*id)

@@ -4,16 +4,16 @@ use axum::Json;
 use axum::extract::{Path, State};
 use serde_json::{Value, json};
 
-use super::Target;
-use crate::org::{Column, Kind, Source};
+use super::PathParameters;
+use crate::org::{Column, ColumnSource, Kind};
 use crate::{Org, Result};
 
 pub(super) async fn describe(
     State(org): State<Org>,
-    Path(target): Path<Target>,
+    Path(path): Path<PathParameters>,
 ) -> Result<Json<Value>> {
     let mut state = org.lock();
-    let object = state.object(&target.entity)?;
+    let object = state.object(&path.entity)?;
     let visible = object.columns.iter().filter(|column| !object.hides(column));
     Ok(Json(json!({
         "name": object.name,
@@ -36,13 +36,13 @@ fn field(entity: &str, column: &Column) -> Value {
     let own_part = (entity == "Account" && column.name == "Name").then_some(&column.name);
     json!({
         "name": column.name,
-        "type": if column.source == Source::Id { "id" } else { type_name(column.kind) },
+        "type": if column.source == ColumnSource::Id { "id" } else { type_name(column.kind) },
         "length": column.kind.length(),
         "precision": precision,
         "scale": scale,
-        "nillable": matches!(column.source, Source::Stored | Source::Derived) && column.kind != Kind::Boolean,
-        "createable": column.source == Source::Stored,
-        "updateable": column.source == Source::Stored,
+        "nillable": matches!(column.source, ColumnSource::Stored | ColumnSource::Derived) && column.kind != Kind::Boolean,
+        "createable": column.source == ColumnSource::Stored,
+        "updateable": column.source == ColumnSource::Stored,
         "calculated": column.kind == Kind::Formula,
         "calculatedFormula": (column.kind == Kind::Formula).then_some("UPPER(Name)"),
         "custom": column.name.contains("__"),

@@ -35,12 +35,11 @@ pub(crate) struct Api {
 
 impl Default for Api {
     fn default() -> Self {
-        let (cursors, queries) = (VecDeque::new(), Vec::new());
         Self {
             used: 0,
             allowed: 5_000_000,
-            cursors,
-            queries,
+            cursors: VecDeque::new(),
+            queries: Vec::new(),
             held: 0,
             deletions_purged_at: None,
         }
@@ -51,7 +50,8 @@ impl Org {
     /// Sets the day's API calls. Each call adds one, and once they are spent every call is refused.
     pub fn set_api_usage(&self, used: u64, allowed: u64) {
         let api = &mut self.lock().api;
-        (api.used, api.allowed) = (used, allowed);
+        api.used = used;
+        api.allowed = allowed;
     }
 
     /// The SOQL of every query so far.
@@ -59,11 +59,13 @@ impl Org {
         self.lock().api.queries.clone()
     }
 
-    /// How many responses have read their rows and are being held, by `hold_queries` or `hold_retrieves`.
+    /// How many responses have read their rows and are being held, by `hold_queries` or
+    /// `hold_retrieves`.
     pub fn held_responses(&self) -> usize {
         self.lock().api.held
     }
 
+    /// Delays a response for as long as `fault` is switched on.
     async fn hold_while(&self, fault: impl Fn(&Faults) -> bool) {
         struct Held<'a>(&'a Org);
         impl Drop for Held<'_> {
@@ -82,7 +84,7 @@ impl Org {
 
 /// The parameters in a call's path.
 #[derive(Deserialize)]
-struct Target {
+struct PathParameters {
     version: String,
     #[serde(default)]
     entity: String,
@@ -118,21 +120,19 @@ pub(crate) fn routes(org: &Org) -> Router<Org> {
         ("queryAll/{locator}", Call::QueryMore, get(query::more)),
         ("limits", Call::Limits, get(limits)),
     ];
-    let router = calls
-        .into_iter()
-        .fold(Router::new(), |router, (path, call, handler)| {
-            let handler = handler.layer(middleware::from_fn_with_state((org.clone(), call), admit));
-            let path = format!("/services/data/{{version}}/{path}");
-            router
-                .route(&format!("{path}/"), handler.clone())
-                .route(&path, handler)
-        });
+    let mut router = Router::new();
+    for (path, call, handler) in calls {
+        let handler = handler.layer(middleware::from_fn_with_state((org.clone(), call), admit));
+        let path = format!("/services/data/{{version}}/{path}");
+        router = router.route(&format!("{path}/"), handler.clone());
+        router = router.route(&path, handler);
+    }
     router.fallback(async |request: Request| Error::not_found(request.uri().path()))
 }
 
 async fn admit(
     extract::State((org, call)): extract::State<(Org, Call)>,
-    extract::Path(target): extract::Path<Target>,
+    extract::Path(path): extract::Path<PathParameters>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -149,7 +149,7 @@ async fn admit(
     if uri_bytes + header_bytes > MAX_HEAD_BYTES {
         return StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response();
     }
-    let admitted = org.lock().admit(&target.version, &request);
+    let admitted = org.lock().admit(&path.version, &request);
     let limit_info = match admitted {
         Ok(limit_info) => limit_info.map(|info| [("sforce-limit-info", info)]),
         Err(refusal) => return refusal.into_response(),
@@ -163,9 +163,10 @@ impl State {
         let numbers = version
             .strip_prefix('v')
             .and_then(|version| version.split_once('.'));
-        if !numbers.is_some_and(|(major, minor)| {
+        let is_version = numbers.is_some_and(|(major, minor)| {
             major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok()
-        }) {
+        });
+        if !is_version {
             return Err(Error::not_found(version));
         }
         if self.faults.rest_outage {

@@ -7,7 +7,7 @@ use axum::extract::{self, Path, Query};
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
-use super::{Target, record_json, select, soql};
+use super::{PathParameters, record_json, select, soql};
 use crate::org::{Column, Row, State};
 use crate::{Error, Org, Result};
 
@@ -26,31 +26,34 @@ type Parameters = Query<HashMap<String, String>>;
 
 pub(super) async fn query(
     org: extract::State<Org>,
-    target: Path<Target>,
+    path: Path<PathParameters>,
     parameters: Parameters,
     headers: HeaderMap,
 ) -> Result<Json<Value>> {
-    run(&org, &target, parameters, &headers, false).await
+    run(&org, &path, parameters, &headers, false).await
 }
 
 pub(super) async fn query_all(
     org: extract::State<Org>,
-    target: Path<Target>,
+    path: Path<PathParameters>,
     parameters: Parameters,
     headers: HeaderMap,
 ) -> Result<Json<Value>> {
-    run(&org, &target, parameters, &headers, true).await
+    run(&org, &path, parameters, &headers, true).await
 }
 
-pub(super) async fn more(org: extract::State<Org>, target: Path<Target>) -> Result<Json<Value>> {
+pub(super) async fn more(
+    org: extract::State<Org>,
+    path: Path<PathParameters>,
+) -> Result<Json<Value>> {
     let state = org.lock();
-    let page = target.locator.split_once('-').and_then(|(id, offset)| {
+    let page = path.locator.split_once('-').and_then(|(id, offset)| {
         let cursor = state.api.cursors.iter().find(|cursor| cursor.id == id)?;
         let offset = offset
             .parse()
             .ok()
             .filter(|offset| *offset < cursor.rows.len())?;
-        Some(cursor.page(&state, &target.version, offset))
+        Some(cursor.page(&state, &path.version, offset))
     });
     page.map(Json)
         .ok_or_else(|| Error::new("INVALID_QUERY_LOCATOR", "invalid query locator"))
@@ -58,7 +61,7 @@ pub(super) async fn more(org: extract::State<Org>, target: Path<Target>) -> Resu
 
 async fn run(
     org: &Org,
-    target: &Target,
+    path: &PathParameters,
     parameters: Parameters,
     headers: &HeaderMap,
     with_deleted: bool,
@@ -70,7 +73,7 @@ async fn run(
     let page_size = hint.unwrap_or(usize::MAX).clamp(200, 2000);
     let page = org
         .lock()
-        .first_page(&target.version, text, with_deleted, page_size)?;
+        .first_page(&path.version, text, with_deleted, page_size)?;
     org.hold_while(|faults| {
         faults
             .hold_queries
@@ -96,10 +99,8 @@ impl State {
         if query.columns.is_empty() {
             return Ok(json!({"totalSize": rows.len(), "done": true, "records": []}));
         }
-        let (entity, rows) = (
-            query.object.name.clone(),
-            rows.into_iter().cloned().collect(),
-        );
+        let entity = query.object.name.clone();
+        let rows = rows.into_iter().cloned().collect();
         let cursor = Cursor {
             id,
             entity,

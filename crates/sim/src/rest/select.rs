@@ -1,4 +1,5 @@
-//! Finds a query's rows. Paging by Id or by (SystemModstamp, Id) starts in an index, so it costs only its page.
+//! Finds a query's rows. Paging by Id or by (SystemModstamp, Id) starts in an index, so it costs
+//! only its page.
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::soql::{Filter, Query};
-use crate::org::{Column, Kind, Row, Source};
+use crate::org::{Column, ColumnSource, Kind, Row};
 
 /// (SystemModstamp, Id).
 type Key<'a> = (&'a str, &'a str);
@@ -15,6 +16,7 @@ type Key<'a> = (&'a str, &'a str);
 /// Sorts after every id.
 const PAST_ALL_IDS: &str = "~";
 
+/// The rows that match a query, in its order and up to its limit.
 pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
     let Query {
         object,
@@ -23,30 +25,28 @@ pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
         limit,
         ..
     } = query;
-    let sorted_by = |index: &[Source]| {
+    let sorted_by = |index: &[ColumnSource]| {
         order.len() <= index.len()
             && order
                 .iter()
                 .zip(index)
-                .all(|((column, down), s)| column.source == *s && !down)
+                .all(|((column, descending), s)| column.source == *s && !descending)
     };
-    let (candidates, sorted): (Box<dyn Iterator<Item = &Row>>, bool) =
-        if let Some(ids) = filter.only_ids() {
-            (
-                Box::new(ids.into_iter().filter_map(|id| object.rows.get(id))),
-                sorted_by(&[Source::Id]),
-            )
-        } else if sorted_by(&[Source::Stamp, Source::Id]) {
-            let (stamp, id) = filter.least_key(Key::default());
-            let keys = object.by_stamp.range((Arc::from(stamp), Arc::from(id))..);
-            (
-                Box::new(keys.filter_map(|(_, id)| object.rows.get(id))),
-                true,
-            )
-        } else {
-            let rows = object.rows.range(Arc::<str>::from(filter.least_id())..);
-            (Box::new(rows.map(|(_, row)| row)), sorted_by(&[Source::Id]))
-        };
+    let candidates: Box<dyn Iterator<Item = &Row>>;
+    let sorted;
+    if let Some(ids) = filter.only_ids() {
+        candidates = Box::new(ids.into_iter().filter_map(|id| object.rows.get(id)));
+        sorted = sorted_by(&[ColumnSource::Id]);
+    } else if sorted_by(&[ColumnSource::Stamp, ColumnSource::Id]) {
+        let (stamp, id) = filter.least_key(Key::default());
+        let keys = object.by_stamp.range((Arc::from(stamp), Arc::from(id))..);
+        candidates = Box::new(keys.filter_map(|(_, id)| object.rows.get(id)));
+        sorted = true;
+    } else {
+        let rows = object.rows.range(Arc::<str>::from(filter.least_id())..);
+        candidates = Box::new(rows.map(|(_, row)| row));
+        sorted = sorted_by(&[ColumnSource::Id]);
+    }
     let visible =
         |row: &&Row| (with_deleted || !row.deleted) && !object.hidden_records.contains(&*row.id);
     let matching = candidates.filter(visible).filter(|row| filter.admits(row));
@@ -55,9 +55,13 @@ pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
     }
     let mut rows: Vec<_> = matching.collect();
     rows.sort_by(|a, b| {
-        let by_column = |&(column, down): &(&Column, bool)| {
+        let by_column = |&(column, descending): &(&Column, bool)| {
             let ordering = compare(column, &a.get(column), &b.get(column));
-            if down { ordering.reverse() } else { ordering }
+            if descending {
+                ordering.reverse()
+            } else {
+                ordering
+            }
         };
         order
             .iter()
@@ -96,7 +100,7 @@ impl Filter<'_> {
                     .collect::<Option<Vec<_>>>()?;
                 Some(sets.into_iter().flatten().collect())
             }
-            Self::Compare(column, [Ordering::Equal], id) if column.source == Source::Id => {
+            Self::Compare(column, [Ordering::Equal], id) if column.source == ColumnSource::Id => {
                 Some([id.as_str()?].into())
             }
             Self::Compare(..) => None,
@@ -107,7 +111,7 @@ impl Filter<'_> {
         match self {
             Self::All(terms) => terms.iter().map(Self::least_id).max(),
             Self::Any(terms) => terms.iter().map(Self::least_id).min(),
-            Self::Compare(..) => self.lower_bound(Source::Id),
+            Self::Compare(..) => self.lower_bound(ColumnSource::Id),
         }
         .unwrap_or_default()
     }
@@ -121,7 +125,7 @@ impl Filter<'_> {
                     .fold(floor, |floor, term| term.least_key(floor)),
             ),
             Self::Any(terms) => terms.iter().map(|term| term.least_key(floor)).min(),
-            Self::Compare(_, orderings, _) => match self.lower_bound(Source::Stamp) {
+            Self::Compare(_, orderings, _) => match self.lower_bound(ColumnSource::Stamp) {
                 Some(stamp) => Some((
                     stamp,
                     if orderings.contains(&Ordering::Equal) {
@@ -130,13 +134,13 @@ impl Filter<'_> {
                         PAST_ALL_IDS
                     },
                 )),
-                None => self.lower_bound(Source::Id).map(|id| (floor.0, id)),
+                None => self.lower_bound(ColumnSource::Id).map(|id| (floor.0, id)),
             },
         };
         floor.max(bound.unwrap_or_default())
     }
 
-    fn lower_bound(&self, source: Source) -> Option<&str> {
+    fn lower_bound(&self, source: ColumnSource) -> Option<&str> {
         let Self::Compare(column, orderings, value) = self else {
             return None;
         };

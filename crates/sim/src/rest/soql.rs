@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 const MAX_NESTING: usize = 64;
 
+/// A parsed query.
 pub struct Query<'a> {
     pub object: &'a Object,
     /// None for `COUNT()`.
@@ -21,10 +22,12 @@ pub struct Query<'a> {
     pub limit: usize,
 }
 
+/// A `WHERE` clause.
 pub enum Filter<'a> {
     All(Vec<Filter<'a>>),
     Any(Vec<Filter<'a>>),
-    /// Holds if the column compares with the value, which is in its stored form, in one of these ways.
+    /// Holds if the column compares with the value, which is in its stored form, in one of these
+    /// ways.
     Compare(&'a Column, &'static [Ordering], Value),
 }
 
@@ -76,10 +79,9 @@ pub fn parse<'a>(text: &str, objects: &'a [Object]) -> Result<Query<'a>> {
     if tokens.accept("ORDER") {
         tokens.expect("BY")?;
         order = tokens.list(|tokens| {
-            Ok((
-                tokens.comparable(object)?,
-                !tokens.accept("ASC") && tokens.accept("DESC"),
-            ))
+            let column = tokens.comparable(object)?;
+            let descending = !tokens.accept("ASC") && tokens.accept("DESC");
+            Ok((column, descending))
         })?;
     }
     let mut limit = usize::MAX;
@@ -155,14 +157,16 @@ impl Tokens {
                 return Err(malformed("the query is nested too deeply"));
             }
             let filter = self.filter(object, depth + 1)?;
-            return self.expect(")").map(|()| filter);
+            self.expect(")")?;
+            return Ok(filter);
         }
         let column = self.comparable(object)?;
         if self.accept("IN") {
             self.expect("(")?;
             let choices =
                 self.list(|tokens| Ok(Filter::Compare(column, &[Equal], tokens.literal(column)?)))?;
-            return self.expect(")").map(|()| Filter::Any(choices));
+            self.expect(")")?;
+            return Ok(Filter::Any(choices));
         }
         let orderings: &[Ordering] = match self.bare()?.as_str() {
             "=" => &[Equal],
@@ -217,7 +221,8 @@ impl Tokens {
 fn tokenize(text: &str) -> Result<Vec<Token>> {
     let in_word = |c: &char| c.is_ascii_alphanumeric() || "_.:+-".contains(*c);
     let in_operator = |c: &char| "=!<>".contains(*c);
-    let (mut tokens, mut chars) = (Vec::new(), text.chars().peekable());
+    let mut tokens = Vec::new();
+    let mut chars = text.chars().peekable();
     while let Some(first) = chars.next() {
         let continues: &dyn Fn(&char) -> bool = match first {
             _ if first.is_whitespace() => continue,
