@@ -49,6 +49,8 @@ pub struct Change {
     pub(crate) stamp: Option<Timestamp>,
     #[serde(default)]
     pub(crate) origin: String,
+    /// Replaces the random key of its transaction, so that an org can be rebuilt with equal events.
+    pub(crate) transaction_key: Option<String>,
 }
 
 impl Change {
@@ -141,6 +143,7 @@ impl Change {
             at: None,
             stamp: None,
             origin: String::new(),
+            transaction_key: None,
         }
     }
 }

@@ -99,6 +99,9 @@ impl State {
             change.event
         };
 
+        if let Some(key) = &change.transaction_key {
+            transaction.key.clone_from(key);
+        }
         let mut event = ChangeEvent::new(object, ids.clone(), transaction.next(), at);
         event.operation = Some(change.operation);
         event.origin.clone_from(&change.origin);
