@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
 use crate::failure::{Class, Failure};
+use crate::timing::scaled;
 
 const SUSPICIOUS_KEYS: usize = 5;
 const FIRST_PROBE: Duration = Duration::from_secs(1);
@@ -93,7 +94,7 @@ impl Breaker {
             && (failure.class == Class::Outage || self.is_suspicious(sender, key))
         {
             let probes = std::array::from_fn(|_| {
-                let mut pace = Backoff::new(FIRST_PROBE, SLOWEST_PROBE);
+                let mut pace = Backoff::new(scaled(FIRST_PROBE), scaled(SLOWEST_PROBE));
                 Probes {
                     next: now + pace.step(),
                     pace,

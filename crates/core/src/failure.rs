@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backoff::Backoff;
 use crate::text::printable;
+use crate::timing::scaled;
 
 const QUICK_RETRIES: u32 = 3;
 const ERROR_CHARS: usize = 500;
@@ -87,16 +88,22 @@ impl Failure {
         }
     }
 
+    /// Marks a failure after which the target may have acted, so that an operator must look.
+    pub fn for_review(self) -> Self {
+        Self {
+            needs_review: true,
+            ..self
+        }
+    }
+
     /// What a shard does with an event that has failed `earlier` times before in this visit.
     pub fn consequence(&self, earlier: u32, was_probe: bool) -> Consequence {
         match self.class {
             Class::Outage => Consequence::WaitInPlace,
             Class::Retryable if earlier < QUICK_RETRIES && !was_probe && !self.needs_review => {
-                Consequence::QuickRetry(Backoff::nth(
-                    Duration::from_millis(100),
-                    Duration::from_secs(1),
-                    earlier,
-                ))
+                let wait =
+                    Backoff::nth(Duration::from_millis(100), Duration::from_secs(1), earlier);
+                Consequence::QuickRetry(scaled(wait))
             }
             Class::Retryable | Class::Permanent => Consequence::Case,
         }

@@ -1,4 +1,4 @@
-//! Lets the heads of many shards share one call.
+//! Gathers work from many lanes into one call.
 
 use std::time::Duration;
 
@@ -6,74 +6,97 @@ use handoff_core::failure::Failure;
 use handoff_journal::Lease;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::shard::while_held;
+
+/// How work is gathered.
+#[derive(Clone, Copy)]
+pub(crate) struct BatchLimits {
+    /// The most inputs in one call.
+    pub size: usize,
+    /// How long a call that is not full waits for more inputs.
+    pub linger: Duration,
+}
+
 struct Job<In, Out> {
     input: In,
     lease: Lease,
-    reply: oneshot::Sender<Result<Out, Failure>>,
+    reply: oneshot::Sender<Out>,
 }
 
-/// One call runs at a time, and the next takes all that has gathered meanwhile. A call always starts after its
-/// inputs were submitted, and never includes one whose lease has run out.
+/// Runs one call at a time. The next call takes all that has gathered meanwhile.
+///
+/// A call starts after its inputs were submitted, and runs only while their leases are held.
 pub(crate) struct Batcher<In, Out> {
-    // Each lane waits for its reply, so the number of lanes bounds this.
+    // Each lane waits for its reply, so the number of lanes bounds this queue.
     jobs: mpsc::UnboundedSender<Job<In, Out>>,
 }
 
 impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
-    /// `call` gives one result for each input, in order. It waits `linger` for company before a call that is not full.
+    /// `call` must give one output for each input, in the same order.
     pub fn spawn<F>(
-        most: usize,
-        linger: Duration,
+        limits: BatchLimits,
         mut call: impl FnMut(Vec<In>) -> F + Send + 'static,
     ) -> Self
     where
-        F: Future<Output = Vec<Result<Out, Failure>>> + Send,
+        F: Future<Output = Vec<Out>> + Send,
     {
-        let (jobs, mut queue) = mpsc::unbounded_channel::<Job<In, Out>>();
+        let (jobs, mut queue) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            while let Some(first) = queue.recv().await {
-                if !linger.is_zero() && queue.len() + 1 < most {
-                    tokio::time::sleep(linger).await;
-                }
-                let gathered = std::iter::once(first)
-                    .chain(std::iter::from_fn(|| queue.try_recv().ok()))
-                    .take(most);
-                let wanted = gathered.filter(|job| job.lease.is_held() && !job.reply.is_closed());
-                let (inputs, replies): (Vec<_>, Vec<_>) =
-                    wanted.map(|job| (job.input, job.reply)).unzip();
-                if inputs.is_empty() {
-                    continue;
-                }
-                for (reply, result) in replies.into_iter().zip(call(inputs).await) {
-                    drop(reply.send(result));
-                }
+            while let Some(batch) = gather(&mut queue, limits).await {
+                run(batch, &mut call).await;
             }
         });
         Self { jobs }
     }
 
+    /// Waits for the output of the call that takes `input`. It fails if that call was cut short.
     pub async fn submit(&self, input: In, lease: &Lease) -> Result<Out, Failure> {
-        let (reply, result) = oneshot::channel();
-        drop(self.jobs.send(Job {
+        let (reply, output) = oneshot::channel();
+        let job = Job {
             input,
             lease: lease.clone(),
             reply,
-        }));
-        match result.await {
-            Ok(result) => result,
-            Err(_) => {
-                while_held(lease).await;
-                Err(Failure::retryable(
-                    "a batch ended without a result for this event",
-                ))
-            }
-        }
+        };
+        // If the job cannot be queued, its reply is dropped, which the wait below notices.
+        let _ = self.jobs.send(job);
+        output
+            .await
+            .map_err(|_| Failure::retryable("a batch ended without a result for this event"))
     }
 }
 
-/// Returns at once while the lease holds, and otherwise never: a lane is dropped when its lease is lost.
-pub(crate) async fn while_held(lease: &Lease) {
-    if !lease.is_held() {
-        std::future::pending::<()>().await;
+/// The next batch, without the jobs that nobody waits for. `None` once the batcher is dropped.
+async fn gather<In, Out>(
+    queue: &mut mpsc::UnboundedReceiver<Job<In, Out>>,
+    limits: BatchLimits,
+) -> Option<Vec<Job<In, Out>>> {
+    let mut batch = vec![queue.recv().await?];
+    if !limits.linger.is_zero() && queue.len() + 1 < limits.size {
+        tokio::time::sleep(limits.linger).await;
+    }
+    while batch.len() < limits.size
+        && let Ok(job) = queue.try_recv()
+    {
+        batch.push(job);
+    }
+    batch.retain(|job| job.lease.is_held() && !job.reply.is_closed());
+    Some(batch)
+}
+
+async fn run<In, Out, F>(batch: Vec<Job<In, Out>>, call: &mut impl FnMut(Vec<In>) -> F)
+where
+    F: Future<Output = Vec<Out>>,
+{
+    if batch.is_empty() {
+        return;
+    }
+    let (inputs, leases, replies): (Vec<_>, Vec<_>, Vec<_>) = batch
+        .into_iter()
+        .map(|job| (job.input, job.lease, job.reply))
+        .collect();
+    let outputs = while_held(&leases, call(inputs)).await.unwrap_or_default();
+    for (reply, output) in replies.into_iter().zip(outputs) {
+        // The lane may have stopped waiting.
+        let _ = reply.send(output);
     }
 }

@@ -1,36 +1,48 @@
-//! Handoff's delivery: the journal to targets, and the hospital's work. It never knows Pub/Sub.
+//! Handoff's delivery: from the journal to targets, and the hospital's retries.
+//!
+//! Calls go one way: `ownership` → `lane` → `pipeline` → `stages` and `targets`.
 
+mod attempt;
 mod batch;
-mod gate;
+mod breaker;
 mod lane;
 mod metrics;
 mod ownership;
 mod pipeline;
 mod preview;
 mod route;
+mod scope;
+mod shard;
 mod stages;
 mod targets;
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use handoff_core::config::{Config, ConfigError};
+use handoff_core::failure::Failure;
 use handoff_core::shards::ShardSet;
 use handoff_journal::{Health, Journal, Member};
 use handoff_salesforce::Org;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use preview::Preview;
-pub use stages::Scope;
+pub use scope::Scope;
+pub use targets::{Description, Payload, describe};
 
 use ownership::Owner;
 use route::Route;
 use stages::lookup::Lookups;
 
+/// Delivers every enabled route's events, on its share of the shards.
 pub struct Worker {
     org: Org,
     routes: Vec<Arc<Route>>,
+    /// The only shards that it may own, if it was started with `--shards`.
     pinned: Option<ShardSet>,
-    announced: tokio::sync::watch::Sender<Option<Member>>,
+    /// What it last announced of itself, which its gauges show.
+    announced: watch::Sender<Option<Member>>,
 }
 
 impl Worker {
@@ -38,44 +50,55 @@ impl Worker {
     pub fn new(config: &Arc<Config>, pinned: Option<ShardSet>) -> Result<Self, ConfigError> {
         let shards = config.journal.shards;
         if let Some(shard) = pinned.as_ref().and_then(|pinned| pinned.beyond(shards)) {
+            let last = shards - 1;
             return Err(config.journal.error(format!(
-                "--shards names {shard}, but the shards are 0-{}",
-                shards - 1
+                "--shards names {shard}, but the shards are 0-{last}"
             )));
         }
         let org = Org::configured(config)?;
         org.serve_api_usage("worker");
+        // A disabled route's jq is checked too, but its variables need not be set.
         for route in config.routes.values().filter(|route| !route.enabled) {
             Preview::new(route)?;
         }
         let lookups = Arc::new(Lookups::new(config, &org)?);
-        let routes = config
-            .enabled_routes()
-            .map(|(name, route)| Route::new(config, name, route, &org, &lookups).map(Arc::new));
+        let mut routes = Vec::new();
+        for (name, route) in config.enabled_routes() {
+            let context = targets::Context {
+                config,
+                name,
+                route,
+                org: &org,
+            };
+            routes.push(Arc::new(Route::new(&context, &lookups)?));
+        }
         Ok(Self {
-            routes: routes.collect::<Result<_, _>>()?,
+            routes,
             org,
             pinned,
             announced: metrics::gauges(config),
         })
     }
 
-    /// Tries each route's target that can be tried without changing anything.
-    pub async fn check_targets(&self) -> Vec<(&str, Result<String, String>)> {
-        let checks = self.routes.iter().map(async |route| {
-            Some((
-                route.name.as_str(),
-                route.target.check().await?.map_err(|failure| failure.error),
-            ))
-        });
-        futures_util::future::join_all(checks)
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
+    /// What each route's target found when it tried itself. `None` is for a target that cannot be
+    /// tried without sending something.
+    pub async fn check_targets(&self) -> Vec<(&str, Option<Result<String, Failure>>)> {
+        let checks = self
+            .routes
+            .iter()
+            .map(async |route| (route.name.as_str(), route.pipeline.check_target().await));
+        join_all(checks).await
     }
 
-    /// Takes its share of the shards and delivers. On `stop` it finishes what is in flight and lets them go.
+    /// Whether some route prints its events.
+    pub fn writes_to_stdout(&self) -> bool {
+        self.routes
+            .iter()
+            .any(|route| describe(&route.settings).writes_to_stdout)
+    }
+
+    /// Takes its share of the shards and delivers. On `stop` it finishes what is in flight, and
+    /// gives the shards up.
     pub async fn run(
         &self,
         journal: &Journal,
@@ -83,16 +106,10 @@ impl Worker {
         health: &Health,
         stop: &CancellationToken,
     ) {
-        Owner::new(
-            self,
-            journal,
-            Member {
-                pinned: self.pinned.clone(),
-                ..member
-            },
-            health,
-        )
-        .run(stop)
-        .await;
+        let member = Member {
+            pinned: self.pinned.clone(),
+            ..member
+        };
+        Owner::new(self, journal, member, health).run(stop).await;
     }
 }

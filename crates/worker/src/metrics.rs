@@ -9,8 +9,9 @@ use handoff_core::telemetry::{Counter, Histogram, Span, counter, gauge, latency}
 use handoff_journal::Member;
 use tokio::sync::watch;
 
-use crate::pipeline::{Attempt, Outcome};
+use crate::attempt::{Attempt, Outcome};
 
+/// One route's counters and latencies.
 pub(crate) struct RouteMetrics {
     route: String,
     deliveries: Counter,
@@ -22,6 +23,7 @@ pub(crate) struct RouteMetrics {
     target_latency: Histogram,
 }
 
+/// One lookup's counters.
 pub(crate) struct CacheMetrics {
     hits: Counter,
     misses: Counter,
@@ -57,7 +59,7 @@ impl RouteMetrics {
         }
     }
 
-    /// If there is a span, the attempt goes on as its child.
+    /// Counts an attempt and, if traces are exported, makes it the child of a new span.
     pub fn begin(&self, attempt: &mut Attempt<'_>) -> Option<Span> {
         if attempt.is_retry {
             self.retries.add(1);
@@ -74,10 +76,12 @@ impl RouteMetrics {
     pub fn end(&self, span: Option<Span>, outcome: &Outcome) {
         let (counter, name) = match outcome {
             Outcome::Delivered => (Some(&self.deliveries), "delivered"),
-            Outcome::Dropped => (Some(&self.filtered), "filtered"),
+            Outcome::Filtered => (Some(&self.filtered), "filtered"),
             Outcome::Setback(Setback::Pending(_)) => (None, "pending"),
             Outcome::Setback(Setback::Failed { failure, .. }) => {
-                span.iter().for_each(|span| span.fail(&failure.error));
+                if let Some(span) = &span {
+                    span.fail(&failure.error);
+                }
                 match failure.class {
                     Class::Outage => (Some(&self.outages), "outage"),
                     Class::Retryable => (Some(&self.retryable), "retryable"),
@@ -85,10 +89,15 @@ impl RouteMetrics {
                 }
             }
         };
-        counter.inspect(|counter| counter.add(1));
-        span.inspect(|span| span.set_outcome(name));
+        if let Some(counter) = counter {
+            counter.add(1);
+        }
+        if let Some(span) = span {
+            span.set_outcome(name);
+        }
     }
 
+    /// Times a call to the target.
     pub async fn time<T>(&self, call: impl Future<Output = T>) -> T {
         let began = Instant::now();
         let answer = call.await;
@@ -107,7 +116,8 @@ impl CacheMetrics {
     }
 
     pub fn count(&self, is_hit: bool) {
-        if is_hit { &self.hits } else { &self.misses }.add(1);
+        let counter = if is_hit { &self.hits } else { &self.misses };
+        counter.add(1);
     }
 }
 
@@ -128,11 +138,11 @@ pub(crate) fn gauges(config: &Config) -> watch::Sender<Option<Member>> {
             );
         },
     );
-    let (member, routes) = (
-        announced.subscribe(),
-        config.enabled_routes().map(|(name, _)| name.to_string()),
-    );
-    let routes: Vec<String> = routes.collect();
+    let member = announced.subscribe();
+    let routes: Vec<String> = config
+        .enabled_routes()
+        .map(|(name, _)| name.to_string())
+        .collect();
     gauge(
         "breaker_open",
         "1 while the route waits out an outage",

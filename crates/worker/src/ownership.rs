@@ -1,12 +1,14 @@
 //! Which shards this worker owns, and the lanes that it runs on them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use handoff_core::shards::{ShardSet, share};
+use handoff_core::shards::{ShardSet, Share, share};
+use handoff_core::timing::scaled;
 use handoff_journal::{
-    AckWatermark, Health, Journal, Lease, Member, Result, Role, RouteRecord, RouteView,
+    AckWatermark, Component, Health, Journal, Lease, Member, Result, Role, RouteRecord, RouteView,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -14,39 +16,62 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Worker;
 use crate::lane::Lane;
+use crate::route::Route;
+use crate::shard::OwnedShard;
 
-const SURVEY_EVERY: Duration = Duration::from_millis(400);
+const REBALANCE_EVERY: Duration = Duration::from_millis(400);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 /// Longer than a target's default timeout.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(35);
-/// After NATS has been away, the others get this long to come back for the shards that they had.
-const REGROUP: Duration = Duration::from_secs(3);
+const SHUTDOWN_POLL: Duration = Duration::from_millis(20);
+/// After NATS has been away, the other workers get this long to take back the shards that they had.
+const RECLAIM_GRACE: Duration = Duration::from_secs(3);
 
+/// Keeps one worker's share of the shards, and a lane running for each route on each.
 pub(crate) struct Owner<'a> {
     worker: &'a Worker,
     journal: &'a Journal,
     health: &'a Health,
+    /// This worker, as it was last announced.
     member: Member,
-    announced: Instant,
-    regrouping_until: Instant,
+    next_announcement: Instant,
+    reclaim_grace_ends: Instant,
+    /// The running programs, by their key in NATS.
     roster: HashMap<String, Member>,
+    /// What NATS holds of each route, by name.
     records: HashMap<String, RouteRecord>,
-    shards: BTreeMap<u32, Owned>,
-    /// By shard, route and the route's generation. Kept when a lease lapses, which is when a server forgets acks.
-    finished: HashMap<(u32, String, u64), AckWatermark>,
+    shards: BTreeMap<u32, HeldShard>,
+    /// They outlive a lapsed lease, because that is when a killed server forgets acks.
+    watermarks: HashMap<LaneId, AckWatermark>,
 }
 
-struct Owned {
+#[derive(PartialEq, Eq, Hash)]
+struct LaneId {
+    shard: u32,
+    route: String,
+    /// A replay changes it, so that no watermark takes replayed events for finished ones.
+    generation: u64,
+}
+
+struct HeldShard {
     lease: Lease,
+    /// It is being handed over to another worker.
     is_leaving: bool,
-    lanes: HashMap<String, Running>,
+    /// By route.
+    lanes: HashMap<String, RunningLane>,
 }
 
-struct Running {
+struct RunningLane {
     record: RouteRecord,
     /// Dropping it asks the lane to stop.
-    running: Option<DropGuard>,
+    keep_running: Option<DropGuard>,
     task: JoinHandle<()>,
+}
+
+impl HeldShard {
+    fn is_ending(&self) -> bool {
+        self.is_leaving || !self.lease.is_held()
+    }
 }
 
 impl<'a> Owner<'a> {
@@ -56,48 +81,62 @@ impl<'a> Owner<'a> {
         member: Member,
         health: &'a Health,
     ) -> Self {
-        let (roster, records, shards, finished) = Default::default();
-        let (announced, regrouping_until) = (Instant::now() - ANNOUNCE_EVERY, Instant::now());
         Self {
             worker,
             journal,
             health,
             member,
-            announced,
-            regrouping_until,
-            roster,
-            records,
-            shards,
-            finished,
+            next_announcement: Instant::now(),
+            reclaim_grace_ends: Instant::now(),
+            roster: HashMap::new(),
+            records: HashMap::new(),
+            shards: BTreeMap::new(),
+            watermarks: HashMap::new(),
         }
     }
 
     pub async fn run(mut self, stop: &CancellationToken) {
-        let reporter = self
-            .health
-            .reporter(handoff_journal::Component::program("worker"));
+        let reporter = self.health.reporter(Component::program("worker"));
         while !stop.is_cancelled() {
-            match self.survey().await {
+            match self.rebalance().await {
                 Ok(()) => reporter.clear(),
                 Err(error) => {
-                    self.regrouping_until = Instant::now() + REGROUP;
+                    self.reclaim_grace_ends = Instant::now() + scaled(RECLAIM_GRACE);
                     reporter.raise(error);
                 }
             }
-            self.tend().await;
-            stop.run_until_cancelled(sleep(SURVEY_EVERY)).await;
+            self.update_lanes().await;
+            stop.run_until_cancelled(sleep(scaled(REBALANCE_EVERY)))
+                .await;
         }
-        self.leave().await;
+        self.shut_down().await;
     }
 
-    /// Learns what has changed, says what we are doing, and moves towards our share.
-    async fn survey(&mut self) -> Result<()> {
+    /// Announces this worker, learns what has changed, and moves towards its share of the shards.
+    async fn rebalance(&mut self) -> Result<()> {
         self.announce().await?;
-        let roster = self.journal.members().update_roster(&mut self.roster);
+        self.refresh().await?;
+        let share = self.share();
+        let mut kept = 0;
+        for (number, shard) in &mut self.shards {
+            if kept == share.quota || !share.eligible.contains(number) {
+                shard.is_leaving = true;
+            }
+            if !shard.is_leaving {
+                kept += 1;
+            }
+        }
+        if kept < share.quota {
+            self.acquire(&share, share.quota - kept).await?;
+        }
+        Ok(())
+    }
+
+    async fn refresh(&mut self) -> Result<()> {
         let (records, (), org) = tokio::try_join!(
             self.journal.routes().list(),
-            roster,
-            self.journal.sources().pinned_org()
+            self.journal.members().update_roster(&mut self.roster),
+            self.journal.sources().pinned_org(),
         )?;
         self.records = records
             .into_iter()
@@ -106,51 +145,48 @@ impl<'a> Owner<'a> {
         if let Some(org) = org {
             self.worker.org.pin(&org);
         }
-        let others = self
-            .roster
-            .values()
-            .filter(|other| other.role == Role::Worker && other.id != self.member.id);
-        let others: Vec<_> = others
-            .map(|other| (other.id.as_str(), other.pinned.as_ref()))
+        Ok(())
+    }
+
+    fn share(&self) -> Share {
+        let is_peer = |other: &&Member| other.role == Role::Worker && other.id != self.member.id;
+        let peers = self.roster.values().filter(is_peer);
+        let peers: Vec<_> = peers
+            .map(|peer| (peer.id.as_str(), peer.pinned.as_ref()))
             .collect();
-        let share = share(
+        share(
             self.journal.shards(),
             &self.member.id,
             self.member.pinned.as_ref(),
-            &others,
-        );
-        let mut kept = 0;
-        for (shard, owned) in &mut self.shards {
-            owned.is_leaving |= kept == share.quota || !share.eligible.contains(shard);
-            kept += usize::from(!owned.is_leaving);
-        }
-        if kept == share.quota {
-            return Ok(());
-        }
-        let leased = self.journal.leases().leased_shards().await?;
+            &peers,
+        )
+    }
+
+    /// Tries for the leases of up to `wanted` free shards.
+    async fn acquire(&mut self, share: &Share, wanted: usize) -> Result<()> {
+        let leases = self.journal.leases();
+        let leased = leases.leased_shards().await?;
         // Only a shard's last owner knows which acks a killed server has forgotten.
-        let is_regrouping = Instant::now() < self.regrouping_until;
+        let only_former = Instant::now() < self.reclaim_grace_ends;
+        let was_ours = |shard: u32| self.watermarks.keys().any(|lane| lane.shard == shard);
         let may_take =
-            |shard: u32| !is_regrouping || self.finished.keys().any(|(had, ..)| *had == shard);
-        let free = share
-            .eligible
-            .difference(&leased)
-            .filter(|shard| !self.shards.contains_key(shard) && may_take(**shard));
-        let (journal, id) = (self.journal, self.member.id.as_str());
+            |shard: &u32| !self.shards.contains_key(shard) && (!only_former || was_ours(*shard));
+        let free = share.eligible.difference(&leased).copied().filter(may_take);
+        let owner = self.member.id.as_str();
         let attempts = free
-            .take(share.quota - kept)
-            .map(|&shard| async move { (shard, journal.leases().acquire_shard(shard, id).await) });
+            .take(wanted)
+            .map(|shard| async move { (shard, leases.acquire_shard(shard, owner).await) });
         let mut outcome = Ok(());
-        for (shard, lease) in join_all(attempts).await {
+        for (number, lease) in join_all(attempts).await {
             match lease {
-                Ok(Some(lease)) => drop(self.shards.insert(
-                    shard,
-                    Owned {
+                Ok(Some(lease)) => {
+                    let shard = HeldShard {
                         lease,
                         is_leaving: false,
                         lanes: HashMap::new(),
-                    },
-                )),
+                    };
+                    self.shards.insert(number, shard);
+                }
                 Ok(None) => {}
                 Err(error) => outcome = Err(error),
             }
@@ -158,111 +194,137 @@ impl<'a> Owner<'a> {
         outcome
     }
 
+    /// Stores what this worker says of itself, if that has changed or would otherwise expire.
     async fn announce(&mut self) -> Result<()> {
-        let mut member = self.member.clone();
-        member.shards = ShardSet(self.shards.keys().copied().collect());
-        member.problems = self.health.problems();
-        member.routes.clear();
-        for route in &self.worker.routes {
-            let running = self
-                .shards
-                .values()
-                .filter_map(|owned| owned.lanes.get(&route.name))
-                .map(|lane| &lane.record);
-            // A route is listed before its record is first read, so that a command which changes it waits for us.
-            let generation = running
-                .chain(self.records.get(&route.name))
-                .map(|record| record.generation)
-                .min();
-            let generation = generation.unwrap_or(0);
-            let breaker = route.gate.cause().filter(|_| !self.shards.is_empty());
-            member.routes.insert(
-                route.name.clone(),
-                RouteView {
-                    generation,
-                    breaker,
-                },
-            );
-        }
-        if member == self.member && self.announced.elapsed() < ANNOUNCE_EVERY {
+        let views = self
+            .worker
+            .routes
+            .iter()
+            .map(|route| (route.name.clone(), self.view_of(route)));
+        let member = Member {
+            shards: ShardSet(self.shards.keys().copied().collect()),
+            problems: self.health.problems(),
+            routes: views.collect(),
+            ..self.member.clone()
+        };
+        if member == self.member && Instant::now() < self.next_announcement {
             return Ok(());
         }
         self.worker.announced.send_replace(Some(member.clone()));
         self.journal.members().announce(&member).await?;
         if member.shards != self.member.shards {
+            let owned = &member.shards;
             tracing::info!(
-                "owning {} of {} shards: {}",
-                member.shards.0.len(),
-                self.journal.shards(),
-                member.shards
+                "owning {} of {} shards: {owned}",
+                owned.0.len(),
+                self.journal.shards()
             );
         }
-        (self.member, self.announced) = (member, Instant::now());
+        self.member = member;
+        self.next_announcement = Instant::now() + scaled(ANNOUNCE_EVERY);
         Ok(())
     }
 
-    /// Starts and stops lanes, and lets go of each shard whose lanes have all ended.
-    async fn tend(&mut self) {
-        for (&shard, owned) in &mut self.shards {
-            let is_over = owned.is_leaving || !owned.lease.is_held();
-            owned.lanes.retain(|name, lane| {
-                if is_over || self.records.get(name) != Some(&lane.record) {
-                    lane.running = None;
+    fn view_of(&self, route: &Route) -> RouteView {
+        let lanes = self
+            .shards
+            .values()
+            .filter_map(|shard| shard.lanes.get(&route.name));
+        let records = lanes
+            .map(|lane| &lane.record)
+            .chain(self.records.get(&route.name));
+        RouteView {
+            // It is 0 until the record has been read, so a command that changes the route waits.
+            generation: records.map(|record| record.generation).min().unwrap_or(0),
+            breaker: route.breaker.cause().filter(|_| !self.shards.is_empty()),
+        }
+    }
+
+    async fn update_lanes(&mut self) {
+        self.stop_outdated_lanes();
+        self.start_missing_lanes();
+        self.release_ended_shards().await;
+    }
+
+    /// A lane whose route has changed is stopped, and is started again once it has ended.
+    fn stop_outdated_lanes(&mut self) {
+        for shard in self.shards.values_mut() {
+            let is_ending = shard.is_ending();
+            for (route, lane) in &mut shard.lanes {
+                if is_ending || self.records.get(route) != Some(&lane.record) {
+                    lane.keep_running = None;
                 }
-                !lane.task.is_finished()
-            });
-            for route in self.worker.routes.iter().filter(|_| !is_over) {
-                let is_due = |record: &&RouteRecord| {
-                    !record.removed && !owned.lanes.contains_key(&route.name)
-                };
-                let Some(record) = self.records.get(&route.name).filter(is_due) else {
+            }
+            shard.lanes.retain(|_, lane| !lane.task.is_finished());
+        }
+    }
+
+    fn start_missing_lanes(&mut self) {
+        for (&number, shard) in self
+            .shards
+            .iter_mut()
+            .filter(|(_, shard)| !shard.is_ending())
+        {
+            for route in &self.worker.routes {
+                let Some(record) = self.records.get(&route.name) else {
                     continue;
+                };
+                if record.removed || shard.lanes.contains_key(&route.name) {
+                    continue;
+                }
+                let id = LaneId {
+                    shard: number,
+                    route: route.name.clone(),
+                    generation: record.generation,
                 };
                 let stop = CancellationToken::new();
                 let lane = Lane {
-                    journal: self.journal.clone(),
-                    route: route.clone(),
+                    route: Arc::clone(route),
                     record: record.clone(),
-                    shard,
-                    lease: owned.lease.clone(),
-                    finished: self
-                        .finished
-                        .entry((shard, route.name.clone(), record.generation))
-                        .or_default()
-                        .clone(),
+                    shard: OwnedShard {
+                        number,
+                        lease: shard.lease.clone(),
+                        journal: self.journal.clone(),
+                    },
+                    watermark: self.watermarks.entry(id).or_default().clone(),
                     health: self.health.clone(),
                     stop: stop.clone(),
                 };
-                let running = Running {
+                let running = RunningLane {
                     record: record.clone(),
-                    running: Some(stop.drop_guard()),
+                    keep_running: Some(stop.drop_guard()),
                     task: tokio::spawn(lane.run()),
                 };
-                owned.lanes.insert(route.name.clone(), running);
+                shard.lanes.insert(route.name.clone(), running);
             }
         }
-        let is_done = |_: &u32, owned: &mut Owned| {
-            owned.lanes.is_empty() && (owned.is_leaving || !owned.lease.is_held())
-        };
-        let done: BTreeMap<u32, Owned> = self.shards.extract_if(.., is_done).collect();
-        self.finished
-            .retain(|(shard, ..), _| !done.get(shard).is_some_and(|owned| owned.is_leaving));
-        join_all(done.values().map(|owned| owned.lease.release())).await;
     }
 
-    async fn leave(mut self) {
-        self.shards
-            .values_mut()
-            .for_each(|owned| owned.is_leaving = true);
-        self.tend().await;
-        // Gone from the list, so the others take each shard as soon as it is free.
-        drop(self.journal.members().depart(&self.member).await);
+    async fn release_ended_shards(&mut self) {
+        let has_ended =
+            |_: &u32, shard: &mut HeldShard| shard.lanes.is_empty() && shard.is_ending();
+        let ended: BTreeMap<u32, HeldShard> = self.shards.extract_if(.., has_ended).collect();
+        let is_handed_over = |number| ended.get(&number).is_some_and(|shard| shard.is_leaving);
+        self.watermarks
+            .retain(|lane, _| !is_handed_over(lane.shard));
+        join_all(ended.values().map(|shard| shard.lease.release())).await;
+    }
+
+    async fn shut_down(mut self) {
+        for shard in self.shards.values_mut() {
+            shard.is_leaving = true;
+        }
+        self.update_lanes().await;
+        // Once this worker is off the list, the others take each shard as soon as it is free.
+        if let Err(error) = self.journal.members().depart(&self.member).await {
+            tracing::debug!("could not depart: {error}");
+        }
         let deadline = Instant::now() + SHUTDOWN_GRACE;
         while !self.shards.is_empty() && Instant::now() < deadline {
-            sleep(Duration::from_millis(20)).await;
-            self.tend().await;
+            sleep(SHUTDOWN_POLL).await;
+            self.update_lanes().await;
         }
-        for lane in self.shards.values().flat_map(|owned| owned.lanes.values()) {
+        for lane in self.shards.values().flat_map(|shard| shard.lanes.values()) {
             tracing::warn!(
                 route = lane.record.name,
                 "gave up waiting for a delivery, which will be sent again"

@@ -1,224 +1,246 @@
-//! One attempt at one event: every stage, in order, until one fails.
+//! One attempt at one event: each stage in turn, until one fails.
+//!
+//! refetch → `when` → parent → lookups → `transform` → target → `remember` → writeback
 
 use std::sync::Arc;
 
-use handoff_core::config::Record;
+use handoff_core::config::{self, Config, ConfigError, HospitalPayload, Payload, Record};
 use handoff_core::failure::{Failure, Stage};
 use handoff_core::hospital::{Edit, Progress, Setback};
 use handoff_core::{ChangeType, Envelope, Fields, Incomplete};
-use handoff_journal::Error;
 use handoff_salesforce::FieldSet;
 use serde_json::{Value, json};
 use tracing::Instrument;
 
-use crate::batch::while_held;
-use crate::lane::Lane;
-use crate::stages::Scope;
-use crate::stages::remember::Recall;
-use crate::targets::Delivery;
+use crate::attempt::{Attempt, Outcome};
+use crate::metrics::RouteMetrics;
+use crate::scope::Scope;
+use crate::shard::OwnedShard;
+use crate::stages::lookup::Lookups;
+use crate::stages::mapping::Mapping;
+use crate::stages::memory::RecordMemory;
+use crate::stages::refetch::Refetcher;
+use crate::stages::remember::Remember;
+use crate::stages::store_failure;
+use crate::stages::writeback::Writeback;
+use crate::targets::{self, Answer, Context, Delivery, Driver, Rejection, Unfinished};
 
-pub(crate) struct Attempt<'a> {
-    pub envelope: Arc<Envelope>,
-    pub sequence: u64,
-    pub edit: Option<&'a Edit>,
-    /// Where an earlier attempt got to.
-    pub progress: Option<Progress>,
-    pub is_retry: bool,
-    pub traceparent: Option<String>,
+/// A route's stages and its target. All of the route's lanes share one.
+pub(crate) struct Pipeline {
+    route: String,
+    config: Arc<Config>,
+    settings: config::Route,
+    metrics: RouteMetrics,
+    refetcher: Arc<Refetcher>,
+    mapping: Mapping,
+    lookups: Arc<Lookups>,
+    target: Box<dyn Driver>,
+    remember: Option<Remember>,
+    writeback: Option<Writeback>,
 }
 
-pub(crate) enum Outcome {
-    Delivered,
-    /// The route's filter does not want it.
-    Dropped,
-    Setback(Setback),
-}
-
-fn at(stage: Stage) -> impl Fn(Failure) -> Setback {
-    move |failure| Setback::Failed {
-        stage,
-        failure,
-        progress: None,
+impl Pipeline {
+    pub fn new(context: &Context<'_>, lookups: &Arc<Lookups>) -> Result<Self, ConfigError> {
+        let Context {
+            config,
+            name,
+            route,
+            org,
+        } = *context;
+        let refetcher = Arc::new(Refetcher::new(config, org));
+        let remember = |settings| Remember::compile(settings, name, config, &refetcher);
+        let writeback = |settings| Writeback::new(config, settings, org);
+        Ok(Self {
+            route: name.to_owned(),
+            config: config.clone(),
+            settings: route.value.clone(),
+            metrics: RouteMetrics::new(name),
+            mapping: Mapping::compile(route)?,
+            lookups: lookups.clone(),
+            target: targets::build(context)?,
+            remember: route.remember.as_ref().map(remember).transpose()?,
+            writeback: route.writeback.as_ref().map(writeback).transpose()?,
+            refetcher,
+        })
     }
-}
 
-/// Whatever fails once the target has answered, the next attempt must not ask it again.
-fn after(answer: &Value) -> impl Fn(Setback) -> Setback {
-    |setback| match setback {
-        Setback::Failed {
-            stage,
-            failure,
-            progress: None,
-        } => Setback::Failed {
-            stage,
-            failure,
-            progress: Some(Progress::Answered(answer.clone())),
-        },
-        further => further,
+    /// Hears of each event that comes from the journal, whether or not the route wants it.
+    pub fn notice(&self, envelope: &Envelope) {
+        self.lookups.invalidate(envelope);
     }
-}
 
-impl Lane {
-    pub async fn attempt(&self, mut attempt: Attempt<'_>) -> Outcome {
-        let trace = self.route.metrics.begin(&mut attempt);
-        let (route, correlation_id) = (
-            self.route.name.as_str(),
-            attempt.envelope.correlation_id.as_str(),
+    /// Whether the event is for this route at all. One that is not is never parked.
+    pub fn concerns(&self, envelope: &Envelope) -> bool {
+        let is_for_another = envelope
+            .only
+            .as_ref()
+            .is_some_and(|only| *only != self.route);
+        let is_echo = self
+            .writeback
+            .as_ref()
+            .is_some_and(|writeback| writeback.is_echo(envelope));
+        !is_for_another && !is_echo && self.settings.concerns(envelope)
+    }
+
+    /// Whether a case may hold what the target said, which can repeat any field's value.
+    pub fn keeps_answers(&self, source: &str) -> bool {
+        let source = self.config.sources.get(source);
+        self.config.hospital.payload == HospitalPayload::Keep
+            && source.is_some_and(|source| source.payload == Payload::Full)
+    }
+
+    pub async fn check_target(&self) -> Option<Result<String, Failure>> {
+        self.target.check().await
+    }
+
+    pub async fn attempt(&self, shard: &OwnedShard, mut attempt: Attempt<'_>) -> Outcome {
+        let trace = self.metrics.begin(&mut attempt);
+        let log_span = tracing::debug_span!(
+            "deliver",
+            route = self.route,
+            correlationId = attempt.envelope.correlation_id
         );
-        let span = tracing::debug_span!("deliver", route, correlationId = correlation_id);
         let stages = async {
-            match attempt.progress {
-                None => self.begin(attempt).await,
-                Some(progress) => self.resume(attempt.envelope, attempt.edit, progress).await,
+            match attempt.progress.take() {
+                None => self.begin(shard, attempt).await,
+                Some(progress) => self.resume(shard, attempt, progress).await,
             }
         };
         let outcome = stages
-            .instrument(span)
+            .instrument(log_span)
             .await
             .unwrap_or_else(Outcome::Setback);
-        self.route.metrics.end(trace, &outcome);
+        self.metrics.end(trace, &outcome);
         outcome
     }
 
-    async fn begin(&self, attempt: Attempt<'_>) -> Result<Outcome, Setback> {
-        let Attempt {
-            mut envelope,
-            sequence,
-            edit,
-            traceparent,
-            ..
-        } = attempt;
-        let route = &self.route;
-        self.complete(&mut envelope, edit).await?;
-        let mut recall = self.recall(&envelope).await.map_err(at(Stage::Lookup))?;
+    async fn begin(&self, shard: &OwnedShard, attempt: Attempt<'_>) -> Result<Outcome, Setback> {
+        let mut envelope = attempt.envelope;
+        self.complete(shard, &mut envelope, attempt.edit).await?;
+        let mut memory = self
+            .recall(shard, &envelope)
+            .await
+            .map_err(at(Stage::Lookup))?;
         let mut scope = Scope {
-            remembered: recall.values(),
+            remembered: memory.values(),
             ..Scope::default()
         };
-        if !route.settings.takes(&envelope.entity)
-            || !route
+        let is_wanted = self.settings.takes(&envelope.entity)
+            && self
                 .mapping
                 .wants(&envelope, &scope)
                 .await
-                .map_err(at(Stage::Filter))?
-        {
-            return Ok(Outcome::Dropped);
+                .map_err(at(Stage::Filter))?;
+        if !is_wanted {
+            return Ok(Outcome::Filtered);
         }
-        if let Some(remember) = &route.remember {
+        if let Some(remember) = &self.remember {
             scope.parent = remember
-                .parent(self, &envelope, &mut recall)
+                .parent(&envelope, &mut memory)
                 .await
                 .map_err(at(Stage::Parent))?;
         }
-        let keys = route
+        let keys = self
             .mapping
             .lookup_keys(&envelope, &scope)
             .await
             .map_err(at(Stage::Lookup))?;
-        scope.lookups = route
-            .lookups
-            .answer(keys)
-            .await
-            .map_err(at(Stage::Lookup))?;
-        let body = route
+        scope.lookups = self.lookups.answer(keys).await.map_err(at(Stage::Lookup))?;
+        let body = self
             .mapping
             .body(&envelope, &scope)
             .await
             .map_err(at(Stage::Transform))?;
-        let (journal, lease) = (self.journal.clone(), self.lease.clone());
         let delivery = Arc::new(Delivery {
             envelope,
             body,
             scope,
-            sequence,
-            shard: self.shard,
-            journal,
-            lease,
-            traceparent,
+            sequence: attempt.sequence,
+            shard: shard.clone(),
+            traceparent: attempt.traceparent,
         });
-        while_held(&self.lease).await;
-        let answer = route
-            .metrics
-            .time(route.target.deliver(&delivery))
-            .await
-            .map_err(at(Stage::Target))?;
-        self.await_task(&answer).await?;
-        self.settle(&delivery.envelope, &answer, recall)
-            .await
-            .map_err(after(&answer))
+        let answer = accepted(self.metrics.time(self.send(&delivery)).await)?;
+        let finished = self.use_answer(&delivery.envelope, &answer, memory).await;
+        finished.map_err(keeping(&answer))
     }
 
+    /// Sends the event. If the target needs the whole record instead, reads that and sends it.
+    async fn send(&self, delivery: &Arc<Delivery>) -> Result<Answer, Rejection> {
+        let answer = self.target.deliver(delivery).await?;
+        if !matches!(answer, Answer::NeedsRecord) {
+            return Ok(answer);
+        }
+        let mut whole = Delivery::clone(delivery);
+        let envelope = Arc::make_mut(&mut whole.envelope);
+        self.refetcher
+            .complete(envelope, Incomplete::Gap, &delivery.shard.lease)
+            .await?;
+        self.target.deliver(&Arc::new(whole)).await
+    }
+
+    /// Goes on with an event that the target has already been sent.
     async fn resume(
         &self,
-        mut envelope: Arc<Envelope>,
-        edit: Option<&Edit>,
+        shard: &OwnedShard,
+        attempt: Attempt<'_>,
         progress: Progress,
     ) -> Result<Outcome, Setback> {
-        let answer = match (progress, self.route.target.tasks()) {
-            (Progress::Answered(answer), _) => answer,
-            (Progress::Unread(answer), _) => self.await_task(&answer).await.map(|()| answer)?,
-            (Progress::Unwritten(fields), _) => {
-                return self.write_back_success(&envelope, fields, None).await;
-            }
-            (Progress::Task(task), Some(tasks)) => tasks.poll(task, &envelope, &self.lease).await?,
-            (progress @ Progress::Task(_), None) => {
-                let failure = Failure::permanent(
-                    "the target has a task for this event, but the route no longer has task settings",
-                );
-                return Err(Setback::Failed {
-                    stage: Stage::Task,
-                    failure,
-                    progress: Some(progress),
-                });
+        let mut envelope = attempt.envelope;
+        let ask_target =
+            async |unfinished| accepted(self.target.resume(unfinished, &envelope).await);
+        let answer = match progress {
+            Progress::Answered(answer) => answer,
+            Progress::Unread(answer) => ask_target(Unfinished::Unread(answer)).await?,
+            Progress::Task(task) => ask_target(Unfinished::Task(task)).await?,
+            Progress::Unwritten(fields) => {
+                return self.resume_writeback(shard, &envelope, fields).await;
             }
         };
-        if !self.route.settings.reads_answers() {
+        if !self.settings.reads_answers() {
             return Ok(Outcome::Delivered);
         }
-        let settled = async {
-            self.complete(&mut envelope, edit).await?;
-            let mut recall = self.recall(&envelope).await.map_err(at(Stage::Remember))?;
-            if let Some(remember) = &self.route.remember {
-                remember.note_parent(&envelope, &mut recall);
+        let finish = async {
+            self.complete(shard, &mut envelope, attempt.edit).await?;
+            let mut memory = self
+                .recall(shard, &envelope)
+                .await
+                .map_err(at(Stage::Remember))?;
+            if let Some(remember) = &self.remember {
+                remember.note_parent(&envelope, &mut memory);
             }
-            self.settle(&envelope, &answer, recall).await
+            self.use_answer(&envelope, &answer, memory).await
         };
-        settled.await.map_err(after(&answer))
+        finish.await.map_err(keeping(&answer))
     }
 
-    /// Makes the envelope what a target may see.
+    /// Makes the envelope what a target may see: whole, repaired, and without excluded fields.
     async fn complete(
         &self,
+        shard: &OwnedShard,
         envelope: &mut Arc<Envelope>,
         edit: Option<&Edit>,
     ) -> Result<(), Setback> {
-        let source = self.route.config.sources.get(envelope.source.as_str());
+        let source = self.config.sources.get(envelope.source.as_str());
         let excluding = source.filter(|source| !source.exclude.is_empty());
+        let wants_current = self.settings.record == Record::Current;
         let is_whole = envelope.blob.is_none() && envelope.incomplete.is_none();
-        if is_whole
-            && self.route.settings.record != Record::Current
-            && edit.is_none()
-            && excluding.is_none()
-        {
+        if is_whole && !wants_current && edit.is_none() && excluding.is_none() {
             return Ok(());
         }
         let envelope = Arc::make_mut(envelope);
-        self.journal
-            .events()
-            .restore_blob(envelope)
-            .await
-            .map_err(stored)
+        let restored = shard.journal.events().restore_blob(envelope).await;
+        restored
+            .map_err(store_failure)
             .map_err(at(Stage::Refetch))?;
-        if self.route.settings.record == Record::Current {
+        if wants_current {
             envelope.shed_fields(Incomplete::Ids);
         }
         if let Some(why) = envelope
             .incomplete
             .filter(|why| *why != Incomplete::Undecodable)
         {
-            self.route
-                .refetcher
-                .complete(envelope, why, &self.lease)
+            self.refetcher
+                .complete(envelope, why, &shard.lease)
                 .await
                 .map_err(at(Stage::Refetch))?;
         }
@@ -234,7 +256,7 @@ impl Lane {
                 "unreadable event: {problem}"
             ))));
         }
-        // The journal may be older than the exclusion.
+        // The event may have been journaled before the field was excluded.
         if let Some(source) = excluding {
             let excluded = FieldSet::excluded_by(source);
             envelope.fields.retain(|name, _| !excluded.contains(name));
@@ -243,122 +265,155 @@ impl Lane {
         Ok(())
     }
 
-    async fn recall(&self, envelope: &Envelope) -> Result<Recall, Failure> {
-        let mut recall = Recall::load(
-            self,
-            envelope
-                .record_id
-                .as_deref()
-                .filter(|_| self.route.settings.reads_answers()),
-        )
-        .await?;
-        if let Some(remember) = &self.route.remember {
-            remember.seed(self, envelope, &mut recall).await?;
+    /// What the route remembers of the event's record, with any seeds filled in.
+    async fn recall<'a>(
+        &'a self,
+        shard: &'a OwnedShard,
+        envelope: &Envelope,
+    ) -> Result<RecordMemory<'a>, Failure> {
+        let record = envelope
+            .record_id
+            .as_deref()
+            .filter(|_| self.settings.reads_answers());
+        let mut memory = RecordMemory::load(shard, &self.route, record).await?;
+        if let Some(remember) = &self.remember {
+            remember.seed(envelope, &mut memory).await?;
         }
-        Ok(recall)
+        Ok(memory)
     }
 
-    /// Passes if the answer is final. If it names a task, the event must wait for that.
-    async fn await_task(&self, answer: &Value) -> Result<(), Setback> {
-        let Some(tasks) = self.route.target.tasks() else {
-            return Ok(());
-        };
-        match tasks.named_in(answer).await {
-            Ok(None) => Ok(()),
-            Ok(Some(task)) => Err(Setback::Pending(task)),
-            Err(failure) => Err(Setback::Failed {
-                stage: Stage::Task,
-                failure,
-                progress: Some(Progress::Unread(answer.clone())),
-            }),
-        }
-    }
-
-    /// Remembers first: once that is stored, a crash can no longer make the target create the record twice.
-    async fn settle(
+    /// Runs `remember`, and then writeback. Once the remembered values are stored, a crash can no
+    /// longer make the target create the record twice.
+    async fn use_answer(
         &self,
         envelope: &Envelope,
         answer: &Value,
-        mut recall: Recall,
+        mut memory: RecordMemory<'_>,
     ) -> Result<Outcome, Setback> {
-        if !self.route.settings.reads_answers() {
+        if !self.settings.reads_answers() {
             return Ok(Outcome::Delivered);
         }
         let event = json!(envelope);
         if let Some(remember) = self
-            .route
             .remember
             .as_ref()
             .filter(|_| envelope.record_id.is_some())
         {
             let is_delete = envelope.change_type == ChangeType::Delete;
             remember
-                .learn(answer, &event, is_delete, &mut recall)
+                .learn(answer, &event, is_delete, &mut memory)
                 .await
                 .map_err(at(Stage::Remember))?;
-            recall.save(self).await.map_err(at(Stage::Remember))?;
+            memory.save().await.map_err(at(Stage::Remember))?;
         }
-        let Some(writeback) = &self.route.writeback else {
-            return Ok(Outcome::Delivered);
-        };
-        let fields = writeback
-            .of_success(envelope, answer, &event, &mut recall)
-            .await
-            .map_err(at(Stage::Writeback))?;
-        self.write_back_success(envelope, fields, Some(recall))
-            .await
-    }
-
-    /// Without a recall it goes on from an earlier attempt. Where the answer may be kept, that is better, since a
-    /// retry then works out the values with today's configuration.
-    async fn write_back_success(
-        &self,
-        envelope: &Envelope,
-        fields: Fields,
-        recall: Option<Recall>,
-    ) -> Result<Outcome, Setback> {
-        let Some(writeback) = &self.route.writeback else {
-            return Ok(Outcome::Delivered);
-        };
-        let keeps_answer = recall.is_some() && self.route.keeps_answers(&envelope.source);
-        let progress = (!keeps_answer).then(|| Progress::Unwritten(fields.clone()));
-        let written = async {
-            let mut recall = match recall {
-                Some(recall) => recall,
-                None => Recall::load(self, envelope.record_id.as_deref()).await?,
-            };
-            writeback.write(self, envelope, fields, &mut recall).await
-        };
-        written.await.map_err(|failure| Setback::Failed {
-            stage: Stage::Writeback,
-            failure,
-            progress,
-        })?;
+        if let Some(writeback) = &self.writeback {
+            let fields = writeback
+                .success_fields(envelope, answer, &event, &mut memory)
+                .await;
+            let fields = fields.map_err(at(Stage::Writeback))?;
+            // Keeping the answer is better than keeping these values: a retry can then work them
+            // out again, with a corrected configuration.
+            let progress = (!self.keeps_answers(&envelope.source))
+                .then(|| Progress::Unwritten(fields.clone()));
+            let written = writeback.write(envelope, fields, &mut memory).await;
+            written.map_err(|failure| Setback::Failed {
+                stage: Stage::Writeback,
+                failure,
+                progress,
+            })?;
+        }
         Ok(Outcome::Delivered)
     }
 
-    /// Writes a failure to the event's record, if the route asks for that.
+    async fn resume_writeback(
+        &self,
+        shard: &OwnedShard,
+        envelope: &Envelope,
+        fields: Fields,
+    ) -> Result<Outcome, Setback> {
+        let Some(writeback) = &self.writeback else {
+            return Ok(Outcome::Delivered);
+        };
+        let write = async {
+            let mut memory =
+                RecordMemory::load(shard, &self.route, envelope.record_id.as_deref()).await?;
+            writeback.write(envelope, fields.clone(), &mut memory).await
+        };
+        match write.await {
+            Ok(()) => Ok(Outcome::Delivered),
+            Err(failure) => Err(Setback::Failed {
+                stage: Stage::Writeback,
+                failure,
+                progress: Some(Progress::Unwritten(fields)),
+            }),
+        }
+    }
+
+    pub fn writes_back_failures(&self) -> bool {
+        self.writeback
+            .as_ref()
+            .is_some_and(Writeback::reports_failures)
+    }
+
+    /// Runs `writeback.on_failure` over `failure`, for the event's record.
     pub async fn write_back_failure(
         &self,
+        shard: &OwnedShard,
         envelope: &Envelope,
         failure: &Value,
     ) -> Result<(), Failure> {
-        let Some(writeback) = &self.route.writeback else {
+        let Some(writeback) = &self.writeback else {
             return Ok(());
         };
-        let mut recall = Recall::load(self, envelope.record_id.as_deref()).await?;
-        writeback
-            .failed(self, envelope, failure, &json!(envelope), &mut recall)
-            .await
+        let mut memory =
+            RecordMemory::load(shard, &self.route, envelope.record_id.as_deref()).await?;
+        let fields = writeback
+            .failure_fields(failure, &json!(envelope), &memory)
+            .await?;
+        writeback.write(envelope, fields, &mut memory).await
     }
 }
 
-/// What trouble with our own stores means for the event.
-pub(crate) fn stored(error: Error) -> Failure {
-    match error {
-        Error::Missing(_) | Error::Unreadable { .. } | Error::Unsuitable(_) => {
-            Failure::permanent(error.to_string())
+fn at(stage: Stage) -> impl Fn(Failure) -> Setback {
+    move |failure| Setback::Failed {
+        stage,
+        failure,
+        progress: None,
+    }
+}
+
+/// The answer of a target that has accepted the event. Anything else stops the attempt.
+fn accepted(result: Result<Answer, Rejection>) -> Result<Value, Setback> {
+    match result {
+        Ok(Answer::Accepted(answer)) => Ok(answer),
+        Ok(Answer::Pending(task)) => Err(Setback::Pending(task)),
+        Ok(Answer::NeedsRecord) => Err(at(Stage::Target)(Failure::permanent(
+            "the target asks for the whole record, which it was sent",
+        ))),
+        Err(Rejection::Failed(failure)) => Err(at(Stage::Target)(failure)),
+        Err(Rejection::Task {
+            failure,
+            unfinished,
+        }) => {
+            let progress = unfinished.map(|unfinished| match unfinished {
+                Unfinished::Task(task) => Progress::Task(task),
+                Unfinished::Unread(answer) => Progress::Unread(answer),
+            });
+            Err(Setback::Failed {
+                stage: Stage::Task,
+                failure,
+                progress,
+            })
         }
-        error => Failure::outage(error.to_string()),
+    }
+}
+
+/// Keeps the target's answer with any later failure, so that a retry does not send the event again.
+fn keeping(answer: &Value) -> impl Fn(Setback) -> Setback {
+    |mut setback| {
+        if let Setback::Failed { progress, .. } = &mut setback {
+            progress.get_or_insert_with(|| Progress::Answered(answer.clone()));
+        }
+        setback
     }
 }

@@ -40,7 +40,12 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
             findings.push(Finding::new(format!("source {source}"), found));
         }
         for (route, found) in Worker::new(config, None)?.check_targets().await {
-            findings.push(Finding::new(format!("route {route}"), found));
+            findings.extend(found.map(|found| {
+                Finding::new(
+                    format!("route {route}"),
+                    found.map_err(|failure| failure.error),
+                )
+            }));
         }
     }
     if format.json {

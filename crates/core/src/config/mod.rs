@@ -46,7 +46,7 @@ pub use setting::{Secret, Setting, is_loopback};
 pub use source::{Mapping, Source};
 pub use source_values::{Key, Payload, Pick, Start};
 pub use storage::{Hospital, HospitalPayload, Journal, Nats};
-pub use target::{NatsTarget, Target};
+pub use target::{NatsTarget, Stdout, Target};
 pub use values::{ApiName, Name, Period, Size};
 
 use crate::hospital::Policy;

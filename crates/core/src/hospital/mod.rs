@@ -11,7 +11,7 @@ mod state;
 
 pub use audit::{Action, Entry, Resolution};
 pub use case::Case;
-pub use index::{Chore, Collapse, ParkedIndex, Turn};
+pub use index::{Chore, Collapse, DueEvent, ParkedIndex};
 pub use parked::{Parked, Progress, Setback, Task};
 pub use request::{Edit, Refusal, Replacement, Request, Verb};
 pub use state::{Policy, Rules, State};

@@ -1,5 +1,5 @@
-//! The ward and the case state machine against a model: a target that folds what it is sent must end equal to the
-//! org, whatever fails, whatever operators ask, and wherever the owner crashes.
+//! The index and the case state machine against a model. A target that applies what it is sent must
+//! end equal to the org, whatever fails, whatever operators ask, and wherever the owner crashes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ struct Model {
     ids: u64,
     parked: BTreeMap<u64, Parked>,
     cases: BTreeMap<u64, Case>,
-    ward: ParkedIndex,
+    index: ParkedIndex,
 }
 
 impl Model {
@@ -49,7 +49,7 @@ impl Model {
             ids: 0,
             parked: BTreeMap::new(),
             cases: BTreeMap::new(),
-            ward: ParkedIndex::new(policy),
+            index: ParkedIndex::new(policy, ""),
         }
     }
 
@@ -81,7 +81,7 @@ impl Model {
 
     fn park(&mut self, parked: Parked) {
         self.ids += 1;
-        self.ward.park(self.ids, &parked);
+        self.index.park(self.ids, &parked);
         self.parked.insert(self.ids, parked);
     }
 
@@ -92,12 +92,12 @@ impl Model {
         if matches!(case.state, State::Skipped | State::Discarded) {
             self.given_up.extend(case.record_id.clone());
         }
-        self.ward.observe(case);
+        self.index.observe(case);
     }
 
     fn remove(&mut self, id: u64) {
-        self.ward
-            .remove(&self.parked.remove(&id).unwrap().envelope.sequence_key, id);
+        self.parked.remove(&id).unwrap();
+        self.index.remove(id);
     }
 
     fn arrive(&mut self) {
@@ -111,8 +111,8 @@ impl Model {
             "Account",
             ChangeType::Update,
         );
-        (envelope.record_id, envelope.sequence_key) =
-            (Some(record.to_owned()), record[..1].to_owned());
+        envelope.record_id = Some(record.to_owned());
+        envelope.sequence_key = record[..1].to_owned();
         let parked = Parked {
             journal_id: String::new(),
             journal_sequence: self.events,
@@ -121,7 +121,7 @@ impl Model {
             stand_in: false,
             traceparent: None,
         };
-        if self.ward.holds(&record[..1]) {
+        if self.index.holds(&record[..1]) {
             self.park(parked);
         } else if let Err(setback) = self.send(&parked, false) {
             self.park(Parked {
@@ -145,26 +145,28 @@ impl Model {
                 matches!(case.ask(request), Err(Refusal::Busy { .. })),
                 "a second operator must be refused"
             );
-            self.ward.observe(case);
+            self.index.observe(case);
         }
     }
 
     fn crashes(&mut self) -> bool {
         let crashes = !self.healthy && self.random.u8(..6) == 0;
         if crashes {
-            self.ward = ParkedIndex::new(self.rules.policy);
+            self.index = ParkedIndex::new(self.rules.policy, "");
             self.parked
                 .iter()
-                .for_each(|(id, parked)| self.ward.park(*id, parked));
-            self.cases.values().for_each(|case| self.ward.observe(case));
+                .for_each(|(id, parked)| self.index.park(*id, parked));
+            self.cases
+                .values()
+                .for_each(|case| self.index.observe(case));
         }
         crashes
     }
 
     /// One step of the owner. Says whether there was anything to do.
     fn work(&mut self) -> bool {
-        let (rules, now) = (self.rules, self.now);
-        if let Some((_, id, chore)) = self.ward.chore() {
+        let Self { rules, now, .. } = *self;
+        if let Some((id, chore)) = self.index.next_chore() {
             let setback = self.parked[&id].setback.clone();
             match chore {
                 Chore::OpenCase => {
@@ -175,33 +177,34 @@ impl Model {
             }
             return true;
         }
-        let Some((due, turn)) = self.ward.turn() else {
+        let Some(next) = self.index.next_due() else {
             return false;
         };
-        self.now = self.now.max(due);
-        if turn.collapse && !self.collapse(&turn) {
+        self.now = self.now.max(next.due);
+        if next.collapse && !self.collapse(&next) {
             return true;
         }
         let replacement = self
             .cases
-            .get(&turn.id)
+            .get(&next.id)
             .and_then(|case| case.replacement.clone());
         match self.send(
-            &self.parked[&turn.id].clone(),
+            &self.parked[&next.id].clone(),
             replacement.is_some_and(|new| new.refetch),
         ) {
-            Ok(()) if turn.has_case => {
-                self.change(turn.id, |case| case.resolve(Resolution::Delivered, now))
+            Ok(()) if next.has_case => {
+                self.change(next.id, |case| case.resolve(Resolution::Delivered, now))
             }
-            Ok(()) => self.remove(turn.id),
-            Err(setback) => self.change(turn.id, |case| case.set_back(setback, rules, true, now)),
+            Ok(()) => self.remove(next.id),
+            Err(setback) => self.change(next.id, |case| case.set_back(setback, rules, true, now)),
         }
         true
     }
 
-    fn collapse(&mut self, turn: &Turn) -> bool {
-        let (plan, now) = (self.ward.plan_collapse(&turn.key), self.now);
-        self.change(turn.id, |case| case.collapse(now));
+    fn collapse(&mut self, next: &DueEvent) -> bool {
+        let plan = self.index.plan_collapse(&next.key);
+        let now = self.now;
+        self.change(next.id, |case| case.collapse(now));
         for id in plan.stand_in_for {
             if self.crashes() {
                 return false;
@@ -216,9 +219,9 @@ impl Model {
             if self.crashes() {
                 return false;
             }
-            if self.ward.has_case(id) {
+            if self.index.has_case(id) {
                 self.change(id, |case| {
-                    case.resolve(Resolution::CollapsedWith(turn.id), now)
+                    case.resolve(Resolution::CollapsedWith(next.id), now)
                 });
             }
             self.remove(id);

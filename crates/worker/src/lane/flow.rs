@@ -1,182 +1,196 @@
-//! The one delivery loop: each event is delivered, dropped by the filter or parked, and only then acknowledged.
+//! The delivery loop. Each event from the journal is delivered, filtered out or parked, and only
+//! then acknowledged.
 
 use handoff_core::Envelope;
 use handoff_core::breaker::Sender;
-use handoff_core::failure::{Class, Consequence};
+use handoff_core::failure::Consequence;
 use handoff_core::hospital::{Parked, Setback};
-use handoff_journal::{Delivery, Error, Feed, Result};
+use handoff_journal::{Delivery as JournalEvent, Error, Feed, Result};
 
-use super::{Patience, Shift};
-use crate::pipeline::{Attempt, Outcome};
+use super::retry_reporter::RetryReporter;
+use super::session::{Session, needing_a_case};
+use crate::attempt::{Attempt, Outcome};
 
-impl Shift<'_> {
-    /// `inherited` is the newest event that was parked when the shift began. A crash may have come before its ack.
-    /// `shifts` is told once this one has got further than the last, which may have ended on the same event.
-    pub(super) async fn flow(
-        &self,
-        inherited: Option<u64>,
-        shifts: &mut Patience<'_>,
-    ) -> Result<()> {
-        let lane = self.lane;
+pub(super) struct Flow<'a, 'lane> {
+    session: &'a Session<'a>,
+    /// Hears of each event that is finished. Until then, this session may fail where the last did.
+    sessions: &'a mut RetryReporter<'lane>,
+    /// The newest event that was parked before this session. A crash may have come before its ack.
+    last_parked: Option<u64>,
+}
+
+/// Whether the loop is done with an event.
+#[derive(PartialEq)]
+enum Handled {
+    Finished,
+    /// The session ended first. The event is not acknowledged, so the server redelivers it.
+    Interrupted,
+}
+
+impl<'a, 'lane> Flow<'a, 'lane> {
+    pub fn new(session: &'a Session<'a>, sessions: &'a mut RetryReporter<'lane>) -> Self {
+        let last_parked = session.index().newest();
+        Self {
+            session,
+            sessions,
+            last_parked,
+        }
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        let lane = self.session.lane;
         if lane.record.paused {
-            shifts.succeeded();
+            self.sessions.succeeded();
             return Ok(());
         }
+        let shard = &lane.shard;
         let mut feed = Feed::new(
-            &lane.journal,
+            &shard.journal,
             lane.record.clone(),
-            lane.shard,
-            lane.lease.clone(),
-            lane.finished.clone(),
+            shard.number,
+            shard.lease.clone(),
+            lane.watermark.clone(),
         );
-        let drained = self.drain(&mut feed, inherited, shifts).await;
+        let drained = self.drain(&mut feed).await;
         feed.close().await;
         drained
     }
 
-    async fn drain(
-        &self,
-        feed: &mut Feed,
-        mut inherited: Option<u64>,
-        shifts: &mut Patience<'_>,
-    ) -> Result<()> {
-        let mut patience = Patience::new(self.lane, ", journal");
-        while let Some(next) = self.end.run_until_cancelled(feed.next()).await {
+    async fn drain(&mut self, feed: &mut Feed) -> Result<()> {
+        let session = self.session;
+        let mut reporter = RetryReporter::for_part(session.lane, "journal");
+        while let Some(next) = session.end.run_until_cancelled(feed.next()).await {
             let next = match next {
                 Ok(next) => next,
                 Err(error) => {
-                    patience.wait_out(&error, &self.end).await;
+                    reporter.back_off(&error, &session.end).await;
                     continue;
                 }
             };
-            patience.succeeded();
-            let inherited = inherited.take();
-            let Some(delivery) = next else {
-                shifts.succeeded();
-                continue;
-            };
-            // The rounds may have released or skipped it by now, so the ward cannot be asked.
-            if inherited == Some(delivery.sequence) {
-                feed.ack(delivery).await?;
-                continue;
+            reporter.succeeded();
+            let last_parked = self.last_parked.take();
+            match next {
+                // The retry loop may already have released this event, so the index cannot tell
+                // us that it was parked.
+                Some(event) if last_parked == Some(event.sequence) => feed.ack(event).await?,
+                Some(event) => {
+                    self.handle_and_ack(feed, event).await?;
+                    self.sessions.succeeded();
+                }
+                None => self.sessions.succeeded(),
             }
-            let finished = self.finish(&delivery).await;
-            if finished.as_ref().is_ok_and(|finished| *finished) {
-                feed.ack(delivery).await?;
-            }
-            let mut ward = self.ward();
-            ward.set_in_flight(None);
-            if ward.needs_rounds() {
-                self.ward_changed.notify_one();
-            }
-            finished?;
-            shifts.succeeded();
         }
         Ok(())
     }
 
-    /// False if the shift ended first, which leaves the event to come again.
-    async fn finish(&self, delivery: &Delivery) -> Result<bool> {
-        let (envelope, key) = (&delivery.envelope, delivery.envelope.sequence_key.as_str());
-        self.lane.route.lookups.notice(envelope);
-        if !self.lane.route.concerns(envelope) {
-            return Ok(true);
+    async fn handle_and_ack(&self, feed: &mut Feed, event: JournalEvent) -> Result<()> {
+        let handled = self.handle(&event).await;
+        if matches!(handled, Ok(Handled::Finished)) {
+            feed.ack(event).await?;
         }
-        let is_held = {
-            let mut ward = self.ward();
-            if ward.is_parked(key, delivery.sequence) {
-                return Ok(true);
-            }
-            // A held key's releases must go on while this waits to be parked: in a full hospital they make its room.
-            let is_held = ward.holds(key);
-            ward.set_in_flight((!is_held).then_some(key));
-            is_held
-        };
-        let setback = match is_held {
-            true => None,
-            false => match self.deliver(delivery).await {
-                None => return Ok(false),
-                Some(Outcome::Delivered | Outcome::Dropped) => return Ok(true),
-                Some(Outcome::Setback(setback)) => {
-                    Some(self.lane.discreet(&envelope.source, setback))
-                }
-            },
-        };
-        let mut parked = Parked {
-            journal_id: self.lane.journal.id().to_owned(),
-            journal_sequence: delivery.sequence,
-            envelope: Envelope::clone(envelope),
-            setback,
-            stand_in: false,
-            traceparent: delivery.traceparent.clone(),
-        };
-        let mut patience = Patience::new(self.lane, ", hospital");
-        loop {
-            match self.park(&mut parked).await {
-                // A refusal is certain, so the ward is still true and the shard can wait here.
-                Err(error @ Error::Full(_)) if patience.wait_out(&error, &self.end).await => {}
-                Err(Error::Full(_)) => return Ok(false),
-                parked => return parked.map(|()| true),
+        let mut index = self.session.index();
+        index.set_in_flight(None);
+        if index.has_urgent_work() {
+            self.session.index_changed.notify_one();
+        }
+        handled.map(|_| ())
+    }
+
+    async fn handle(&self, event: &JournalEvent) -> Result<Handled> {
+        let pipeline = &self.session.lane.route.pipeline;
+        let key = event.envelope.sequence_key.as_str();
+        pipeline.notice(&event.envelope);
+        if !pipeline.concerns(&event.envelope)
+            || self.session.index().is_parked(key, event.sequence)
+        {
+            return Ok(Handled::Finished);
+        }
+        // A held key is not marked as in flight. Its earlier events must go on leaving while this
+        // one waits to be parked, because in a full hospital they make room for it.
+        if self.session.index().holds(key) {
+            return self.park(event, None).await;
+        }
+        self.session.index().set_in_flight(Some(key));
+        match self.deliver(event).await {
+            None => Ok(Handled::Interrupted),
+            Some(Outcome::Delivered | Outcome::Filtered) => Ok(Handled::Finished),
+            Some(Outcome::Setback(setback)) => {
+                let setback = self.session.redact(&event.envelope.source, setback);
+                self.park(event, Some(setback)).await
             }
         }
     }
 
-    /// Tries until the event is done with or needs a case. `None` if the shift ends before that.
-    async fn deliver(&self, delivery: &Delivery) -> Option<Outcome> {
-        let (mut quick_retries, mut last) = (0, None);
-        while let Some(pass) = self
-            .end
-            .run_until_cancelled(self.lane.route.gate.pass(Sender::Journal))
+    /// Parks an event that has failed or, without a setback, one that waits behind another.
+    async fn park(&self, event: &JournalEvent, setback: Option<Setback>) -> Result<Handled> {
+        let session = self.session;
+        let mut parked = Parked {
+            journal_id: session.lane.shard.journal.id().to_owned(),
+            journal_sequence: event.sequence,
+            envelope: Envelope::clone(&event.envelope),
+            setback,
+            stand_in: false,
+            traceparent: event.traceparent.clone(),
+        };
+        let mut reporter = RetryReporter::for_part(session.lane, "hospital");
+        loop {
+            match session.park(&mut parked).await {
+                Ok(()) => return Ok(Handled::Finished),
+                // The event is certainly not stored, so the index is still right and we can wait.
+                Err(error @ Error::Full(_)) => {
+                    if !reporter.back_off(&error, &session.end).await {
+                        return Ok(Handled::Interrupted);
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Tries until the event is finished or needs a case. `None` if the session ends first.
+    async fn deliver(&self, event: &JournalEvent) -> Option<Outcome> {
+        let Session { lane, end, .. } = self.session;
+        let mut quick_retries = 0;
+        let mut last_setback = None;
+        while let Some(permit) = end
+            .run_until_cancelled(lane.route.breaker.admit(Sender::Journal))
             .await
         {
-            let (is_retry, traceparent) = (last.is_some(), delivery.traceparent.clone());
-            let progress = match last.take() {
-                Some(Setback::Failed { progress, .. }) => progress,
-                _ => None,
-            };
             let attempt = Attempt {
-                envelope: delivery.envelope.clone(),
-                sequence: delivery.sequence,
+                envelope: event.envelope.clone(),
+                sequence: event.sequence,
                 edit: None,
-                progress,
-                is_retry,
-                traceparent,
+                is_retry: last_setback.is_some(),
+                progress: match last_setback.take() {
+                    Some(Setback::Failed { progress, .. }) => progress,
+                    Some(Setback::Pending(_)) | None => None,
+                },
+                traceparent: event.traceparent.clone(),
             };
-            let outcome = self.lane.attempt(attempt).await;
+            let outcome = lane.route.pipeline.attempt(&lane.shard, attempt).await;
             let consequence = match &outcome {
                 Outcome::Setback(Setback::Failed { failure, .. }) => {
-                    Some(failure.consequence(quick_retries, pass.is_probe))
+                    Some(failure.consequence(quick_retries, permit.is_probe))
                 }
                 _ => None,
             };
+            // The breaker does not hear of a failure that a quick retry may yet cure.
             if let Some(Consequence::QuickRetry(wait)) = consequence {
                 quick_retries += 1;
-                self.end.run_until_cancelled(tokio::time::sleep(wait)).await;
+                end.run_until_cancelled(tokio::time::sleep(wait)).await;
             } else {
-                pass.report(&delivery.envelope, &outcome, &self.lane.health);
+                permit.report(&event.envelope, &outcome, &lane.health);
             }
             match (consequence, outcome) {
                 (
                     Some(Consequence::QuickRetry(_) | Consequence::WaitInPlace),
                     Outcome::Setback(setback),
-                ) => last = Some(setback),
+                ) => {
+                    last_setback = Some(setback);
+                }
                 (_, outcome) => return Some(outcome),
             }
         }
-        last.and_then(worth_a_case).map(Outcome::Setback)
+        last_setback.and_then(needing_a_case).map(Outcome::Setback)
     }
-}
-
-/// An outage opens no case, unless only a case can keep the target from being sent the event again.
-pub(super) fn worth_a_case(mut setback: Setback) -> Option<Setback> {
-    let Setback::Failed {
-        failure,
-        progress: Some(_),
-        ..
-    } = &mut setback
-    else {
-        return None;
-    };
-    failure.class = Class::Retryable;
-    Some(setback)
 }

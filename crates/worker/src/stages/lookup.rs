@@ -20,17 +20,20 @@ const LARGEST_ANSWER: usize = 1 << 20;
 const LONGEST_KEY: usize = 1024;
 const GENERATIONS: usize = 4096;
 
+/// Every lookup that a route uses, by name.
 pub struct Lookups(HashMap<String, Lookup>);
 
 struct Lookup {
     origin: Origin,
     /// Answers as JSON text, which is a fraction of the size of parsed values.
     cache: Cache<(u64, String), Arc<str>>,
-    /// Part of the cache's key. Raising one drops an answer, and also one that is still on its way.
+    /// Counters that are part of the cache's keys. Raising one invalidates the answers that hash to
+    /// it, even those that are still being fetched.
     generations: Vec<AtomicU64>,
     metrics: CacheMetrics,
 }
 
+/// Where a lookup gets its answers.
 enum Origin {
     Salesforce {
         org: Org,
@@ -41,6 +44,7 @@ enum Origin {
     Http(Box<Client>),
 }
 
+/// How long answers stay in the cache.
 struct Lifetimes {
     found: Duration,
     missing: Duration,
@@ -76,13 +80,14 @@ impl Lookups {
         Ok(try_join_all(answers).await?.into_iter().collect())
     }
 
-    /// Forgets what this event may have changed.
-    pub fn notice(&self, envelope: &Envelope) {
+    /// Forgets the cached answers that this event may have changed.
+    pub fn invalidate(&self, envelope: &Envelope) {
         let Some(id) = envelope.refetchable() else {
             return;
         };
         for lookup in self.0.values() {
-            if matches!(&lookup.origin, Origin::Salesforce { object, .. } if object.eq_ignore_ascii_case(&envelope.entity))
+            if let Origin::Salesforce { object, .. } = &lookup.origin
+                && object.eq_ignore_ascii_case(&envelope.entity)
             {
                 lookup.generation(id).fetch_add(1, Ordering::Relaxed);
             }
@@ -119,7 +124,8 @@ impl Lookup {
                 found: settings.ttl.0,
                 missing: settings.miss_ttl.0,
             });
-        // An event names only its record's id, so with any other key a change to one record drops them all.
+        // An event names only its record's id. So if the key is another field, a change to any record
+        // must invalidate every answer.
         let generations = if matches!(origin, Origin::Salesforce { by: None, .. }) {
             GENERATIONS
         } else {
@@ -163,9 +169,8 @@ impl Lookup {
         let json = entry.or_try_insert_with(fetch).await;
         self.metrics
             .count(json.as_ref().is_ok_and(|json| !json.is_fresh()));
-        json.map_err(Arc::unwrap_or_clone)?
-            .value()
-            .parse()
+        let json = json.map_err(Arc::unwrap_or_clone)?.into_value();
+        json.parse()
             .map_err(|_| Failure::permanent("the answer is nested too deeply"))
     }
 }
@@ -222,10 +227,8 @@ impl Origin {
                 Ok(row.fields.into())
             }
             Self::Http(client) => {
-                let (url, headers) = (
-                    client.url(&key, &[]).await?,
-                    client.headers(&key, &[]).await?,
-                );
+                let url = client.url(&key, &[]).await?;
+                let headers = client.headers(&key, &[]).await?;
                 let reply = client.send(Method::GET, &url, headers, None).await?;
                 match reply.status {
                     StatusCode::NOT_FOUND => Ok(Value::Null),

@@ -6,8 +6,10 @@ use handoff_core::{Envelope, Fields};
 use handoff_jq::Program;
 use serde_json::Value;
 
-use super::{NamedPrograms, Scope, VARIABLES, holds};
+use super::NamedPrograms;
+use crate::scope::{Scope, VARIABLES, is_truthy};
 
+/// The jq expressions that a route runs before it calls its target.
 pub struct Mapping {
     when: Option<Program>,
     lookup_keys: NamedPrograms,
@@ -16,7 +18,7 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn compile(route: &config::Route) -> Result<Self, ConfigError> {
-        // Each sees only the variables that are known by its turn.
+        // Each sees only the variables that the pipeline knows by then.
         Ok(Self {
             when: route
                 .when
@@ -32,9 +34,10 @@ impl Mapping {
         })
     }
 
+    /// Whether `when` holds.
     pub async fn wants(&self, envelope: &Envelope, scope: &Scope) -> Result<bool, Failure> {
         match &self.when {
-            Some(when) => Ok(holds(&when.run(envelope, &scope.variables()).await?)),
+            Some(when) => Ok(is_truthy(&when.run(envelope, &scope.variables()).await?)),
             None => Ok(true),
         }
     }
@@ -43,6 +46,7 @@ impl Mapping {
         self.lookup_keys.run(envelope, &scope.variables()).await
     }
 
+    /// What `transform` gives, if the route has one.
     pub async fn body(&self, envelope: &Envelope, scope: &Scope) -> Result<Option<Value>, Failure> {
         match &self.transform {
             Some(transform) => transform.run(envelope, &scope.variables()).await.map(Some),

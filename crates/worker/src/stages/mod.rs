@@ -2,6 +2,7 @@
 
 pub mod lookup;
 pub mod mapping;
+pub mod memory;
 pub mod refetch;
 pub mod remember;
 pub mod writeback;
@@ -11,36 +12,15 @@ use std::collections::BTreeMap;
 use handoff_core::Fields;
 use handoff_core::config::{ConfigError, Expression};
 use handoff_core::failure::Failure;
+use handoff_journal::Error;
 use handoff_jq::Program;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-/// The jq variables of every expression whose input is the envelope.
-pub const VARIABLES: [&str; 3] = ["remembered", "parent", "lookups"];
-/// Those of an expression whose input is an answer or a failure.
+/// The jq variables of an expression whose input is a target's answer or a failure.
 const ANSWER_VARIABLES: [&str; 2] = ["event", "remembered"];
 
-/// The values of [`VARIABLES`] for one event.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Scope {
-    pub remembered: Value,
-    pub parent: Value,
-    pub lookups: Value,
-}
-
-impl Scope {
-    pub fn variables(&self) -> [&Value; 3] {
-        [&self.remembered, &self.parent, &self.lookups]
-    }
-}
-
-/// As in jq, everything holds but null and false.
-pub fn holds(value: &Value) -> bool {
-    !matches!(value, Value::Null | Value::Bool(false))
-}
-
-/// Expressions that each give the value of a name.
+/// jq expressions that each give the value of one name.
 pub struct NamedPrograms(Vec<(String, Program)>);
 
 impl NamedPrograms {
@@ -48,17 +28,11 @@ impl NamedPrograms {
         named: &BTreeMap<impl ToString, Expression>,
         variables: &[&str],
     ) -> Result<Self, ConfigError> {
-        let compile = |(name, expression): (&_, _)| {
-            Ok((
-                ToString::to_string(name),
-                Program::compile(expression, variables)?,
-            ))
-        };
-        named
-            .iter()
-            .map(compile)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        let mut programs = Vec::new();
+        for (name, expression) in named {
+            programs.push((name.to_string(), Program::compile(expression, variables)?));
+        }
+        Ok(Self(programs))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,5 +49,15 @@ impl NamedPrograms {
             values.insert(name.clone(), program.run(input, variables).await?);
         }
         Ok(values)
+    }
+}
+
+/// What an error from Handoff's own stores means for the event that met it.
+pub fn store_failure(error: Error) -> Failure {
+    match error {
+        Error::Missing(_) | Error::Unreadable { .. } | Error::Unsuitable(_) => {
+            Failure::permanent(error.to_string())
+        }
+        error => Failure::outage(error.to_string()),
     }
 }

@@ -11,81 +11,90 @@ use handoff_core::{ChangeType, Envelope, Fields, Incomplete};
 use handoff_journal::Lease;
 use handoff_salesforce::{Current, FieldSet, Org, Selection};
 
-use crate::batch::Batcher;
+use crate::batch::{BatchLimits, Batcher};
 
-const MOST_RECORDS: usize = 200;
 /// API calls are rationed, so a short wait for other shards is worth it.
-const LINGER: Duration = Duration::from_millis(10);
+const BATCH: BatchLimits = BatchLimits {
+    size: 200,
+    linger: Duration::from_millis(10),
+};
 
+/// A record to read.
 struct Wanted {
     source: String,
     entity: String,
     id: String,
 }
 
-pub(crate) struct Refetcher(Batcher<Wanted, Current>);
+/// Reads records from Salesforce, many to a call.
+pub(crate) struct Refetcher(Batcher<Wanted, Result<Current, Failure>>);
 
 impl Refetcher {
     pub fn new(config: &Arc<Config>, org: &Org) -> Self {
-        let (config, org) = (config.clone(), org.clone());
-        Self(Batcher::spawn(MOST_RECORDS, LINGER, move |wanted| {
-            read(config.clone(), org.clone(), wanted)
+        let config = config.clone();
+        let org = org.clone();
+        Self(Batcher::spawn(BATCH, move |wanted| {
+            read_batch(config.clone(), org.clone(), wanted)
         }))
     }
 
-    pub async fn current(
+    /// A record's fields, less those that its source excludes. `None` if it is deleted.
+    pub async fn read(
         &self,
         source: &str,
         entity: &str,
         id: &str,
         lease: &Lease,
-    ) -> Result<Current, Failure> {
-        self.0
-            .submit(
-                Wanted {
-                    source: source.to_owned(),
-                    entity: entity.to_owned(),
-                    id: id.to_owned(),
-                },
-                lease,
-            )
-            .await
+    ) -> Result<Option<Fields>, Failure> {
+        let wanted = Wanted {
+            source: source.to_owned(),
+            entity: entity.to_owned(),
+            id: id.to_owned(),
+        };
+        match self.0.submit(wanted, lease).await?? {
+            Current::Found(row) => Ok(Some(row.fields)),
+            Current::Deleted => Ok(None),
+            Current::Unreadable => Err(unreadable(entity)),
+        }
     }
 
+    /// Gives an envelope what it lacks, or makes it a DELETE if its record is gone.
     pub async fn complete(
         &self,
         envelope: &mut Envelope,
         why: Incomplete,
         lease: &Lease,
     ) -> Result<(), Failure> {
-        let id = envelope.refetchable().ok_or_else(|| {
-            Failure::permanent("the event is incomplete, and names no record to read")
-        })?;
+        let Some(id) = envelope.refetchable() else {
+            return Err(Failure::permanent(
+                "the event is incomplete, and names no record to read",
+            ));
+        };
         match self
-            .current(&envelope.source, &envelope.entity, id, lease)
+            .read(&envelope.source, &envelope.entity, id, lease)
             .await?
         {
-            Current::Found(row) => fill(envelope, why, row.fields),
-            Current::Deleted => {
+            Some(fields) => fill(envelope, why, fields),
+            None => {
                 envelope.change_type = ChangeType::Delete;
                 envelope.fields.clear();
                 envelope.changed.clear();
             }
-            Current::Unreadable => return Err(unreadable(&envelope.entity)),
         }
         envelope.incomplete = None;
         Ok(())
     }
 }
 
-pub fn unreadable(entity: &str) -> Failure {
+fn unreadable(entity: &str) -> Failure {
     let advice = "give the integration user access to it";
     Failure::permanent(format!(
         "Salesforce neither returns this {entity} nor says that it is deleted; {advice}"
     ))
 }
 
-/// Values that the event itself carried stay: later events bring the later ones, in order.
+/// Adds current values to an envelope. Those that the event carried stay as they were, because
+/// later events bring the later ones, in order.
 fn fill(envelope: &mut Envelope, why: Incomplete, mut current: Fields) {
     match why {
         Incomplete::Gap => {
@@ -106,8 +115,12 @@ fn fill(envelope: &mut Envelope, why: Incomplete, mut current: Fields) {
     envelope.fields = current;
 }
 
-/// One call for each object of each source.
-async fn read(config: Arc<Config>, org: Org, wanted: Vec<Wanted>) -> Vec<Result<Current, Failure>> {
+/// Makes one call for each object of each source, and gives the results in the order asked.
+async fn read_batch(
+    config: Arc<Config>,
+    org: Org,
+    wanted: Vec<Wanted>,
+) -> Vec<Result<Current, Failure>> {
     let mut groups: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
     for (index, record) in wanted.iter().enumerate() {
         groups

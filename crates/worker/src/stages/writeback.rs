@@ -8,26 +8,28 @@ use handoff_core::{ChangeType, Envelope, Fields, field, keys};
 use handoff_salesforce::{FieldSet, Org, Update};
 use serde_json::Value;
 
-use super::remember::Recall;
+use super::memory::RecordMemory;
 use super::{ANSWER_VARIABLES, NamedPrograms};
-use crate::batch::Batcher;
-use crate::lane::Lane;
+use crate::batch::{BatchLimits, Batcher};
 
-const MOST_RECORDS: usize = 200;
-const LINGER: Duration = Duration::from_millis(50);
+const BATCH: BatchLimits = BatchLimits {
+    size: 200,
+    linger: Duration::from_millis(50),
+};
 /// Salesforce sets these on every write.
 const AUDIT_FIELDS: [&str; 3] = ["LastModifiedDate", "LastModifiedById", "SystemModstamp"];
+/// How the origin of a change ends if Handoff made it.
 const OUR_ORIGIN: &str = ";client=handoff";
 
 pub struct Writeback {
     object: Option<String>,
     on_success: NamedPrograms,
     on_failure: NamedPrograms,
-    /// What this route's own writes change.
-    own: FieldSet,
-    /// What any route's writes change.
-    anyones: FieldSet,
-    writes: Batcher<Update, ()>,
+    /// The fields that this route's writes change.
+    own_fields: FieldSet,
+    /// The fields that any route's writes change.
+    all_fields: FieldSet,
+    writes: Batcher<Update, Result<(), Failure>>,
 }
 
 impl Writeback {
@@ -37,41 +39,27 @@ impl Writeback {
         org: &Org,
     ) -> Result<Self, ConfigError> {
         let org = org.clone();
-        let write = move |updates: Vec<Update>| {
-            let org = org.clone();
-            async move {
-                let results = org.update(&updates).await.into_iter();
-                // A record that has been deleted since has nowhere to hold the outcome.
-                let results = results.map(|result| {
-                    result.or_else(|error| {
-                        if error.code() == "ENTITY_IS_DELETED" {
-                            Ok(())
-                        } else {
-                            Err(error.into())
-                        }
-                    })
-                });
-                results.collect()
-            }
-        };
-        let all = config
+        let writebacks = config
             .routes
             .values()
-            .filter_map(|route| route.writeback.as_ref())
-            .flat_map(config::Writeback::fields);
+            .filter_map(|route| route.writeback.as_ref());
         Ok(Self {
             object: settings.object.as_ref().map(ToString::to_string),
             on_success: NamedPrograms::compile(&settings.on_success, &ANSWER_VARIABLES)?,
             on_failure: NamedPrograms::compile(&settings.on_failure, &ANSWER_VARIABLES)?,
-            own: own_fields(settings),
-            anyones: FieldSet::new(all.chain(AUDIT_FIELDS)),
-            writes: Batcher::spawn(MOST_RECORDS, LINGER, write),
+            own_fields: own_fields(settings),
+            all_fields: FieldSet::new(
+                writebacks
+                    .flat_map(config::Writeback::fields)
+                    .chain(AUDIT_FIELDS),
+            ),
+            writes: Batcher::spawn(BATCH, move |updates| update(org.clone(), updates)),
         })
     }
 
     /// Whether the event says nothing but what this route has written.
     pub fn is_echo(&self, envelope: &Envelope) -> bool {
-        changes_only(envelope, &self.own)
+        changes_only(envelope, &self.own_fields)
     }
 
     pub fn reports_failures(&self) -> bool {
@@ -79,68 +67,70 @@ impl Writeback {
     }
 
     /// What to write after a delivery.
-    pub async fn of_success(
+    pub async fn success_fields(
         &self,
         envelope: &Envelope,
         answer: &Value,
         event: &Value,
-        recall: &mut Recall,
+        memory: &mut RecordMemory<'_>,
     ) -> Result<Fields, Failure> {
         let mut fields = self
             .on_success
-            .run(answer, &[event, &recall.values()])
+            .run(answer, &[event, &memory.values()])
             .await?;
-        // Another route's write, or a trigger's addition to ours, is delivered. If it were also answered with a new
-        // value, such as the time, that would be delivered in turn, for ever.
+        // Another route's write, or a trigger's addition to ours, is delivered. Answering it with a
+        // new value, such as the time, would cause another such event, and so on for ever.
         let is_ours = envelope
             .transaction
             .as_ref()
             .is_some_and(|transaction| transaction.origin.ends_with(OUR_ORIGIN));
-        if is_ours || self.is_same_row(envelope, recall) || changes_only(envelope, &self.anyones) {
-            fields
-                .retain(|name, value| value.is_null() || !recall.memory.written.contains_key(name));
+        if is_ours
+            || self.repeats_last_refresh(envelope, memory)
+            || changes_only(envelope, &self.all_fields)
+        {
+            fields.retain(|name, value| {
+                value.is_null() || !memory.current.written.contains_key(name)
+            });
         }
         Ok(fields)
     }
 
-    /// A row that is read again does not say what has changed, and it may be only what was written back.
-    fn is_same_row(&self, envelope: &Envelope, recall: &mut Recall) -> bool {
-        let theirs = envelope
-            .fields
-            .iter()
-            .filter(|(name, _)| !self.anyones.contains(name));
-        let row = (envelope.change_type == ChangeType::Refresh).then(|| {
-            let texts: Vec<String> = theirs
+    /// What to write after a failure.
+    pub async fn failure_fields(
+        &self,
+        failure: &Value,
+        event: &Value,
+        memory: &RecordMemory<'_>,
+    ) -> Result<Fields, Failure> {
+        self.on_failure
+            .run(failure, &[event, &memory.values()])
+            .await
+    }
+
+    /// Whether this REFRESH differs from the last only in what writeback changes. A REFRESH does not
+    /// say what has changed, so a digest of the rest of the row is remembered.
+    fn repeats_last_refresh(&self, envelope: &Envelope, memory: &mut RecordMemory<'_>) -> bool {
+        let digest = (envelope.change_type == ChangeType::Refresh).then(|| {
+            let others = envelope
+                .fields
+                .iter()
+                .filter(|(name, _)| !self.all_fields.contains(name));
+            let texts: Vec<String> = others
                 .map(|(name, value)| format!("{name}={value}"))
                 .collect();
             keys::digest(texts.iter().map(String::as_str))
         });
-        let is_same = row.is_some() && row == recall.memory.refreshed;
-        recall.memory.refreshed = row;
-        is_same
+        let repeats = digest.is_some() && digest == memory.current.refreshed;
+        memory.current.refreshed = digest;
+        repeats
     }
 
-    pub async fn failed(
-        &self,
-        lane: &Lane,
-        envelope: &Envelope,
-        failure: &Value,
-        event: &Value,
-        recall: &mut Recall,
-    ) -> Result<(), Failure> {
-        let fields = self
-            .on_failure
-            .run(failure, &[event, &recall.values()])
-            .await?;
-        self.write(lane, envelope, fields, recall).await
-    }
-
+    /// Writes those of `fields` that the record does not hold already.
     pub async fn write(
         &self,
-        lane: &Lane,
         envelope: &Envelope,
         mut fields: Fields,
-        recall: &mut Recall,
+        memory: &mut RecordMemory<'_>,
     ) -> Result<(), Failure> {
         let Some(id) = envelope
             .record_id
@@ -149,28 +139,25 @@ impl Writeback {
         else {
             return Ok(());
         };
-        let digest = |value: &Value| keys::digest([value.to_string().as_str()]);
-        let written = &mut recall.memory.written;
         // Values that have waited in a case may be for a field that the route no longer writes.
-        fields.retain(|name, _| self.own.contains(name));
+        fields.retain(|name, _| self.own_fields.contains(name));
+        let written = &mut memory.current.written;
         fields.retain(|name, value| {
-            // A CREATE carries every field that is not empty.
-            let seen = field(&envelope.fields, name)
-                .or((envelope.change_type == ChangeType::Create).then_some(&Value::Null));
-            let is_unchanged =
-                written.get(name).cloned().or(seen.map(digest)) == Some(digest(value));
-            // Until Salesforce has answered, the field may hold either value.
-            written.insert(
-                name.clone(),
-                if is_unchanged {
-                    digest(value)
-                } else {
-                    String::new()
-                },
-            );
+            let held = written
+                .get(name)
+                .cloned()
+                .or_else(|| value_in(envelope, name).map(digest));
+            let is_unchanged = held == Some(digest(value));
+            // Until Salesforce has answered, a changed field may hold either value.
+            let known = if is_unchanged {
+                digest(value)
+            } else {
+                String::new()
+            };
+            written.insert(name.clone(), known);
             !is_unchanged
         });
-        recall.save(lane).await?;
+        memory.save().await?;
         if fields.is_empty() {
             return Ok(());
         }
@@ -183,14 +170,34 @@ impl Writeback {
             .clone()
             .unwrap_or_else(|| envelope.entity.clone());
         self.writes
-            .submit(Update { object, id, fields }, &lane.lease)
-            .await?;
-        recall.memory.written.extend(digests);
-        recall.save(lane).await
+            .submit(Update { object, id, fields }, &memory.shard.lease)
+            .await??;
+        memory.current.written.extend(digests);
+        memory.save().await
     }
 }
 
-/// As [`Writeback::is_echo`], for one who has only the settings.
+async fn update(org: Org, updates: Vec<Update>) -> Vec<Result<(), Failure>> {
+    let results = org.update(&updates).await.into_iter();
+    let results = results.map(|result| match result {
+        // A record that has been deleted since has nowhere to hold the outcome.
+        Err(error) if error.code() == "ENTITY_IS_DELETED" => Ok(()),
+        result => result.map_err(Failure::from),
+    });
+    results.collect()
+}
+
+/// A field's value, if the event shows it. A CREATE carries every field that is not empty.
+fn value_in<'a>(envelope: &'a Envelope, name: &str) -> Option<&'a Value> {
+    let is_create = envelope.change_type == ChangeType::Create;
+    field(&envelope.fields, name).or(is_create.then_some(&Value::Null))
+}
+
+fn digest(value: &Value) -> String {
+    keys::digest([value.to_string().as_str()])
+}
+
+/// As [`Writeback::is_echo`], for a caller that has only the settings.
 pub fn is_echo(settings: &config::Writeback, envelope: &Envelope) -> bool {
     changes_only(envelope, &own_fields(settings))
 }

@@ -5,72 +5,177 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use handoff_core::config::{self, ConfigError, Secret, Setting};
 use handoff_core::failure::Failure;
-use handoff_core::keys;
+use handoff_core::{Envelope, keys};
 use handoff_journal::{Connection, Error, Names};
 use handoff_jq::Template;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::{Context, Delivery, Target};
-use crate::batch::while_held;
-use crate::stages::VARIABLES;
+use super::Kind;
+use super::contract::{Answer, Context, Description, Prepared, Reply, RequestPreview, Target};
+use super::delivery::{Delivery, HEADERS};
+use super::driver::{Driver, drive};
+use crate::scope::{Scope, VARIABLES};
 
 const LONGEST_VALUE: usize = 256;
 
-pub(super) struct Nats {
-    route: String,
-    subject: Template,
-    /// Without one, it publishes where the journal is.
-    server: Option<(Secret, config::Nats)>,
-    connection: OnceCell<Connection>,
-}
-
-impl Nats {
-    pub fn new(settings: &config::NatsTarget, context: &Context<'_>) -> Result<Self, ConfigError> {
-        let subject = subject(&settings.subject)?;
-        let (start, sample) = (subject.start(), subject.sample("x"));
-        if !start.contains('.') && !subject.is_fixed() {
-            return Err(settings.subject.error(
-                "an event cannot choose a subject's first part; write it as orders.{{ .entity }}",
-            ));
-        }
-        if sample.starts_with(['$', '_']) || !sample.split('.').all(is_token) {
-            return Err(settings
-                .subject
-                .error("a subject is parts joined by dots, with no spaces or wildcards, and no $ or _ first"));
-        }
-        let own_prefixes = Names(context.config.name.to_string()).own_prefixes();
-        let may_be_own =
-            |own: String| start.starts_with(&own) || !subject.is_fixed() && own.starts_with(start);
-        if settings.server.is_none() && own_prefixes.into_iter().any(may_be_own) {
-            return Err(settings.subject.error(
-                "this could be one of Handoff's own subjects; begin it with something else",
-            ));
-        }
-        let server = settings.server.as_ref().map(|server| {
+impl Kind for config::NatsTarget {
+    fn build(&self, context: &Context<'_>) -> Result<Box<dyn Driver>, ConfigError> {
+        let subject = compile_subject(&self.subject)?;
+        check_subject(&subject, self, context)?;
+        let server = self.server.as_ref().map(|server| {
             let url = server
                 .url
                 .as_ref()
                 .ok_or_else(|| server.error("server needs a url"))?;
             Ok((url.secret()?, server.value.clone()))
         });
-        Ok(Self {
+        Ok(drive(Nats {
             route: context.name.to_owned(),
             subject,
             server: server.transpose()?,
             connection: OnceCell::new(),
-        })
+        }))
+    }
+
+    fn preview(&self) -> Result<Box<dyn RequestPreview>, ConfigError> {
+        Ok(Box::new(NatsPreview(compile_subject(
+            &self.subject.as_written(),
+        )?)))
+    }
+
+    fn describe(&self) -> Description {
+        Description {
+            headers: HEADERS.to_vec(),
+            ..Description::default()
+        }
     }
 }
 
-pub(crate) fn subject(setting: &Setting) -> Result<Template, ConfigError> {
+struct Nats {
+    route: String,
+    subject: Template,
+    /// Without one, it publishes on the journal's connection.
+    server: Option<(Secret, config::Nats)>,
+    connection: OnceCell<Connection>,
+}
+
+struct Message {
+    subject: String,
+    payload: Vec<u8>,
+    delivery: Arc<Delivery>,
+}
+
+#[async_trait]
+impl Target for Nats {
+    type Item = Message;
+
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Message>, Failure> {
+        let variables = delivery.scope.variables();
+        Ok(Prepared::Ready(Message {
+            subject: self.subject.render(&delivery.envelope, &variables).await?,
+            payload: delivery.json()?,
+            delivery: delivery.clone(),
+        }))
+    }
+
+    async fn send(&self, messages: &[&Message]) -> Result<Vec<Reply>, Failure> {
+        let mut replies = Vec::new();
+        for message in messages {
+            replies.push(Ok(Answer::Accepted(self.publish(message).await?)));
+        }
+        Ok(replies)
+    }
+}
+
+impl Nats {
+    async fn publish(&self, message: &Message) -> Result<Value, Failure> {
+        let delivery = &message.delivery;
+        let connection = self.connection(delivery).await?;
+        // Two routes may publish one event to one stream, which must keep both.
+        let id = keys::digest([self.route.as_str(), &delivery.envelope.event_key]);
+        let headers = delivery.headers();
+        let published = connection.publish(
+            message.subject.clone(),
+            &id,
+            &headers,
+            message.payload.clone(),
+        );
+        match published.await {
+            Ok(stored) => Ok(json!({"stream": stored.stream, "sequence": stored.sequence})),
+            // Perhaps only this event's subject has no stream. If none has, the breaker finds out.
+            Err(error @ Error::Unavailable(_))
+                if connection.is_connected() && !self.subject.is_fixed() =>
+            {
+                Err(Failure::retryable(error.to_string()))
+            }
+            Err(error @ (Error::Unavailable(_) | Error::Full(_))) => {
+                Err(Failure::outage(error.to_string()))
+            }
+            Err(error) => Err(Failure::permanent(error.to_string())),
+        }
+    }
+
+    async fn connection<'a>(&'a self, delivery: &'a Delivery) -> Result<&'a Connection, Failure> {
+        let Some((urls, settings)) = &self.server else {
+            return Ok(delivery.shard.journal.connection());
+        };
+        let open = || Connection::open(urls, None, settings, "handoff-worker");
+        let connection = self.connection.get_or_try_init(open).await;
+        connection.map_err(|error| Failure::outage(error.to_string()))
+    }
+}
+
+struct NatsPreview(Template);
+
+#[async_trait]
+impl RequestPreview for NatsPreview {
+    async fn show(
+        &self,
+        envelope: &Envelope,
+        scope: &Scope,
+        body: Value,
+    ) -> Result<Value, Failure> {
+        let subject = self.0.render(envelope, &scope.variables()).await?;
+        Ok(json!({"subject": subject, "body": body}))
+    }
+}
+
+fn compile_subject(setting: &Setting) -> Result<Template, ConfigError> {
     Template::compile(setting, &VARIABLES, escape)
 }
 
+/// Makes sure that no event can choose a subject of the server's or of Handoff's.
+fn check_subject(
+    subject: &Template,
+    settings: &config::NatsTarget,
+    context: &Context<'_>,
+) -> Result<(), ConfigError> {
+    let refuse = |why| Err(settings.subject.error(why));
+    let start = subject.start();
+    if !start.contains('.') && !subject.is_fixed() {
+        return refuse(
+            "an event cannot choose a subject's first part; write it as orders.{{ .entity }}",
+        );
+    }
+    let sample = subject.sample("x");
+    if sample.starts_with(['$', '_']) || !sample.split('.').all(is_token) {
+        return refuse(
+            "a subject is parts joined by dots, with no spaces or wildcards, and no $ or _ first",
+        );
+    }
+    let own_prefixes = Names(context.config.name.to_string()).own_prefixes();
+    let may_be_own =
+        |own: String| start.starts_with(&own) || !subject.is_fixed() && own.starts_with(start);
+    if settings.server.is_none() && own_prefixes.into_iter().any(may_be_own) {
+        return refuse("this could be one of Handoff's own subjects; begin it with something else");
+    }
+    Ok(())
+}
+
 fn is_token(text: &str) -> bool {
-    !text.is_empty()
-        && !text
-            .contains(|c: char| c.is_whitespace() || c.is_control() || matches!(c, '.' | '*' | '>'))
+    let is_special = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '.' | '*' | '>');
+    !text.is_empty() && !text.contains(is_special)
 }
 
 /// A value is always exactly one part of the subject.
@@ -83,46 +188,4 @@ fn escape(_before: &str, value: &str) -> Result<String, &'static str> {
         _ => format!("%{byte:02X}"),
     });
     Ok(escaped.collect())
-}
-
-#[async_trait]
-impl Target for Nats {
-    async fn deliver(&self, delivery: &Arc<Delivery>) -> Result<Value, Failure> {
-        let subject = self
-            .subject
-            .render(&delivery.envelope, &delivery.variables())
-            .await?;
-        let connection = match &self.server {
-            Some((urls, settings)) => {
-                let connected = self
-                    .connection
-                    .get_or_try_init(|| Connection::open(urls, None, settings, "handoff-worker"));
-                connected
-                    .await
-                    .map_err(|error| Failure::outage(error.to_string()))?
-            }
-            None => delivery.journal.connection(),
-        };
-        // Two routes may publish one event to one stream, which must keep both.
-        let id = keys::digest([self.route.as_str(), &delivery.envelope.event_key]);
-        let mut headers = delivery.headers();
-        headers.push(("Idempotency-Key", delivery.envelope.event_key.clone()));
-        while_held(&delivery.lease).await;
-        match connection
-            .publish(subject, &id, &headers, delivery.json()?)
-            .await
-        {
-            Ok(stored) => Ok(json!({"stream": stored.stream, "sequence": stored.sequence})),
-            // It may be only this subject that no stream takes. If it is all of them, the breaker finds out.
-            Err(error @ Error::Unavailable(_))
-                if connection.is_connected() && !self.subject.is_fixed() =>
-            {
-                Err(Failure::retryable(error.to_string()))
-            }
-            Err(error @ (Error::Unavailable(_) | Error::Full(_))) => {
-                Err(Failure::outage(error.to_string()))
-            }
-            Err(error) => Err(Failure::permanent(error.to_string())),
-        }
-    }
 }

@@ -7,9 +7,9 @@ use handoff_http::Method;
 use handoff_jq::Program;
 use serde_json::Value;
 
-use crate::stages::{VARIABLES, holds};
+use crate::scope::{VARIABLES, is_truthy};
 
-/// `U` is a compiled URL: one to call, or one to show.
+/// A target's `requests` and its usual request. `U` is a compiled URL: one to call, or one to show.
 pub struct Requests<U> {
     conditional: Vec<(Program, Method, U)>,
     usual: (Method, U),
@@ -20,16 +20,15 @@ impl<U> Requests<U> {
         settings: &config::Http,
         url: impl Fn(&Setting) -> Result<U, ConfigError>,
     ) -> Result<Self, ConfigError> {
-        let conditional = settings.requests.iter().map(|request| {
+        let mut conditional = Vec::new();
+        for request in &settings.requests {
             let when = Program::compile(&request.when, &VARIABLES)?;
-            Ok((
-                when,
-                method(request.method.unwrap_or(settings.method)),
-                url(request.url.as_ref().unwrap_or(&settings.url))?,
-            ))
-        });
+            let method = method(request.method.unwrap_or(settings.method));
+            let url = url(request.url.as_ref().unwrap_or(&settings.url))?;
+            conditional.push((when, method, url));
+        }
         Ok(Self {
-            conditional: conditional.collect::<Result<_, _>>()?,
+            conditional,
             usual: (method(settings.method), url(&settings.url)?),
         })
     }
@@ -40,7 +39,7 @@ impl<U> Requests<U> {
         variables: &[&Value],
     ) -> Result<(&Method, &U), Failure> {
         for (when, method, url) in &self.conditional {
-            if holds(&when.run(envelope, variables).await?) {
+            if is_truthy(&when.run(envelope, variables).await?) {
                 return Ok((method, url));
             }
         }

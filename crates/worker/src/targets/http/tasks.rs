@@ -1,24 +1,26 @@
-//! Work that the target finishes later. Between polls the event is parked, so its key waits and its shard does not.
+//! Work that the target finishes later. Between polls the event is parked, so its key waits and
+//! its shard does not.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_core::Envelope;
 use handoff_core::config::{self, ConfigError};
-use handoff_core::failure::{Class, Failure, Stage};
-use handoff_core::hospital::{Progress, Setback, Task};
-use handoff_http::UrlTemplate;
-use handoff_journal::Lease;
+use handoff_core::failure::{Class, Failure};
+use handoff_core::hospital::Task;
+use handoff_http::{HeaderTemplates, UrlTemplate};
 use handoff_jq::Program;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::Server;
-use crate::stages::holds;
-use crate::targets::correlation_header;
+use super::super::contract::{Answer, Rejection, Reply, Unfinished};
+use super::super::delivery::correlation_header;
+use super::server::Server;
+use crate::scope::is_truthy;
 
-pub(crate) struct Tasks {
-    server: Arc<Server>,
+/// A target's `task` settings. Without any, every answer is final.
+pub(super) struct Tasks(Option<Polling>);
+
+struct Polling {
     id: Program,
     url: UrlTemplate,
     succeeded: Program,
@@ -35,43 +37,61 @@ enum Status {
 }
 
 impl Tasks {
-    pub(super) fn new(server: &Arc<Server>, settings: &config::Tasks) -> Result<Self, ConfigError> {
-        let polls = settings
-            .timeout
-            .0
-            .as_millis()
-            .div_ceil(settings.every.0.as_millis());
-        Ok(Self {
-            server: server.clone(),
+    pub fn new(server: &Server, http: &config::Http) -> Result<Self, ConfigError> {
+        let Some(settings) = &http.task else {
+            return Ok(Self(None));
+        };
+        // The headers go with every poll too, and a poll has no jq variables.
+        HeaderTemplates::compile(&http.headers, &[])?;
+        let every = settings.every.0;
+        let polls = settings.timeout.0.as_millis().div_ceil(every.as_millis());
+        Ok(Self(Some(Polling {
             id: Program::compile(&settings.id, &[])?,
             url: server.url(&settings.url, &[])?,
             succeeded: Program::compile(&settings.succeeded, &[])?,
             failed: Program::compile(&settings.failed, &[])?,
-            every: settings.every.0,
+            every,
             most_polls: polls.try_into().unwrap_or(u32::MAX),
-        })
+        })))
     }
 
-    pub async fn named_in(&self, answer: &Value) -> Result<Option<Task>, Failure> {
-        let id = self.id.run(answer, &[]).await.map_err(|failure| Failure {
-            needs_review: true,
-            ..failure
-        })?;
-        Ok((!id.is_null()).then(|| Task {
-            id,
-            polls: 0,
-            next_poll: self.next_poll(),
-        }))
+    /// Tells whether the target's answer is final, or names a task.
+    pub async fn read(&self, answer: Value) -> Reply {
+        let Some(polling) = &self.0 else {
+            return Ok(Answer::Accepted(answer));
+        };
+        match polling.id.run(&answer, &[]).await {
+            Ok(Value::Null) => Ok(Answer::Accepted(answer)),
+            Ok(id) => Ok(Answer::Pending(Task {
+                id,
+                polls: 0,
+                next_poll: polling.next_poll(),
+            })),
+            Err(failure) => Err(Rejection::Task {
+                failure: failure.for_review(),
+                unfinished: Some(Unfinished::Unread(answer)),
+            }),
+        }
     }
 
-    /// Gives `{status, taskId, attempts, data}` once the task has succeeded.
-    pub async fn poll(
+    pub async fn resume(
         &self,
-        mut task: Task,
+        server: &Server,
+        unfinished: Unfinished,
         envelope: &Envelope,
-        lease: &Lease,
-    ) -> Result<Value, Setback> {
-        let (status, data) = match self.ask(&task, envelope, lease).await {
+    ) -> Reply {
+        match (&self.0, unfinished) {
+            (None, unfinished) => unfinished.without_tasks(),
+            (Some(_), Unfinished::Unread(answer)) => self.read(answer).await,
+            (Some(polling), Unfinished::Task(task)) => polling.poll(server, task, envelope).await,
+        }
+    }
+}
+
+impl Polling {
+    /// The answer of a task that has succeeded is `{status, taskId, attempts, data}`.
+    async fn poll(&self, server: &Server, mut task: Task, envelope: &Envelope) -> Reply {
+        let (status, data) = match self.ask(server, &task, envelope).await {
             Ok(answer) => answer,
             // A poll that fails says nothing about the task, and the next may work.
             Err(failure) if failure.class == Class::Retryable => (Status::Running, Value::Null),
@@ -85,37 +105,36 @@ impl Tasks {
             ..Failure::permanent(error).quoting(&data.to_string())
         };
         match status {
-            Status::Succeeded => Ok(result("succeeded")),
+            Status::Succeeded => Ok(Answer::Accepted(result("succeeded"))),
             // Nothing is kept of the task, so a retry submits another.
-            Status::Failed => Err(Setback::Failed {
-                stage: Stage::Task,
+            Status::Failed => Err(Rejection::Task {
                 failure: failure("the target's task failed", "failed"),
-                progress: None,
+                unfinished: None,
             }),
             Status::Running if task.polls.is_multiple_of(self.most_polls) => {
                 let failure = failure("the target's task did not finish in time", "timeout");
                 Err(unfinished(task, failure))
             }
-            Status::Running => Err(Setback::Pending(task)),
+            Status::Running => Ok(Answer::Pending(task)),
         }
     }
 
     async fn ask(
         &self,
+        server: &Server,
         task: &Task,
         envelope: &Envelope,
-        lease: &Lease,
     ) -> Result<(Status, Value), Failure> {
         let url = self.url.render(&json!({"taskId": task.id}), &[]).await?;
-        let mut headers = self.server.client.headers(envelope, &[]).await?;
+        let mut headers = server.client.headers(envelope, &[]).await?;
         let (name, correlation_id) = correlation_header(envelope);
         if let Ok(value) = correlation_id.try_into() {
             headers.insert(name, value);
         }
-        let data = self.server.get(&url, headers, lease).await?;
-        let status = if holds(&self.failed.run(&data, &[]).await?) {
+        let data = server.get(&url, headers).await?;
+        let status = if is_truthy(&self.failed.run(&data, &[]).await?) {
             Status::Failed
-        } else if holds(&self.succeeded.run(&data, &[]).await?) {
+        } else if is_truthy(&self.succeeded.run(&data, &[]).await?) {
             Status::Succeeded
         } else {
             Status::Running
@@ -131,14 +150,13 @@ impl Tasks {
 }
 
 /// The task may still finish, so no policy may pass over it, and a retry goes on polling.
-fn unfinished(task: Task, failure: Failure) -> Setback {
+fn unfinished(task: Task, failure: Failure) -> Rejection {
     let failure = Failure {
         needs_review: failure.class != Class::Outage,
         ..failure
     };
-    Setback::Failed {
-        stage: Stage::Task,
+    Rejection::Task {
         failure,
-        progress: Some(Progress::Task(task)),
+        unfinished: Some(Unfinished::Task(task)),
     }
 }

@@ -22,7 +22,9 @@ pub(super) fn parse(setting: &Setting) -> Result<(Config, MakeRustlsConnect), Co
     );
 
     // The driver knows neither the verifying modes nor sslrootcert.
-    let (mut mode, mut roots, mut others) = (None, None, Vec::new());
+    let mut mode = None;
+    let mut roots = None;
+    let mut others = Vec::new();
     for parameter in query
         .trim_start_matches('?')
         .split('&')
@@ -50,14 +52,12 @@ pub(super) fn parse(setting: &Setting) -> Result<(Config, MakeRustlsConnect), Co
 
     let asks_for_system = roots.take_if(|roots| roots == "system").is_some();
     let file = roots.map(|file| setting.place().directory().join(&*file));
-    let (mode, trust) = match (
-        mode.unwrap_or(if asks_for_system {
-            "verify-full"
-        } else {
-            "prefer"
-        }),
-        &file,
-    ) {
+    let usual_mode = if asks_for_system {
+        "verify-full"
+    } else {
+        "prefer"
+    };
+    let (mode, trust) = match (mode.unwrap_or(usual_mode), &file) {
         ("verify-full", _) => (SslMode::Require, Trust::IssuerAndName(file.as_deref())),
         _ if asks_for_system => {
             return Err(setting.error("sslrootcert=system needs sslmode=verify-full"));
@@ -79,8 +79,6 @@ pub(super) fn parse(setting: &Setting) -> Result<(Config, MakeRustlsConnect), Co
     if config.get_application_name().is_none() {
         config.application_name("handoff");
     }
-    Ok((
-        config,
-        tls::connector(&trust).map_err(|problem| setting.error(problem))?,
-    ))
+    let tls = tls::connector(&trust).map_err(|problem| setting.error(problem))?;
+    Ok((config, tls))
 }

@@ -1,5 +1,5 @@
-//! Connections and transactions. Nothing outlives a transaction, neither a setting nor a prepared statement, so a
-//! pooler may hand the next one to another server connection.
+//! Connections and transactions. No setting or prepared statement outlives a transaction, so a
+//! pooler may hand the next transaction to another server connection.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -19,13 +19,15 @@ use handoff_core::lock;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much longer than a statement's own limit we wait for the server to say that it has run out.
 const GRACE: Duration = Duration::from_secs(5);
-/// A lock is given up soon, since other shards' events wait with it. A frozen worker's transaction is ended before its
-/// leases run out. A commit is never inherited as asynchronous.
+/// A lock is given up soon, because other shards' events are in the same transaction. A frozen
+/// worker's transaction is ended before its leases run out. A commit always waits for the disk,
+/// whatever the database's default is.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '2s';
     SET LOCAL idle_in_transaction_session_timeout = '5s';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// One route's connections to its database.
 pub(super) struct Database {
     pub identity: Identity,
     config: Config,
@@ -46,6 +48,7 @@ pub(super) struct Transaction<'a> {
     timeout: Duration,
 }
 
+/// SQL with its parameters, sent without being prepared first.
 pub(super) struct Statement<'a> {
     text: &'a str,
     params: Vec<(Box<dyn ToSql + Send + Sync + 'a>, Type)>,
@@ -81,10 +84,8 @@ impl Database {
             connection: self.connection().await?,
             timeout: self.timeout,
         };
-        let (client, begin) = (
-            transaction.client(),
-            format!("{BEGIN}; {}", statement_timeout(self.timeout)),
-        );
+        let client = transaction.client();
+        let begin = format!("{BEGIN}; {}", statement_timeout(self.timeout));
         let ((), rows) = transaction
             .wait(try_join(client.batch_execute(&begin), first.run(client)))
             .await?;
@@ -139,7 +140,7 @@ impl Transaction<'_> {
 
     /// Runs the statements and commits, in one round trip, and gives all their rows.
     pub async fn commit(self, statements: &[Statement<'_>]) -> Result<Vec<Row>, Refusal> {
-        let (commit, mut rows, mut refusal) = (Statement::new("COMMIT"), Vec::new(), None);
+        let commit = Statement::new("COMMIT");
         let mut sent = Vec::new();
         for statement in statements.iter().chain([&commit]) {
             let mut call = Box::pin(maybe_done(statement.run(self.client())));
@@ -147,6 +148,8 @@ impl Transaction<'_> {
             call.as_mut().now_or_never();
             sent.push(call);
         }
+        let mut rows = Vec::new();
+        let mut refusal = None;
         for mut call in sent {
             let answer = async {
                 call.as_mut().await;
@@ -202,13 +205,11 @@ impl<'a> Statement<'a> {
         for (value, kind) in &self.params {
             params.push((&**value, kind.clone()));
         }
-        match self.wants_rows {
-            true => client.query_typed(self.text, &params).await,
-            false => client
-                .execute_typed(self.text, &params)
-                .await
-                .map(|_| Vec::new()),
+        if self.wants_rows {
+            return client.query_typed(self.text, &params).await;
         }
+        client.execute_typed(self.text, &params).await?;
+        Ok(Vec::new())
     }
 }
 

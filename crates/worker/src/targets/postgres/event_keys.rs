@@ -7,6 +7,7 @@ use handoff_core::failure::Failure;
 use handoff_journal::Journal;
 use tokio_postgres::types::Type;
 
+use super::super::delivery::Delivery;
 use super::database::{Database, Transaction};
 use super::refusal::Refusal;
 
@@ -29,31 +30,32 @@ const PRUNE: &str = "WITH pruned AS (DELETE FROM handoff_events WHERE ctid = ANY
         LIMIT $7 FOR UPDATE SKIP LOCKED)) RETURNING 1)
     SELECT FROM pruned HAVING count(*) = $7";
 
-pub(super) struct EventKey {
-    pub key: String,
-    pub journal: String,
-    pub sequence: u64,
-}
-
 /// Records the keys, and gives those that are new.
 pub(super) async fn record(
     database: &Database,
     transaction: &Transaction<'_>,
-    events: Vec<&EventKey>,
+    deliveries: &[&Delivery],
 ) -> Result<HashSet<String>, Refusal> {
-    let (keys, journals, sequences): (Vec<_>, Vec<_>, Vec<_>) = events
-        .into_iter()
-        .map(|event| (&event.key, &event.journal, event.sequence.cast_signed()))
-        .collect();
+    let mut seen = HashSet::new();
+    let mut keys = Vec::new();
+    let mut journals = Vec::new();
+    let mut sequences = Vec::new();
+    // One statement cannot write the same row twice.
+    for delivery in deliveries
+        .iter()
+        .filter(|delivery| seen.insert(&delivery.envelope.event_key))
+    {
+        keys.push(&delivery.envelope.event_key);
+        journals.push(delivery.shard.journal.id());
+        sequences.push(delivery.sequence.cast_signed());
+    }
     let record = database
         .own(RECORD)
         .bind(keys, Type::TEXT_ARRAY)
-        .bind(journals, Type::TEXT_ARRAY);
+        .bind(journals, Type::TEXT_ARRAY)
+        .bind(sequences, Type::INT8_ARRAY);
     let mut new = HashSet::new();
-    for row in transaction
-        .query(&record.bind(sequences, Type::INT8_ARRAY))
-        .await?
-    {
+    for row in transaction.query(&record).await? {
         if row.try_get::<_, i32>(1)? == 0 {
             new.insert(row.try_get(0)?);
         }
@@ -61,27 +63,20 @@ pub(super) async fn record(
     Ok(new)
 }
 
+/// The journal's oldest sequence, and the sequences of the route's parked events.
+async fn still_held(journal: &Journal, route: &str) -> handoff_journal::Result<(u64, Vec<u64>)> {
+    // An event moves from the journal to the hospital, so reading in that order misses none.
+    let next = journal.events().usage().await?.last_sequence + 1;
+    let oldest = journal.events().oldest().await?;
+    let oldest = oldest.map_or(next, |(sequence, _)| sequence);
+    let parked = journal.hospital().parked_sequences(route).await?;
+    Ok((oldest, parked))
+}
+
 /// Removes the keys of events that neither Salesforce, the journal nor the hospital still has.
 pub(super) async fn prune(database: &Database, journal: &Journal) -> Result<(), Failure> {
-    // In this order, which is the order in which an event moves.
-    let held = async {
-        let next = journal.events().usage().await?.last_sequence + 1;
-        let oldest = journal
-            .events()
-            .oldest()
-            .await?
-            .map_or(next, |(sequence, _)| sequence);
-        Ok((
-            oldest,
-            journal
-                .hospital()
-                .parked_sequences(&database.identity.route)
-                .await?,
-        ))
-    };
-    let (oldest, parked) = held
-        .await
-        .map_err(|error: handoff_journal::Error| Failure::outage(error.to_string()))?;
+    let held = still_held(journal, &database.identity.route).await;
+    let (oldest, parked) = held.map_err(|error| Failure::outage(error.to_string()))?;
     let prune = database
         .own(PRUNE)
         .bind(KEEP_AT_LEAST.as_secs_f64(), Type::FLOAT8)

@@ -1,38 +1,80 @@
-//! Keeps a shard's former owner from writing. `handoff_shards` names each shard's tenure, and every write holds the
-//! lock on its shards' rows. Tenures are compared only for equality: tokens start again when NATS is rebuilt.
+//! Keeps a shard's former owner from writing.
+//!
+//! `handoff_shards` names the tenure of each shard's owner, and every write holds the lock on its
+//! shards' rows. Tenures are compared only for equality, because lease tokens start again when NATS
+//! is rebuilt.
 
 use std::collections::BTreeMap;
 
+use futures_util::future::join_all;
+use handoff_core::failure::Failure;
 use handoff_journal::Lease;
+use tokio::sync::Mutex;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::database::{Database, Statement, Transaction};
 use super::own_tables;
 use super::refusal::Refusal;
+use crate::shard::OwnedShard;
 
-pub(super) type Shards<'a> = BTreeMap<u32, &'a Lease>;
+const MOST_CLAIMS: usize = 3;
 
 const LOCK: &str = "SELECT FROM handoff_shards
     WHERE installation = $1 AND route = $2 AND shard = ANY($3) AND tenure = ANY($4) ORDER BY shard FOR UPDATE";
 
-const CLAIM: &str =
-    "INSERT INTO handoff_shards (installation, route, shard, tenure) SELECT $1, $2, * FROM unnest($3, $4)
+const CLAIM: &str = "INSERT INTO handoff_shards (installation, route, shard, tenure) SELECT $1, $2, * FROM unnest($3, $4)
     ON CONFLICT (installation, route, shard) DO UPDATE SET tenure = excluded.tenure";
 
-/// Begins a transaction that no later owner of these shards can overtake. `None` if they have to be claimed first, or
-/// a lease has run out.
-pub(super) async fn enter<'a>(
+/// The leases of a batch's shards, by shard.
+type Shards<'a> = BTreeMap<u32, &'a Lease>;
+
+/// Hands out transactions that no later owner of their shards can overtake.
+#[derive(Default)]
+pub(super) struct Fence {
+    /// Leases whose shards have been claimed, and that NATS has not confirmed since. Such a claim
+    /// may have landed after a later owner's.
+    unconfirmed: Mutex<Vec<Lease>>,
+}
+
+impl Fence {
+    /// Begins a transaction for events of these shards. It claims the shards first if it has to.
+    pub async fn enter<'a>(
+        &self,
+        database: &'a Database,
+        shards: impl IntoIterator<Item = &OwnedShard>,
+    ) -> Result<Transaction<'a>, Failure> {
+        let shards: Shards<'_> = shards
+            .into_iter()
+            .map(|shard| (shard.number, &shard.lease))
+            .collect();
+        let mut unconfirmed = self.unconfirmed.lock().await;
+        for _ in 0..=MOST_CLAIMS {
+            // A lease that NATS denies ends here.
+            join_all(unconfirmed.iter().map(Lease::confirm)).await;
+            unconfirmed.clear();
+            if !shards.values().all(|lease| lease.is_held()) {
+                return Err(Failure::retryable("a shard's lease has run out"));
+            }
+            if let Some(transaction) = lock_rows(database, &shards).await? {
+                return Ok(transaction);
+            }
+            unconfirmed.extend(shards.values().copied().cloned());
+            claim(database, &shards).await?;
+        }
+        Err(Failure::outage(
+            "PostgreSQL: another worker keeps claiming this route's shards; two installations must not share a name",
+        ))
+    }
+}
+
+/// Begins a transaction that holds the shards' rows. `None` if they have to be claimed first.
+async fn lock_rows<'a>(
     database: &'a Database,
     shards: &Shards<'_>,
 ) -> Result<Option<Transaction<'a>>, Refusal> {
     match database.begin(&about(database, LOCK, shards)).await {
-        // The leases are checked last, because our claim may have landed after a later owner's.
-        Ok((transaction, ours))
-            if ours.len() == shards.len() && shards.values().all(|lease| lease.is_held()) =>
-        {
-            Ok(Some(transaction))
-        }
+        Ok((transaction, ours)) if ours.len() == shards.len() => Ok(Some(transaction)),
         Ok((transaction, _)) => transaction.commit(&[]).await.map(|_| None),
         Err(refusal) if refusal.is(&SqlState::UNDEFINED_TABLE) => Ok(None),
         Err(refusal) => Err(refusal.while_doing("lock this worker's rows of handoff_shards")),
@@ -40,25 +82,23 @@ pub(super) async fn enter<'a>(
 }
 
 /// Waits for a former owner's transaction to end, and refuses it any other.
-pub(super) async fn claim(database: &Database, shards: &Shards<'_>) -> Result<(), Refusal> {
+async fn claim(database: &Database, shards: &Shards<'_>) -> Result<(), Refusal> {
     let claim = async {
-        own_tables::provide(database)
-            .await?
-            .0
+        let (transaction, _) = own_tables::provide(database).await?;
+        transaction
             .commit(&[about(database, CLAIM, shards)])
-            .await
+            .await?;
+        Ok(())
     };
-    claim
-        .await
-        .map(drop)
-        .map_err(|refusal| refusal.while_doing("claim this worker's rows of handoff_shards"))
+    claim.await.map_err(|refusal: Refusal| {
+        refusal.while_doing("claim this worker's rows of handoff_shards")
+    })
 }
 
+/// A statement whose `$3` and `$4` are the shards and their tenures.
 fn about<'a>(database: &'a Database, text: &'a str, shards: &Shards<'a>) -> Statement<'a> {
-    let (numbers, tenures): (Vec<i32>, Vec<&str>) = shards
-        .iter()
-        .map(|(shard, lease)| (shard.cast_signed(), lease.tenure()))
-        .unzip();
+    let numbers: Vec<i32> = shards.keys().map(|shard| shard.cast_signed()).collect();
+    let tenures: Vec<&str> = shards.values().map(|lease| lease.tenure()).collect();
     database
         .own(text)
         .bind(numbers, Type::INT4_ARRAY)

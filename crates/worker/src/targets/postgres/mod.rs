@@ -10,14 +10,28 @@ mod refusal;
 mod sql;
 mod tls;
 mod values;
-mod writer;
 
+use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::time::Duration;
 
 use handoff_core::config::{self, ConfigError};
 
-use super::{Context, Target};
+use super::Kind;
+use super::contract::{Context, Pacing};
+use super::driver::{Driver, drive};
+use crate::batch::BatchLimits;
 use database::Database;
+
+/// One transaction at a time, each with all the events that have gathered meanwhile.
+const PACING: Pacing = Pacing {
+    batch: Some(BatchLimits {
+        size: 256,
+        linger: Duration::ZERO,
+    }),
+    rate: None,
+    concurrency: Some(NonZeroU16::MIN),
+};
 
 /// Whose rows these are in Handoff's own tables, which several installations and routes may share.
 #[derive(Clone)]
@@ -26,17 +40,16 @@ struct Identity {
     route: String,
 }
 
-pub(super) fn build(
-    settings: &config::Postgres,
-    context: &Context<'_>,
-) -> Result<Box<dyn Target>, ConfigError> {
-    let identity = Identity {
-        installation: context.config.name.to_string(),
-        route: context.name.to_owned(),
-    };
-    let database = Arc::new(Database::new(settings, identity)?);
-    Ok(match &settings.sql {
-        Some(sql) => Box::new(sql::Sql::new(database, sql, &settings.params)?),
-        None => Box::new(mirror::Mirror::new(database, settings, context)),
-    })
+impl Kind for config::Postgres {
+    fn build(&self, context: &Context<'_>) -> Result<Box<dyn Driver>, ConfigError> {
+        let identity = Identity {
+            installation: context.config.name.to_string(),
+            route: context.name.to_owned(),
+        };
+        let database = Arc::new(Database::new(self, identity)?);
+        Ok(match &self.sql {
+            Some(sql) => drive(sql::Sql::new(database, sql, &self.params)?),
+            None => drive(mirror::Mirror::new(database, self, context)),
+        })
+    }
 }

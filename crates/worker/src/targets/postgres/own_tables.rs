@@ -57,37 +57,44 @@ pub(super) async fn provide(database: &Database) -> Result<(Transaction<'_>, Str
     let existing = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema() AND tablename ^@ 'handoff_'";
     let existing = transaction.query(&Statement::new(existing)).await?;
     for (name, definition) in TABLES {
-        if !existing
-            .iter()
-            .any(|row| row.try_get(0).is_ok_and(|table: &str| table == name))
-        {
+        let is_named =
+            |row: &tokio_postgres::Row| row.try_get(0).is_ok_and(|table: &str| table == name);
+        if !existing.iter().any(is_named) {
             for statement in definition {
                 transaction.query(&Statement::new(statement)).await?;
             }
         }
     }
-    match transaction
-        .query(&Statement::new(
-            "SELECT version FROM handoff_format ORDER BY 1 DESC",
-        ))
-        .await?
-        .first()
-    {
-        None => drop(
-            transaction
-                .query(&Statement::new(&format!(
-                    "INSERT INTO handoff_format VALUES ({FORMAT})"
-                )))
-                .await?,
-        ),
-        Some(row) if row.try_get::<_, i32>(0)? == FORMAT => {}
-        Some(_) => {
-            return Err(Refusal::Outage(format!(
-                "handoff_format is not version {FORMAT}; upgrade this Handoff"
-            )));
-        }
-    }
+    check_format(&transaction).await?;
     Ok((transaction, schema))
+}
+
+/// Records the tables' format if none is recorded, and refuses one that this program does not know.
+async fn check_format(transaction: &Transaction<'_>) -> Result<(), Refusal> {
+    let versions = Statement::new("SELECT version FROM handoff_format ORDER BY 1 DESC");
+    let Some(newest) = transaction.query(&versions).await?.into_iter().next() else {
+        let insert = format!("INSERT INTO handoff_format VALUES ({FORMAT})");
+        transaction.query(&Statement::new(&insert)).await?;
+        return Ok(());
+    };
+    if newest.try_get::<_, i32>(0)? != FORMAT {
+        return Err(Refusal::Outage(format!(
+            "handoff_format is not version {FORMAT}; upgrade this Handoff"
+        )));
+    }
+    Ok(())
+}
+
+/// Makes again any of the tables that has been dropped.
+pub(super) async fn restore(database: &Database) -> Result<(), Refusal> {
+    let restore = async {
+        let (transaction, _) = provide(database).await?;
+        transaction.commit(&[]).await?;
+        Ok(())
+    };
+    restore
+        .await
+        .map_err(|refusal: Refusal| refusal.while_doing("make Handoff's own tables"))
 }
 
 /// Does what a worker first does, and rolls it back.

@@ -1,10 +1,9 @@
 //! One event's change to one row, and the few statements that make a whole batch of them.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use handoff_core::config::Deletes;
 use handoff_core::failure::Failure;
 use handoff_core::{ChangeType, Envelope};
@@ -12,15 +11,14 @@ use serde::Serializer;
 use serde_json::Value;
 use tokio_postgres::types::Type;
 
-use super::super::database::{Database, Statement, Transaction};
+use super::super::database::{Statement, Transaction};
 use super::super::refusal::Refusal;
 use super::super::values::{whole, without_nul};
-use super::super::writer::Write;
 use super::layout::quoted;
 use super::table::{DELETED, Table};
 
 pub(super) struct Change {
-    table: Arc<Table>,
+    pub table: Arc<Table>,
     id: String,
     verb: Verb,
     /// The places of the columns that it sets, in order.
@@ -36,7 +34,7 @@ enum Verb {
     Delete,
 }
 
-#[derive(PartialEq)]
+/// What came of a change.
 pub(super) enum Applied {
     Done,
     /// The event alone cannot make a whole row.
@@ -57,24 +55,9 @@ impl Change {
         let carried: BTreeMap<usize, &Value> = fields
             .filter_map(|(field, value)| Some((*table.places.get(field)?, value)))
             .collect();
-        let values = carried
-            .iter()
-            .filter(|(_, value)| verb == Verb::Update || !value.is_null())
-            .map(|(place, value)| {
-                let column = &table.columns[*place];
-                let integer = whole(value).filter(|_| column.is_integer);
-                (
-                    column.name.as_str(),
-                    integer.map_or_else(|| without_nul(value), |digits| Cow::Owned(digits.into())),
-                )
-            });
-        let mut row = Vec::new();
-        let written = serde_json::Serializer::new(&mut row)
-            .collect_map(values.chain([("id", Cow::Owned(id.into()))]));
-        let row = written.ok().and_then(|()| String::from_utf8(row).ok());
-        let row = row.ok_or_else(|| Failure::permanent("the event cannot be written as JSON"))?;
+        let row = row_json(table, id, verb, &carried)?;
         let columns = match envelope.change_type {
-            // These carry only what is populated, and may meet an older row.
+            // These carry only the fields that are filled, and may meet an older row.
             ChangeType::Create | ChangeType::Undelete => (0..table.columns.len()).collect(),
             _ => carried.into_keys().collect(),
         };
@@ -95,53 +78,75 @@ impl Change {
     }
 }
 
-#[async_trait]
-impl Write for Change {
-    type Done = Applied;
-
-    fn subject(&self) -> &str {
-        &self.id
-    }
-
-    async fn commit(
-        _: &Database,
-        transaction: Transaction<'_>,
-        changes: &[&Self],
-    ) -> Result<Option<Vec<Applied>>, Refusal> {
-        let mut groups: Vec<Vec<&Self>> = Vec::new();
-        for change in changes {
-            match groups
-                .iter_mut()
-                .find(|group| group[0].shares_statement_with(change))
-            {
-                Some(group) => group.push(change),
-                None => groups.push(vec![change]),
-            }
+/// The row that `jsonb_populate_record` reads. Only an update has to spell its nulls out.
+fn row_json(
+    table: &Table,
+    id: &str,
+    verb: Verb,
+    carried: &BTreeMap<usize, &Value>,
+) -> Result<String, Failure> {
+    let mut entries = vec![("id", Cow::Owned(Value::from(id)))];
+    for (place, value) in carried {
+        let column = &table.columns[*place];
+        match whole(value).filter(|_| column.is_integer) {
+            Some(digits) => entries.push((&column.name, Cow::Owned(digits.into()))),
+            None if value.is_null() && verb != Verb::Update => {}
+            None => entries.push((&column.name, without_nul(value))),
         }
-        let texts: Vec<String> = groups.iter().map(|group| statement(group)).collect();
-        let statements = groups.iter().zip(&texts).map(|(group, text)| {
-            Statement::new(text).bind(
-                group.iter().map(|change| &change.row).collect::<Vec<_>>(),
-                Type::TEXT_ARRAY,
-            )
-        });
-        let statements: Vec<_> = statements.collect();
-        let updated = transaction.commit(&statements).await?;
-        let updated: HashSet<&str> = updated
-            .iter()
-            .map(|row| row.try_get(0))
-            .collect::<Result<_, _>>()?;
-        let applied = |change: &&Self| match change.verb {
-            Verb::Update if !updated.contains(change.id.as_str()) => Applied::NeedsRecord,
-            _ => Applied::Done,
-        };
-        Ok(Some(changes.iter().map(applied).collect()))
     }
+    let mut json = Vec::new();
+    let written = serde_json::Serializer::new(&mut json).collect_map(entries);
+    let json = written.ok().and_then(|()| String::from_utf8(json).ok());
+    json.ok_or_else(|| Failure::permanent("the event cannot be written as JSON"))
+}
+
+/// Makes the changes and commits.
+pub(super) async fn commit(
+    transaction: Transaction<'_>,
+    changes: &[&Change],
+) -> Result<Vec<Applied>, Refusal> {
+    let groups = group(changes);
+    let texts: Vec<String> = groups.iter().map(|group| statement(group)).collect();
+    let mut statements = Vec::new();
+    for (group, text) in groups.iter().zip(&texts) {
+        let rows: Vec<&String> = group.iter().map(|change| &change.row).collect();
+        statements.push(Statement::new(text).bind(rows, Type::TEXT_ARRAY));
+    }
+    let updated = transaction.commit(&statements).await?;
+    let updated = updated.iter().map(|row| row.try_get(0));
+    let updated: HashSet<&str> = updated.collect::<Result<_, _>>()?;
+    let applied = |change: &&Change| match change.verb {
+        Verb::Update if !updated.contains(change.id.as_str()) => Applied::NeedsRecord,
+        _ => Applied::Done,
+    };
+    Ok(changes.iter().map(applied).collect())
+}
+
+/// Sorts the changes into groups that each make one statement. A record's second change in a batch,
+/// which a changed sequence key can cause, goes in a later statement than its first.
+fn group<'a>(changes: &[&'a Change]) -> Vec<Vec<&'a Change>> {
+    let mut groups: Vec<Vec<&Change>> = Vec::new();
+    let mut last_group: HashMap<&str, usize> = HashMap::new();
+    for &change in changes {
+        let earliest = last_group
+            .get(change.id.as_str())
+            .map_or(0, |last| last + 1);
+        let shared =
+            (earliest..groups.len()).find(|&at| groups[at][0].shares_statement_with(change));
+        let at = shared.unwrap_or(groups.len());
+        match groups.get_mut(at) {
+            Some(group) => group.push(change),
+            None => groups.push(vec![change]),
+        }
+        last_group.insert(&change.id, at);
+    }
+    groups
 }
 
 /// `$1` is the rows. An update gives the ids of those that it found.
 fn statement(group: &[&Change]) -> String {
-    let (table, verb) = (&group[0].table, group[0].verb);
+    let Change { table, verb, .. } = group[0];
+    let verb = *verb;
     let name = &table.name;
     let places: BTreeSet<usize> = match verb {
         Verb::Update => group

@@ -8,24 +8,29 @@ mod tables;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use handoff_core::ChangeType;
 use handoff_core::config::{self, Deletes};
 use handoff_core::failure::{Class, Failure};
-use handoff_core::{ChangeType, Envelope, Incomplete};
 use serde_json::Value;
 
+use super::super::contract::{Answer, Context, Pacing, Prepared, Reply, Target};
+use super::super::delivery::Delivery;
 use super::database::Database;
-use super::own_tables;
-use super::writer::Writer;
-use crate::stages::refetch::Refetcher;
-use crate::targets::{Context, Delivery, Target};
+use super::fence::Fence;
+use super::{PACING, own_tables};
 use change::{Applied, Change};
 use tables::Tables;
 
 pub(super) struct Mirror {
     database: Arc<Database>,
+    fence: Fence,
     tables: Tables,
-    writer: Writer<Change>,
-    refetcher: Refetcher,
+}
+
+/// An event, and what it does to its row.
+pub(super) struct RowWrite {
+    delivery: Arc<Delivery>,
+    change: Change,
 }
 
 impl Mirror {
@@ -38,67 +43,97 @@ impl Mirror {
             .deletes
             .as_ref()
             .map_or(Deletes::Hard, |deletes| deletes.value);
+        let tables = Tables::new(database.clone(), deletes, &settings.derived, context);
         Self {
-            tables: Tables::new(database.clone(), deletes, &settings.derived, context),
-            writer: Writer::new(database.clone()),
-            refetcher: Refetcher::new(context.config, context.org),
             database,
+            fence: Fence::default(),
+            tables,
         }
     }
 
-    async fn apply(&self, envelope: &Envelope, delivery: &Delivery) -> Result<Applied, Failure> {
-        let mut has_looked_again = false;
-        loop {
-            let table = self.tables.fit_for(envelope).await?;
-            if table.has_derived_columns
-                && !matches!(
-                    envelope.change_type,
-                    ChangeType::Refresh | ChangeType::Delete
-                )
-            {
-                return Ok(Applied::NeedsRecord);
-            }
-            let applied = self
-                .writer
-                .write(Change::new(&table, envelope)?, delivery)
-                .await;
-            if !applied
-                .as_ref()
-                .is_err_and(|failure| failure.class == Class::Outage)
-            {
-                return applied;
-            }
-            // Someone may have dropped the table, or one of its columns.
-            self.tables.doubt(envelope, &table).await;
-            if std::mem::replace(&mut has_looked_again, true) {
-                return applied;
+    /// Commits the changes. After an outage their tables are looked at again before their next
+    /// use, since someone may have dropped a table or one of its columns.
+    async fn commit(&self, writes: &[&RowWrite]) -> Result<Vec<Applied>, Failure> {
+        let changes: Vec<&Change> = writes.iter().map(|write| &write.change).collect();
+        let shards: Vec<_> = writes.iter().map(|write| &write.delivery.shard).collect();
+        let commit = async {
+            let transaction = self.fence.enter(&self.database, shards).await?;
+            Ok(change::commit(transaction, &changes).await?)
+        };
+        let applied: Result<_, Failure> = commit.await;
+        if applied.as_ref().is_err_and(is_outage) {
+            for write in writes {
+                self.tables
+                    .forget(&write.delivery.envelope, &write.change.table)
+                    .await;
             }
         }
+        applied
     }
+
+    /// Commits the same events, as changes to their tables as those are now.
+    async fn commit_afresh(&self, writes: &[&RowWrite]) -> Result<Vec<Applied>, Failure> {
+        let mut fresh = Vec::new();
+        for RowWrite { delivery, .. } in writes {
+            let table = self.tables.fit_for(&delivery.envelope).await?;
+            let change = Change::new(&table, &delivery.envelope)?;
+            fresh.push(RowWrite {
+                delivery: delivery.clone(),
+                change,
+            });
+        }
+        self.commit(&Vec::from_iter(&fresh)).await
+    }
+
+    async fn rehearse(&self) -> Result<String, Failure> {
+        let (_, found) = own_tables::rehearse(&self.database).await?;
+        self.tables.check_derived().await?;
+        Ok(found)
+    }
+}
+
+fn is_outage(failure: &Failure) -> bool {
+    failure.class == Class::Outage
 }
 
 #[async_trait]
 impl Target for Mirror {
-    async fn deliver(&self, delivery: &Arc<Delivery>) -> Result<Value, Failure> {
-        if self.apply(&delivery.envelope, delivery).await? == Applied::NeedsRecord {
-            let mut current = Envelope::clone(&delivery.envelope);
-            self.refetcher
-                .complete(&mut current, Incomplete::Gap, &delivery.lease)
-                .await?;
-            self.apply(&current, delivery).await?;
+    type Item = RowWrite;
+
+    fn pacing(&self) -> Pacing {
+        PACING
+    }
+
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<RowWrite>, Failure> {
+        let envelope = &delivery.envelope;
+        let table = self.tables.fit_for(envelope).await?;
+        let says_all = matches!(
+            envelope.change_type,
+            ChangeType::Refresh | ChangeType::Delete
+        );
+        if table.has_derived_columns && !says_all {
+            return Ok(Prepared::NeedsRecord);
         }
-        Ok(Value::Null)
+        let change = Change::new(&table, envelope)?;
+        Ok(Prepared::Ready(RowWrite {
+            delivery: delivery.clone(),
+            change,
+        }))
+    }
+
+    async fn send(&self, writes: &[&RowWrite]) -> Result<Vec<Reply>, Failure> {
+        let mut applied = self.commit(writes).await;
+        if applied.as_ref().is_err_and(is_outage) {
+            applied = self.commit_afresh(writes).await;
+        }
+        let reply = |applied| match applied {
+            Applied::Done => Ok(Answer::Accepted(Value::Null)),
+            Applied::NeedsRecord => Ok(Answer::NeedsRecord),
+        };
+        Ok(applied?.into_iter().map(reply).collect())
     }
 
     async fn check(&self) -> Option<Result<String, Failure>> {
-        Some(
-            match own_tables::rehearse(&self.database)
-                .await
-                .map(|(_, found)| found)
-            {
-                Ok(found) => self.tables.check_derived().await.map(|()| found),
-                Err(refusal) => Err(refusal.into()),
-            },
-        )
+        Some(self.rehearse().await)
     }
 }

@@ -20,6 +20,7 @@ const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, NULL), col_de
         EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND indnkeyatts = 1 AND indkey[0] = attnum)
     FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
 
+/// An object's table, as it is in PostgreSQL.
 pub(super) struct Table {
     /// Quoted, and with its schema, so that a built-in type of the same name cannot hide its row type.
     pub name: String,
@@ -37,6 +38,7 @@ pub(super) struct Column {
     pub is_integer: bool,
 }
 
+/// A column that the table has already.
 struct Existing {
     column_type: String,
     comment: Option<String>,
@@ -77,14 +79,8 @@ impl Table {
             transaction.allow(ALTER_TIMEOUT).await?;
             plan.announce(&database.identity.route, &name, existing.is_empty());
         }
-        transaction
-            .commit(
-                &statements
-                    .iter()
-                    .map(|text| Statement::new(text))
-                    .collect::<Vec<_>>(),
-            )
-            .await?;
+        let statements: Vec<_> = statements.iter().map(|text| Statement::new(text)).collect();
+        transaction.commit(&statements).await?;
         Ok(Self {
             name,
             columns,
@@ -122,10 +118,12 @@ async fn existing_columns(
     Ok(columns)
 }
 
+/// The changes that a table needs.
 #[derive(Default)]
 struct Plan {
-    /// Each column with its type: the one to have, or the one to leave for `text`.
+    /// Each new column, with its type.
     added: Vec<(String, &'static str)>,
+    /// Each column that becomes `text`, with its present type.
     widened: Vec<(String, String)>,
     comments: Vec<String>,
 }
@@ -137,10 +135,8 @@ impl Plan {
         field: &Field,
         existing: &HashMap<String, Existing>,
     ) -> Column {
-        let (name, wanted) = (
-            layout::name(&field.name),
-            layout::column_type(field.field_type),
-        );
+        let name = layout::name(&field.name);
+        let wanted = layout::column_type(field.field_type);
         // This marks a column whose type Handoff chose. Any other is the user's, and stays as it is.
         let mark =
             |column_type: &str| format!("{}, mirrored by Handoff as {column_type}", field.name);

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::super::database::Database;
 use super::layout;
 use super::table::Table;
-use crate::targets::Context;
+use crate::targets::contract::Context;
 
 /// Old events can hold a removed field or its former type, and each describe is an API call.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(15);
@@ -44,11 +44,10 @@ impl Tables {
         context: &Context<'_>,
     ) -> Self {
         let derived = derived.iter().map(|name| name.to_string()).collect();
-        let (config, org) = (context.config.clone(), context.org.clone());
         Self {
             database,
-            config,
-            org,
+            config: context.config.clone(),
+            org: context.org.clone(),
             deletes,
             derived,
             objects: Mutex::default(),
@@ -74,27 +73,23 @@ impl Tables {
                 objects.entry(key).insert_entry(object).into_mut()
             }
         };
-        match &object.table {
-            Some(table) => Ok(table.clone()),
-            None => Ok(object
-                .table
-                .insert(self.provide(&envelope.source, &object.describe).await?)
-                .clone()),
+        if let Some(table) = &object.table {
+            return Ok(table.clone());
         }
+        let table = self.provide(&envelope.source, &object.describe).await?;
+        object.table = Some(table.clone());
+        Ok(table)
     }
 
-    /// Has the table looked at again before its next use.
-    pub async fn doubt(&self, envelope: &Envelope, table: &Arc<Table>) {
-        if let Some(object) = self
-            .objects
-            .lock()
-            .await
-            .get_mut(&(envelope.source.clone(), envelope.entity.clone()))
-        {
+    /// Forgets what is known of a table, so that it is looked at again before its next use.
+    pub async fn forget(&self, envelope: &Envelope, table: &Arc<Table>) {
+        let key = (envelope.source.clone(), envelope.entity.clone());
+        if let Some(object) = self.objects.lock().await.get_mut(&key) {
             object.table.take_if(|known| Arc::ptr_eq(known, table));
         }
     }
 
+    /// Fails if `derived` names a field that none of the route's objects has.
     pub async fn check_derived(&self) -> Result<(), Failure> {
         let route = self
             .config
@@ -174,6 +169,7 @@ impl Object {
         object
     }
 
+    /// Whether the event has a field, or a type of value, that a new describe might explain.
     fn is_surprised_by(&self, envelope: &Envelope) -> bool {
         self.misfits(envelope).any(|name| {
             self.unexplained
@@ -182,6 +178,7 @@ impl Object {
         })
     }
 
+    /// The event's fields that the describe lacks, or gives another type.
     fn misfits<'a>(&self, envelope: &'a Envelope) -> impl Iterator<Item = &'a String> {
         let fits = |name, value| {
             self.types

@@ -1,38 +1,39 @@
-//! A route's breaker, as its lanes wait at it.
+//! A route's circuit breaker, shared by the route's lanes in one worker.
 
 use std::sync::Mutex;
 use std::time::Instant;
 
-use handoff_core::Envelope;
 use handoff_core::breaker::{Admission, Breaker, Sender};
 use handoff_core::failure::{Class, Stage};
 use handoff_core::hospital::Setback;
 use handoff_core::notification::{Kind, Notification};
+use handoff_core::{Envelope, lock};
 use handoff_journal::Health;
 use tokio::sync::Notify;
 
-use crate::pipeline::Outcome;
-use handoff_core::lock;
+use crate::attempt::Outcome;
 
-pub(crate) struct Gate {
+/// A [`Breaker`] that lanes can wait at.
+pub(crate) struct SharedBreaker {
     route: String,
     breaker: Mutex<Breaker>,
-    changed: Notify,
+    probe_ended: Notify,
 }
 
-/// Leave to make one attempt.
-pub(crate) struct Pass<'a> {
-    gate: &'a Gate,
+/// Permission to make one attempt.
+pub(crate) struct Permit<'a> {
+    shared: &'a SharedBreaker,
     sender: Sender,
+    /// The breaker is open, and this attempt tests whether the target is back.
     pub is_probe: bool,
 }
 
-impl Gate {
+impl SharedBreaker {
     pub fn new(route: &str) -> Self {
         Self {
             route: route.to_owned(),
             breaker: Mutex::default(),
-            changed: Notify::new(),
+            probe_ended: Notify::new(),
         }
     }
 
@@ -41,33 +42,37 @@ impl Gate {
         lock(&self.breaker).cause().map(str::to_owned)
     }
 
-    pub fn try_pass(&self, sender: Sender) -> Result<Pass<'_>, Option<Instant>> {
+    /// A permit, or when to ask again. Without a time, that is when the probe in flight ends.
+    pub fn try_admit(&self, sender: Sender) -> Result<Permit<'_>, Option<Instant>> {
         match lock(&self.breaker).admit(sender, Instant::now()) {
             Admission::Wait(until) => Err(until),
-            admission => Ok(Pass {
-                gate: self,
+            admission => Ok(Permit {
+                shared: self,
                 sender,
                 is_probe: admission == Admission::Probe,
             }),
         }
     }
 
-    pub async fn pass(&self, sender: Sender) -> Pass<'_> {
+    /// Waits for a permit.
+    pub async fn admit(&self, sender: Sender) -> Permit<'_> {
         loop {
-            let changed = self.changed.notified();
-            match self.try_pass(sender) {
-                Ok(pass) => return pass,
-                Err(Some(until)) => drop(tokio::time::timeout_at(until.into(), changed).await),
-                Err(None) => changed.await,
+            let probe_ended = self.probe_ended.notified();
+            match self.try_admit(sender) {
+                Ok(permit) => return permit,
+                Err(Some(until)) => {
+                    let _ = tokio::time::timeout_at(until.into(), probe_ended).await;
+                }
+                Err(None) => probe_ended.await,
             }
         }
     }
 }
 
-impl Pass<'_> {
-    /// Tells the breaker how the attempt went. A failure that a quick retry may yet cure is not reported.
+impl Permit<'_> {
+    /// Gives the breaker the attempt's outcome, and announces it if that opens or closes it.
     pub fn report(self, event: &Envelope, outcome: &Outcome, health: &Health) {
-        let mut breaker = lock(&self.gate.breaker);
+        let mut breaker = lock(&self.shared.breaker);
         let was_open = breaker.cause().is_some();
         match outcome {
             // Children that wait for their parents are no sign of an outage.
@@ -87,8 +92,8 @@ impl Pass<'_> {
                     Instant::now(),
                 );
             }
-            // It never reached the target, so it says nothing of it.
-            Outcome::Dropped => {}
+            // These never reached the target, so they say nothing about it.
+            Outcome::Filtered => {}
             Outcome::Setback(Setback::Failed {
                 stage,
                 progress: None,
@@ -96,7 +101,7 @@ impl Pass<'_> {
             }) if !matches!(stage, Stage::Target | Stage::Task) => {}
             Outcome::Delivered | Outcome::Setback(_) => breaker.answered(self.is_probe),
         }
-        let route = &self.gate.route;
+        let route = &self.shared.route;
         match (was_open, breaker.cause()) {
             (false, Some(cause)) => {
                 let correlation_id = event.correlation_id.clone();
@@ -118,11 +123,11 @@ impl Pass<'_> {
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         if self.is_probe {
-            lock(&self.gate.breaker).end_probe(self.sender);
-            self.gate.changed.notify_waiters();
+            lock(&self.shared.breaker).end_probe(self.sender);
+            self.shared.probe_ended.notify_waiters();
         }
     }
 }

@@ -1,0 +1,111 @@
+//! What a lane's two loops share: its part of the hospital, and the index of what is parked there.
+
+use std::sync::{Mutex, MutexGuard};
+
+use handoff_core::Incomplete;
+use handoff_core::config::HospitalPayload;
+use handoff_core::failure::Class;
+use handoff_core::hospital::{Parked, ParkedIndex, Setback};
+use handoff_journal::{HospitalShard, Result};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::Lane;
+
+/// Lasts from one reading of the hospital until the lane stops, or an error leaves the index in doubt.
+pub(super) struct Session<'a> {
+    pub lane: &'a Lane,
+    pub hospital: HospitalShard,
+    index: Mutex<ParkedIndex>,
+    /// Wakes the retry loop when something has been parked for it.
+    pub index_changed: Notify,
+    /// Asks both loops to finish what they have in flight, and end.
+    pub end: CancellationToken,
+}
+
+impl<'a> Session<'a> {
+    /// Fences the last owner out of the hospital. The index is empty until [`Session::load`].
+    pub async fn take_over(lane: &'a Lane) -> Result<Self> {
+        let shard = &lane.shard;
+        let hospital =
+            HospitalShard::take_over(&shard.journal, &lane.route.name, shard.number, &shard.lease)
+                .await?;
+        let index = ParkedIndex::new(lane.route.settings.rules().policy, shard.journal.id());
+        Ok(Self {
+            lane,
+            hospital,
+            index: Mutex::new(index),
+            index_changed: Notify::new(),
+            end: lane.stop.child_token(),
+        })
+    }
+
+    pub fn index(&self) -> MutexGuard<'_, ParkedIndex> {
+        handoff_core::lock(&self.index)
+    }
+
+    /// Runs one of the two loops. If it fails, the other is asked to end.
+    pub async fn end_on_error(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        work.await.inspect_err(|_| self.end.cancel())
+    }
+
+    /// Fills the index, and gives the revision up to which it knows the cases.
+    pub async fn load(&self) -> Result<u64> {
+        let newest_revision = self.hospital.newest_revision().await?;
+        let mut last_id = 0;
+        while let Some((id, parked)) = self.hospital.parked_after(last_id).await? {
+            self.index().park(id, &parked);
+            last_id = id;
+        }
+        if last_id == 0 {
+            // With nothing parked, no stored case matters.
+            return Ok(newest_revision);
+        }
+        self.read_cases(0).await
+    }
+
+    /// Indexes every case that was written after `revision`, and gives the last one's revision.
+    pub async fn read_cases(&self, mut revision: u64) -> Result<u64> {
+        while let Some((next, case)) = self.hospital.case_after(revision).await? {
+            if let Some(case) = case {
+                self.index().observe(&case);
+            }
+            revision = next;
+        }
+        Ok(revision)
+    }
+
+    /// Stores an event in the hospital, without its values if the configuration says so.
+    pub async fn park(&self, parked: &mut Parked) -> Result<()> {
+        if self.lane.route.config.hospital.payload == HospitalPayload::Ids {
+            parked.envelope.shed_fields(Incomplete::Ids);
+            parked.envelope.raw = None;
+        }
+        let id = self.hospital.park(parked).await?;
+        self.index().park(id, parked);
+        Ok(())
+    }
+
+    /// Takes the target's words out of a setback, where the configuration keeps values out of NATS.
+    pub fn redact(&self, source: &str, mut setback: Setback) -> Setback {
+        if !self.lane.route.pipeline.keeps_answers(source) {
+            setback.withhold_answer();
+        }
+        setback
+    }
+}
+
+/// An outage normally opens no case. But if the target already has the event, only a case can
+/// record that and keep it from being sent again. This gives the setback for such a case.
+pub(super) fn needing_a_case(mut setback: Setback) -> Option<Setback> {
+    let Setback::Failed {
+        failure,
+        progress: Some(_),
+        ..
+    } = &mut setback
+    else {
+        return None;
+    };
+    failure.class = Class::Retryable;
+    Some(setback)
+}

@@ -1,0 +1,86 @@
+//! One event on its way to a target.
+
+use std::sync::Arc;
+
+use handoff_core::Envelope;
+use handoff_core::failure::Failure;
+use handoff_core::text::printable;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::scope::Scope;
+use crate::shard::OwnedShard;
+
+const LONGEST_HEADER: usize = 256;
+
+/// The meaning of each header that [`Delivery::headers`] always gives.
+pub(super) const HEADERS: [(&str, &str); 3] = [
+    (
+        "Idempotency-Key",
+        "The eventKey, by which a repeat is known.",
+    ),
+    ("Handoff-Sequence", "The event's sequence in the journal."),
+    ("Handoff-Correlation-Id", "The correlationId."),
+];
+
+/// An event that has been through the route's stages.
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    /// Always complete.
+    pub envelope: Arc<Envelope>,
+    /// What the route's transform made of the envelope.
+    pub body: Option<Value>,
+    pub scope: Scope,
+    /// The event's sequence in the journal.
+    pub sequence: u64,
+    pub shard: OwnedShard,
+    pub traceparent: Option<String>,
+}
+
+/// A delivery is written as what the target is to receive.
+impl Serialize for Delivery {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.body {
+            Some(body) => body.serialize(serializer),
+            None => self.envelope.serialize(serializer),
+        }
+    }
+}
+
+impl Delivery {
+    /// What a message that carries one event says of it.
+    pub fn headers(&self) -> Vec<(&'static str, String)> {
+        let mut headers = vec![
+            ("Idempotency-Key", self.envelope.event_key.clone()),
+            ("Handoff-Sequence", self.sequence.to_string()),
+            correlation_header(&self.envelope),
+        ];
+        if let Some(parent) = &self.traceparent {
+            headers.push(("traceparent", printable(parent, LONGEST_HEADER)));
+        }
+        headers
+    }
+
+    /// Refuses a transform that gave nothing, as a `select` can. The target would get the word null.
+    pub fn check_body(&self) -> Result<(), Failure> {
+        match self.body {
+            Some(Value::Null) => Err(Failure::permanent(
+                "the transform gave nothing to send; to drop events, use when",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn json(&self) -> Result<Vec<u8>, Failure> {
+        self.check_body()?;
+        serde_json::to_vec(self)
+            .map_err(|_| Failure::permanent("the event cannot be written as JSON"))
+    }
+}
+
+pub(super) fn correlation_header(envelope: &Envelope) -> (&'static str, String) {
+    (
+        "Handoff-Correlation-Id",
+        printable(&envelope.correlation_id, LONGEST_HEADER),
+    )
+}
