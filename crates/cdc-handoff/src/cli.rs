@@ -1,4 +1,4 @@
-//! The command lines, and the options that several commands share.
+//! The edge's and the worker's command lines, and the options that several commands share.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,18 +7,6 @@ use clap::{Args, Parser, ValueEnum};
 use handoff_core::config::Period;
 use handoff_core::shards::ShardSet;
 use jiff::Timestamp;
-
-use crate::commands::Command;
-
-/// Durable Salesforce change capture on NATS JetStream.
-#[derive(Parser)]
-#[command(name = "handoff", version)]
-pub struct HandoffCli {
-    #[command(flatten)]
-    pub common: Common,
-    #[command(subcommand)]
-    pub command: Command,
-}
 
 /// Captures sources into the journal. Extra copies stand by.
 #[derive(Parser)]
@@ -43,6 +31,9 @@ pub struct WorkerCli {
     pub shards: Option<ShardSet>,
 }
 
+// clap would show doc comments on these groups as help, so they have plain comments.
+
+// The options of every program and command.
 #[derive(Args)]
 #[command(next_display_order = 900)]
 pub struct Common {
@@ -72,6 +63,7 @@ pub enum LogFormat {
     Json,
 }
 
+// The options of a program that keeps running.
 #[derive(Args)]
 pub struct Serving {
     /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
@@ -79,6 +71,7 @@ pub struct Serving {
     pub listen: Option<SocketAddr>,
 }
 
+// The options of a command that prints a result.
 #[derive(Args, Clone, Copy)]
 pub struct Format {
     /// Print JSON
@@ -86,6 +79,7 @@ pub struct Format {
     pub json: bool,
 }
 
+// The options of a command that asks before it acts.
 #[derive(Args, Clone, Copy)]
 pub struct Consent {
     /// Do not ask first
@@ -98,15 +92,13 @@ pub struct Consent {
 
 /// An RFC 3339 time, a date (midnight UTC), or a length of time before now.
 pub fn past_time(text: &str) -> Result<Timestamp, String> {
-    let ago = || {
-        Timestamp::now()
-            .checked_sub(text.parse::<Period>().ok()?.0)
-            .ok()
-    };
-    let time = text
-        .parse()
-        .or_else(|_| format!("{text}T00:00:00Z").parse())
-        .ok()
-        .or_else(ago);
+    if let Ok(time) = text.parse() {
+        return Ok(time);
+    }
+    if let Ok(midnight) = format!("{text}T00:00:00Z").parse() {
+        return Ok(midnight);
+    }
+    let period = text.parse::<Period>().ok();
+    let time = period.and_then(|period| Timestamp::now().checked_sub(period.0).ok());
     time.ok_or_else(|| "write a time as 2h (ago), 2026-03-01 or 2026-03-01T09:30:00Z".to_owned())
 }

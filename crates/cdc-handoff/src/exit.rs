@@ -4,9 +4,11 @@ use std::process::ExitCode;
 
 use handoff_core::config::ConfigError;
 use handoff_core::text::printable;
+use handoff_ops::ErrorKind;
 
 pub type Result<T, E = Exit> = std::result::Result<T, E>;
 
+/// The last words of a program, and its exit code.
 #[derive(Debug, thiserror::Error)]
 pub enum Exit {
     /// Exit code 1.
@@ -18,9 +20,13 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// Prints the message to stderr.
     pub fn report(self) -> ExitCode {
         eprintln!("error: {}", printable(&self.to_string(), 4000));
-        ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
+        match self {
+            Self::Failed(_) => ExitCode::from(1),
+            Self::Usage(_) => ExitCode::from(2),
+        }
     }
 }
 
@@ -32,20 +38,21 @@ impl From<ConfigError> for Exit {
 
 impl From<handoff_journal::Error> for Exit {
     fn from(error: handoff_journal::Error) -> Self {
-        match error {
-            handoff_journal::Error::Config(error) => error.into(),
-            error => Self::Failed(error.to_string()),
-        }
+        handoff_ops::Error::from(error).into()
     }
 }
 
 impl From<handoff_ops::Error> for Exit {
     fn from(error: handoff_ops::Error) -> Self {
-        match error {
-            handoff_ops::Error::Usage(message) => Self::Usage(message),
-            handoff_ops::Error::Config(error) => error.into(),
-            handoff_ops::Error::Journal(error) => error.into(),
-            error => Self::Failed(error.to_string()),
+        let message = error.to_string();
+        match error.kind() {
+            ErrorKind::BadRequest | ErrorKind::UnknownRoute | ErrorKind::Config => {
+                Self::Usage(message)
+            }
+            ErrorKind::NotFound
+            | ErrorKind::Conflict
+            | ErrorKind::Unavailable
+            | ErrorKind::Internal => Self::Failed(message),
         }
     }
 }

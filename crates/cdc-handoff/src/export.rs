@@ -1,4 +1,5 @@
-//! Where metrics and traces go: to `/metrics` under `--listen`, and by OTLP only if a variable names an endpoint.
+//! Where metrics and traces go: to `/metrics` under `--listen`, and by OTLP only if a variable
+//! names an endpoint.
 
 use std::fmt::Display;
 
@@ -17,7 +18,7 @@ use crate::{Exit, Result, load};
 /// The library's own limit is 2,000, which two routes of 1,024 shards exceed.
 const MOST_BACKLOG_SERIES: usize = 1 << 16;
 
-/// Sends what is left when it is dropped.
+/// The running exporters. Dropping this sends what they still hold.
 pub struct Export {
     meters: Option<SdkMeterProvider>,
     tracers: Option<SdkTracerProvider>,
@@ -26,50 +27,53 @@ pub struct Export {
 impl Export {
     /// Must come before any edge or worker is made, since those make their instruments then.
     pub fn start(program: &'static str, serving: &Serving) -> Result<Self> {
-        let (pushes, resource) = (is_asked_for("METRICS")?, resource(program));
+        let pushes_metrics = is_asked_for("METRICS")?;
+        let resource = resource(program);
         let mut export = Self {
             meters: None,
             tracers: None,
         };
-        if pushes || serving.listen.is_some() {
-            let mut meters = SdkMeterProvider::builder()
-                .with_resource(resource.clone())
-                .with_view(widen_backlog);
-            let scraped = opentelemetry_prometheus::exporter()
-                .with_registry(prometheus::default_registry().clone());
-            meters = meters.with_reader(
-                scraped
-                    .scope_info_enabled(false)
-                    .without_target_info()
-                    .build()
-                    .map_err(unusable)?,
-            );
-            if pushes {
-                meters = meters.with_periodic_exporter(
-                    MetricExporter::builder()
-                        .with_http()
-                        .build()
-                        .map_err(unusable)?,
-                );
-            }
-            global::set_meter_provider(export.meters.insert(meters.build()).clone());
-            telemetry::start_metering();
+        if pushes_metrics || serving.listen.is_some() {
+            export.meters = Some(start_metrics(resource.clone(), pushes_metrics)?);
         }
         if is_asked_for("TRACES")? {
-            let exporter = SpanExporter::builder()
-                .with_http()
-                .build()
-                .map_err(unusable)?;
-            let tracers = SdkTracerProvider::builder()
-                .with_resource(resource)
-                .with_batch_exporter(exporter)
-                .build();
-            global::set_text_map_propagator(TraceContextPropagator::new());
-            global::set_tracer_provider(export.tracers.insert(tracers).clone());
-            telemetry::start_tracing();
+            export.tracers = Some(start_traces(resource)?);
         }
         Ok(export)
     }
+}
+
+fn start_metrics(resource: Resource, pushes: bool) -> Result<SdkMeterProvider> {
+    let scraped = opentelemetry_prometheus::exporter()
+        .with_registry(prometheus::default_registry().clone())
+        .scope_info_enabled(false)
+        .without_target_info()
+        .build()
+        .map_err(unusable)?;
+    let mut builder = SdkMeterProvider::builder()
+        .with_resource(resource)
+        .with_view(widen_backlog)
+        .with_reader(scraped);
+    if pushes {
+        let pushed = MetricExporter::builder().with_http().build();
+        builder = builder.with_periodic_exporter(pushed.map_err(unusable)?);
+    }
+    let meters = builder.build();
+    global::set_meter_provider(meters.clone());
+    telemetry::start_metering();
+    Ok(meters)
+}
+
+fn start_traces(resource: Resource) -> Result<SdkTracerProvider> {
+    let exporter = SpanExporter::builder().with_http().build();
+    let tracers = SdkTracerProvider::builder()
+        .with_resource(resource)
+        .with_batch_exporter(exporter.map_err(unusable)?)
+        .build();
+    global::set_text_map_propagator(TraceContextPropagator::new());
+    global::set_tracer_provider(tracers.clone());
+    telemetry::start_tracing();
+    Ok(tracers)
 }
 
 impl Drop for Export {
@@ -85,12 +89,13 @@ pub fn exposition() -> prometheus::Result<String> {
 }
 
 /// The gauges that edges and workers have alike.
-pub fn serve_vitals(role: Role, health: &Health, config_hash: &str) {
-    let (role, health, hash) = (
-        if role == Role::Edge { "edge" } else { "worker" },
-        health.clone(),
-        config_hash.to_owned(),
-    );
+pub fn register_gauges(role: Role, health: &Health, config_hash: &str) {
+    let role = match role {
+        Role::Edge => "edge",
+        Role::Worker => "worker",
+    };
+    let health = health.clone();
+    let hash = config_hash.to_owned();
     telemetry::gauge(
         "problems",
         "Things that are stuck; `handoff status` and /readyz name them",
@@ -110,6 +115,7 @@ pub fn serve_vitals(role: Role, health: &Health, config_hash: &str) {
     });
 }
 
+/// Whether the `OTEL_*` variables ask for `METRICS` or `TRACES` to be pushed.
 fn is_asked_for(signal: &str) -> Result<bool> {
     let setting = |name| {
         variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
@@ -140,7 +146,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// What the variables say wins.
+/// The attributes that name this program. The `OTEL_*` variables override the defaults.
 fn resource(program: &'static str) -> Resource {
     let given = Resource::builder().build();
     let given = given
@@ -159,10 +165,11 @@ fn resource(program: &'static str) -> Resource {
 }
 
 fn widen_backlog(instrument: &Instrument) -> Option<Stream> {
+    if instrument.name() != "handoff_backlog" {
+        return None;
+    }
     let wide = Stream::builder().with_cardinality_limit(MOST_BACKLOG_SERIES);
-    wide.build()
-        .ok()
-        .filter(|_| instrument.name() == "handoff_backlog")
+    wide.build().ok()
 }
 
 fn unusable(error: impl Display) -> Exit {

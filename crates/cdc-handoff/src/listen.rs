@@ -1,6 +1,7 @@
 //! `--listen`: metrics, health and readiness over HTTP.
 
 use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -8,48 +9,52 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
-use handoff_journal::Connection;
+use handoff_journal::{Connection, Health};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
-use crate::serve::Vitals;
-use crate::{Exit, Result};
+use crate::{Exit, Result, export};
 
-pub async fn listen(address: SocketAddr, vitals: Vec<Vitals>) -> Result<()> {
+/// What `/readyz` can see of an edge or a worker.
+#[derive(Clone, Default)]
+pub struct Probe {
+    pub health: Health,
+    /// Set once the journal has been opened.
+    pub connection: Arc<OnceLock<Connection>>,
+}
+
+impl Probe {
+    /// Ready means connected to an open journal. An edge that stands by is ready too.
+    fn is_ready(&self) -> bool {
+        self.connection.get().is_some_and(Connection::is_connected)
+    }
+}
+
+/// Binds the address, and serves in the background.
+pub async fn listen(address: SocketAddr, probes: Vec<Probe>) -> Result<()> {
     let unusable = |error| Exit::Failed(format!("cannot listen on {address}: {error}"));
-    let listener = tokio::net::TcpListener::bind(address)
-        .await
-        .map_err(unusable)?;
-    tracing::info!(
-        "listening on http://{}",
-        listener.local_addr().map_err(unusable)?
-    );
-    // A restart mends no outage elsewhere, so being able to answer is all that health means.
+    let listener = TcpListener::bind(address).await.map_err(unusable)?;
+    let bound = listener.local_addr().map_err(unusable)?;
+    tracing::info!("listening on http://{bound}");
     let routes = Router::new()
+        // A restart mends no outage elsewhere, so being able to answer is all that health means.
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready));
-    let routes = routes.route("/metrics", get(metrics));
-    tokio::spawn(axum::serve(listener, routes.with_state(vitals)).into_future());
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .with_state(probes);
+    tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }
 
 async fn metrics() -> impl IntoResponse {
-    let text = crate::export::exposition()
+    let text = export::exposition()
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
     ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
 }
 
-/// Ready means connected to an open journal. An edge that stands by is ready too.
-async fn ready(State(vitals): State<Vec<Vitals>>) -> (StatusCode, Json<Value>) {
-    let ready = vitals.iter().all(|service| {
-        service
-            .connection
-            .get()
-            .is_some_and(Connection::is_connected)
-    });
-    let problems: Vec<_> = vitals
-        .iter()
-        .flat_map(|service| service.health.problems())
-        .collect();
+async fn ready(State(probes): State<Vec<Probe>>) -> (StatusCode, Json<Value>) {
+    let ready = probes.iter().all(Probe::is_ready);
+    let problems = Vec::from_iter(probes.iter().flat_map(|probe| probe.health.problems()));
     let status = if ready {
         StatusCode::OK
     } else {

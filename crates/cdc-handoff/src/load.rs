@@ -4,55 +4,41 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use handoff_core::config::{Config, ConfigError, Secret, Setting};
-use handoff_journal::{Connection, Journal};
+use handoff_core::config::{Config, ConfigError, Setting};
+use handoff_journal::Journal;
 
 use crate::cli::Common;
+use crate::nats_address::NatsAddress;
 use crate::{Exit, Result, own_server};
 
 const LARGEST_FILE: u64 = 16 << 20;
 
-/// Where NATS is. The server that `handoff run` starts also has a token.
-#[derive(Clone)]
-pub struct NatsUrl {
-    pub urls: Secret,
-    pub token: Option<Secret>,
-}
-
-impl NatsUrl {
-    pub async fn connect(
-        &self,
-        config: &Config,
-        program: &str,
-    ) -> handoff_journal::Result<Connection> {
-        Connection::open(&self.urls, self.token.as_ref(), &config.nats, program).await
-    }
-}
-
-/// A file that a user has named.
+/// Reads a file that a user has named.
 pub fn file(path: &Path) -> Result<Vec<u8>> {
+    let name = path.display();
+    let unreadable = |error| Exit::Usage(format!("cannot read {name}: {error}"));
+    let file = std::fs::File::open(path).map_err(unreadable)?;
     let mut bytes = Vec::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-    match read {
-        Ok(length) if length as u64 <= LARGEST_FILE => Ok(bytes),
-        Ok(_) => Err(Exit::Usage(format!(
-            "{} is over the limit of {} MiB",
-            path.display(),
-            LARGEST_FILE >> 20
-        ))),
-        Err(error) => Err(Exit::Usage(format!(
-            "cannot read {}: {error}",
-            path.display()
-        ))),
+    file.take(LARGEST_FILE + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        let limit = LARGEST_FILE >> 20;
+        return Err(Exit::Usage(format!(
+            "{name} is over the limit of {limit} MiB"
+        )));
     }
+    Ok(bytes)
 }
 
+/// Reads a JSON file, in UTF-8 or in the encoding that its byte order mark names.
 pub fn json_file<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&encoding_rs::UTF_8.decode(&file(path)?).0)
-        .map_err(|error| Exit::Usage(format!("{}: {error}", path.display())))
+    let bytes = file(path)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    serde_json::from_str(&text).map_err(|error| Exit::Usage(format!("{}: {error}", path.display())))
 }
 
+/// Reads the configuration, with the files that it includes.
 pub fn config(common: &Common) -> Result<Arc<Config>> {
     if !common.config.exists() {
         let path = common.config.display();
@@ -60,13 +46,12 @@ pub fn config(common: &Common) -> Result<Arc<Config>> {
             "there is no {path}; write one with `handoff init`, or name another with -c"
         )));
     }
-    Ok(Arc::new(Config::parse(
-        &common.config,
-        &file(&common.config)?,
-        included,
-    )?))
+    let bytes = file(&common.config)?;
+    let config = Config::parse(&common.config, &bytes, included)?;
+    Ok(Arc::new(config))
 }
 
+/// The path and contents of each file that an `include` pattern matches.
 fn included(include: &Setting) -> Result<Vec<(PathBuf, Vec<u8>)>, ConfigError> {
     let directory = glob::Pattern::escape(&include.place().directory().to_string_lossy());
     let pattern = Path::new(&directory).join(include.resolve()?);
@@ -75,15 +60,13 @@ fn included(include: &Setting) -> Result<Vec<(PathBuf, Vec<u8>)>, ConfigError> {
         require_literal_leading_dot: true,
         ..glob::MatchOptions::new()
     };
+    let paths = glob::glob_with(&pattern.to_string_lossy(), visible)
+        .map_err(|error| include.error(error))?;
     let mut files = Vec::new();
-    for path in glob::glob_with(&pattern.to_string_lossy(), visible)
-        .map_err(|error| include.error(error))?
-    {
+    for path in paths {
         let path = path.map_err(|error| include.error(error))?;
-        files.push((
-            path.clone(),
-            file(&path).map_err(|error| include.error(error))?,
-        ));
+        let bytes = file(&path).map_err(|error| include.error(error))?;
+        files.push((path, bytes));
     }
     if files.is_empty() {
         Err(include.error("no file matches this"))
@@ -92,23 +75,24 @@ fn included(include: &Setting) -> Result<Vec<(PathBuf, Vec<u8>)>, ConfigError> {
     }
 }
 
-pub fn nats_url(common: &Common, config: &Config) -> Result<NatsUrl> {
-    match &config.nats.url {
-        Some(url) => Ok(NatsUrl { urls: url.secret()?, token: None }),
-        None => own_server::find(&common.config).ok_or_else(|| {
-            Exit::Failed(
-                "nats.url is not set, so NATS is only there while `handoff run` is; start that first".to_owned(),
-            )
-        }),
+/// The file's `nats.url` or, without one, the server of a `handoff run` that is running.
+pub fn nats_address(common: &Common, config: &Config) -> Result<NatsAddress> {
+    if let Some(url) = &config.nats.url {
+        return Ok(NatsAddress {
+            urls: url.secret()?,
+            token: None,
+        });
     }
+    let absent = "nats.url is not set, so NATS is only there while `handoff run` is; \
+                  start that first";
+    own_server::find(&common.config).ok_or_else(|| Exit::Failed(absent.to_owned()))
 }
 
 /// For commands that work on a journal which exists.
 pub async fn journal(common: &Common) -> Result<(Arc<Config>, Journal)> {
     let config = config(common)?;
-    let connection = nats_url(common, &config)?
-        .connect(&config, "handoff")
-        .await?;
+    let nats = nats_address(common, &config)?;
+    let connection = nats.connect(&config, "handoff").await?;
     match Journal::attach(&connection, &config).await {
         Err(handoff_journal::Error::Missing(stream)) => Err(Exit::Failed(format!(
             "NATS has no stream {stream}: Handoff has not run here under this name yet"

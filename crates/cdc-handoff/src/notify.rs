@@ -1,4 +1,4 @@
-//! Gathers the services' news, and sends it on at a pace that people can read.
+//! Gathers the services' notifications, and sends them on at a pace that people can read.
 
 use std::time::Duration;
 
@@ -15,12 +15,14 @@ use crate::Result;
 const GATHER: Duration = Duration::from_secs(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
-pub struct Messenger {
+/// Sends one digest of notifications at a time, at most once in `every`.
+pub struct NotificationSender {
     notifier: Notifier,
     every: Duration,
 }
 
-impl Messenger {
+impl NotificationSender {
+    /// `None` if the file has no `notify` section.
     pub fn new(config: &Config) -> Result<Option<Self>> {
         let Some(settings) = &config.notify else {
             return Ok(None);
@@ -35,15 +37,17 @@ impl Messenger {
     pub async fn run(self, healths: Vec<Health>, stop: CancellationToken) {
         let Some(first) = healths.first() else { return };
         let reporter = first.reporter(Component::program("notify"));
-        let (mut unsent, mut pause) = (Digest::default(), GATHER.min(self.every));
+        let mut unsent = Digest::default();
+        let mut pause = GATHER.min(self.every);
         loop {
             let is_last = stop.run_until_cancelled(sleep(pause)).await.is_none();
-            healths
-                .iter()
-                .for_each(|health| unsent.absorb(health.take_notifications()));
-            pause = match unsent.is_empty() {
-                true => GATHER.min(self.every),
-                false => self.send(&mut unsent, &reporter).await,
+            for health in &healths {
+                unsent.absorb(health.take_notifications());
+            }
+            pause = if unsent.is_empty() {
+                GATHER.min(self.every)
+            } else {
+                self.send(&mut unsent, &reporter).await
             };
             if is_last {
                 return;
@@ -51,7 +55,7 @@ impl Messenger {
         }
     }
 
-    /// Gives the time until the next message.
+    /// Returns how long to wait before the next message.
     async fn send(&self, unsent: &mut Digest, reporter: &Reporter) -> Duration {
         match self.notifier.send(unsent).await {
             Ok(()) => {

@@ -16,7 +16,7 @@ use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::load::NatsUrl;
+use crate::nats_address::NatsAddress;
 use crate::{Exit, Result};
 
 const PROGRAM: &str = "nats-server";
@@ -28,39 +28,40 @@ const STOP_WITHIN: Duration = Duration::from_secs(10);
 const TIED_TO_US: &str =
     r#"exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 & exec nats-server -c server.conf"#;
 
+/// What other programs read in order to find the server.
 #[derive(Serialize, Deserialize)]
-struct Address {
+struct AddressFile {
     url: String,
     token: String,
 }
 
+/// A data directory that this process has claimed, with a server configured for it.
 pub struct OwnServer {
     directory: PathBuf,
-    /// Locked by this process alone, which tells a running `handoff run` from a server that is on its way out.
+    /// The directory, locked by this process alone. It keeps a second `handoff run` out.
     _claim: File,
-    /// Locked. The server writes to it and so shares the lock, which keeps a second server off the same store.
+    /// The log, locked. The server inherits the lock with the file, so it lasts until the server
+    /// has
+    /// ended, even if this process is killed. It keeps a second server off the same store.
     log: File,
-    pub url: NatsUrl,
+    pub address: NatsAddress,
 }
 
 /// `handoff.yaml` keeps its data in `handoff-data`.
 pub fn directory(config: &Path) -> PathBuf {
-    config.with_file_name(format!(
-        "{}-data",
-        config.file_stem().unwrap_or_default().to_string_lossy()
-    ))
+    let stem = config.file_stem().unwrap_or_default().to_string_lossy();
+    config.with_file_name(format!("{stem}-data"))
 }
 
 /// The server of a `handoff run` that is running now.
-pub fn find(config: &Path) -> Option<NatsUrl> {
+pub fn find(config: &Path) -> Option<NatsAddress> {
     let directory = directory(config);
-    File::open(directory.join(LOG_FILE))
-        .ok()?
-        .try_lock_shared()
-        .err()?;
-    let address: Address =
-        serde_json::from_slice(&fs::read(directory.join(ADDRESS_FILE)).ok()?).ok()?;
-    Some(address.into())
+    let log = File::open(directory.join(LOG_FILE)).ok()?;
+    let is_running = log.try_lock_shared().is_err();
+    if !is_running {
+        return None;
+    }
+    AddressFile::read(&directory).map(NatsAddress::from)
 }
 
 /// The version of the nats-server on the path, if it will do.
@@ -69,30 +70,37 @@ pub async fn installed_version() -> Result<String> {
     let advice = format!(
         "install {PROGRAM} {major}.{minor} or later (https://nats.io/download), or set nats.url"
     );
-    let output = timeout(
-        STOP_WITHIN,
-        Command::new(PROGRAM)
-            .arg("--version")
-            .kill_on_drop(true)
-            .output(),
-    )
-    .await;
+    let mut command = Command::new(PROGRAM);
+    command.arg("--version").kill_on_drop(true);
+    let output = timeout(STOP_WITHIN, command.output()).await;
     let output = output.unwrap_or_else(|late| Err(late.into()));
     let output =
         output.map_err(|error| Exit::Failed(format!("cannot run {PROGRAM}: {error}; {advice}")))?;
     let said = String::from_utf8_lossy(&output.stdout);
     let version = said.trim().rsplit('v').next().unwrap_or_default();
     let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
-    match (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) >= MINIMUM_SERVER {
-        true => Ok(version.to_owned()),
-        false => Err(Exit::Failed(format!(
+    let installed = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    if installed < MINIMUM_SERVER {
+        return Err(Exit::Failed(format!(
             "the {PROGRAM} on the path is {version}; {advice}"
-        ))),
+        )));
+    }
+    Ok(version.to_owned())
+}
+
+impl AddressFile {
+    fn read(directory: &Path) -> Option<Self> {
+        let json = fs::read(directory.join(ADDRESS_FILE)).ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+
+    fn port(&self) -> Option<u16> {
+        self.url.rsplit(':').next()?.parse().ok()
     }
 }
 
-impl From<Address> for NatsUrl {
-    fn from(address: Address) -> Self {
+impl From<AddressFile> for NatsAddress {
+    fn from(address: AddressFile) -> Self {
         Self {
             urls: Secret::new(address.url),
             token: Some(Secret::new(address.token)),
@@ -134,10 +142,8 @@ impl OwnServer {
             }
             sleep(Duration::from_millis(50)).await;
         }
-        let address = log
-            .set_len(0)
-            .and_then(|()| configure(&directory))
-            .map_err(unusable)?;
+        log.set_len(0).map_err(unusable)?;
+        let address = configure(&directory).map_err(unusable)?;
         tracing::info!(
             "starting {PROGRAM} at {}, with its data in {}",
             address.url,
@@ -147,13 +153,13 @@ impl OwnServer {
             directory,
             _claim: claim,
             log,
-            url: address.into(),
+            address: address.into(),
         })
     }
 
     /// Keeps the server running until `stop`.
     pub async fn supervise(&self, stop: &CancellationToken) {
-        let mut pace = Backoff::default();
+        let mut backoff = Backoff::default();
         loop {
             match self.run(stop).await {
                 _ if stop.is_cancelled() => return,
@@ -165,7 +171,11 @@ impl OwnServer {
                 }
                 Err(error) => tracing::warn!("cannot run {PROGRAM}: {error}"),
             }
-            if stop.run_until_cancelled(sleep(pace.step())).await.is_none() {
+            if stop
+                .run_until_cancelled(sleep(backoff.step()))
+                .await
+                .is_none()
+            {
                 return;
             }
         }
@@ -173,7 +183,8 @@ impl OwnServer {
 
     async fn run(&self, stop: &CancellationToken) -> io::Result<std::process::ExitStatus> {
         let mut command = Command::new("sh");
-        // In a group of its own, Ctrl-C reaches only us, and the server stays until deliveries have finished.
+        // The server gets a process group of its own, so that Ctrl-C reaches only us and it stays
+        // up until deliveries have finished.
         command
             .args(["-c", TIED_TO_US])
             .current_dir(&self.directory)
@@ -192,14 +203,11 @@ impl OwnServer {
     }
 }
 
-/// The port and the token stay from one run to the next, so that programs which are connected find it again.
-fn configure(directory: &Path) -> io::Result<Address> {
-    let earlier = fs::read(directory.join(ADDRESS_FILE))
-        .ok()
-        .and_then(|json| serde_json::from_slice::<Address>(&json).ok());
-    let earlier_port = earlier
-        .as_ref()
-        .and_then(|earlier| earlier.url.rsplit(':').next()?.parse().ok());
+/// Writes the server's files. The port and the token stay the same from one run to the next, so
+/// that programs which were connected can reconnect.
+fn configure(directory: &Path) -> io::Result<AddressFile> {
+    let earlier = AddressFile::read(directory);
+    let earlier_port = earlier.as_ref().and_then(AddressFile::port);
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let port = bind(earlier_port.unwrap_or(0))
         .or_else(|_| bind(0))?
@@ -219,7 +227,7 @@ fn configure(directory: &Path) -> io::Result<Address> {
     );
     fs::write(directory.join("server.conf"), settings)?;
     fs::write(directory.join(".gitignore"), "*\n")?;
-    let address = Address {
+    let address = AddressFile {
         url: format!("nats://127.0.0.1:{port}"),
         token,
     };

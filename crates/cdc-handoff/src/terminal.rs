@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
+use comfy_table::{ContentArrangement, Table, presets};
 use handoff_core::text::printable;
 pub use handoff_core::text::{count, span};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -13,12 +14,15 @@ use crate::cli::Consent;
 use crate::{Exit, Result};
 
 const WIDEST_CELL: usize = 100;
+/// The limit in a table of one or two columns, which holds running text.
+const LONGEST_TEXT: usize = 2000;
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Prints a line. It is no error if the reader has seen enough and gone, as `head` does.
 pub fn print(text: impl Display) {
     drop(writeln!(std::io::stdout().lock(), "{text}"));
 }
 
+/// Indented JSON that is safe to show on a terminal.
 pub fn json(value: &impl Serialize) -> Result<String> {
     let json =
         serde_json::to_string_pretty(value).map_err(|error| Exit::Failed(error.to_string()))?;
@@ -37,67 +41,61 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     json(value).map(print)
 }
 
-/// Aligned columns. Cells may come from outside, so they are made printable here.
+/// Aligned columns. A table of two columns, a label and a text, is wrapped to fit the terminal.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    grid(header, rows).trim_fmt()
+    let width = if N == 2 { columns() } else { None };
+    render(width, header, rows)
 }
 
-/// The same, with cells wrapped so that it fits.
+/// Aligned columns, with cells wrapped so that the table fits `width`.
 pub fn table_within<const N: usize>(
     width: u16,
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    grid(header, rows)
-        .set_content_arrangement(comfy_table::ContentArrangement::Dynamic)
-        .set_width(width)
-        .trim_fmt()
+    render(Some(width), header, rows)
 }
 
-/// Wrapped text that hangs from a label of ours.
+/// A label, and beside it wrapped text. Only the text is made printable.
 pub fn paragraph(width: u16, label: &str, text: &str) -> String {
     let indent = label.chars().count() + 2;
-    let wrapped = table_within(
-        width.saturating_sub(indent as u16).max(20),
-        [""],
-        [[text.to_owned()]],
-    );
-    format!(
-        "{label}  {}",
-        wrapped.replace('\n', &format!("\n{:indent$}", ""))
-    )
+    let room = width.saturating_sub(indent as u16).max(20);
+    let wrapped = table_within(room, [""], [[text.to_owned()]]);
+    let indented = wrapped.replace('\n', &format!("\n{:indent$}", ""));
+    format!("{label}  {indented}")
 }
 
-/// The terminal's, or so much that nothing is wrapped for a pipe.
+/// The terminal's width or, for a pipe, one so large that nothing is wrapped.
 pub fn width() -> u16 {
     columns().unwrap_or(4000)
 }
 
-fn grid<const N: usize>(
+/// Cells may come from outside, so they are made printable here.
+fn render<const N: usize>(
+    width: Option<u16>,
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
-) -> comfy_table::Table {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING);
+) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
     if header.iter().any(|title| !title.is_empty()) {
         table.set_header(header);
     }
-    table.add_rows(
-        rows.into_iter()
-            .map(|row| row.map(|cell| printable(&cell, if N > 2 { WIDEST_CELL } else { 2000 }))),
-    );
-    table
-        .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 2)));
-    if let Some(columns) = columns().filter(|_| N == 2) {
-        table
-            .set_content_arrangement(comfy_table::ContentArrangement::Dynamic)
-            .set_width(columns);
+    let limit = if N > 2 { WIDEST_CELL } else { LONGEST_TEXT };
+    for row in rows {
+        table.add_row(row.map(|cell| printable(&cell, limit)));
     }
-    table
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    if let Some(width) = width {
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+        table.set_width(width);
+    }
+    table.trim_fmt()
 }
 
 /// The width of the terminal, if stdout is one.
@@ -122,11 +120,8 @@ pub fn agreed(consent: Consent, question: &str) -> Result<bool> {
             "there is no terminal to ask on; pass --yes to go ahead, or --dry-run".to_owned(),
         ));
     }
-    match dialoguer::Confirm::new()
-        .with_prompt(question)
-        .default(false)
-        .interact()
-    {
+    let prompt = dialoguer::Confirm::new().with_prompt(question);
+    match prompt.default(false).interact() {
         Ok(true) => Ok(true),
         Ok(false) | Err(_) => Err(Exit::Failed("nothing was changed".to_owned())),
     }
@@ -135,8 +130,9 @@ pub fn agreed(consent: Consent, question: &str) -> Result<bool> {
 /// Drawn only on a terminal.
 pub fn progress_bar(length: u64, unit: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:40} {human_pos}/{human_len} {msg} ({elapsed})");
-    let bar =
-        ProgressBar::new(length).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.with_message(unit)
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_message(unit)
         .with_finish(indicatif::ProgressFinish::AndClear)
 }

@@ -1,21 +1,56 @@
 //! `handoff check`: would this configuration run?
 
 use std::fmt::Display;
+use std::sync::Arc;
 
-use handoff_core::config::{Config, Key, Origin, Payload, Queue, Source};
+use handoff_core::config::Config;
+use handoff_core::failure::Failure;
 use handoff_core::text::count;
+use handoff_edge::Edge;
+use handoff_http::Notifier;
 use handoff_journal::{Connection, Journal};
-use handoff_salesforce::{ErrorKind, Org};
+use handoff_salesforce::Org;
+use handoff_worker::Worker;
 use serde::Serialize;
 
 use crate::{Error, Result};
 
+/// A journal that is fuller than this fails the check.
+const NEARLY_FULL: f64 = 0.95;
+
+/// The result of one check.
 #[derive(Debug, Serialize)]
 pub struct Finding {
+    /// What was checked, such as `login` or `route erp`.
     pub check: String,
     pub ok: bool,
     /// What was found or, for a failure, what to do.
     pub detail: String,
+}
+
+/// The results of all the checks.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// What cannot be tried without sending something, such as `route erp` or `notify`.
+    pub untried: Vec<String>,
+}
+
+/// What the caller found when it looked for NATS.
+pub enum Nats {
+    Connected(Connection),
+    Unreachable(handoff_journal::Error),
+    /// The file names no server, and `handoff run` has not started its own. The caller has checked
+    /// whether it could.
+    NotStarted(Vec<Finding>),
+}
+
+/// A configuration that an edge and a worker both accept, ready to be tried against the systems
+/// that it names.
+pub struct Checker {
+    config: Arc<Config>,
+    edge: Edge,
+    worker: Worker,
 }
 
 impl Finding {
@@ -28,146 +63,144 @@ impl Finding {
     }
 }
 
-/// The login, and then each source. With a journal, the org must be the one that it belongs to.
-pub async fn salesforce(config: &Config, journal: Option<&Journal>) -> Vec<Finding> {
-    if config.salesforce.is_none() {
-        return Vec::new();
+impl Report {
+    /// How many checks failed.
+    pub fn failures(&self) -> usize {
+        self.findings.iter().filter(|finding| !finding.ok).count()
     }
-    let login = async {
-        let org = crate::org(config)?;
-        let id = org.org_id().await.map_err(|error| match error.kind() {
-            ErrorKind::Unavailable => Error::Failed(format!(
-                "{error}; check login_url, and any proxy or firewall"
-            )),
-            _ => error.into(),
-        })?;
-        if let Some(journal) = journal
-            && let Some(pinned) = journal
-                .sources()
-                .pinned_org()
-                .await?
-                .filter(|pinned| *pinned != id)
-        {
-            let advice =
-                "correct the credentials or, for a refreshed sandbox, run `handoff org adopt`";
-            return Err(Error::Failed(format!(
-                "this is org {id}, but the journal belongs to {pinned}; {advice}"
-            )));
-        }
-        Ok((org, id))
-    };
-    let (org, id) = match login.await {
-        Ok(login) => login,
-        Err(error) => return vec![Finding::new("login", Err(error))],
-    };
-    let mut findings = vec![Finding::new("login", Ok::<_, Error>(format!("org {id}")))];
-    for (name, settings) in config
-        .sources
-        .iter()
-        .filter(|(_, source)| source.reads_salesforce())
-    {
-        findings.push(Finding::new(
-            format!("source {name}"),
-            source(&org, settings).await,
-        ));
+
+    fn add(&mut self, check: &str, result: Result<String, impl Display>) {
+        self.findings.push(Finding::new(check, result));
     }
-    findings
+
+    /// Adds what a source or a target says of itself.
+    fn add_trial(&mut self, check: &str, result: Result<String, Failure>) {
+        self.add(check, result.map_err(|failure| failure.error));
+    }
 }
 
-async fn source(org: &Org, source: &Source) -> Result<String> {
-    if let Some(topic) = source.topic()
-        && !org.topic(topic.as_str()).await?.can_subscribe
-    {
-        return Err(Error::Failed(format!(
-            "the user may not subscribe to {topic}; grant it View All on the object"
-        )));
+impl Checker {
+    /// Resolves every variable and compiles every expression. Connects to nothing.
+    pub fn new(config: Arc<Config>) -> Result<Self> {
+        let edge = Edge::new(config.clone())?;
+        let worker = Worker::new(&config, None)?;
+        if let Some(settings) = &config.notify {
+            Notifier::new(settings, &config.name)?;
+        }
+        if let Some(url) = &config.nats.url {
+            url.resolve()?;
+        }
+        Ok(Self {
+            config,
+            edge,
+            worker,
+        })
     }
-    let listed = match &source.payload {
-        Payload::Only(fields) => &fields[..],
-        Payload::Full | Payload::Ids => &[],
-    };
-    let picked = [&source.mapping.key, &source.mapping.record_id]
-        .into_iter()
-        .flatten()
-        .filter_map(|pick| pick.word());
-    let mut named = source
-        .exclude
-        .iter()
-        .chain(listed)
-        .map(|name| &**name)
-        .chain(picked);
-    if let Some(known) = org.known_fields(source).await?
-        && let Some(name) = named.find(|name| !known.has(name))
-    {
-        let advice = known
-            .meant_by(name)
-            .map_or("check its spelling".to_owned(), |it| {
-                format!("did you mean {it}?")
-            });
-        return Err(Error::Failed(format!(
-            "{} has no field {name} that the user can read; {advice}",
-            known.owners
-        )));
+
+    pub fn config(&self) -> &Config {
+        &self.config
     }
-    if let Key::Parents(parents) = &source.key {
-        for (object, field) in parents {
-            if org.describe(object).await?.field(field).is_none() {
-                return Err(Error::Failed(format!(
-                    "{object} has no field {field} that the user can read; correct key"
-                )));
+
+    /// Tries NATS, the login, each source and each target. Nothing is delivered.
+    pub async fn run(&self, nats: Nats) -> Report {
+        let config = self.config();
+        let mut report = Report::default();
+        let sources = count(config.sources.len(), "source");
+        let routes = count(config.routes.len(), "route");
+        report.add("file", Ok::<_, Error>(format!("{sources}, {routes}")));
+
+        let mut connection = None;
+        let mut journal = None;
+        match nats {
+            Nats::NotStarted(findings) => report.findings.extend(findings),
+            Nats::Unreachable(error) => report.add("nats", Err(error)),
+            Nats::Connected(connected) => {
+                let version = format!("server {}", connected.server_version());
+                report.add("nats", Ok::<_, Error>(version));
+                journal = storage(config, &connected, &mut report).await;
+                connection = Some(connected);
             }
         }
-    }
-    Ok(source.topic().map_or_else(
-        || format!("may read {}", source.objects().join(", ")),
-        |topic| format!("may subscribe to {topic}"),
-    ))
-}
 
-/// Whether each queue's stream is there.
-pub async fn queues(connection: &Connection, config: &Config) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (name, source) in config.enabled_sources() {
-        let Origin::Queue(Queue { stream, .. }) = &source.origin else {
-            continue;
-        };
-        let found = connection.messages_in(stream).await;
-        let found = found
-            .map(|messages| format!("stream {} holds {}", &***stream, count(messages, "message")));
-        findings.push(Finding::new(
-            format!("source {name}"),
-            found.map_err(|error| format!("stream {error}")),
-        ));
-    }
-    findings
-}
-
-/// The journal, if there is one yet, and what is to be said of the server's storage.
-pub async fn storage(connection: &Connection, config: &Config) -> (Option<Journal>, Finding) {
-    let journal = Journal::attach(connection, config).await;
-    let detail = async {
-        let journal = match &journal {
-            Ok(journal) => journal,
-            Err(handoff_journal::Error::Missing(_)) => {
-                connection.try_storage(config).await?;
-                return Ok("there is room for the journal, which the first run makes".to_owned());
-            }
-            Err(error) => return Err(Error::Failed(error.to_string())),
-        };
-        journal.check_shards(config)?;
-        let usage = journal.events().usage().await?;
-        let state = format!(
-            "the journal has {} shards and is {:.0}% full",
-            journal.shards(),
-            usage.fill() * 100.0
+        // Both log in. Together, an org that does not answer costs one timeout and not two.
+        let (login, sources) = tokio::join!(
+            login(config, journal.as_ref()),
+            self.edge.check_sources(connection.as_ref())
         );
-        if usage.fill() > 0.95 {
-            return Err(Error::Failed(format!(
-                "{state}; let the routes catch up, or raise journal.max_bytes"
-            )));
+        if let Some(login) = login.transpose() {
+            report.add("login", login);
         }
-        Ok(state)
+        for (name, result) in sources {
+            report.add_trial(&format!("source {name}"), result);
+        }
+
+        for (name, result) in self.worker.check_targets().await {
+            let check = format!("route {name}");
+            match result {
+                Some(result) => report.add_trial(&check, result),
+                None => report.untried.push(check),
+            }
+        }
+        if config.notify.is_some() {
+            report.untried.push("notify".to_owned());
+        }
+        report
+    }
+}
+
+/// Logs in, if the file has an org. It must be the one that the journal belongs to.
+async fn login(config: &Config, journal: Option<&Journal>) -> Result<Option<String>> {
+    if config.salesforce.is_none() {
+        return Ok(None);
+    }
+    let id = match Org::configured(config)?.org_id().await {
+        Err(error) if error.kind() == handoff_salesforce::ErrorKind::Unavailable => {
+            let advice = "check login_url, and any proxy or firewall";
+            return Err(Error::from(error).explain(|cause| format!("{cause}; {advice}")));
+        }
+        id => id?,
     };
-    let finding = Finding::new("storage", detail.await);
-    (journal.ok(), finding)
+    if let Some(journal) = journal
+        && let Some(pinned) = journal.sources().pinned_org().await?
+        && pinned != id
+    {
+        return Err(Error::conflict(format!(
+            "this is org {id}, but the journal belongs to {pinned}; \
+             correct the credentials or, for a refreshed sandbox, run `handoff org adopt`"
+        )));
+    }
+    Ok(Some(format!("org {id}")))
+}
+
+/// Checks the server's storage, and returns the journal if there is one yet.
+async fn storage(config: &Config, connection: &Connection, report: &mut Report) -> Option<Journal> {
+    match Journal::attach(connection, config).await {
+        Ok(journal) => {
+            report.add("storage", journal_state(config, &journal).await);
+            return Some(journal);
+        }
+        Err(handoff_journal::Error::Missing(_)) => {
+            let room = connection.try_storage(config).await;
+            let detail = "there is room for the journal, which the first run makes";
+            report.add("storage", room.map(|_| detail.to_owned()));
+        }
+        Err(error) => report.add("storage", Err(error)),
+    }
+    None
+}
+
+async fn journal_state(config: &Config, journal: &Journal) -> Result<String> {
+    journal.check_shards(config)?;
+    let fill = journal.events().usage().await?.fill();
+    let state = format!(
+        "the journal has {} shards and is {:.0}% full",
+        journal.shards(),
+        fill * 100.0
+    );
+    if fill > NEARLY_FULL {
+        return Err(Error::conflict(format!(
+            "{state}; let the routes catch up, or raise journal.max_bytes"
+        )));
+    }
+    Ok(state)
 }

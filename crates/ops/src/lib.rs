@@ -1,7 +1,9 @@
-//! What the operator's commands do. It gives back data, and never knows terminals.
+//! What the operator's commands do, one module for each. Everything here returns data and knows
+//! nothing of terminals, so that any front end can call it.
 
 pub mod asyncapi;
 pub mod check;
+mod error;
 pub mod events;
 pub mod hospital;
 pub mod org;
@@ -11,27 +13,34 @@ pub mod route;
 pub mod status;
 pub mod transform;
 
-use handoff_core::config::{Config, ConfigError};
-use handoff_salesforce::Org;
+pub use error::{Error, ErrorKind, Result};
 
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The command asks for something that cannot be.
-    #[error("{0}")]
-    Usage(String),
-    #[error("{0}")]
-    Failed(String),
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Journal(#[from] handoff_journal::Error),
-    #[error(transparent)]
-    Salesforce(#[from] handoff_salesforce::Error),
-}
-
-/// The configured org. Nothing is sent yet.
-pub fn org(config: &Config) -> Result<Org, ConfigError> {
-    Org::configured(config)
+/// Stops compiling if one of these can no longer be awaited in a spawned task, as a server needs.
+#[cfg(test)]
+#[expect(dead_code, reason = "it only has to compile")]
+fn futures_are_send(
+    config: &handoff_core::config::Config,
+    journal: &handoff_journal::Journal,
+    command: hospital::Command,
+    query: &events::Query,
+    replay: &replay::Replay,
+    request: &reconcile::Request,
+) {
+    fn is_send(_: impl Send) {}
+    is_send(status::Watcher::new(config, journal).read());
+    is_send(events::show(config, journal, query));
+    is_send(hospital::select(
+        journal,
+        hospital::Selection::Ids([].into()),
+    ));
+    is_send(hospital::carry_out(config, journal, command, drop));
+    is_send(replay.carry_out(async {}));
+    is_send(reconcile::plan(
+        config,
+        journal,
+        None,
+        reconcile::Records::All,
+        None,
+    ));
+    is_send(request.follow(journal, |_, _| {}));
 }

@@ -1,41 +1,36 @@
 //! `handoff org adopt`: which org the journal belongs to, and which one the credentials lead to.
 
 use handoff_core::config::Config;
-use handoff_journal::{ConsumerState, Journal};
+use handoff_journal::Journal;
+use handoff_salesforce::Org;
 use serde::Serialize;
 
-use crate::Result;
+use crate::{Result, route};
 
+/// A move of the journal to the org that the credentials lead to, such as a refreshed sandbox.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Adoption {
+    /// The id of the org that the journal belongs to, once an edge has logged in.
     pub pinned: Option<String>,
+    /// The id of the org that the credentials lead to.
     pub current: String,
     /// Events of the pinned org that routes have yet to deliver.
     pub backlog: u64,
 }
 
 impl Adoption {
+    /// Logs in and reads the journal. Changes nothing.
     pub async fn plan(config: &Config, journal: &Journal) -> Result<Self> {
         let mut backlog = 0;
-        for route in journal
-            .routes()
-            .list()
-            .await?
-            .iter()
-            .filter(|route| !route.removed)
-        {
-            backlog += journal
-                .consumers()
-                .list(route)
-                .await?
-                .values()
-                .map(ConsumerState::backlog)
-                .sum::<u64>();
+        for record in route::list(journal).await? {
+            backlog += route::backlog(journal, &record).await?;
         }
+        let pinned = journal.sources().pinned_org().await?;
+        let current = Org::configured(config)?.org_id().await?;
         Ok(Self {
-            pinned: journal.sources().pinned_org().await?,
-            current: crate::org(config)?.org_id().await?,
+            pinned,
+            current,
             backlog,
         })
     }
@@ -44,7 +39,7 @@ impl Adoption {
         self.pinned.as_ref() != Some(&self.current)
     }
 
-    /// Running edges and workers follow by themselves.
+    /// Pins the current org. Running edges and workers follow by themselves.
     pub async fn carry_out(&self, journal: &Journal) -> Result<()> {
         Ok(journal.sources().adopt_org(&self.current).await?)
     }

@@ -8,35 +8,43 @@ use serde::Serialize;
 
 use crate::{Error, Result, route};
 
+const PARTLY_DONE: &str =
+    "Nothing is lost, but only some shards may have been moved back; run the replay again";
+
+/// Where a replay starts.
 #[derive(Clone, Copy)]
-pub enum From {
-    /// Events that were journaled at this time or later.
+pub enum Start {
+    /// With the events that were journaled at this time or later.
     Time(Timestamp),
     Sequence(u64),
+    /// With the oldest event that the journal still has.
     Oldest,
 }
 
+/// A valid request to send a route's events again.
 pub struct Replay<'a> {
     journal: &'a Journal,
     route: RouteRecord,
-    from: From,
+    start: Start,
     shards: ShardSet,
 }
 
+/// What a replay would do, or has done.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Plan {
     pub route: String,
     pub from_sequence: u64,
-    /// Events that the route is done with and will take again, whether or not its filters want them.
+    /// Events that the route has finished and will take again, whether or not its filters want
+    /// them.
     pub events: u64,
-    /// The shards that have any.
+    /// The shards that have any of those events.
     pub shards: ShardSet,
     /// False if some of what was asked for may have been purged.
     pub reaches: bool,
-    /// From when the journal is whole, if it has ever been purged.
+    /// The time from which the journal is complete, if it has ever been purged.
     pub kept_since: Option<String>,
-    /// An operator has paused the route, and it stays so.
+    /// An operator has paused the route, and it stays paused after the replay.
     pub paused: bool,
     /// Of `shards`, those whose consumer exists.
     #[serde(skip)]
@@ -44,133 +52,132 @@ pub struct Plan {
 }
 
 impl<'a> Replay<'a> {
+    /// Without `shards`, all of them are replayed.
     pub async fn new(
         journal: &'a Journal,
         route: &str,
-        from: From,
+        start: Start,
         shards: Option<ShardSet>,
     ) -> Result<Self> {
-        let (route, last) = (
-            route::find(journal, route).await?,
-            journal.events().usage().await?.last_sequence,
-        );
+        let route = route::find(journal, route).await?;
+        let last = journal.events().usage().await?.last_sequence;
         let shards = shards.unwrap_or_else(|| ShardSet((0..journal.shards()).collect()));
         if let Some(shard) = shards.beyond(journal.shards()) {
-            return Err(Error::Usage(format!(
-                "there is no shard {shard}; they are 0-{}",
-                journal.shards() - 1
+            let last_shard = journal.shards() - 1;
+            return Err(Error::bad_request(format!(
+                "there is no shard {shard}; they are 0-{last_shard}"
             )));
         }
-        match from {
-            From::Sequence(sequence) if sequence > last => Err(Error::Usage(format!(
+        match start {
+            Start::Sequence(sequence) if sequence > last => Err(Error::bad_request(format!(
                 "there is no sequence {sequence}; the journal ends at {last}"
             ))),
-            From::Time(since) if since > Timestamp::now() => Err(Error::Usage(format!(
+            Start::Time(since) if since > Timestamp::now() => Err(Error::bad_request(format!(
                 "{} is in the future",
                 time::format(since)
             ))),
             _ => Ok(Self {
                 journal,
                 route,
-                from,
+                start,
                 shards,
             }),
         }
     }
 
-    /// An earlier replay paused the route and did not get as far as resuming it.
-    pub fn follows_unfinished(&self) -> bool {
-        self.route.replaying
+    /// Whether there is anything to do: events to send again, or a route to resume that an earlier,
+    /// interrupted replay left paused.
+    pub fn is_needed(&self, plan: &Plan) -> bool {
+        plan.events > 0 || self.route.replaying
     }
 
+    /// Counts what would be sent again. Changes nothing.
     pub async fn plan(&self) -> Result<Plan> {
-        let Self { journal, route, .. } = self;
-        let (last, horizon) = (
-            journal.events().usage().await?.last_sequence,
-            journal.events().horizon().await?,
-        );
-        let (after, reaches) = match self.from {
-            From::Time(since) => (
-                journal.events().stored_before(since, last).await?,
-                horizon.is_none_or(|(_, stored)| stored <= since),
-            ),
-            From::Sequence(from) => (
-                from.saturating_sub(1),
-                horizon.is_none_or(|(first, _)| first <= from),
-            ),
-            From::Oldest => (0, horizon.is_none()),
+        let route = &self.route;
+        let events = self.journal.events();
+        let last = events.usage().await?.last_sequence;
+        let horizon = events.horizon().await?;
+        let after = match self.start {
+            Start::Time(since) => events.stored_before(since, last).await?,
+            Start::Sequence(from) => from.saturating_sub(1),
+            Start::Oldest => 0,
         };
+        let reaches = horizon.is_none_or(|(first_kept, kept_since)| match self.start {
+            Start::Time(since) => kept_since <= since,
+            Start::Sequence(from) => first_kept <= from,
+            Start::Oldest => false,
+        });
+        let first_kept = horizon.map_or(1, |(first_kept, _)| first_kept);
         let mut plan = Plan {
             route: route.name.clone(),
-            from_sequence: horizon.map_or(1, |(first, _)| first).max(after + 1),
+            from_sequence: first_kept.max(after + 1),
             events: 0,
             shards: ShardSet::default(),
             reaches,
-            kept_since: horizon.map(|(_, stored)| time::format(stored)),
+            kept_since: horizon.map(|(_, kept_since)| time::format(kept_since)),
             paused: route.paused && !route.replaying,
             consumers: Vec::new(),
         };
-        for (shard, standing) in (0..).zip(journal.routes().standings(route, last).await?) {
-            // A shard that has not got that far stays where it is: moving it forward would skip events.
+        let standings = self.journal.routes().standings(route, last).await?;
+        for (shard, standing) in (0..).zip(standings) {
+            // A shard that has not got that far stays where it is: moving it would skip events.
             if !self.shards.0.contains(&shard) || standing.done_through < plan.from_sequence {
                 continue;
             }
-            let asked_for = journal
-                .events()
+            let asked_for = events
                 .count_for_route(route, shard, plan.from_sequence - 1)
                 .await?;
-            let waiting = journal
-                .events()
+            let waiting = events
                 .count_for_route(route, shard, standing.done_through)
                 .await?;
             if asked_for > waiting {
                 plan.events += asked_for - waiting;
                 plan.shards.0.insert(shard);
-                plan.consumers.extend(standing.consumer.map(|_| shard));
+                if standing.consumer.is_some() {
+                    plan.consumers.push(shard);
+                }
             }
         }
         Ok(plan)
     }
 
-    /// Gives what was done, which under running workers may be more than was planned. Every step leaves the route at
-    /// or before its place, so whatever cuts this short, nothing is lost.
+    /// Pauses the route, moves it back and resumes it. Returns what was done, which may be more
+    /// than was planned, since workers went on delivering meanwhile.
+    ///
+    /// No step moves the route forward, so nothing is lost if this is cut short. If `interrupted`
+    /// completes first, the route is still resumed.
     pub async fn carry_out(&self, interrupted: impl Future) -> Result<Plan> {
         let rewound = tokio::select! {
             rewound = self.rewind() => rewound,
-            _ = interrupted => Err(Error::Failed("interrupted".to_owned())),
+            _ = interrupted => Err(Error::unavailable("interrupted")),
         };
-        let is_whole = self.shards.0.len() == self.journal.shards() as usize;
-        let begins_after = rewound
-            .as_ref()
-            .ok()
-            .filter(|_| is_whole)
-            .map(|plan| plan.from_sequence - 1);
-        let resumed = self.journal.routes().change(&self.route.name, |route| {
-            route.paused &= !std::mem::take(&mut route.replaying);
-            route.start = begins_after.map_or(route.start, |after| after.min(route.start));
-        });
+        let resumed = self.resume(rewound.as_ref().ok()).await;
         let name = &self.route.name;
-        let partly =
-            "Nothing is lost, but only some shards may have been moved back; run the replay again";
-        match (rewound, resumed.await) {
-            (Ok(plan), Ok(_)) => Ok(plan),
-            (Ok(_), Err(error)) => Err(Error::Failed(format!(
-                "route {name} is moved back but may still be paused ({error}); run `handoff route resume {name}`"
-            ))),
-            (Err(error), Ok(_)) => Err(Error::Failed(format!("{error}. {partly}"))),
-            (Err(error), Err(_)) => Err(Error::Failed(format!(
-                "{error}. {partly}. Route {name} may stay paused until then"
-            ))),
+        match (rewound, resumed) {
+            (Ok(plan), Ok(())) => Ok(plan),
+            (Ok(_), Err(error)) => Err(error.explain(|cause| {
+                format!(
+                    "route {name} is moved back but may still be paused ({cause}); \
+                     run `handoff route resume {name}`"
+                )
+            })),
+            (Err(error), Ok(())) => Err(error.explain(|cause| format!("{cause}. {PARTLY_DONE}"))),
+            (Err(error), Err(_)) => Err(error.explain(|cause| {
+                format!("{cause}. {PARTLY_DONE}. Route {name} may stay paused until then")
+            })),
         }
     }
 
     async fn rewind(&self) -> Result<Plan> {
         let Self { journal, route, .. } = self;
-        // Once the workers have let go, no late acknowledgement can move a consumer.
-        let hold = |route: &mut RouteRecord| {
-            (route.replaying, route.paused) = (route.replaying || !route.paused, true)
+        // Once the workers have stopped, no late acknowledgement can move a consumer.
+        let pause = |route: &mut RouteRecord| {
+            if !route.paused {
+                route.paused = true;
+                route.replaying = true;
+            }
         };
-        route::change(journal, route, hold).await?;
+        route::change(journal, route, pause).await?;
         let mut plan = self.plan().await?;
         for &shard in &plan.consumers {
             journal
@@ -178,17 +185,36 @@ impl<'a> Replay<'a> {
                 .reset(&route.name, shard, Some(plan.from_sequence))
                 .await?;
         }
-        // These place a consumer that has to be made again, and hold back retention while it is missing.
+        // A floor says where a missing consumer is made again, and holds back retention until then.
         let mut floors = journal.routes().floors(route).await?;
-        for (_, floor) in (0..)
-            .zip(&mut floors)
-            .filter(|(shard, _)| plan.shards.0.contains(shard))
-        {
-            *floor = (plan.from_sequence - 1).min(*floor);
+        for (shard, floor) in (0..).zip(&mut floors) {
+            if plan.shards.0.contains(&shard) {
+                *floor = (plan.from_sequence - 1).min(*floor);
+            }
         }
         journal.routes().record_floors(route, floors).await?;
         // A purge that had already begun does not see the reset.
         plan.reaches &= self.plan().await?.reaches;
         Ok(plan)
+    }
+
+    /// Ends the replay's own pause. If every shard went back to before the route's first event,
+    /// the route is recorded as starting there.
+    async fn resume(&self, done: Option<&Plan>) -> Result<()> {
+        let covers_all_shards = self.shards.0.len() == self.journal.shards() as usize;
+        let resume = |route: &mut RouteRecord| {
+            if route.replaying {
+                route.replaying = false;
+                route.paused = false;
+            }
+            if covers_all_shards && let Some(plan) = done {
+                route.start = route.start.min(plan.from_sequence - 1);
+            }
+        };
+        self.journal
+            .routes()
+            .change(&self.route.name, resume)
+            .await?;
+        Ok(())
     }
 }

@@ -6,10 +6,11 @@ use handoff_journal::{ConsumerState, Journal, RouteRecord};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A worker first finishes the deliveries that it has in flight.
 const WORKERS_FOLLOW_WITHIN: Duration = Duration::from_secs(60);
+const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// What removing a route throws away.
 #[derive(Debug, Serialize)]
@@ -20,89 +21,82 @@ pub struct Holdings {
     pub open_cases: usize,
 }
 
+/// The routes that have run on this journal and have not been removed.
+pub async fn list(journal: &Journal) -> Result<Vec<RouteRecord>> {
+    let mut routes = journal.routes().list().await?;
+    routes.retain(|route| !route.removed);
+    Ok(routes)
+}
+
+/// The route with this name, or an error that lists the routes that there are.
 pub async fn find(journal: &Journal, name: &str) -> Result<RouteRecord> {
-    let (removed, known): (Vec<_>, Vec<_>) = journal
-        .routes()
-        .list()
-        .await?
-        .into_iter()
-        .partition(|route| route.removed);
-    let names: Vec<&str> = known.iter().map(|route| route.name.as_str()).collect();
-    let why = if removed.iter().any(|route| route.name == name) {
-        "has been removed"
-    } else {
-        "has never run"
+    let routes = journal.routes().list().await?;
+    let why = match routes.iter().find(|route| route.name == name) {
+        Some(route) if route.removed => "has been removed",
+        Some(route) => return Ok(route.clone()),
+        None => "has never run",
     };
-    let unknown = || {
-        Error::Usage(format!(
-            "route {name:?} {why}; the journal's routes are: {}",
-            names.join(", ")
-        ))
-    };
-    known
-        .iter()
-        .find(|route| route.name == name)
-        .cloned()
-        .ok_or_else(unknown)
+    let known = routes.iter().filter(|route| !route.removed);
+    let known = Vec::from_iter(known.map(|route| route.name.as_str())).join(", ");
+    let message = format!("route {name:?} {why}; the journal's routes are: {known}");
+    Err(Error::new(ErrorKind::UnknownRoute, message))
 }
 
+/// Pauses or resumes the route, and waits for its workers. This overrides a pause by a replay.
 pub async fn set_paused(journal: &Journal, route: &RouteRecord, paused: bool) -> Result<()> {
-    change(journal, route, |route| {
-        (route.paused, route.replaying) = (paused, false)
-    })
-    .await
+    let set = |route: &mut RouteRecord| {
+        route.paused = paused;
+        route.replaying = false;
+    };
+    change(journal, route, set).await
 }
 
+/// Counts what [`remove`] would throw away.
 pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings> {
+    let backlog = backlog(journal, route).await?;
+    let cases = journal.hospital().cases(Some(&route.name)).await?;
     Ok(Holdings {
         route: route.name.clone(),
-        backlog: journal
-            .consumers()
-            .list(route)
-            .await?
-            .values()
-            .map(ConsumerState::backlog)
-            .sum(),
-        open_cases: journal
-            .hospital()
-            .cases(Some(&route.name))
-            .await?
-            .iter()
-            .filter(|case| !case.state.is_closed())
-            .count(),
+        backlog,
+        open_cases: cases.iter().filter(|case| !case.state.is_closed()).count(),
     })
 }
 
-/// The route is marked removed last, so that a command which is cut short can be run again.
+/// Forgets the route, with its position, its cases and its parked events.
 pub async fn remove(journal: &Journal, route: &RouteRecord) -> Result<()> {
     set_paused(journal, route, true).await?;
     journal.routes().erase(&route.name).await?;
+    // Last, so that a removal which is cut short can be run again.
     change(journal, route, |route| route.removed = true).await
 }
 
+/// The events that the route has yet to take, over all shards.
+pub(crate) async fn backlog(journal: &Journal, route: &RouteRecord) -> Result<u64> {
+    let consumers = journal.consumers().list(route).await?;
+    Ok(consumers.values().map(ConsumerState::backlog).sum())
+}
+
 /// Changes the route's record, and waits until every running worker has acted on it.
-pub async fn change(
+pub(crate) async fn change(
     journal: &Journal,
     route: &RouteRecord,
     change: impl Fn(&mut RouteRecord),
 ) -> Result<()> {
-    let gone = || Error::Failed(format!("route {} is no longer recorded", route.name));
-    let changed = journal
-        .routes()
-        .change(&route.name, change)
-        .await?
-        .ok_or_else(gone)?;
+    let Some(changed) = journal.routes().change(&route.name, change).await? else {
+        return Err(Error::conflict(format!(
+            "route {} is no longer recorded",
+            route.name
+        )));
+    };
     let deadline = Instant::now() + WORKERS_FOLLOW_WITHIN;
-    loop {
-        match journal.members().lagging_worker(&changed).await? {
-            None => return Ok(()),
-            Some(worker) if Instant::now() > deadline => {
-                let (host, pid) = (&worker.host, worker.pid);
-                return Err(Error::Failed(format!(
-                    "the change is stored, but worker {pid} on {host} has not acted on it yet"
-                )));
-            }
-            Some(_) => sleep(Duration::from_millis(100)).await,
+    while let Some(worker) = journal.members().lagging_worker(&changed).await? {
+        if Instant::now() > deadline {
+            return Err(Error::unavailable(format!(
+                "the change is stored, but worker {} on {} has not acted on it yet",
+                worker.pid, worker.host
+            )));
         }
+        sleep(POLL_EVERY).await;
     }
+    Ok(())
 }

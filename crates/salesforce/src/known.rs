@@ -1,60 +1,104 @@
-//! The fields that a source's events can have, to hold the names in the file against.
+//! The entities and fields that a source's events can have, as the org describes them.
 
 use handoff_core::config::{Origin, Source};
 
-use crate::{Error, FieldSet, Org};
+use crate::{Error, FieldSet, FieldType, Org, Selection};
 
+/// An object or a platform event that a source carries.
+pub struct Entity {
+    pub name: String,
+    /// The fields that Handoff captures, which leaves out the excluded ones.
+    pub captured: Vec<(String, FieldType)>,
+    /// Every field that the user can read.
+    readable: Vec<String>,
+}
+
+/// The fields of all of a source's entities, for finding misspelt names in the file.
 pub struct KnownFields {
-    /// Such as `Account or Contact`.
+    /// The entities' names, such as `Account or Contact`.
     pub owners: String,
     names: Vec<String>,
 }
 
 impl KnownFields {
+    /// Whether the name is that of a field or of a compound field, in upper or lower case.
     pub fn has(&self, name: &str) -> bool {
         let named = FieldSet::new([name]);
         self.names.iter().any(|field| named.contains(field))
     }
 
-    /// The field that an unknown name is a slip of the hand away from.
+    /// The field that an unknown name probably means: one typing mistake away, or lacking `__c`.
     pub fn meant_by(&self, name: &str) -> Option<&str> {
+        if self.has(name) {
+            return None;
+        }
         let written = name.to_ascii_lowercase();
         let is_close = |field: &&String| {
             let field = field.to_ascii_lowercase();
             strsim::damerau_levenshtein(&written, &field) == 1
                 || field.strip_suffix("__c") == Some(&written)
         };
-        self.names
-            .iter()
-            .find(is_close)
-            .filter(|_| !self.has(name))
-            .map(String::as_str)
+        self.names.iter().find(is_close).map(String::as_str)
     }
 }
 
 impl Org {
-    /// Those that the user can read. `None` if the topic carries several kinds and the file does not say which.
-    pub async fn known_fields(&self, source: &Source) -> Result<Option<KnownFields>, Error> {
-        let (mut owners, mut names) = (source.objects(), Vec::new());
-        for object in &owners {
-            names.extend(
-                self.describe(object)
-                    .await?
-                    .fields
-                    .iter()
-                    .map(|field| field.name.clone()),
-            );
-        }
+    /// What a source carries. Empty if its topic has several entities and the file lists none.
+    pub async fn entities(&self, source: &Source) -> Result<Vec<Entity>, Error> {
+        let mut entities = Vec::new();
         if let Origin::PlatformEvents(topic) = &source.origin
             && let Some(id) = self.topic(topic.as_str()).await?.schema_id
         {
             let schema = self.schema(&id).await?;
-            owners.push(schema.entity().to_owned());
-            names.extend(schema.plain_fields().map(|(name, _)| name.to_owned()));
+            let captured = schema
+                .plain_fields()
+                .filter(|(name, _)| !source.excludes(name));
+            entities.push(Entity {
+                name: schema.entity().to_owned(),
+                captured: captured
+                    .map(|(name, kind)| (name.to_owned(), kind))
+                    .collect(),
+                readable: schema
+                    .plain_fields()
+                    .map(|(name, _)| name.to_owned())
+                    .collect(),
+            });
         }
-        Ok((!owners.is_empty()).then(|| KnownFields {
+        let selection = Selection {
+            exclude: FieldSet::excluded_by(source),
+            only: None,
+        };
+        for object in source.objects() {
+            let describe = self.describe(&object).await?;
+            let captured = describe.selected(&selection);
+            entities.push(Entity {
+                name: describe.name.clone(),
+                captured: captured
+                    .map(|field| (field.name.clone(), field.field_type))
+                    .collect(),
+                readable: describe
+                    .fields
+                    .iter()
+                    .map(|field| field.name.clone())
+                    .collect(),
+            });
+        }
+        Ok(entities)
+    }
+
+    /// The fields that the user can read. `None` if the source's entities are not known.
+    pub async fn known_fields(&self, source: &Source) -> Result<Option<KnownFields>, Error> {
+        let entities = self.entities(source).await?;
+        if entities.is_empty() {
+            return Ok(None);
+        }
+        let owners = Vec::from_iter(entities.iter().map(|entity| entity.name.as_str()));
+        Ok(Some(KnownFields {
             owners: owners.join(" or "),
-            names,
+            names: entities
+                .into_iter()
+                .flat_map(|entity| entity.readable)
+                .collect(),
         }))
     }
 }

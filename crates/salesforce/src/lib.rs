@@ -18,7 +18,7 @@ pub use decode::{
     ChangeEvent, ChangeKind, DecodeError, DecodeErrorKind, Decoded, EventSchema, Resync,
 };
 pub use error::{Error, ErrorKind, Recovery};
-pub use known::KnownFields;
+pub use known::{Entity, KnownFields};
 pub use names::FieldSet;
 pub use org::Org;
 pub use pubsub::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription, Topic};

@@ -1,3 +1,5 @@
+//! `handoff asyncapi`.
+
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -15,14 +17,12 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
         return print_json(&description.document);
     }
     let yaml = serde_saphyr::to_string(&Plain(&description.document));
-    print(
-        yaml.map_err(|error| Exit::Failed(format!("cannot write YAML: {error}")))?
-            .trim_end(),
-    );
+    let yaml = yaml.map_err(|error| Exit::Failed(format!("cannot write YAML: {error}")))?;
+    print(yaml.trim_end());
     Ok(())
 }
 
-/// To any format but JSON, serde_json shows an exact number as a map.
+/// A JSON value that other formats can write. By itself, serde_json gives them a number as a map.
 struct Plain<'a>(&'a Value);
 
 impl Serialize for Plain<'_> {

@@ -1,128 +1,90 @@
-use std::sync::Arc;
+//! `handoff check`.
 
-use handoff_core::config::{Config, Target};
-use handoff_edge::Edge;
-use handoff_journal::Journal;
-use handoff_ops::check::{self, Finding};
-use handoff_worker::Worker;
+use std::path::Path;
+
+use bytesize::ByteSize;
+use handoff_core::config::Config;
+use handoff_core::text::{count, printable};
+use handoff_ops::check::{Checker, Finding, Nats};
+use rustix::fs::{Access, access, statvfs};
 
 use crate::cli::{Common, Format};
-use crate::notify::Messenger;
-use crate::serve::Service;
-use crate::terminal::{count, print, print_json};
+use crate::terminal::{print, print_json};
 use crate::{Exit, Result, load, own_server};
 
 pub async fn run(common: &Common, format: Format) -> Result<()> {
-    let config = load::config(common).and_then(|config| {
-        Service::edge(&config)?;
-        Service::worker(&config, None)?;
-        Messenger::new(&config)?;
-        config
-            .nats
-            .url
-            .as_ref()
-            .map(|url| url.resolve())
-            .transpose()?;
-        Ok(config)
-    });
-    let summary = |config: &Arc<Config>| {
-        format!(
-            "{}, {}",
-            count(config.sources.len(), "source"),
-            count(config.routes.len(), "route")
-        )
+    let checker = match load_checker(common) {
+        Ok(checker) => checker,
+        Err(error) => {
+            if format.json {
+                print_json(&[Finding::new("file", Err(&error))])?;
+            }
+            return Err(error);
+        }
     };
-    let mut findings = vec![Finding::new("file", config.as_ref().map(summary))];
-    if let Ok(config) = &config {
-        let journal = nats(common, config, &mut findings).await;
-        findings.extend(check::salesforce(config, journal.as_ref()).await);
-        for (source, found) in Edge::new(config.clone())?.check_apis().await {
-            findings.push(Finding::new(format!("source {source}"), found));
-        }
-        for (route, found) in Worker::new(config, None)?.check_targets().await {
-            findings.extend(found.map(|found| {
-                Finding::new(
-                    format!("route {route}"),
-                    found.map_err(|failure| failure.error),
-                )
-            }));
-        }
-    }
+    let nats = find_nats(common, checker.config()).await;
+    let report = checker.run(nats).await;
     if format.json {
-        print_json(&findings)?;
-    } else if config.is_ok() {
-        let width = findings
-            .iter()
-            .map(|finding| finding.check.len())
-            .max()
-            .unwrap_or(0);
-        for Finding { check, ok, detail } in &findings {
-            let detail = handoff_core::text::printable(detail, 2000);
-            print(format!(
-                "{}  {check:width$}  {detail}",
-                if *ok { "ok  " } else { "FAIL" }
-            ));
-        }
+        print_json(&report.findings)?;
+    } else {
+        print_findings(&report.findings);
     }
-    let config = config?;
-    let untried = config
-        .enabled_routes()
-        .filter(|(_, route)| matches!(route.to, Target::Http(_) | Target::Nats(_)));
-    let untried = untried
-        .map(|(name, _)| format!("route {name}"))
-        .chain(config.notify.iter().map(|_| "notify".into()));
-    if let untried @ [_, ..] = &Vec::from_iter(untried)[..] {
-        eprintln!(
-            "Not tried, since that would send something: {}.",
-            untried.join(", ")
-        );
+    if !report.untried.is_empty() {
+        let untried = report.untried.join(", ");
+        eprintln!("Not tried, since that would send something: {untried}.");
     }
-    match findings.iter().filter(|finding| !finding.ok).count() {
+    match report.failures() {
         0 => Ok(()),
         failed => Err(Exit::Failed(format!("{} failed", count(failed, "check")))),
     }
 }
 
-async fn nats(common: &Common, config: &Config, findings: &mut Vec<Finding>) -> Option<Journal> {
-    let Ok(url) = load::nats_url(common, config) else {
-        let version = own_server::installed_version().await;
-        findings.push(Finding::new(
-            "nats",
-            version.map(|version| format!("`handoff run` will start nats-server {version}")),
-        ));
-        findings.push(Finding::new("storage", own_storage(common)));
-        return None;
-    };
-    let connection = url.connect(config, "handoff").await;
-    let version = connection
-        .as_ref()
-        .map(|connection| format!("server {}", connection.server_version()));
-    findings.push(Finding::new("nats", version));
-    let connection = connection.ok()?;
-    let (journal, storage) = check::storage(&connection, config).await;
-    findings.push(storage);
-    findings.extend(check::queues(&connection, config).await);
-    journal
+fn load_checker(common: &Common) -> Result<Checker> {
+    Ok(Checker::new(load::config(common)?)?)
 }
 
+fn print_findings(findings: &[Finding]) {
+    let names = findings.iter().map(|finding| &finding.check);
+    let width = names.map(String::len).max().unwrap_or(0);
+    for Finding { check, ok, detail } in findings {
+        let mark = if *ok { "ok  " } else { "FAIL" };
+        let detail = printable(detail, 2000);
+        print(format!("{mark}  {check:width$}  {detail}"));
+    }
+}
+
+/// Connects to NATS or, if there is none, checks that `handoff run` could start its own.
+async fn find_nats(common: &Common, config: &Config) -> Nats {
+    let Ok(address) = load::nats_address(common, config) else {
+        let version = own_server::installed_version().await;
+        let server = version.map(|it| format!("`handoff run` will start nats-server {it}"));
+        return Nats::NotStarted(vec![
+            Finding::new("nats", server),
+            Finding::new("storage", own_storage(common)),
+        ]);
+    };
+    match address.connect(config, "handoff").await {
+        Ok(connection) => Nats::Connected(connection),
+        Err(error) => Nats::Unreachable(error),
+    }
+}
+
+/// Whether `handoff run` could write its data, and how much room there is.
 fn own_storage(common: &Common) -> Result<String> {
     let data = own_server::directory(&common.config);
-    let beside = if data.exists() {
+    let data_or_parent = if data.exists() {
         data.clone()
     } else {
-        std::path::Path::new(".").join(&data).with_file_name(".")
+        Path::new(".").join(&data).with_file_name(".")
     };
-    let free = rustix::fs::access(&beside, rustix::fs::Access::WRITE_OK)
-        .and_then(|()| rustix::fs::statvfs(&beside));
-    let free = free.map_err(|error| {
+    let data = data.display();
+    let unusable = |error| {
         Exit::Failed(format!(
-            "cannot write {}: {error}; move the file, or set nats.url",
-            data.display()
+            "cannot write {data}: {error}; move the file, or set nats.url"
         ))
-    })?;
-    Ok(format!(
-        "{}, with {} free",
-        data.display(),
-        bytesize::ByteSize(free.f_bavail.saturating_mul(free.f_frsize))
-    ))
+    };
+    access(&data_or_parent, Access::WRITE_OK).map_err(unusable)?;
+    let disk = statvfs(&data_or_parent).map_err(unusable)?;
+    let free = ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize));
+    Ok(format!("{data}, with {free} free"))
 }

@@ -1,7 +1,9 @@
+//! `handoff completions`.
+
 use clap::CommandFactory;
 use clap_complete::{Generator, Shell};
 
-use crate::cli::HandoffCli;
+use super::HandoffCli;
 use crate::terminal::print;
 use crate::{Exit, Result};
 

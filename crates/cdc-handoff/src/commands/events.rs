@@ -1,10 +1,8 @@
-use std::collections::HashMap;
+//! `handoff events`.
 
 use clap::Subcommand;
 use handoff_core::text::printable;
-use handoff_core::{Envelope, Verdict};
-use handoff_ops::events::{self, Event, History, Kept, Query};
-use handoff_worker::Preview;
+use handoff_ops::events::{self, DeliveryStatus, Event, History, KeptIn, Query};
 
 use crate::cli::{Common, Format};
 use crate::terminal::{paragraph, print, print_json, width};
@@ -28,120 +26,106 @@ pub enum Command {
     },
 }
 
-pub async fn run(
-    common: &Common,
-    Command::Show {
+pub async fn run(common: &Common, command: Command) -> Result<()> {
+    let Command::Show {
         text,
         limit,
         all_shards,
         format,
-    }: Command,
-) -> Result<()> {
+    } = command;
     let (config, journal) = load::journal(common).await?;
-    // A route that does not compile here may still be looked into.
-    let previews: HashMap<_, _> = config
-        .routes
-        .iter()
-        .map(|(name, route)| (&**name, Preview::new(route)))
-        .collect();
-    let judge = async |route: &str, envelope: &Envelope| match previews.get(route) {
-        Some(Ok(preview)) => preview.verdict(envelope).await,
-        _ => Verdict::Unknown("the route's jq does not compile; see `handoff check`"),
-    };
     let query = Query {
-        text: text.trim().to_owned(),
+        text,
         all_shards,
         limit: limit as usize,
     };
-    let history = events::show(&config, &journal, &query, judge).await?;
+    let history = events::show(&config, &journal, &query).await?;
     if format.json {
         print_json(&history)?;
     } else if !history.events.is_empty() {
-        print(
-            history
-                .events
-                .iter()
-                .map(event)
-                .collect::<Vec<_>>()
-                .join("\n\n"),
-        );
+        print(Vec::from_iter(history.events.iter().map(event)).join("\n\n"));
     }
-    caveats(&history).for_each(|caveat| eprintln!("{}", printable(&caveat, 600)));
-    match (history.events.is_empty(), all_shards) {
-        (false, _) => Ok(()),
-        (true, true) => Err(Exit::Failed(format!(
-            "no event has the record id or event key {text:?}"
-        ))),
-        (true, false) => Err(Exit::Failed(format!(
-            "no event has the record id or event key {text:?}; if its source's key has changed, try --all-shards"
-        ))),
+    print_caveats(&history);
+    if !history.events.is_empty() {
+        return Ok(());
     }
+    let mut message = format!("no event has the record id or event key {:?}", query.text);
+    if !all_shards {
+        message += "; if its source's key has changed, try --all-shards";
+    }
+    Err(Exit::Failed(message))
 }
 
 fn event(event: &Event) -> String {
-    let (width, record) = (width(), event.record_id.as_deref().unwrap_or_default());
+    let mut rows = vec![
+        ("event".to_owned(), origin(event)),
+        ("correlation".to_owned(), event.correlation_id.clone()),
+    ];
+    if !event.changed.is_empty() {
+        rows.push(("changed".to_owned(), event.changed.join(", ")));
+    }
+    for delivery in &event.routes {
+        rows.push((format!("route {}", delivery.route), status(delivery)));
+    }
+    let widest = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    let width = width();
+    let mut lines = vec![printable(&title(event), 400)];
+    for (label, text) in rows {
+        lines.push(paragraph(width, &format!("  {label:widest$}"), &text));
+    }
+    lines.join("\n")
+}
+
+fn title(event: &Event) -> String {
+    let Event {
+        sequence, entity, ..
+    } = event;
     let time = event
         .commit_timestamp
         .as_deref()
         .unwrap_or("(time unknown)");
-    let title = format!(
-        "seq {}  {time}  {} {} {record}",
-        event.sequence,
-        event.change_type.as_str(),
-        event.entity
-    );
-    let mut origin = format!("{}, from {}", event.event_key, event.source);
-    origin.extend(event.reason.as_ref().map(|reason| format!(" ({reason})")));
-    origin.push_str(match event.kept_in {
-        Kept::Journal => "",
-        Kept::Hospital => ", now only in the hospital",
-        Kept::Archive => ", now only in the archive",
-        Kept::Case => ", now only in a case",
-    });
-    let mut rows = vec![
-        ("event".to_owned(), origin),
-        ("correlation".to_owned(), event.correlation_id.clone()),
-    ];
-    rows.extend(
-        (!event.changed.is_empty()).then(|| ("changed".to_owned(), event.changed.join(", "))),
-    );
-    for fate in &event.routes {
-        let case = fate
-            .case
-            .map(|id| format!(" (case {id})"))
-            .unwrap_or_default();
-        let note = fate
-            .note
-            .as_ref()
-            .map(|note| format!(": {note}"))
-            .unwrap_or_default();
-        rows.push((
-            format!("route {}", fate.route),
-            format!("{}{case}{note}", fate.status),
-        ));
-    }
-    let widest = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    let rows = rows
-        .iter()
-        .map(|(label, text)| paragraph(width, &format!("  {label:widest$}"), text));
-    [printable(&title, 400)]
-        .into_iter()
-        .chain(rows)
-        .collect::<Vec<_>>()
-        .join("\n")
+    let change = event.change_type.as_str();
+    let record = event.record_id.as_deref().unwrap_or_default();
+    format!("seq {sequence}  {time}  {change} {entity} {record}")
 }
 
-fn caveats(history: &History) -> impl Iterator<Item = String> {
-    let more = history
-        .has_more
-        .then(|| "There are older events; raise --limit to see them.".to_owned());
-    let purged = history
-        .kept_since
-        .as_ref()
-        .map(|since| format!("The journal reaches back to {since}."));
-    let archive = history
-        .archive_error
-        .as_ref()
-        .map(|error| format!("The archive cannot be read from here: {error}"));
-    more.into_iter().chain(purged).chain(archive)
+fn origin(event: &Event) -> String {
+    let mut text = format!("{}, from {}", event.event_key, event.source);
+    if let Some(reason) = &event.reason {
+        text += &format!(" ({reason})");
+    }
+    text += match event.kept_in {
+        KeptIn::Journal => "",
+        KeptIn::Hospital => ", now only in the hospital",
+        KeptIn::Archive => ", now only in the archive",
+        KeptIn::Case => ", now only in a case",
+    };
+    text
+}
+
+fn status(delivery: &DeliveryStatus) -> String {
+    let mut text = delivery.status.to_string();
+    if let Some(id) = delivery.case {
+        text += &format!(" (case {id})");
+    }
+    if let Some(note) = &delivery.note {
+        text += &format!(": {note}");
+    }
+    text
+}
+
+/// Says what the search could not see.
+fn print_caveats(history: &History) {
+    if history.has_more {
+        eprintln!("There are older events; raise --limit to see them.");
+    }
+    if let Some(since) = &history.kept_since {
+        eprintln!("The journal reaches back to {since}.");
+    }
+    if let Some(error) = &history.archive_error {
+        eprintln!(
+            "The archive cannot be read from here: {}",
+            printable(error, 600)
+        );
+    }
 }

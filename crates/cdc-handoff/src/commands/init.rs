@@ -1,3 +1,5 @@
+//! `handoff init`.
+
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 
@@ -6,9 +8,8 @@ use crate::{Exit, Result};
 
 pub fn run(common: &Common) -> Result<()> {
     let path = common.config.display();
-    match File::create_new(&common.config)
-        .and_then(|mut file| file.write_all(include_bytes!("starter.yaml")))
-    {
+    let file = File::create_new(&common.config);
+    match file.and_then(|mut file| file.write_all(include_bytes!("starter.yaml"))) {
         Ok(()) => eprintln!(
             "Wrote {path}. Put in your org's URL, set SF_CLIENT_ID and SF_CLIENT_SECRET, then run `handoff check`."
         ),

@@ -15,10 +15,20 @@ mod schema;
 mod status;
 mod transform;
 
-use clap::Subcommand;
+use clap::{Parser, Subcommand};
 
 use crate::Result;
 use crate::cli::{Common, Format, Serving};
+
+/// Durable Salesforce change capture on NATS JetStream.
+#[derive(Parser)]
+#[command(name = "handoff", version)]
+pub struct HandoffCli {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(subcommand)]
+    pub command: Command,
+}
 
 #[derive(Subcommand)]
 pub enum Command {

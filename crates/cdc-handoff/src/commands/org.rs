@@ -1,3 +1,5 @@
+//! `handoff org`.
+
 use clap::Subcommand;
 use handoff_ops::org::Adoption;
 use serde_json::json;
@@ -25,7 +27,9 @@ pub async fn run(common: &Common, Command::Adopt { consent, format }: Command) -
         current,
         backlog,
     } = &adoption;
-    if let Some(pinned) = pinned.as_ref().filter(|_| adoption.is_needed()) {
+    if adoption.is_needed()
+        && let Some(pinned) = pinned
+    {
         eprintln!(
             "The journal belongs to org {pinned}, and the credentials lead to org {current}."
         );
@@ -42,15 +46,17 @@ pub async fn run(common: &Common, Command::Adopt { consent, format }: Command) -
         adoption.carry_out(&journal).await?;
     }
     if format.json {
-        return print_json(
-            &json!({"pinned": pinned, "current": current, "backlog": backlog, "adopted": adopted}),
-        );
+        return print_json(&json!({
+            "pinned": pinned,
+            "current": current,
+            "backlog": backlog,
+            "adopted": adopted,
+        }));
     }
-    if adopted || !adoption.is_needed() {
-        print(format!(
-            "The journal {} belongs to org {current}.",
-            if adopted { "now" } else { "already" }
-        ));
+    if adopted {
+        print(format!("The journal now belongs to org {current}."));
+    } else if !adoption.is_needed() {
+        print(format!("The journal already belongs to org {current}."));
     }
     Ok(())
 }

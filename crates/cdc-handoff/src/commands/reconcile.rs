@@ -1,12 +1,14 @@
+//! `handoff reconcile`.
+
 use clap::Args;
 use handoff_core::text::printable;
 use handoff_journal::Journal;
-use handoff_ops::reconcile::{self, Finished, Plan, Request, Which};
+use handoff_ops::reconcile::{self, Completed, Plan, Records, Request};
 use jiff::Timestamp;
 
 use crate::cli::{Common, Consent, Format, past_time};
 use crate::terminal::{agreed, count, json, print, print_json, progress_bar, table};
-use crate::{Exit, Result, load};
+use crate::{Result, load};
 
 #[derive(Args)]
 pub struct Options {
@@ -43,16 +45,18 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
     let (config, journal) = load::journal(common).await?;
     // Whoever names the records knows how many they are.
     consent.yes |= !ids.is_empty();
-    let which = match (all, ids.is_empty()) {
-        (true, _) => Which::All,
-        (false, true) => Which::Since(since),
-        (false, false) => Which::Ids(ids),
+    let records = if all {
+        Records::All
+    } else if ids.is_empty() {
+        Records::Since(since)
+    } else {
+        Records::Ids(ids)
     };
     let plan = reconcile::plan(
         &config,
         &journal,
         source.as_deref(),
-        which,
+        records,
         route.as_deref(),
     )
     .await?;
@@ -68,9 +72,7 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
     if !agreed(consent, "Reconcile?")? {
         return Ok(());
     }
-    for request in &plan.sources {
-        request.submit(&journal).await?;
-    }
+    plan.submit(&journal).await?;
     eprintln!("The active edge carries it out, whether or not this command waits.");
     let mut runs = Vec::new();
     for request in &plan.sources {
@@ -79,69 +81,57 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
     if format.json {
         print_json(&runs)?;
     } else {
-        runs.iter().for_each(|run| print(summary(run)));
+        for run in &runs {
+            print(summary(run));
+        }
     }
-    match runs.iter().map(|run| run.tally.unreadable).sum::<u64>() {
-        0 => Ok(()),
-        missed => Err(Exit::Failed(format!(
-            "Salesforce neither returned {} nor reported a delete; check the ids and the user's access",
-            count(missed, "record")
-        ))),
-    }
+    Ok(reconcile::require_all_read(&runs)?)
 }
 
 fn estimate(plan: &Plan) -> String {
-    let rows = plan.sources.iter().map(
-        |Request {
-             source,
-             objects,
-             records,
-             api_calls,
-             ..
-         }| {
-            [
-                source.clone(),
-                objects.join(", "),
-                records.to_string(),
-                format!("about {api_calls}"),
-            ]
-        },
-    );
-    let left = plan
-        .api_calls_left
-        .map(|left| format!("\nThe org has {} left today.", count(left, "API call")));
-    table(["SOURCE", "OBJECTS", "RECORDS", "API CALLS"], rows) + &left.unwrap_or_default()
+    let rows = plan.sources.iter().map(|request| {
+        [
+            request.source.clone(),
+            request.objects.join(", "),
+            request.records.to_string(),
+            format!("about {}", request.api_calls),
+        ]
+    });
+    let mut text = table(["SOURCE", "OBJECTS", "RECORDS", "API CALLS"], rows);
+    if let Some(left) = plan.api_calls_left {
+        text += &format!("\nThe org has {} left today.", count(left, "API call"));
+    }
+    text
 }
 
-async fn follow(journal: &Journal, request: &Request) -> Result<Finished> {
-    let (bar, mut said) = (progress_bar(request.records, "records"), None);
+/// Shows a progress bar, and each new obstacle once.
+async fn follow(journal: &Journal, request: &Request) -> Result<Completed> {
+    let bar = progress_bar(request.records, "records");
+    let mut last_shown = None;
     let followed = request.follow(journal, |tally, obstacle| {
         bar.set_position(tally.refreshed + tally.deleted);
-        if let Some(obstacle) = obstacle.filter(|obstacle| said.as_deref() != Some(*obstacle)) {
+        if let Some(obstacle) = obstacle
+            && last_shown.as_deref() != Some(obstacle)
+        {
             bar.suspend(|| eprintln!("Waiting: {}", printable(obstacle, 600)));
-            said = Some(obstacle.to_owned());
+            last_shown = Some(obstacle.to_owned());
         }
     });
     Ok(followed.await?)
 }
 
-fn summary(
-    Finished {
-        source,
-        tally,
-        unreported_deletes,
-        ..
-    }: &Finished,
-) -> String {
-    let warning = unreported_deletes.map(|since| {
-        format!(" Targets may hold records deleted since {since:.0}: Salesforce no longer reports them all.")
-    });
-    let (refreshed, deleted) = (
-        count(tally.refreshed, "current record"),
-        count(tally.deleted, "delete"),
+fn summary(run: &Completed) -> String {
+    let refreshed = count(run.tally.refreshed, "current record");
+    let deleted = count(run.tally.deleted, "delete");
+    let mut text = format!(
+        "Source {}: journaled {refreshed} and {deleted}.",
+        run.source
     );
-    format!(
-        "Source {source}: journaled {refreshed} and {deleted}.{}",
-        warning.unwrap_or_default()
-    )
+    if let Some(since) = run.unreported_deletes {
+        text += &format!(
+            " Targets may hold records deleted since {since:.0}: \
+             Salesforce no longer reports them all."
+        );
+    }
+    text
 }

@@ -1,14 +1,16 @@
+//! `handoff replay`.
+
 use clap::ArgGroup;
 use handoff_core::shards::ShardSet;
 use handoff_core::text::count;
-use handoff_ops::replay::{From, Plan, Replay};
+use handoff_ops::replay::{Plan, Replay, Start};
 use jiff::Timestamp;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::{Common, Consent, Format, past_time};
+use crate::signals::StopSignals;
 use crate::terminal::{agreed, print, print_json};
-use crate::{Exit, Result, load};
+use crate::{Result, load};
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("from").required(true)))]
@@ -36,73 +38,61 @@ pub struct Args {
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
     let (_, journal) = load::journal(common).await?;
-    let from = args
-        .since
-        .map(From::Time)
-        .or(args.seq.map(From::Sequence))
-        .unwrap_or(From::Oldest);
-    let replay = Replay::new(&journal, &args.route, from, args.shards).await?;
+    let start = match (args.since, args.seq) {
+        (Some(time), _) => Start::Time(time),
+        (_, Some(sequence)) => Start::Sequence(sequence),
+        (None, None) => Start::Oldest,
+    };
+    let replay = Replay::new(&journal, &args.route, start, args.shards).await?;
     let mut plan = replay.plan().await?;
     eprintln!("{}\n{}", intention(&plan), reach(&plan));
-    let is_done =
-        (plan.events > 0 || replay.follows_unfinished()) && agreed(args.consent, "Replay them?")?;
-    if is_done {
-        let listen = |kind| {
-            signal(kind).map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")))
-        };
-        let (mut interrupt, mut terminate) = (
-            listen(SignalKind::interrupt())?,
-            listen(SignalKind::terminate())?,
-        );
-        let interrupted = async {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        };
+    let go_ahead = replay.is_needed(&plan) && agreed(args.consent, "Replay them?")?;
+    if go_ahead {
+        let mut signals = StopSignals::listen()?;
         eprintln!("Pausing the route until its workers have finished what they are sending.");
-        let reached = plan.reaches;
-        plan = replay.carry_out(interrupted).await?;
-        if reached && !plan.reaches {
-            eprintln!("{}", reach(&plan));
+        let done = replay.carry_out(signals.next()).await?;
+        if plan.reaches && !done.reaches {
+            eprintln!("{}", reach(&done));
         }
+        plan = done;
     }
     if args.format.json {
         let mut report = json!(plan);
-        report["replayed"] = is_done.into();
+        report["replayed"] = go_ahead.into();
         return print_json(&report);
     }
-    if is_done {
-        let (name, events) = (&plan.route, count(plan.events, "event"));
-        print(match plan.paused {
-            true => {
-                format!(
-                    "Route {name} is moved back by {events}, and stays paused until `handoff route resume {name}`."
-                )
-            }
-            false => {
-                format!("Route {name} is moved back by {events}. Follow it with `handoff status`.")
-            }
-        });
+    if go_ahead {
+        print(summary(&plan));
     }
     Ok(())
 }
 
-fn intention(
-    Plan {
+fn summary(plan: &Plan) -> String {
+    let name = &plan.route;
+    let moved = format!(
+        "Route {name} is moved back by {}",
+        count(plan.events, "event")
+    );
+    if plan.paused {
+        format!("{moved}, and stays paused until `handoff route resume {name}`.")
+    } else {
+        format!("{moved}. Follow it with `handoff status`.")
+    }
+}
+
+fn intention(plan: &Plan) -> String {
+    let Plan {
         route,
-        events,
-        shards,
         from_sequence,
         ..
-    }: &Plan,
-) -> String {
-    if *events == 0 {
+    } = plan;
+    if plan.events == 0 {
         return format!(
             "Route {route} has finished no event from sequence {from_sequence} on, so there is nothing to replay."
         );
     }
-    let (events, shards) = (count(*events, "event"), count(shards.0.len(), "shard"));
+    let events = count(plan.events, "event");
+    let shards = count(plan.shards.0.len(), "shard");
     format!(
         "Route {route} would take {events} again, in {shards}, from sequence {from_sequence}.\n\
          Until it has caught up, its target sees old values and new changes wait.\n\

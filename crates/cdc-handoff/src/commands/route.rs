@@ -1,5 +1,8 @@
+//! `handoff route`.
+
 use clap::{Args, Subcommand};
-use handoff_ops::route;
+use handoff_core::config::Config;
+use handoff_ops::route::{self, Holdings};
 use serde_json::json;
 
 use crate::cli::{Common, Consent, Format};
@@ -34,34 +37,25 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
     let record = route::find(&journal, &which.route).await?;
     let name = record.name.as_str();
     let state = match command {
-        Command::Pause(_) => route::set_paused(&journal, &record, true)
-            .await
-            .map(|()| "paused")?,
-        Command::Resume(_) => route::set_paused(&journal, &record, false)
-            .await
-            .map(|()| "resumed")?,
+        Command::Pause(_) => {
+            route::set_paused(&journal, &record, true).await?;
+            "paused"
+        }
+        Command::Resume(_) => {
+            route::set_paused(&journal, &record, false).await?;
+            "resumed"
+        }
         Command::Remove { consent, .. } => {
             let holdings = route::holdings(&journal, &record).await?;
-            let (events, cases) = (
-                count(holdings.backlog, "undelivered event"),
-                count(holdings.open_cases, "open case"),
-            );
-            eprintln!(
-                "Removing route {name} gives up {events} and {cases}, with all that is parked."
-            );
-            if config.routes.get(name).is_some_and(|route| route.enabled) {
-                eprintln!(
-                    "The file still has it, so the next start will add it again as a new route."
-                );
-            }
+            warn_of_removal(&config, &holdings);
             if !agreed(consent, "Remove it?")? {
-                return if which.format.json {
-                    print_json(&holdings)
-                } else {
-                    Ok(())
-                };
+                if which.format.json {
+                    print_json(&holdings)?;
+                }
+                return Ok(());
             }
-            route::remove(&journal, &record).await.map(|()| "removed")?
+            route::remove(&journal, &record).await?;
+            "removed"
         }
     };
     if which.format.json {
@@ -69,4 +63,14 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
     }
     print(format!("Route {name} is {state}."));
     Ok(())
+}
+
+fn warn_of_removal(config: &Config, holdings: &Holdings) {
+    let name = holdings.route.as_str();
+    let events = count(holdings.backlog, "undelivered event");
+    let cases = count(holdings.open_cases, "open case");
+    eprintln!("Removing route {name} gives up {events} and {cases}, with all that is parked.");
+    if config.routes.get(name).is_some_and(|route| route.enabled) {
+        eprintln!("The file still has it, so the next start will add it again as a new route.");
+    }
 }

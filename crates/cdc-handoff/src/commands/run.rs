@@ -1,3 +1,5 @@
+//! `handoff run`.
+
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Common, Serving};
@@ -11,21 +13,16 @@ pub async fn run(common: &Common, serving: &Serving) -> Result<()> {
     let _export = Export::start("handoff", serving)?;
     let services = vec![Service::edge(&config)?, Service::worker(&config, None)?];
     if config.nats.url.is_some() {
-        return serve(
-            &config,
-            services,
-            &load::nats_url(common, &config)?,
-            serving,
-        )
-        .await;
+        let nats = load::nats_address(common, &config)?;
+        return serve(&config, services, &nats, serving).await;
     }
-    let (server, served) = (
-        OwnServer::prepare(&common.config).await?,
-        CancellationToken::new(),
-    );
+    let server = OwnServer::prepare(&common.config).await?;
+    let stop_server = CancellationToken::new();
     let work = async {
-        let _then_stop_the_server = served.drop_guard_ref();
-        serve(&config, services, &server.url, serving).await
+        let outcome = serve(&config, services, &server.address, serving).await;
+        stop_server.cancel();
+        outcome
     };
-    tokio::join!(work, server.supervise(&served)).0
+    let (outcome, ()) = tokio::join!(work, server.supervise(&stop_server));
+    outcome
 }

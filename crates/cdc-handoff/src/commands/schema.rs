@@ -1,3 +1,5 @@
+//! `handoff schema`.
+
 use handoff_core::config::{file_schema, included_schema};
 
 use crate::Result;

@@ -1,8 +1,10 @@
-use std::path::PathBuf;
+//! `handoff transform`.
 
-use handoff_core::Envelope;
-use handoff_ops::transform::{differences, sample};
-use handoff_worker::{Preview, Scope};
+use std::path::{Path, PathBuf};
+
+use handoff_core::text::printable;
+use handoff_ops::transform::{RoutePreview, Scope, differences};
+use serde_json::Value;
 
 use crate::cli::{Common, Format};
 use crate::terminal::print_json;
@@ -36,81 +38,53 @@ pub struct Args {
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
     let config = load::config(common)?;
-    let Some(route) = config.routes.get(args.route.as_str()) else {
-        let known: Vec<&str> = config.routes.keys().map(|name| &**name).collect();
-        return Err(Exit::Usage(format!(
-            "there is no route {:?}; the routes are {}",
-            args.route,
-            known.join(", ")
-        )));
+    let preview = RoutePreview::new(&config, &args.route)?;
+    let mut scope = match &args.vars {
+        Some(path) => load::json_file(path)?,
+        None => Scope::default(),
     };
-    let preview = Preview::new(route)?;
-    let mut scope: Scope = args
-        .vars
-        .as_deref()
-        .map(load::json_file)
-        .transpose()?
-        .unwrap_or_default();
     let envelope = match &args.event {
-        Some(path) => sample(
-            &config,
-            route.sources().next().unwrap_or_default(),
-            load::json_file(path)?,
-        )
-        .map_err(|error| Exit::Usage(format!("{} is not an envelope: {error}", path.display())))?,
-        None => journaled(common, &args, &mut scope).await?,
+        Some(path) => {
+            let invalid =
+                |error| Exit::Usage(format!("{} is not an envelope: {error}", path.display()));
+            preview
+                .sample_event(load::json_file(path)?)
+                .map_err(invalid)?
+        }
+        None => {
+            let (_, journal) = load::journal(common).await?;
+            let sequence = args.seq.unwrap_or_default();
+            preview
+                .journaled_event(&journal, sequence, &mut scope)
+                .await?
+        }
     };
     if envelope.incomplete.is_some() {
         eprintln!(
             "This event is incomplete: a worker would first read its record from Salesforce."
         );
     }
-    let request = preview
-        .request(&envelope, &scope)
-        .await
-        .map_err(|failure| {
-            Exit::Failed(failure.excerpt.map_or(failure.error.clone(), |said| {
-                format!("{}: {said}", failure.error)
-            }))
-        })?;
+    let request = preview.request(&envelope, &scope).await?;
     print_json(&request)?;
     if request.is_null() {
         eprintln!("The route drops this event.");
     }
-    let Some(path) = &args.expect else {
-        return Ok(());
-    };
-    let found = differences(&load::json_file(path)?, &request);
-    found
-        .iter()
-        .take(DIFFERENCES_SHOWN)
-        .for_each(|line| eprintln!("{}", handoff_core::text::printable(line, 400)));
-    if found.is_empty() {
-        Ok(())
-    } else {
-        Err(Exit::Failed(format!(
-            "the request differs from {}",
-            path.display()
-        )))
+    match &args.expect {
+        Some(path) => compare(path, &request),
+        None => Ok(()),
     }
 }
 
-async fn journaled(common: &Common, args: &Args, scope: &mut Scope) -> Result<Envelope> {
-    let ((_, journal), sequence) = (load::journal(common).await?, args.seq.unwrap_or_default());
-    let absent = || Exit::Failed(format!("the journal has no event at sequence {sequence}"));
-    let mut envelope = journal.events().get(sequence).await?.ok_or_else(absent)?;
-    journal.events().restore_blob(&mut envelope).await?;
-    if let Some(record) = envelope
-        .record_id
-        .as_ref()
-        .filter(|_| scope.remembered.is_null())
-    {
-        scope.remembered = journal
-            .memory()
-            .get(&args.route, record)
-            .await?
-            .values
-            .into();
+fn compare(expected: &Path, request: &Value) -> Result<()> {
+    let found = differences(&load::json_file(expected)?, request);
+    if found.is_empty() {
+        return Ok(());
     }
-    Ok(envelope)
+    for line in found.iter().take(DIFFERENCES_SHOWN) {
+        eprintln!("{}", printable(line, 400));
+    }
+    Err(Exit::Failed(format!(
+        "the request differs from {}",
+        expected.display()
+    )))
 }

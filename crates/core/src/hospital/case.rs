@@ -260,7 +260,8 @@ impl Case {
             return;
         };
         self.history.push(Entry::requested(&request));
-        // Newer changes may have been delivered since a skip, and the event's own values would undo them.
+        // Newer changes may have been delivered since a skip, and the event's own values would undo
+        // them.
         let is_stale = self.state == State::Skipped && self.is_refetchable();
         match &request.verb {
             Verb::Skip => {

@@ -6,16 +6,22 @@ use serde::{Deserialize, Serialize};
 use crate::config::Retry;
 
 /// Where a case stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum State {
+    /// The event failed, and will be retried by itself.
     RetryableError,
+    /// The event failed in a way that a retry will not mend.
     PermanentError,
+    /// The retries are spent, or the target may have acted on the event already.
     ManualReview,
     /// The target is still working on a task for this event.
     Pending,
+    /// The event is set aside, and later events of its key go on without it.
     Skipped,
+    /// The event needs nothing more.
     Resolved,
+    /// An operator has given the event up.
     Discarded,
 }
 

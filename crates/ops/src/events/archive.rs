@@ -1,4 +1,4 @@
-//! Reading the records that retention leaves of purged events.
+//! Searching the files that retention writes before it purges events.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -7,53 +7,44 @@ use std::path::Path;
 
 use handoff_core::archive::{Record, is_file_of};
 
-use super::search::{Found, Kept, Sighting, is_named};
+use super::found::{Found, FoundEvent, KeptIn, is_match};
 
-/// Only the files of this journal, since another's sequences mean other events.
+/// Reads only the files of this journal, since another journal's sequences mean other events.
 pub fn search(
     directory: &Path,
     journal_id: &str,
-    names: &BTreeSet<String>,
+    terms: &BTreeSet<String>,
     found: &mut Found,
 ) -> io::Result<()> {
     for day in fs::read_dir(directory)? {
         let day = day?.path();
-        for file in day
-            .is_dir()
-            .then(|| fs::read_dir(&day))
-            .transpose()?
-            .into_iter()
-            .flatten()
-        {
+        if !day.is_dir() {
+            continue;
+        }
+        for file in fs::read_dir(&day)? {
             let file = file?;
-            if file
-                .file_name()
-                .to_str()
-                .is_some_and(|name| is_file_of(journal_id, name))
+            if let Some(name) = file.file_name().to_str()
+                && is_file_of(journal_id, name)
             {
-                search_file(&file.path(), names, found)?;
+                search_file(&file.path(), terms, found)?;
             }
         }
     }
     Ok(())
 }
 
-fn search_file(path: &Path, names: &BTreeSet<String>, found: &mut Found) -> io::Result<()> {
+fn search_file(path: &Path, terms: &BTreeSet<String>, found: &mut Found) -> io::Result<()> {
     for line in BufReader::new(File::open(path)?).lines() {
         let line = line?;
-        if !names.iter().any(|name| line.contains(name)) {
+        if !terms.iter().any(|term| line.contains(term)) {
             continue;
         }
         let record: Record = serde_json::from_str(&line)?;
         let envelope = record.envelope();
-        if is_named(&envelope, names) {
-            found.add(
-                record.sequence,
-                Sighting {
-                    routes: Some(record.routes),
-                    ..Sighting::new(envelope, Kept::Archive)
-                },
-            );
+        if is_match(&envelope, terms) {
+            let mut event = FoundEvent::new(record.sequence, envelope, KeptIn::Archive);
+            event.routes = Some(record.routes);
+            found.add(event);
         }
     }
     Ok(())

@@ -1,33 +1,38 @@
 //! `handoff events show`: what became of a record's events, or of one event, on every route.
 
 mod archive;
-mod fate;
+mod found;
 mod search;
+mod status;
 
 use handoff_core::config::Config;
-use handoff_core::{ChangeType, Envelope, Verdict, time};
+use handoff_core::{ChangeType, time};
 use handoff_journal::Journal;
 use serde::Serialize;
 
-pub use fate::Fate;
-pub use search::{Kept, Query};
+pub use found::KeptIn;
+pub use search::Query;
+pub use status::{DeliveryState, DeliveryStatus};
 
 use crate::Result;
-use fate::Witness;
+use found::FoundEvent;
+use status::StatusResolver;
 
+/// The events that a search found, and what it could not see.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct History {
     /// The oldest first.
     pub events: Vec<Event>,
-    /// There are older ones than the limit allows.
+    /// There are older events than the limit allows.
     pub has_more: bool,
-    /// From when the journal is whole, if it has ever been purged.
+    /// The time from which the journal is complete, if it has ever been purged.
     pub kept_since: Option<String>,
     /// Why `journal.archive` was not searched to its end.
     pub archive_error: Option<String>,
 }
 
+/// One event, without its field values, and its status on each route that reads its source.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
@@ -42,81 +47,47 @@ pub struct Event {
     pub commit_timestamp: Option<String>,
     pub changed: Vec<String>,
     pub reason: Option<String>,
-    pub kept_in: Kept,
-    pub routes: Vec<Fate>,
+    pub kept_in: KeptIn,
+    pub routes: Vec<DeliveryStatus>,
 }
 
-/// `judge` says what a route's `when` and writeback make of an event.
-pub async fn show(
-    config: &Config,
-    journal: &Journal,
-    query: &Query,
-    judge: impl AsyncFn(&str, &Envelope) -> Verdict,
-) -> Result<History> {
-    // Before the hospital, since an event is parked before its consumer moves on.
-    let (last, mut routes) = (journal.events().usage().await?.last_sequence, Vec::new());
-    for route in journal
-        .routes()
-        .list()
-        .await?
-        .into_iter()
-        .filter(|route| !route.removed)
-    {
-        routes.push((journal.routes().standings(&route, last).await?, route));
-    }
-    let (leased, horizon) =
-        tokio::try_join!(journal.leases().leased_shards(), journal.events().horizon())?;
+/// Searches the journal, the hospital and the archive.
+pub async fn show(config: &Config, journal: &Journal, query: &Query) -> Result<History> {
+    // A worker parks an event before it moves past it. With the routes' positions read first, an
+    // event that fails meanwhile is found in the hospital, and is not taken for delivered.
+    let resolver = StatusResolver::read(config, journal).await?;
+    let horizon = journal.events().horizon().await?;
     let found = search::find(config, journal, query).await?;
-    let witness = Witness {
-        config,
-        found: &found,
-        leased,
-    };
     let mut events = Vec::new();
-    for (&sequence, sighting) in &found.events {
-        let mut fates = Vec::new();
-        for (standings, route) in routes
-            .iter()
-            .filter(|(_, route)| route.sources.contains(&sighting.envelope.source))
-        {
-            fates.push(
-                witness
-                    .fate(route, standings, sequence, sighting, &judge)
-                    .await,
-            );
-        }
-        let Envelope {
-            event_key,
-            correlation_id,
-            source,
-            entity,
-            record_id,
-            change_type,
-            changed,
-            reason,
-            ..
-        } = sighting.envelope.clone();
-        events.push(Event {
-            commit_timestamp: (sighting.kept != Kept::Case)
-                .then(|| time::format(sighting.envelope.commit_timestamp)),
-            kept_in: sighting.kept,
-            routes: fates,
-            sequence,
-            event_key,
-            correlation_id,
-            source,
-            entity,
-            record_id,
-            change_type,
-            changed,
-            reason,
-        });
+    for event in found.events.values() {
+        let routes = resolver.resolve(event, &found).await;
+        events.push(Event::new(event, routes));
     }
-    let kept_since = horizon.map(|(_, stored)| time::format(stored));
     Ok(History {
         events,
         has_more: found.has_more,
-        kept_since,
+        kept_since: horizon.map(|(_, since)| time::format(since)),
         archive_error: found.archive_error,
     })
+}
+
+impl Event {
+    fn new(found: &FoundEvent, routes: Vec<DeliveryStatus>) -> Self {
+        let envelope = &found.envelope;
+        let knows_commit_time = found.kept_in != KeptIn::Case;
+        Self {
+            sequence: found.sequence,
+            event_key: envelope.event_key.clone(),
+            correlation_id: envelope.correlation_id.clone(),
+            source: envelope.source.clone(),
+            entity: envelope.entity.clone(),
+            record_id: envelope.record_id.clone(),
+            change_type: envelope.change_type,
+            commit_timestamp: knows_commit_time.then(|| time::format(envelope.commit_timestamp)),
+            changed: envelope.changed.clone(),
+            reason: envelope.reason.clone(),
+            kept_in: found.kept_in,
+            routes,
+        }
+    }
 }

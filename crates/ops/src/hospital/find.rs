@@ -1,48 +1,57 @@
-use std::collections::{BTreeMap, HashMap};
+//! Finding cases, and what is parked behind them.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use handoff_core::Envelope;
-use handoff_core::failure::Stage;
 use handoff_core::hospital::{Case, State};
 use handoff_journal::Journal;
 use handoff_salesforce::ids;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Error, Result};
+use crate::{Error, Result, route};
 
-const SHOWN_BEHIND: usize = 50;
+/// How many of a key's parked events [`detail`] reads.
+const MOST_PARKED_READ: usize = 50;
+/// The cases that hold a key because they failed. A pending task holds one too, but needs nobody.
+const FAILED_STATES: [State; 3] = [
+    State::RetryableError,
+    State::PermanentError,
+    State::ManualReview,
+];
 
+/// Conditions that a case must all meet.
 #[derive(Debug, Default)]
 pub struct Filter {
     pub route: Option<String>,
+    /// If this is empty, [`list`] and [`select`] each have a default.
     pub states: Vec<State>,
     /// A record id of 15 or 18 characters, or a sequence key.
     pub record: Option<String>,
-    /// Text that the error or the response contains, in any case.
+    /// Text that the error or the response contains, in upper or lower case.
     pub error: Option<String>,
     /// Last failed at this time or later.
     pub since: Option<Timestamp>,
 }
 
+/// The cases that a command is for.
+#[derive(Debug)]
+pub enum Selection {
+    Ids(BTreeSet<u64>),
+    Matching(Filter),
+}
+
+/// A case as a list shows it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Listed {
     #[serde(flatten)]
     pub case: Case,
+    /// How many events wait for it.
     pub parked_behind: u64,
 }
 
-/// Cases with one cause.
-#[derive(Debug)]
-pub struct Group<'a> {
-    pub example: &'a Case,
-    pub cases: usize,
-    pub parked_behind: u64,
-    pub oldest: Timestamp,
-    /// For each kind of response, a case that got it and how many did. The commonest is first.
-    pub responses: Vec<(&'a Case, usize)>,
-}
-
+/// A case with its event, and with the first of the events that wait for it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Detail {
@@ -50,133 +59,111 @@ pub struct Detail {
     pub listed: Listed,
     /// Gone once the case is closed.
     pub event: Option<Envelope>,
-    /// The first of the events that wait, in the order in which they will go.
+    /// In the order in which they will be sent.
     pub waiting: Vec<Envelope>,
 }
 
 impl Filter {
-    fn admits(&self, case: &Case) -> bool {
-        let is_record = |wanted: &String| {
-            let wanted = [Some(wanted.clone()), ids::to_18(wanted)];
-            wanted
-                .iter()
-                .flatten()
-                .any(|id| case.record_id.as_ref() == Some(id) || case.sequence_key == *id)
-        };
-        let mentions = |text: &String| {
-            let mut said = [&case.error].into_iter().chain(&case.response);
-            said.any(|said| said.to_lowercase().contains(&text.to_lowercase()))
-        };
+    fn matches(&self, case: &Case) -> bool {
         self.states.contains(&case.state)
-            && self.record.as_ref().is_none_or(is_record)
-            && self.error.as_ref().is_none_or(mentions)
+            && self.record.as_ref().is_none_or(|id| is_about(case, id))
+            && self.error.as_ref().is_none_or(|text| mentions(case, text))
             && self.since.is_none_or(|since| case.last_failure >= since)
     }
 }
 
-/// Oldest first.
-pub async fn list(journal: &Journal, filter: &Filter) -> Result<Vec<Listed>> {
-    if let Some(route) = &filter.route {
-        crate::route::find(journal, route).await?;
+fn is_about(case: &Case, record: &str) -> bool {
+    let has_id = |id: &str| case.record_id.as_deref() == Some(id) || case.sequence_key == id;
+    has_id(record) || ids::to_18(record).is_some_and(|long| has_id(&long))
+}
+
+fn mentions(case: &Case, text: &str) -> bool {
+    let text = text.to_lowercase();
+    let has_text = |said: &str| said.to_lowercase().contains(&text);
+    has_text(&case.error) || case.response.as_deref().is_some_and(has_text)
+}
+
+/// The matching cases, oldest first. By default those that have failed or were skipped.
+pub async fn list(journal: &Journal, mut filter: Filter) -> Result<Vec<Listed>> {
+    if filter.states.is_empty() {
+        filter.states.extend(FAILED_STATES);
+        filter.states.push(State::Skipped);
     }
+    if let Some(name) = &filter.route {
+        route::find(journal, name).await?;
+    }
+    let hospital = journal.hospital();
     let (mut cases, mut behind) = tokio::try_join!(
-        journal.hospital().cases(filter.route.as_deref()),
-        journal.hospital().parked_counts()
+        hospital.cases(filter.route.as_deref()),
+        hospital.parked_counts()
     )?;
     cases.sort_by_key(|case| case.id);
+    // An open case's own event is parked too, but waits behind nothing.
     for case in cases.iter().filter(|case| !case.state.is_closed()) {
-        behind
-            .entry(journal.hospital().parked_subject(case))
-            .and_modify(|count| *count = count.saturating_sub(1));
+        if let Some(count) = behind.get_mut(&hospital.parked_subject(case)) {
+            *count = count.saturating_sub(1);
+        }
     }
-    let listed = cases
-        .into_iter()
-        .filter(|case| filter.admits(case))
-        .map(|case| {
-            let count = behind
-                .get(&journal.hospital().parked_subject(&case))
-                .filter(|_| case.state.holds_key());
-            Listed {
-                parked_behind: count.copied().unwrap_or(0),
-                case,
-            }
-        });
-    Ok(listed.collect())
-}
-
-/// Largest first.
-pub fn group<'a>(cases: &'a [Listed]) -> Vec<Group<'a>> {
-    let mut causes: HashMap<(&str, State, Stage, &str), Vec<&Listed>> = HashMap::new();
-    for listed @ Listed { case, .. } in cases {
-        causes
-            .entry((&case.route, case.state, case.stage, &case.error))
-            .or_default()
-            .push(listed);
-    }
-    let group = |alike: Vec<&'a Listed>| {
-        Some(Group {
-            example: &alike.first()?.case,
-            cases: alike.len(),
-            parked_behind: alike.iter().map(|listed| listed.parked_behind).sum(),
-            oldest: alike.iter().map(|listed| listed.case.first_failure).min()?,
-            responses: responses(&alike),
-        })
+    cases.retain(|case| filter.matches(case));
+    let with_count = |case: Case| {
+        let parked_behind = match behind.get(&hospital.parked_subject(&case)) {
+            Some(&count) if case.state.holds_key() => count,
+            _ => 0,
+        };
+        Listed {
+            case,
+            parked_behind,
+        }
     };
-    let mut groups: Vec<_> = causes.into_values().filter_map(group).collect();
-    groups.sort_by_key(|group| (std::cmp::Reverse(group.cases), group.example.id));
-    groups
+    Ok(cases.into_iter().map(with_count).collect())
 }
 
-/// Responses are of a kind if they differ only in words with digits, as ids, amounts and times do.
-fn responses<'a>(cases: &[&'a Listed]) -> Vec<(&'a Case, usize)> {
-    let mut kinds = HashMap::new();
-    for Listed { case, .. } in cases {
-        let words = case
-            .response
-            .iter()
-            .flat_map(|said| said.split(|c: char| !c.is_alphanumeric() && c != '-'));
-        let kind: Vec<&str> = words
-            .filter(|word| !word.contains(char::is_numeric))
-            .collect();
-        kinds.entry(kind).or_insert((case, 0)).1 += 1;
+/// The cases that a command would act on. A filter leaves skipped cases out, unless it names them.
+pub async fn select(journal: &Journal, selection: Selection) -> Result<Vec<Listed>> {
+    match selection {
+        Selection::Ids(ids) => {
+            let mut cases = Vec::new();
+            for id in ids {
+                cases.push(detail(journal, id).await?.listed);
+            }
+            Ok(cases)
+        }
+        Selection::Matching(mut filter) => {
+            if filter.states.is_empty() {
+                filter.states.extend(FAILED_STATES);
+            }
+            list(journal, filter).await
+        }
     }
-    let mut kinds: Vec<_> = kinds.into_values().collect();
-    kinds.sort_by_key(|(example, count)| (std::cmp::Reverse(*count), example.id));
-    kinds
 }
 
+/// One case, open or closed.
 pub async fn by_id(journal: &Journal, id: u64) -> Result<Case> {
-    journal.hospital().case(id).await?.ok_or_else(|| {
-        Error::Failed(format!(
+    let missing = || {
+        Error::not_found(format!(
             "there is no case {id}; see `handoff hospital list`"
         ))
-    })
+    };
+    journal.hospital().case(id).await?.ok_or_else(missing)
 }
 
+/// All that is known of one case.
 pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
+    let hospital = journal.hospital();
     let case = by_id(journal, id).await?;
-    let mut event = journal
-        .hospital()
-        .parked(id)
-        .await?
-        .map(|parked| parked.envelope);
-    if let Some(event) = &mut event {
-        journal.events().restore_blob(event).await?;
-    }
-    let (mut waiting, mut parked_behind) = (BTreeMap::new(), 0);
+    let event = event_of(journal, &case).await?;
+    let mut waiting = BTreeMap::new();
+    let mut parked_behind = 0;
     if case.state.holds_key() {
-        parked_behind = journal
-            .hospital()
-            .parked_counts()
-            .await?
-            .get(&journal.hospital().parked_subject(&case))
-            .copied()
-            .unwrap_or(0);
-        for (other, parked) in journal.hospital().parked_with(&case, SHOWN_BEHIND).await? {
-            if other == id || journal.hospital().case(other).await?.is_some() {
+        let counts = hospital.parked_counts().await?;
+        let subject = hospital.parked_subject(&case);
+        parked_behind = counts.get(&subject).copied().unwrap_or(0);
+        for (parked_id, parked) in hospital.parked_with(&case, MOST_PARKED_READ).await? {
+            let has_own_case = parked_id == id || hospital.case(parked_id).await?.is_some();
+            if has_own_case {
                 parked_behind = parked_behind.saturating_sub(1);
             } else {
-                waiting.insert((parked.journal_sequence, other), parked.envelope);
+                waiting.insert((parked.journal_sequence, parked_id), parked.envelope);
             }
         }
     }
@@ -188,4 +175,13 @@ pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
         event,
         waiting: waiting.into_values().collect(),
     })
+}
+
+/// A case's event with all its stored values, unless it has left the hospital.
+pub(super) async fn event_of(journal: &Journal, case: &Case) -> Result<Option<Envelope>> {
+    let Some(mut parked) = journal.hospital().parked(case.id).await? else {
+        return Ok(None);
+    };
+    journal.events().restore_blob(&mut parked.envelope).await?;
+    Ok(Some(parked.envelope))
 }

@@ -1,111 +1,117 @@
-//! What a repair may change, and how an operator's words become an edit.
+//! What a repair may change, and how an operator's input becomes an edit.
 
 use handoff_core::hospital::{Case, Edit};
 use handoff_core::{Envelope, Fields};
 use handoff_journal::Journal;
 use serde_json::{Value, json};
 
-use crate::{Error, Result};
+use super::find::event_of;
+use crate::{Error, ErrorKind, Result};
 
+/// The keys of an envelope that a repair may change.
 const EDITABLE: [&str; 4] = ["entity", "recordId", "changeType", "fields"];
 
-/// A case's event, as earlier repairs have left it.
-pub struct Repair(Envelope);
+/// A case's event, as earlier repairs have left it, from which the next edit is worked out.
+pub struct Repair {
+    event: Envelope,
+}
 
 impl Repair {
     pub async fn of(journal: &Journal, case: &Case) -> Result<Self> {
-        let closed = || Error::Failed(format!("case {} is closed, and its event is gone", case.id));
-        let mut event = journal
-            .hospital()
-            .parked(case.id)
-            .await?
-            .ok_or_else(closed)?
-            .envelope;
-        journal.events().restore_blob(&mut event).await?;
-        if let Some(earlier) = case
-            .replacement
-            .as_ref()
-            .and_then(|replacement| replacement.edit.as_ref())
+        let Some(mut event) = event_of(journal, case).await? else {
+            return Err(Error::conflict(format!(
+                "case {} is closed, and its event is gone",
+                case.id
+            )));
+        };
+        if let Some(replacement) = &case.replacement
+            && let Some(earlier) = &replacement.edit
         {
             earlier.apply(&mut event);
         }
-        Ok(Self(event))
+        Ok(Self { event })
     }
 
-    /// Each of `set` is `Field=text` or `Field:=JSON`.
-    pub fn assigning(&self, set: &[String], unset: &[String]) -> Result<Edit> {
-        let fields = &self.0.fields;
-        let spelt = |name: &str| {
-            fields
-                .keys()
-                .find(|known| known.eq_ignore_ascii_case(name))
-                .cloned()
-                .unwrap_or(name.to_owned())
-        };
-        let mut edit = Edit {
-            unset: unset.iter().map(|name| spelt(name)).collect(),
-            ..Edit::default()
-        };
+    /// The edit that sets and removes some fields. Each of `set` is `Field=text` or `Field:=JSON`.
+    pub fn edit_fields(&self, set: &[String], unset: &[String]) -> Result<Edit> {
+        let mut edit = Edit::default();
         for assignment in set {
-            let malformed = || Error::Usage("write --set as Field=text or Field:=JSON".to_owned());
-            let (name, text) = assignment
-                .split_once('=')
-                .filter(|(name, _)| !name.is_empty())
-                .ok_or_else(malformed)?;
-            let (is_json, name) = name
-                .strip_suffix(':')
-                .map_or((false, spelt(name)), |name| (true, spelt(name)));
-            let value = match fields.get(&name) {
-                Some(Value::Number(_)) if !is_json => {
-                    text.parse().map(Value::Number).map_err(|_| "a number")
-                }
-                Some(Value::Bool(_)) if !is_json => {
-                    text.parse().map(Value::Bool).map_err(|_| "true or false")
-                }
-                _ if is_json => text.parse().map_err(|_| "JSON after :="),
-                _ => Ok(text.into()),
-            };
-            let value = value.map_err(|wanted| {
-                Error::Usage(format!("{name} needs {wanted}; {name}:=null clears it"))
-            })?;
+            let (name, value) = self.parse_assignment(assignment)?;
             edit.set.insert(name, value);
         }
+        edit.unset
+            .extend(unset.iter().map(|name| self.field_name(name)));
         Ok(edit)
     }
 
-    /// The fields that an edit sets and the event lacks, as far as it holds its fields. One may be misspelt.
+    /// With a plain `=`, a field that holds a number or a boolean keeps its type.
+    fn parse_assignment(&self, assignment: &str) -> Result<(String, Value)> {
+        let (name, text) = match assignment.split_once('=') {
+            Some((name, text)) if !name.is_empty() => (name, text),
+            _ => {
+                return Err(Error::bad_request(
+                    "write --set as Field=text or Field:=JSON",
+                ));
+            }
+        };
+        let is_json = name.ends_with(':');
+        let name = self.field_name(name.strip_suffix(':').unwrap_or(name));
+        let value = match self.event.fields.get(&name) {
+            _ if is_json => text.parse().map_err(|_| "JSON after :="),
+            Some(Value::Number(_)) => text.parse().map(Value::Number).map_err(|_| "a number"),
+            Some(Value::Bool(_)) => text.parse().map(Value::Bool).map_err(|_| "true or false"),
+            _ => Ok(text.into()),
+        };
+        match value {
+            Ok(value) => Ok((name, value)),
+            Err(wanted) => Err(Error::bad_request(format!(
+                "{name} needs {wanted}; {name}:=null clears it"
+            ))),
+        }
+    }
+
+    /// The event's own spelling of a name, since Salesforce's names ignore case.
+    fn field_name(&self, written: &str) -> String {
+        let mut names = self.event.fields.keys();
+        let known = names.find(|name| name.eq_ignore_ascii_case(written));
+        known.map_or(written, String::as_str).to_owned()
+    }
+
+    /// The fields that an edit sets and the event lacks, which may be misspelt. Nothing can be said
+    /// of an event that is stored without all its fields.
     pub fn added_by<'a>(&'a self, edit: &'a Edit) -> impl Iterator<Item = &'a String> {
+        let is_complete = self.event.incomplete.is_none();
         edit.set
             .keys()
-            .filter(|name| self.0.incomplete.is_none() && !self.0.fields.contains_key(*name))
+            .filter(move |name| is_complete && !self.event.fields.contains_key(*name))
     }
 
-    /// What an editor is shown.
+    /// The part of the event that may be changed, to show in an editor.
     pub fn editable(&self) -> Value {
-        let whole = json!(self.0);
-        EDITABLE
-            .into_iter()
-            .map(|key| (key, whole[key].clone()))
-            .collect()
+        let whole = json!(self.event);
+        Value::from_iter(EDITABLE.map(|key| (key, whole[key].clone())))
     }
 
-    /// `edited` is the envelope, or some of its keys.
-    pub fn becoming(&self, edited: Fields) -> Result<Edit> {
-        let mut whole = json!(self.0);
+    /// The edit that turns the event into `edited`, which is an envelope or some of its keys.
+    pub fn edit_into(&self, edited: Fields) -> Result<Edit> {
+        let mut whole = json!(self.event);
         for (key, value) in edited {
             if !EDITABLE.contains(&key.as_str()) && whole.get(&key) != Some(&value) {
-                return Err(Error::Usage(format!(
-                    "a repair cannot change {key:?}, only {}",
-                    EDITABLE.join(", ")
+                let editable = EDITABLE.join(", ");
+                return Err(Error::bad_request(format!(
+                    "a repair cannot change {key:?}, only {editable}"
                 )));
             }
             whole[key] = value;
         }
-        let invalid = |error| Error::Usage(format!("the edited event cannot be used: {error}"));
-        let edit = Edit::between(&self.0, &serde_json::from_value(whole).map_err(invalid)?);
+        let edited = serde_json::from_value(whole).map_err(|error| {
+            Error::wrap(ErrorKind::BadRequest, error)
+                .explain(|cause| format!("the edited event cannot be used: {cause}"))
+        })?;
+        let edit = Edit::between(&self.event, &edited);
         if edit == Edit::default() {
-            return Err(Error::Failed(
-                "the event is unchanged; `handoff hospital retry` sends it as it is".to_owned(),
+            return Err(Error::conflict(
+                "the event is unchanged; `handoff hospital retry` sends it as it is",
             ));
         }
         Ok(edit)

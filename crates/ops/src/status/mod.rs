@@ -1,31 +1,41 @@
 //! `handoff status`: the whole installation, from NATS alone.
+//!
+//! A [`Watcher`] reads a `Snapshot`. The modules `sources`, `routes`, `storage` and `programs` each
+//! turn their part of it into figures and problems.
 
-mod findings;
+mod finding;
+mod programs;
 mod rates;
+mod routes;
+mod snapshot;
+mod sources;
+mod storage;
 
-use std::collections::BTreeMap;
-
-use handoff_core::config::{Config, Source};
-use handoff_core::position::{Position, Run};
+use handoff_core::config::Config;
 use handoff_core::shards::ShardSet;
-use handoff_core::time::seconds_between;
-use handoff_journal::{Census, Journal, Member, Overview, Role, RouteOverview};
+use handoff_journal::{Census, Journal, Member};
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use findings::Finding;
+pub use finding::{Finding, FindingKind};
+pub use routes::{RouteState, RouteStatus};
+pub use sources::{SourceState, SourceStatus};
+pub use storage::Store;
 
 use crate::Result;
 use rates::Rates;
+use snapshot::Snapshot;
 
+/// Whether the installation is keeping up, and what is wrong with it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub name: String,
     #[serde(with = "handoff_core::time")]
     pub at: Timestamp,
-    /// The hash of the file that this command read.
+    /// The hash of the file that this program read.
     pub config_hash: String,
+    /// The id of the org that the journal belongs to.
     pub org: Option<String>,
     /// The gravest first.
     pub problems: Vec<Finding>,
@@ -33,64 +43,20 @@ pub struct Status {
     pub routes: Vec<RouteStatus>,
     /// How long the rates were measured over.
     pub rate_seconds: f64,
+    /// The running edges, and then the running workers.
     pub members: Vec<Member>,
     pub unowned_shards: ShardSet,
     /// The journal first.
     pub stores: Vec<Store>,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct SourceStatus {
-    pub name: String,
-    pub state: &'static str,
-    pub ingestion_lag_seconds: Option<f64>,
-    pub checkpoint_age_seconds: Option<f64>,
-    pub events_per_second: f64,
-    /// Those that run or wait.
-    pub reconciles: Vec<Run>,
-}
-
-#[derive(Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RouteStatus {
-    pub name: String,
-    pub state: &'static str,
-    pub processing_lag_seconds: f64,
-    pub backlog: u64,
-    pub backlog_by_shard: Vec<u64>,
-    pub events_per_second: f64,
-    /// Cases that are not closed, by state.
-    pub cases: BTreeMap<&'static str, u64>,
-    pub parked_events: u64,
-    /// Why its breaker is open.
-    pub breaker: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Store {
-    pub name: &'static str,
-    pub bytes: u64,
-    pub max_bytes: u64,
-    pub fill: f64,
-}
-
-/// Reads the status again and again. It keeps what makes the next reading cheap, and what rates are measured from.
+/// Reads the status again and again. It remembers earlier readings, to measure rates from them and
+/// to read only the cases that have changed.
 pub struct Watcher<'a> {
     config: &'a Config,
     journal: &'a Journal,
     census: Census,
     rates: Rates,
-}
-
-/// What NATS says at one moment.
-struct Facts<'a> {
-    config: &'a Config,
-    overview: Overview,
-    members: Vec<Member>,
-    positions: BTreeMap<&'a str, Position>,
-    unowned: ShardSet,
 }
 
 impl<'a> Watcher<'a> {
@@ -103,167 +69,52 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// The first reading takes a second, to have rates.
+    /// The first call takes a second, because a rate needs two readings.
     pub async fn read(&mut self) -> Result<Status> {
-        let (config, journal) = (self.config, self.journal);
+        let config = self.config;
+        let journal = self.journal;
         if self.rates.is_empty() {
-            self.rates.note(&journal.overview(&mut self.census).await?);
+            self.rates.add(&journal.overview(&mut self.census).await?);
             tokio::time::sleep(rates::SHORTEST_SPAN).await;
         }
         let overview = journal.overview(&mut self.census).await?;
-        self.rates.note(&overview);
-        let (mut members, workers) = tokio::try_join!(
-            journal.members().list(Role::Edge),
-            journal.members().list(Role::Worker)
-        )?;
-        members.extend(workers);
-        members.sort_by_key(|member| {
-            (
-                member.role == Role::Worker,
-                !member.active,
-                member.host.clone(),
-                member.pid,
-            )
-        });
-        let unowned = ShardSet(
-            (0..journal.shards())
-                .filter(|shard| !overview.leased.contains(shard))
-                .collect(),
-        );
-        let mut facts = Facts {
-            config,
-            overview,
-            members,
-            positions: BTreeMap::new(),
-            unowned,
-        };
+        self.rates.add(&overview);
+        let snapshot = Snapshot::read(config, journal, overview).await?;
         let mut sources = Vec::new();
         for (name, source) in &config.sources {
-            facts.positions.extend(
-                journal
-                    .sources()
-                    .position(name)
-                    .await?
-                    .map(|(position, _)| (&**name, position)),
-            );
-            sources.push(facts.source(name, source, self.rates.of_source(journal, name).await?));
+            let rate = self.rates.of_source(journal, name).await?;
+            sources.push(sources::status(&snapshot, name, source, rate));
         }
-        let recorded = facts.overview.routes.iter();
-        let mut routes: Vec<_> = recorded
-            .map(|route| facts.route(route, self.rates.of_route(&route.record.name)))
-            .collect();
-        for (name, route) in &config.routes {
-            if routes.iter().all(|recorded| recorded.name != **name) {
-                let state = if route.enabled {
-                    "not started"
-                } else {
-                    "stopped"
-                };
-                routes.push(RouteStatus {
-                    name: name.to_string(),
-                    state,
-                    ..RouteStatus::default()
-                });
-            }
-        }
-        let stores = [("journal", facts.overview.journal.clone())]
-            .into_iter()
-            .chain(facts.overview.stores.clone());
-        let stores = stores.map(|(name, it)| Store {
-            name,
-            bytes: it.bytes,
-            max_bytes: it.max_bytes,
-            fill: it.fill(),
-        });
         Ok(Status {
             name: config.name.to_string(),
-            at: facts.overview.at,
+            at: snapshot.overview.at,
             config_hash: config.hash.clone(),
             org: journal.sources().pinned_org().await?,
-            problems: facts.findings(),
+            problems: problems(&snapshot),
             sources,
-            routes,
+            routes: routes::statuses(&snapshot, &self.rates),
             rate_seconds: self.rates.span(),
-            stores: stores.collect(),
-            members: facts.members,
-            unowned_shards: facts.unowned,
+            stores: storage::stores(&snapshot.overview),
+            members: snapshot.members,
+            unowned_shards: snapshot.unowned_shards,
         })
     }
 }
 
-impl Facts<'_> {
-    fn has_active_edge(&self) -> bool {
-        self.members
-            .iter()
-            .any(|member| member.role == Role::Edge && member.active)
-    }
-
-    fn breaker(&self, route: &str) -> Option<&String> {
-        self.members
-            .iter()
-            .find_map(|member| member.routes.get(route)?.breaker.as_ref())
-    }
-
-    fn age(&self, since: Timestamp) -> f64 {
-        seconds_between(since, self.overview.at)
-    }
-
-    fn source(&self, name: &str, source: &Source, events_per_second: f64) -> SourceStatus {
-        let position = self.positions.get(name);
-        let mut problems = self.members.iter().flat_map(|member| &member.problems);
-        let state = match position {
-            _ if !source.enabled => "stopped",
-            _ if !self.has_active_edge() => "no edge",
-            _ if problems.any(|problem| problem.component.source.as_deref() == Some(name)) => {
-                "failing"
-            }
-            Some(position) if self.is_silent(source, position) => "silent",
-            Some(_) => "capturing",
-            None => "not started",
-        };
-        SourceStatus {
-            name: name.to_owned(),
-            state,
-            ingestion_lag_seconds: position
-                .filter(|_| self.has_active_edge())
-                .map(|it| it.lag_ms as f64 / 1000.0),
-            checkpoint_age_seconds: position.map(|position| self.age(position.current_to())),
-            events_per_second,
-            reconciles: position
-                .map(|position| position.reconciles.pending.clone())
-                .unwrap_or_default(),
-        }
-    }
-
-    fn route(&self, route: &RouteOverview, events_per_second: f64) -> RouteStatus {
-        let (name, breaker) = (
-            &route.record.name,
-            self.breaker(&route.record.name).cloned(),
-        );
-        let state = match self.config.routes.get(name.as_str()) {
-            None => "not in file",
-            Some(settings) if !settings.enabled => "stopped",
-            _ if route.record.paused => "paused",
-            _ if self.overview.leased.is_empty() => "no worker",
-            _ if breaker.is_some() => "breaker open",
-            _ => "delivering",
-        };
-        let mut cases = BTreeMap::new();
-        route
-            .cases
-            .iter()
-            .for_each(|case| *cases.entry(case.state.as_str()).or_default() += 1);
-        let backlog_by_shard: Vec<u64> = route.shards.iter().map(|shard| shard.backlog).collect();
-        RouteStatus {
-            name: name.clone(),
-            state,
-            processing_lag_seconds: route.lag(self.overview.at),
-            backlog: backlog_by_shard.iter().sum(),
-            backlog_by_shard,
-            events_per_second,
-            cases,
-            parked_events: route.parked,
-            breaker,
-        }
-    }
+/// What threatens data comes first, then what stops delivery, then the rest.
+fn problems(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut all = sources::old_checkpoints(snapshot);
+    all.extend(programs::no_edge(snapshot));
+    all.extend(programs::unowned_shards(snapshot));
+    all.extend(storage::journal_filling(&snapshot.overview));
+    all.extend(storage::stores_filling(snapshot));
+    all.extend(programs::stuck(&snapshot.members, snapshot.overview.at));
+    all.extend(sources::silent(snapshot));
+    all.extend(routes::held_up(snapshot));
+    all.extend(routes::not_started(snapshot));
+    all.extend(snapshot.overview.routes.iter().flat_map(routes::open_cases));
+    all.extend(programs::config_differs(snapshot));
+    all.extend(programs::versions_differ(&snapshot.members));
+    all.extend(sources::unreported_deletes(snapshot));
+    all
 }

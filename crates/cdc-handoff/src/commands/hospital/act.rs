@@ -1,24 +1,24 @@
 //! Choosing cases, asking first, and reporting what came of a command.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use clap::Args;
 use handoff_core::config::{Config, Period};
-use handoff_core::hospital::{Case, Request, Verb};
+use handoff_core::hospital::{Action, Case, Verb};
 use handoff_core::text::printable;
 use handoff_journal::Journal;
-use handoff_ops::hospital::{self, Report};
-use jiff::Timestamp;
+use handoff_ops::hospital::{self, Command, Report, Selection};
 
-use super::{Filters, HOLDING, view};
+use super::repair::Changes;
+use super::{Filters, list_view};
 use crate::cli::{Consent, Format};
 use crate::terminal::{agreed, count, print, print_json, progress_bar};
-use crate::{Exit, Result, load};
+use crate::{Result, load};
 
 const IDS_SHOWN: usize = 8;
 
 #[derive(Args)]
-pub struct Selection {
+pub struct Options {
     /// Case ids, from `handoff hospital list`
     #[arg(required_unless_present = "all", conflicts_with_all = ["all", "Filters"])]
     cases: Vec<u64>,
@@ -39,116 +39,111 @@ pub struct Selection {
     format: Format,
 }
 
-/// `verbs` gives what is to be asked of each chosen case.
-pub async fn run(
-    config: &Config,
-    journal: &Journal,
-    selection: Selection,
-    name: &str,
-    verbs: impl AsyncFnOnce(&[Case]) -> Result<Vec<Verb>>,
-) -> Result<()> {
-    let Selection {
-        cases: ids,
-        all,
-        filters,
-        reason,
-        wait,
-        consent,
-        format,
-    } = selection;
-    let mut listed = Vec::new();
-    for id in BTreeSet::from_iter(ids) {
-        listed.push(hospital::detail(journal, id).await?.listed);
-    }
-    if all {
-        listed = hospital::list(journal, &filters.or_states(&HOLDING)).await?;
-    }
-    if (all || consent.dry_run) && !listed.is_empty() {
-        eprintln!("This would {name}:\n{}", view::list(&listed, false));
-        if !agreed(
-            consent,
-            &format!("Go ahead with {}?", count(listed.len(), "case")),
-        )? {
-            return if format.json {
-                print_json(&listed)
-            } else {
-                Ok(())
-            };
+/// What is to be done with the chosen cases.
+pub enum Intent {
+    /// The same for each case.
+    Plain(Verb),
+    /// An edit, which is worked out for each case.
+    Repair(Changes),
+}
+
+impl Intent {
+    fn action(&self) -> Action {
+        match self {
+            Self::Plain(verb) => verb.into(),
+            Self::Repair(_) => Action::Repair,
         }
     }
-    let cases: Vec<Case> = listed.into_iter().map(|listed| listed.case).collect();
-    let verbs: BTreeMap<u64, Verb> = cases
-        .iter()
-        .map(|case| case.id)
-        .zip(verbs(&cases).await?)
-        .collect();
-    let user = ["HANDOFF_OPERATOR", "SUDO_USER", "USER", "LOGNAME"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    let (who, why) = (
-        printable(&format!("{user}@{}", load::host_name()), 200),
-        reason.map(|why| printable(&why, 1000)),
-    );
-    let at = Timestamp::now();
-    let request = |case: &Case| Request {
-        verb: verbs[&case.id].clone(),
-        who: who.clone(),
-        why: why.clone(),
-        at,
-        accepted: false,
-    };
-    let bar = progress_bar(cases.len() as u64, "cases");
-    let keep = config.hospital.keep_closed.0;
-    let report = hospital::carry_out(journal, cases, request, keep, wait.0, |done| {
-        bar.set_position(done as u64)
-    })
-    .await?;
-    drop(bar);
-    if format.json {
-        print_json(&report)?
-    } else {
-        print(summary(&report))
-    }
-    match (
-        report.gave_up,
-        report.outcomes.iter().filter(|outcome| !outcome.ok).count(),
-    ) {
-        (Some(why), _) => Err(Exit::Failed(format!(
-            "{why}. The request is stored, and will be carried out."
-        ))),
-        (None, 0) => Ok(()),
-        (None, failed) => Err(Exit::Failed(format!(
-            "could not {name} {}",
-            count(failed, "case")
-        ))),
+
+    async fn for_each(self, journal: &Journal, cases: Vec<Case>) -> Result<Vec<(Case, Verb)>> {
+        match self {
+            Self::Plain(verb) => Ok(cases.into_iter().map(|case| (case, verb.clone())).collect()),
+            Self::Repair(changes) => changes.for_each(journal, cases).await,
+        }
     }
 }
 
+pub async fn run(
+    config: &Config,
+    journal: &Journal,
+    options: Options,
+    intent: Intent,
+) -> Result<()> {
+    let action = intent.action();
+    let selection = if options.all {
+        Selection::Matching(options.filters.into())
+    } else {
+        Selection::Ids(options.cases.into_iter().collect())
+    };
+    let listed = hospital::select(journal, selection).await?;
+    // Whoever names cases by id is not asked again.
+    if (options.all || options.consent.dry_run) && !listed.is_empty() {
+        let preview = list_view::list(&listed, false);
+        eprintln!("This would {}:\n{preview}", action.as_str());
+        let question = format!("Go ahead with {}?", count(listed.len(), "case"));
+        if !agreed(options.consent, &question)? {
+            if options.format.json {
+                print_json(&listed)?;
+            }
+            return Ok(());
+        }
+    }
+
+    let cases = listed.into_iter().map(|listed| listed.case).collect();
+    let command = Command {
+        cases: intent.for_each(journal, cases).await?,
+        who: operator(),
+        why: options.reason,
+        patience: options.wait.0,
+    };
+    let bar = progress_bar(command.cases.len() as u64, "cases");
+    let progress = |done| bar.set_position(done as u64);
+    let report = hospital::carry_out(config, journal, command, progress).await?;
+    drop(bar);
+    if options.format.json {
+        print_json(&report)?;
+    } else {
+        print(summary(&report));
+    }
+    Ok(report.require_success(action)?)
+}
+
+/// Who is running this command, as `user@host`.
+fn operator() -> String {
+    let variables = ["HANDOFF_OPERATOR", "SUDO_USER", "USER", "LOGNAME"];
+    let user = variables.iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", load::host_name())
+}
+
+/// One line for each way in which cases ended.
 fn summary(report: &Report) -> String {
-    let mut by_detail: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
+    let mut by_ending: BTreeMap<String, Vec<u64>> = BTreeMap::new();
     for outcome in &report.outcomes {
-        by_detail
-            .entry(&outcome.detail)
-            .or_default()
-            .push(outcome.id);
+        let ending = outcome.ending.to_string();
+        by_ending.entry(ending).or_default().push(outcome.id);
     }
     if !report.new_cases.is_empty() {
-        by_detail.insert("opened by the release", report.new_cases.clone());
+        by_ending.insert("opened by the release".to_owned(), report.new_cases.clone());
     }
-    let lines = by_detail.into_iter().map(|(detail, ids)| {
-        let shown: Vec<String> = ids.iter().take(IDS_SHOWN).map(u64::to_string).collect();
-        let cases = match ids.len() {
-            1 => format!("Case {}", ids[0]),
-            many => format!(
-                "{many} cases ({}{})",
-                shown.join(", "),
-                if many > IDS_SHOWN { ", …" } else { "" }
-            ),
-        };
-        format!("{cases}: {}", printable(detail, 600))
-    });
-    lines
-        .reduce(|all, line| format!("{all}\n{line}"))
-        .unwrap_or_else(|| "No case matches.".to_owned())
+    if by_ending.is_empty() {
+        return "No case matches.".to_owned();
+    }
+    let mut lines = Vec::new();
+    for (ending, ids) in by_ending {
+        lines.push(format!("{}: {}", name_cases(&ids), printable(&ending, 600)));
+    }
+    lines.join("\n")
+}
+
+/// Such as `Case 7` or `2 cases (7, 9)`.
+fn name_cases(ids: &[u64]) -> String {
+    if let [id] = ids {
+        return format!("Case {id}");
+    }
+    let mut shown: Vec<String> = ids.iter().take(IDS_SHOWN).map(u64::to_string).collect();
+    if ids.len() > IDS_SHOWN {
+        shown.push("…".to_owned());
+    }
+    format!("{} cases ({})", ids.len(), shown.join(", "))
 }

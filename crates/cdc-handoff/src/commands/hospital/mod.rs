@@ -1,8 +1,9 @@
 //! `handoff hospital`.
 
 mod act;
+mod case_view;
+mod list_view;
 mod repair;
-mod view;
 
 use clap::{Args, Subcommand};
 use handoff_core::hospital::{State, Verb};
@@ -10,16 +11,9 @@ use handoff_ops::hospital::{self, Filter};
 use jiff::Timestamp;
 
 use crate::cli::{Common, Format, past_time};
-use crate::terminal::{json, print};
+use crate::terminal::{print, print_json};
 use crate::{Result, load};
-use act::Selection;
-
-/// A task that is still pending holds its key too, but needs nobody.
-const HOLDING: [State; 3] = [
-    State::RetryableError,
-    State::PermanentError,
-    State::ManualReview,
-];
+use act::{Intent, Options};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -40,23 +34,23 @@ pub enum Command {
         format: Format,
     },
     /// Send again with today's configuration, then release what is parked
-    Retry(Selection),
+    Retry(Options),
     /// Send the record's current state in place of the event
-    Refetch(Selection),
+    Refetch(Options),
     /// Send an edited event. Without --set, --unset or --file it opens $EDITOR
     Repair {
         #[command(flatten)]
-        selection: Selection,
+        options: Options,
         #[command(flatten)]
         changes: repair::Changes,
     },
     /// Replace the event and all that is parked behind it by current state
-    Collapse(Selection),
+    Collapse(Options),
     /// Let the key go, and keep the event as a SKIPPED case
-    Skip(Selection),
+    Skip(Options),
     /// Close for good, without delivering. Needs --reason
     #[command(mut_arg("reason", |reason| reason.required(true)))]
-    Discard(Selection),
+    Discard(Options),
 }
 
 #[derive(Args)]
@@ -78,78 +72,54 @@ pub struct Filters {
     since: Option<Timestamp>,
 }
 
-impl Filters {
-    fn or_states(self, usual: &[State]) -> Filter {
-        let states = if self.state.is_empty() {
-            usual.to_vec()
-        } else {
-            self.state
-        };
-        Filter {
-            route: self.route,
-            states,
-            record: self.record,
-            error: self.error,
-            since: self.since,
+impl From<Filters> for Filter {
+    fn from(filters: Filters) -> Self {
+        Self {
+            route: filters.route,
+            states: filters.state,
+            record: filters.record,
+            error: filters.error,
+            since: filters.since,
         }
     }
 }
 
 fn state(text: &str) -> Result<State, String> {
-    let state = State::ALL
-        .into_iter()
-        .find(|state| state.as_str().eq_ignore_ascii_case(&text.replace('-', "_")));
-    state.ok_or_else(|| {
-        format!(
-            "the states are {}",
-            State::ALL.map(State::as_str).join(", ")
-        )
-    })
+    let name = text.replace('-', "_").to_ascii_uppercase();
+    let state = State::ALL.into_iter().find(|state| state.as_str() == name);
+    let names = State::ALL.map(State::as_str).join(", ");
+    state.ok_or(format!("the states are {names}"))
 }
 
 pub async fn run(common: &Common, command: Command) -> Result<()> {
     let (config, journal) = load::journal(common).await?;
-    let (selection, verb) = match command {
+    let act = async |options, intent| act::run(&config, &journal, options, intent).await;
+    match command {
         Command::List {
             filters,
             each,
             format,
         } => {
-            let cases = hospital::list(
-                &journal,
-                &filters.or_states(&[&HOLDING[..], &[State::Skipped]].concat()),
-            )
-            .await?;
-            print(if format.json {
-                json(&cases)?
-            } else {
-                view::list(&cases, each)
-            });
-            return Ok(());
+            let cases = hospital::list(&journal, filters.into()).await?;
+            if format.json {
+                return print_json(&cases);
+            }
+            print(list_view::list(&cases, each));
+            Ok(())
         }
         Command::Show { case, format } => {
             let detail = hospital::detail(&journal, case).await?;
-            print(if format.json {
-                json(&detail)?
-            } else {
-                view::detail(&detail)
-            });
-            return Ok(());
+            if format.json {
+                return print_json(&detail);
+            }
+            print(case_view::detail(&detail));
+            Ok(())
         }
-        Command::Repair { selection, changes } => {
-            return act::run(&config, &journal, selection, "repair", async |cases| {
-                changes.verbs(&journal, cases).await
-            })
-            .await;
-        }
-        Command::Retry(selection) => (selection, Verb::Retry),
-        Command::Refetch(selection) => (selection, Verb::Refetch),
-        Command::Collapse(selection) => (selection, Verb::Collapse),
-        Command::Skip(selection) => (selection, Verb::Skip),
-        Command::Discard(selection) => (selection, Verb::Discard),
-    };
-    act::run(&config, &journal, selection, verb.name(), async |cases| {
-        Ok(vec![verb.clone(); cases.len()])
-    })
-    .await
+        Command::Repair { options, changes } => act(options, Intent::Repair(changes)).await,
+        Command::Retry(options) => act(options, Intent::Plain(Verb::Retry)).await,
+        Command::Refetch(options) => act(options, Intent::Plain(Verb::Refetch)).await,
+        Command::Collapse(options) => act(options, Intent::Plain(Verb::Collapse)).await,
+        Command::Skip(options) => act(options, Intent::Plain(Verb::Skip)).await,
+        Command::Discard(options) => act(options, Intent::Plain(Verb::Discard)).await,
+    }
 }

@@ -28,23 +28,25 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub async fn verbs(&self, journal: &Journal, cases: &[Case]) -> Result<Vec<Verb>> {
+    /// Each case with its repair.
+    pub async fn for_each(&self, journal: &Journal, cases: Vec<Case>) -> Result<Vec<(Case, Verb)>> {
         let by_options = !self.set.is_empty() || !self.unset.is_empty();
         if !by_options && cases.len() > 1 {
             return Err(Exit::Usage(
                 "a file or an editor repairs one case; use --set for several".to_owned(),
             ));
         }
-        let (mut verbs, mut added) = (Vec::new(), BTreeSet::new());
+        let mut repairs = Vec::new();
+        let mut added = BTreeSet::new();
         for case in cases {
-            let repair = Repair::of(journal, case).await?;
+            let repair = Repair::of(journal, &case).await?;
             let edit = match &self.file {
-                _ if by_options => repair.assigning(&self.set, &self.unset)?,
-                Some(path) => repair.becoming(load::json_file(path)?)?,
-                None => repair.becoming(in_editor(&repair.editable())?)?,
+                _ if by_options => repair.edit_fields(&self.set, &self.unset)?,
+                Some(path) => repair.edit_into(load::json_file(path)?)?,
+                None => repair.edit_into(in_editor(&repair.editable())?)?,
             };
             added.extend(repair.added_by(&edit).map(|name| printable(name, 100)));
-            verbs.push(Verb::Repair(edit));
+            repairs.push((case, Verb::Repair(edit)));
         }
         if !added.is_empty() {
             eprintln!(
@@ -52,17 +54,16 @@ impl Changes {
                 Vec::from_iter(added).join(", ")
             );
         }
-        Ok(verbs)
+        Ok(repairs)
     }
 }
 
 fn in_editor(shown: &Value) -> Result<Fields> {
-    // A named editor may be a script, or have a window of its own.
-    if !std::io::stdin().is_terminal()
-        && ["VISUAL", "EDITOR"]
-            .iter()
-            .all(|name| std::env::var_os(name).is_none())
-    {
+    // An editor that the user has named may need no terminal: it may be a script, or have a window.
+    let names_editor = ["VISUAL", "EDITOR"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    if !std::io::stdin().is_terminal() && !names_editor {
         return Err(Exit::Usage(
             "there is no terminal for an editor; use --set or --file".to_owned(),
         ));

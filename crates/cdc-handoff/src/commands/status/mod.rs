@@ -1,3 +1,5 @@
+//! `handoff status`.
+
 mod view;
 
 use std::time::Duration;
@@ -8,7 +10,7 @@ use handoff_ops::status::Watcher;
 
 use crate::cli::{Common, Format};
 use crate::terminal::{json, print, width};
-use crate::{Exit, Result, load};
+use crate::{Result, load};
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
 
@@ -22,34 +24,40 @@ pub struct Args {
 }
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    let ((config, journal), screen) = (load::journal(common).await?, Term::stdout());
+    let (config, journal) = load::journal(common).await?;
     let mut watcher = Watcher::new(&config, &journal);
-    let mut report = async || {
-        let status = watcher.read().await?;
-        if args.format.json {
-            json(&status)
-        } else {
-            Ok(view::screen(&status, width()))
-        }
-    };
     if !args.watch {
-        return report().await.map(print);
+        return report(&mut watcher, args.format).await.map(print);
     }
-    loop {
-        let report = report()
-            .await
-            .map_err(|error: Exit| format!("No status: {}", printable(&error.to_string(), 400)));
-        let shown = match (report, screen.size_checked().filter(|_| !args.format.json)) {
-            (Ok(text) | Err(text), Some((rows, _))) => screen
-                .clear_screen()
-                .and_then(|()| screen.write_str(&view::top(&text, rows.into()))),
-            (Ok(text), None) => screen.write_line(&format!("{text}\n")),
-            (Err(error), None) => Term::stderr().write_line(&error),
-        };
-        // Whoever was reading has gone.
-        if shown.is_err() {
-            return Ok(());
-        }
+    // Writing fails once whoever was reading has gone.
+    while show(report(&mut watcher, args.format).await, args.format).is_ok() {
         tokio::time::sleep(WATCH_EVERY).await;
+    }
+    Ok(())
+}
+
+async fn report(watcher: &mut Watcher<'_>, format: Format) -> Result<String> {
+    let status = watcher.read().await?;
+    if format.json {
+        return json(&status);
+    }
+    Ok(view::screen(&status, width()))
+}
+
+/// On a terminal, text replaces the last report. Otherwise the reports follow each other.
+fn show(report: Result<String>, format: Format) -> std::io::Result<()> {
+    let report =
+        report.map_err(|error| format!("No status: {}", printable(&error.to_string(), 400)));
+    let screen = Term::stdout();
+    if !format.json
+        && let Some((rows, _)) = screen.size_checked()
+    {
+        let (Ok(text) | Err(text)) = report;
+        screen.clear_screen()?;
+        return screen.write_str(&view::top(&text, rows.into()));
+    }
+    match report {
+        Ok(text) => screen.write_line(&format!("{text}\n")),
+        Err(error) => Term::stderr().write_line(&error),
     }
 }

@@ -11,145 +11,118 @@ use handoff_ops::status::{Finding, RouteStatus, SourceStatus, Status};
 use crate::terminal::{paragraph, table_within};
 
 const SHARDS_SHOWN: usize = 32;
+const SOURCE_COLUMNS: [&str; 6] = [
+    "SOURCE",
+    "STATE",
+    "INGESTION LAG",
+    "CHECKPOINT",
+    "IN/S",
+    "RECONCILE",
+];
+const ROUTE_COLUMNS: [&str; 7] = [
+    "ROUTE",
+    "STATE",
+    "PROCESSING LAG",
+    "BACKLOG",
+    "OUT/S",
+    "CASES",
+    "PARKED",
+];
+const MEMBER_COLUMNS: [&str; 6] = ["PROGRAM", "HOST", "PID", "VERSION", "CONFIG", "OWNS"];
 
 pub fn screen(status: &Status, width: u16) -> String {
-    let verdict = match status.problems.len() {
-        0 => style("all is well".to_owned()).green(),
-        problems => style(count(problems, "problem")).red().bold(),
-    };
-    let org = status
-        .org
-        .as_ref()
-        .map(|org| format!(" (org {})", printable(org, 18)))
-        .unwrap_or_default();
-    let mut sections = vec![format!(
-        "{}{org} at {}: {verdict}",
-        status.name,
-        status.at.strftime("%F %T UTC")
-    )];
-    sections.push(lines(
-        status
-            .problems
-            .iter()
-            .map(|finding| problem(finding, width)),
-    ));
+    let problems = status.problems.iter().map(|it| problem(it, width));
     let sources = status.sources.iter().map(source);
-    sections.push(table_within(
-        width,
-        [
-            "SOURCE",
-            "STATE",
-            "INGESTION LAG",
-            "CHECKPOINT",
-            "IN/S",
-            "RECONCILE",
-        ],
-        sources,
-    ));
+    let mut sections = vec![
+        headline(status),
+        lines(problems),
+        table_within(width, SOURCE_COLUMNS, sources),
+    ];
     if !status.routes.is_empty() {
-        let header = [
-            "ROUTE",
-            "STATE",
-            "PROCESSING LAG",
-            "BACKLOG",
-            "OUT/S",
-            "CASES",
-            "PARKED",
-        ];
-        sections.push(table_within(width, header, status.routes.iter().map(route)));
+        let routes = status.routes.iter().map(route);
+        sections.push(table_within(width, ROUTE_COLUMNS, routes));
     }
-    sections.push(lines(
-        status
-            .routes
-            .iter()
-            .filter(|route| route.backlog > 0)
-            .map(|route| shards(route, width)),
-    ));
+    let behind = status.routes.iter().filter(|route| route.backlog > 0);
+    sections.push(lines(behind.map(|route| shards(route, width))));
     if !status.members.is_empty() {
         let members = status
             .members
             .iter()
             .map(|it| member(it, &status.config_hash));
-        sections.push(table_within(
-            width,
-            ["PROGRAM", "HOST", "PID", "VERSION", "CONFIG", "OWNS"],
-            members,
-        ));
+        sections.push(table_within(width, MEMBER_COLUMNS, members));
     }
     sections.push(stores(status, width));
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
 }
 
-/// What fits on a screen without scrolling its first lines away.
+/// As much of the text as fits in `rows`, so that its first lines do not scroll away.
 pub fn top(text: &str, rows: usize) -> String {
-    match text.lines().count() {
-        length if length <= rows => text.to_owned(),
-        length => {
-            let shown = rows.saturating_sub(1);
-            format!(
-                "{}\n… and {} below",
-                lines(text.lines().take(shown).map(str::to_owned)),
-                count(length - shown, "line")
-            )
-        }
+    let length = text.lines().count();
+    if length <= rows {
+        return text.to_owned();
     }
+    let shown = rows.saturating_sub(1);
+    let head = lines(text.lines().take(shown).map(str::to_owned));
+    format!("{head}\n… and {} below", count(length - shown, "line"))
 }
 
 fn lines(lines: impl Iterator<Item = String>) -> String {
     lines.collect::<Vec<_>>().join("\n")
 }
 
-/// A command is never wrapped, so that it can be copied.
-fn problem(
-    Finding {
-        what,
-        advice,
-        command,
-        ..
-    }: &Finding,
-    width: u16,
-) -> String {
-    let text = paragraph(
-        width,
-        "!",
-        &format!("{}. {advice}", what.trim_end_matches('.')),
-    );
-    let command = command
-        .iter()
-        .map(|command| format!("   $ {}", style(printable(command, 400)).bold()));
-    lines([text].into_iter().chain(command))
+fn headline(status: &Status) -> String {
+    let mut name = status.name.clone();
+    if let Some(org) = &status.org {
+        name += &format!(" (org {})", printable(org, 18));
+    }
+    let verdict = match status.problems.len() {
+        0 => style("all is well".to_owned()).green(),
+        problems => style(count(problems, "problem")).red().bold(),
+    };
+    format!("{name} at {}: {verdict}", status.at.strftime("%F %T UTC"))
+}
+
+fn problem(finding: &Finding, width: u16) -> String {
+    let what = finding.what.trim_end_matches('.');
+    let mut text = paragraph(width, "!", &format!("{what}. {}", finding.advice));
+    // A command is never wrapped, so that it can be copied.
+    if let Some(command) = &finding.command {
+        text += &format!("\n   $ {}", style(printable(command, 400)).bold());
+    }
+    text
+}
+
+/// The first reconcile's reason and progress, and how many more wait.
+fn reconciles(source: &SourceStatus) -> String {
+    let Some((run, waiting)) = source.reconciles.split_first() else {
+        return "-".to_owned();
+    };
+    let rows = count(run.tally.refreshed + run.tally.deleted, "row");
+    let mut text = format!("{}, {rows}", run.reason.name());
+    if !waiting.is_empty() {
+        text += &format!(" (+{})", waiting.len());
+    }
+    text
 }
 
 fn source(source: &SourceStatus) -> [String; 6] {
-    let reconcile = source.reconciles.first().map(|run| {
-        let more = if source.reconciles.len() > 1 {
-            format!(" (+{})", source.reconciles.len() - 1)
-        } else {
-            String::new()
-        };
-        format!(
-            "{}, {}{more}",
-            run.reason.name(),
-            count(run.tally.refreshed + run.tally.deleted, "row")
-        )
-    });
     [
         source.name.clone(),
-        source.state.to_owned(),
+        source.state.to_string(),
         source.ingestion_lag_seconds.map_or("-".to_owned(), lag),
         source
             .checkpoint_age_seconds
             .map_or("-".to_owned(), |age| format!("{} old", span(age as i64))),
         rate(source.events_per_second),
-        reconcile.unwrap_or_else(|| "-".to_owned()),
+        reconciles(source),
     ]
 }
 
 fn route(route: &RouteStatus) -> [String; 7] {
     [
         route.name.clone(),
-        route.state.to_owned(),
+        route.state.to_string(),
         lag(route.processing_lag_seconds),
         route.backlog.to_string(),
         rate(route.events_per_second),
@@ -158,7 +131,7 @@ fn route(route: &RouteStatus) -> [String; 7] {
     ]
 }
 
-/// The deepest first, since one busy key shows as one deep shard.
+/// Each shard's backlog. The largest comes first, since that is how one busy key shows.
 fn shards(route: &RouteStatus, width: u16) -> String {
     let mut shards: Vec<_> = route
         .backlog_by_shard
@@ -172,40 +145,32 @@ fn shards(route: &RouteStatus, width: u16) -> String {
         .take(SHARDS_SHOWN)
         .map(|(shard, backlog)| format!("{shard}:{backlog}"))
         .collect();
-    shown.extend(
-        (shards.len() > SHARDS_SHOWN).then(|| format!("and {} more", shards.len() - SHARDS_SHOWN)),
-    );
-    paragraph(
-        width,
-        &format!("{} shard:backlog", route.name),
-        &shown.join(" "),
-    )
+    if shards.len() > SHARDS_SHOWN {
+        shown.push(format!("and {} more", shards.len() - SHARDS_SHOWN));
+    }
+    let label = format!("{} shard:backlog", route.name);
+    paragraph(width, &label, &shown.join(" "))
 }
 
 fn member(member: &Member, config_hash: &str) -> [String; 6] {
-    let (program, owns) = match member.role {
-        Role::Edge if member.active => ("edge", "capture".to_owned()),
-        Role::Edge => ("edge", "standby".to_owned()),
-        Role::Worker if member.shards.0.is_empty() => ("worker", "no shards".to_owned()),
-        Role::Worker => (
-            "worker",
-            format!("shards {}", member.shards.to_string().replace(',', ", ")),
-        ),
+    let program = match member.role {
+        Role::Edge => "edge",
+        Role::Worker => "worker",
     };
-    let owns = if member.pinned.is_some() {
-        format!("{owns} (pinned)")
-    } else {
-        owns
+    let mut owns = match member.role {
+        Role::Edge if member.active => "capture".to_owned(),
+        Role::Edge => "standby".to_owned(),
+        Role::Worker if member.shards.0.is_empty() => "no shards".to_owned(),
+        // With spaces, a long list can be wrapped.
+        Role::Worker => format!("shards {}", member.shards).replace(',', ", "),
     };
-    let hash = format!(
-        "{}{}",
-        member.config_hash,
-        if member.config_hash == config_hash {
-            ""
-        } else {
-            "!"
-        }
-    );
+    if member.pinned.is_some() {
+        owns += " (pinned)";
+    }
+    let mut hash = member.config_hash.clone();
+    if hash != config_hash {
+        hash += "!";
+    }
     [
         program.to_owned(),
         member.host.clone(),

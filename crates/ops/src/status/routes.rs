@@ -1,0 +1,238 @@
+//! How delivery is going, route by route.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use handoff_core::hospital::State;
+use handoff_core::text::{count, span};
+use handoff_journal::RouteOverview;
+use serde::Serialize;
+
+use super::finding::{Finding, FindingKind};
+use super::rates::Rates;
+use super::snapshot::Snapshot;
+
+const BEHIND_SECONDS: f64 = 900.0;
+
+/// One route's figures.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteStatus {
+    pub name: String,
+    pub state: RouteState,
+    /// The age of the oldest event in the backlog.
+    pub processing_lag_seconds: f64,
+    pub backlog: u64,
+    pub backlog_by_shard: Vec<u64>,
+    pub events_per_second: f64,
+    /// How many cases are in each state that is not closed.
+    pub cases: BTreeMap<State, u64>,
+    pub parked_events: u64,
+    /// Why its breaker is open.
+    pub breaker: Option<String>,
+}
+
+/// Whether a route is delivering or, if not, the first reason why.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RouteState {
+    /// The journal knows it, but the file does not.
+    #[serde(rename = "not in file")]
+    NotInFile,
+    /// The file disables it.
+    Stopped,
+    /// The file knows it, but the journal does not.
+    #[default]
+    #[serde(rename = "not started")]
+    NotStarted,
+    Paused,
+    #[serde(rename = "no worker")]
+    NoWorker,
+    #[serde(rename = "breaker open")]
+    BreakerOpen,
+    Delivering,
+}
+
+impl Display for RouteState {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// The journal's routes, and then those that are only in the file.
+pub fn statuses(snapshot: &Snapshot, rates: &Rates) -> Vec<RouteStatus> {
+    let recorded = snapshot.overview.routes.iter();
+    let mut statuses = Vec::from_iter(recorded.map(|route| status(snapshot, route, rates)));
+    for (name, route) in &snapshot.config.routes {
+        if is_recorded(snapshot, name) {
+            continue;
+        }
+        let state = if route.enabled {
+            RouteState::NotStarted
+        } else {
+            RouteState::Stopped
+        };
+        statuses.push(RouteStatus {
+            name: name.to_string(),
+            state,
+            ..RouteStatus::default()
+        });
+    }
+    statuses
+}
+
+fn is_recorded(snapshot: &Snapshot, name: &str) -> bool {
+    let routes = &snapshot.overview.routes;
+    routes.iter().any(|route| route.record.name == name)
+}
+
+fn status(snapshot: &Snapshot, route: &RouteOverview, rates: &Rates) -> RouteStatus {
+    let name = route.record.name.as_str();
+    let breaker = snapshot.breaker(name).cloned();
+    let state = match snapshot.config.routes.get(name) {
+        None => RouteState::NotInFile,
+        Some(settings) if !settings.enabled => RouteState::Stopped,
+        _ if route.record.paused => RouteState::Paused,
+        _ if snapshot.overview.leased.is_empty() => RouteState::NoWorker,
+        _ if breaker.is_some() => RouteState::BreakerOpen,
+        _ => RouteState::Delivering,
+    };
+    let mut cases = BTreeMap::new();
+    for case in &route.cases {
+        *cases.entry(case.state).or_default() += 1;
+    }
+    let backlog_by_shard: Vec<u64> = route.shards.iter().map(|shard| shard.backlog).collect();
+    RouteStatus {
+        name: name.to_owned(),
+        state,
+        processing_lag_seconds: route.lag(snapshot.overview.at),
+        backlog: backlog_by_shard.iter().sum(),
+        backlog_by_shard,
+        events_per_second: rates.of_route(name),
+        cases,
+        parked_events: route.parked,
+        breaker,
+    }
+}
+
+/// For each route that does not deliver, or not fast enough, the first reason why.
+pub fn held_up(snapshot: &Snapshot) -> Vec<Finding> {
+    let routes = snapshot.overview.routes.iter();
+    routes
+        .filter_map(|route| hold_up(snapshot, route))
+        .collect()
+}
+
+fn hold_up(snapshot: &Snapshot, route: &RouteOverview) -> Option<Finding> {
+    let name = route.record.name.as_str();
+    let Some(settings) = snapshot.config.routes.get(name) else {
+        let what =
+            format!("Route {name} is not in the file, but the journal keeps every event for it.");
+        let advice = "Put it back, or give up its events.";
+        let finding = Finding::new(FindingKind::RouteNotInFile, what, advice);
+        return Some(finding.with_command(format!("handoff route remove {name}")));
+    };
+    if !settings.enabled {
+        return None;
+    }
+    let resume = format!("handoff route resume {name}");
+    if route.record.replaying {
+        let what =
+            format!("Route {name} is paused by a replay, which is running or was cut short.");
+        let advice = "Run that replay again, or go on without it.";
+        return Some(
+            Finding::new(FindingKind::UnfinishedReplay, what, advice).with_command(resume),
+        );
+    }
+    if route.record.paused {
+        let what = format!("Route {name} is paused.");
+        let advice = "Its events wait.";
+        return Some(Finding::new(FindingKind::RoutePaused, what, advice).with_command(resume));
+    }
+    if let Some(cause) = snapshot.breaker(name) {
+        let what = format!("The breaker of route {name} is open: {cause}");
+        let advice = "Mend that, and delivery goes on by itself, in order.";
+        return Some(Finding::new(FindingKind::BreakerOpen, what, advice));
+    }
+    // Shards without a worker are reported already, and explain any lag.
+    let lag = route.lag(snapshot.overview.at);
+    if lag > BEHIND_SECONDS && snapshot.unowned_shards.0.is_empty() {
+        let what = format!("Route {name} is {} behind.", span(lag as i64));
+        let advice = "If its target has time to spare, add a worker.";
+        let finding = Finding::new(FindingKind::RouteBehind, what, advice);
+        return Some(finding.with_command("handoff-worker"));
+    }
+    None
+}
+
+pub fn not_started(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (name, _) in snapshot.config.enabled_routes() {
+        if is_recorded(snapshot, name) {
+            continue;
+        }
+        let what = format!(
+            "Route {name} is in the file, but has been removed or has never run. \
+             Nothing is kept for it."
+        );
+        let advice = "Restart a worker with this file, or take it out.";
+        findings.push(Finding::new(FindingKind::RouteNotStarted, what, advice));
+    }
+    findings
+}
+
+/// Open cases that are reported as one problem.
+struct CaseGroup {
+    states: &'static [State],
+    noun: &'static str,
+    advice: &'static str,
+    /// What to add to `handoff hospital list` to see them.
+    list_options: &'static str,
+}
+
+const CASE_GROUPS: [CaseGroup; 3] = [
+    CaseGroup {
+        states: &[State::PermanentError, State::ManualReview],
+        noun: "stuck case",
+        advice: "Such a case holds its key until you act.",
+        list_options: "",
+    },
+    CaseGroup {
+        states: &[State::RetryableError],
+        noun: "failing case",
+        advice: "Such a case is retried by itself.",
+        list_options: "",
+    },
+    CaseGroup {
+        states: &[State::Skipped],
+        noun: "skipped case",
+        advice: "Such a case is not sent unless you retry it.",
+        list_options: " --state skipped",
+    },
+];
+
+pub fn open_cases(route: &RouteOverview) -> Vec<Finding> {
+    let name = &route.record.name;
+    let mut findings = Vec::new();
+    for group in CASE_GROUPS {
+        let mut cases = route
+            .cases
+            .iter()
+            .filter(|case| group.states.contains(&case.state));
+        let number = cases.clone().count();
+        let Some(oldest) = cases.next() else {
+            continue;
+        };
+        let cases = count(number, group.noun);
+        let error = &oldest.error;
+        let finding = |what: String| Finding::new(FindingKind::Cases, what, group.advice);
+        findings.push(if number == 1 {
+            let command = format!("handoff hospital show {}", oldest.id);
+            finding(format!("Route {name} has {cases}: {error}")).with_command(command)
+        } else {
+            let command = format!("handoff hospital list --route {name}{}", group.list_options);
+            finding(format!("Route {name} has {cases}. The oldest: {error}")).with_command(command)
+        });
+    }
+    findings
+}
