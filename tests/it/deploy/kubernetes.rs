@@ -30,8 +30,11 @@ fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
 }
 
 /// Runs every pod of a folder until a change is delivered, and then takes away the target, the org and NATS. Gives
-/// the pods' logs.
-async fn delivers_and_outlives_outages(folder: &str) -> BTreeMap<String, String> {
+/// the pods' logs. `shares` says what shards these worker pods must come to own.
+async fn delivers_and_outlives_outages(
+    folder: &str,
+    shares: &[(&str, &str)],
+) -> BTreeMap<String, String> {
     let sim = Sim::start(Options::default()).unwrap();
     let mut receiver = Receiver::start().await;
     let secrets = BTreeMap::from([
@@ -63,6 +66,11 @@ async fn delivers_and_outlives_outages(folder: &str) -> BTreeMap<String, String>
             })
             .await;
         }
+    }
+
+    // A ready worker may own nothing yet: one that started sooner has to hand shards over first.
+    for (pod, shards) in shares {
+        running[pod].owning(shards).await;
     }
 
     eventually("a subscription", async || sim.open_streams() == 1).await;
@@ -133,9 +141,13 @@ async fn delivers_and_outlives_outages(folder: &str) -> BTreeMap<String, String>
 #[tokio::test]
 async fn the_base_with_a_pinned_worker_runs() {
     if has_kubectl() {
-        let logs = delivers_and_outlives_outages("k8s/overlays/pinned").await;
+        let shares = [
+            ("handoff-worker-0-7-0", "8 of 32 shards: 0-7"),
+            ("handoff-worker-0", "12 of 32"),
+            ("handoff-worker-1", "12 of 32"),
+        ];
+        let logs = delivers_and_outlives_outages("k8s/overlays/pinned", &shares).await;
         assert!(logs.contains_key("nats-2"));
-        assert!(logs["handoff-worker-0-7-0"].contains("owning 8 of 32 shards: 0-7"));
     }
 }
 
@@ -143,7 +155,7 @@ async fn the_base_with_a_pinned_worker_runs() {
 async fn the_single_node_overlay_runs() {
     if has_kubectl() {
         assert!(
-            !delivers_and_outlives_outages("k8s/overlays/single-node")
+            !delivers_and_outlives_outages("k8s/overlays/single-node", &[])
                 .await
                 .contains_key("nats-1")
         );

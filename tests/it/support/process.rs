@@ -139,6 +139,16 @@ impl Process {
         .await;
     }
 
+    /// Waits until the last that a worker has logged of its shards starts like this: `2 of 4`.
+    pub async fn owning(&self, shards: &str) {
+        let says_so = async || {
+            self.log()
+                .rsplit_once("owning ")
+                .is_some_and(|(_, last)| last.starts_with(shards))
+        };
+        eventually(&format!("{} to own {shards}", self.name), says_so).await;
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         assert!(self.is_running(), "{} has already exited", self.name);
         kill_process(Pid::from_child(&self.child), signal).unwrap();
