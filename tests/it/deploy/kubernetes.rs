@@ -2,25 +2,13 @@
 //! real API server.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use handoff_sim::{Options, Sim};
 use serde_json::{Value, json};
 
 use super::kubelet::{Manifests, Pod, Variables};
 use super::{password, salesforce_variables};
-use crate::support::{Process, Receiver, eventually};
-
-fn has_kubectl() -> bool {
-    let found = Command::new("kubectl")
-        .args(["kustomize", "--help"])
-        .output()
-        .is_ok();
-    if !found {
-        eprintln!("skipped: this test needs kubectl");
-    }
-    found
-}
+use crate::support::{Process, Receiver, eventually, has_program};
 
 fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
     pairs
@@ -140,7 +128,7 @@ async fn delivers_and_outlives_outages(
 
 #[tokio::test]
 async fn the_base_with_a_pinned_worker_runs() {
-    if has_kubectl() {
+    if has_program("kubectl") {
         let shares = [
             ("handoff-worker-0-7-0", "8 of 32 shards: 0-7"),
             ("handoff-worker-0", "12 of 32"),
@@ -153,7 +141,7 @@ async fn the_base_with_a_pinned_worker_runs() {
 
 #[tokio::test]
 async fn the_single_node_overlay_runs() {
-    if has_kubectl() {
+    if has_program("kubectl") {
         assert!(
             !delivers_and_outlives_outages("k8s/overlays/single-node", &[])
                 .await
@@ -164,7 +152,7 @@ async fn the_single_node_overlay_runs() {
 
 #[tokio::test]
 async fn keda_scales_the_workers_up_to_the_shard_count() {
-    if has_kubectl() {
+    if has_program("kubectl") {
         let manifests = Manifests::render("k8s/overlays/keda").await;
         let scaler = &manifests.get("ScaledObject", "handoff-worker")["spec"];
         let workers = &manifests.get(

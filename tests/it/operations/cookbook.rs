@@ -2,12 +2,12 @@ use std::fs;
 use std::process::Command;
 
 use super::{ERP, account, kinds, refuse_bad, started, status_when, yaml};
-use crate::support::{Process, World, repository};
+use crate::support::{Process, World, has_program, repository};
 
 #[tokio::test]
 async fn the_manuals_commands_work_with_the_real_nats_cli() {
-    if Command::new("nats").arg("--version").output().is_err() {
-        return eprintln!("skipped: this test needs the nats CLI and jq on PATH");
+    if !has_program("nats") || !has_program("jq") {
+        return;
     }
     let world = World::new(&format!(
         "nats: {{replicas: 1}}\n{}",

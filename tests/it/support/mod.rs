@@ -41,11 +41,32 @@ pub async fn eventually_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Opti
     panic!("waited {DEADLINE:?} for {what}");
 }
 
-/// The folder of captured events, or `None`, with a note, if the test must skip.
+/// Notes that the test ends early for lack of `prerequisite`. In CI that is a failure.
+#[track_caller]
+fn skip(prerequisite: &str) {
+    assert!(
+        std::env::var_os("HANDOFF_TEST_NO_SKIP").is_none(),
+        "this test needs {prerequisite}, and HANDOFF_TEST_NO_SKIP is set"
+    );
+    eprintln!("skipped: this test needs {prerequisite}");
+}
+
+/// Whether a program is on the path. If it is not, the test must [`skip`].
+#[track_caller]
+pub fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_found = std::env::split_paths(&path).any(|folder| folder.join(name).is_file());
+    if !is_found {
+        skip(&format!("{name} on PATH"));
+    }
+    is_found
+}
+
+/// The folder of captured events. If there is none, the test must [`skip`].
 pub fn samples() -> Option<PathBuf> {
     let samples = std::env::var_os("HANDOFF_SAMPLES").map(PathBuf::from);
     if samples.is_none() {
-        eprintln!("skipped: this test needs HANDOFF_SAMPLES");
+        skip("HANDOFF_SAMPLES");
     }
     samples
 }
