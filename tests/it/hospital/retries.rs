@@ -1,6 +1,3 @@
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
-
 use super::*;
 
 const EVERY_STATE: &str = "--state retryable_error,permanent_error,manual_review,skipped,resolved";
@@ -25,23 +22,16 @@ async fn an_outage_opens_no_case_and_uses_no_retry_time() {
 #[tokio::test]
 async fn a_probe_honours_retry_after() {
     let world = World::new(&file("")).await;
-    let times = Arc::new(Mutex::new(Vec::new()));
-    let noted = times.clone();
-    world.receiver.respond(move |_| {
-        let mut times = noted.lock().unwrap();
-        times.push(Instant::now());
-        if times.len() == 1 {
-            Reply::status(429).header("retry-after", "4")
-        } else {
-            Reply::ok()
-        }
-    });
+    let mut refusal = Some(Reply::status(429).header("retry-after", "4"));
+    world
+        .receiver
+        .respond(move |_| refusal.take().unwrap_or_else(Reply::ok));
     create(&world, 1);
     let _handoff = world.run();
     arrived(&world, &[1]).await;
     // A slow machine can only lengthen the wait.
-    let times = times.lock().unwrap();
-    assert!(times[1] - times[0] >= Duration::from_secs(4));
+    let requests = world.receiver.requests();
+    assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(4));
 }
 
 #[tokio::test]

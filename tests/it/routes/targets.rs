@@ -1,6 +1,6 @@
 //! The HTTP and NATS targets, and notifications.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::stream;
 use handoff_sim::Change;
@@ -93,29 +93,49 @@ async fn a_call_that_times_out_is_not_repeated_under_review() {
     assert_eq!(world.receiver.requests().len(), 1);
 }
 
-#[tokio::test]
-async fn a_concurrency_limit_holds_across_shards() {
-    let (world, _handoff) = running(
-        "to: {http: {url: $RECEIVER, concurrency: 2, rate: 100/s}}",
-        "",
-    )
-    .await;
-    let mut arrivals = Vec::new();
-    let hold = Duration::from_millis(150);
-    world.receiver.respond(move |_| {
-        arrivals.push(std::time::Instant::now());
-        let in_flight = arrivals
-            .iter()
-            .filter(|arrival| arrival.elapsed() < hold)
-            .count();
-        Reply::status(if in_flight > 2 { 400 } else { 200 }).after(hold)
-    });
+/// Commits 16 changes at once to a route with these limits, whose target takes `hold` to answer.
+/// Gives how long after the commit each arrived.
+async fn arrivals(limits: &str, hold: Duration) -> Vec<Duration> {
+    let (world, handoff) =
+        running(&format!("to: {{http: {{url: $RECEIVER, {limits}}}}}"), "").await;
+    // A worker that is still starting would space the calls out, with or without a limit.
+    handoff.owning("8 of 8").await;
+    account(&world, "first");
+    world.receiver.wait_for(1).await;
+
+    world.receiver.respond(move |_| Reply::ok().after(hold));
+    let committed = Instant::now();
     accounts(&world, ["a"; 16]);
-    eventually("every event to be sent", async || {
-        world.receiver.requests().len() == 16
-    })
-    .await;
-    assert_eq!(world.receiver.accepted().len(), 16);
+    world.receiver.wait_for(1 + 16).await;
+    world.receiver.requests()[1..]
+        .iter()
+        .map(|request| request.arrived - committed)
+        .collect()
+}
+
+#[tokio::test]
+async fn a_concurrency_limit_is_reached_and_holds_across_shards() {
+    let hold = Duration::from_millis(400);
+    let arrivals = arrivals("concurrency: 3", hold).await;
+    // No call is answered within `hold`, so calls that arrive closer than that are in flight together.
+    let has_in_flight = |calls: usize| {
+        arrivals
+            .windows(calls)
+            .any(|run| run[calls - 1] - run[0] < hold)
+    };
+    assert!(has_in_flight(3), "the limit was not used: {arrivals:?}");
+    assert!(!has_in_flight(4), "the limit was exceeded: {arrivals:?}");
+}
+
+#[tokio::test]
+async fn a_rate_limit_holds_across_shards_and_allows_no_burst() {
+    // A fifth of a second, less the little that the limiter allows for late timers.
+    let spacing = Duration::from_millis(195);
+    let arrivals = arrivals("rate: 5/s", Duration::ZERO).await;
+    // Measured from the commit, a slow machine can only make a call later.
+    for (earlier_calls, arrival) in (0..).zip(&arrivals) {
+        assert!(*arrival >= spacing * earlier_calls, "{arrivals:?}");
+    }
 }
 
 /// Sends 40 good events and a bad one in batches, and gives the names in each request with its status.

@@ -1,7 +1,7 @@
 //! An HTTP target that records what it is sent, and answers as the test says.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
@@ -29,6 +29,7 @@ struct Shared {
 /// A request that a [`Receiver`] got.
 #[derive(Debug, Clone)]
 pub struct Received {
+    pub arrived: Instant,
     pub method: Method,
     /// With the query, as it was sent.
     pub path: String,
@@ -120,6 +121,7 @@ impl Receiver {
         let handler = async move |method, uri: Uri, headers, body: String| {
             let json = serde_json::from_str(&body).unwrap_or_default();
             let request = Received {
+                arrived: Instant::now(),
                 method,
                 path: uri.to_string(),
                 headers,
