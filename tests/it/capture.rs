@@ -24,10 +24,16 @@ routes: {erp: {from: [accounts], to: {http: {url: $RECEIVER}}}}";
 /// A world with a running edge, whose one source has a replay id.
 pub async fn capturing(yaml: &str) -> (World, Inspector, Process) {
     let world = World::new(yaml).await;
-    let inspector = Inspector::new(&world).await;
+    let (inspector, edge) = start_capture(&world).await;
+    (world, inspector, edge)
+}
+
+/// Starts an edge, and waits until its one source has a replay id.
+pub async fn start_capture(world: &World) -> (Inspector, Process) {
+    let inspector = Inspector::new(world).await;
     let edge = world.edge();
     inspector.settled("accounts").await;
-    (world, inspector, edge)
+    (inspector, edge)
 }
 
 pub async fn flow(world: &World, traffic: &mut Traffic, steps: usize) {
@@ -53,7 +59,8 @@ fn presets(world: &World) -> Vec<&'static str> {
 
 #[tokio::test]
 async fn a_standby_takes_over_from_a_killed_edge_and_from_one_that_stops() {
-    let (world, inspector, mut first) = capturing(ACCOUNTS).await;
+    let world = World::new(ACCOUNTS).await.with_short_timers();
+    let (inspector, mut first) = start_capture(&world).await;
     let mut second = world.edge();
     let _worker = world.worker();
     let mut traffic = Traffic::new(1, 20);
@@ -137,7 +144,7 @@ async fn a_revoked_token_a_cut_a_silence_and_a_missing_schema_cost_nothing() {
 
 #[tokio::test]
 async fn a_crash_before_any_replay_id_skips_nothing() {
-    let world = World::new(ACCOUNTS).await;
+    let world = World::new(ACCOUNTS).await.with_short_timers();
     let long_ago = Timestamp::now() - SignedDuration::from_hours(1);
     world
         .sim
@@ -164,7 +171,8 @@ async fn a_crash_before_any_replay_id_skips_nothing() {
 async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
     let world =
         World::new("journal: {dedupe_window: 1s}\nsources: {sales: {topic: /data/Sales__chn}}")
-            .await;
+            .await
+            .with_short_timers();
     let sim = &world.sim;
     sim.define_channel("/data/Sales__chn", &[("Account", &["Name"])]);
     let ids = ["a", "b", "c"].map(|name| sim.create("Account", json!({"Name": name})).unwrap());
@@ -211,7 +219,8 @@ async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
 
 #[tokio::test]
 async fn a_frozen_edge_that_is_replaced_and_woken_writes_nothing() {
-    let (world, inspector, mut frozen) = capturing(ACCOUNTS).await;
+    let world = World::new(ACCOUNTS).await.with_short_timers();
+    let (inspector, mut frozen) = start_capture(&world).await;
     world.sim.faults(|faults| faults.no_keepalives = true);
     frozen.freeze();
     flow(&world, &mut Traffic::new(4, 5), 50).await;

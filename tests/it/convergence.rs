@@ -55,7 +55,8 @@ async fn delivers_the_org(world: &World) {
 async fn more_rows_than_a_page_share_one_stamp_and_each_is_read_once_across_a_crash() {
     let world =
         World::new(&source_with("start: backfill").replace("erp: {", "erp: {start: backfill, "))
-            .await;
+            .await
+            .with_short_timers();
     let ids = seed(&world, 95);
     world.sim.faults(|faults| {
         faults.page_size = Some(10);
@@ -87,7 +88,9 @@ async fn more_rows_than_a_page_share_one_stamp_and_each_is_read_once_across_a_cr
 #[tokio::test]
 async fn a_record_changed_while_its_page_is_in_flight_does_not_come_back_stale() {
     for crashes in [false, true] {
-        let world = World::new(&source_with("start: backfill")).await;
+        let world = World::new(&source_with("start: backfill"))
+            .await
+            .with_short_timers();
         let ids = seed(&world, 3);
         world
             .sim

@@ -95,7 +95,6 @@ async fn list(world: &World, filters: &str) -> Vec<Value> {
 /// Waits until exactly this many cases are in the state.
 async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
     let listed = async || {
-        tokio::time::sleep(Duration::from_millis(100)).await;
         let stdout = hospital(world, &format!("list --json --state {state}"))
             .await
             .stdout;

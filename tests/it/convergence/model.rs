@@ -90,8 +90,12 @@ pub async fn play(world: &World, seed: u64) -> [Process; 2] {
     ];
     for step in 0..STEPS {
         match crashes.iter().position(|crash| *crash == step) {
+            Some(0 | 1) => {
+                programs[0].kill();
+                world.expire_leases("edge").await;
+                programs[0] = world.edge();
+            }
             // Dropping a process is a kill -9.
-            Some(0 | 1) => programs[0] = world.edge(),
             Some(_) => programs[1] = world.worker(),
             None => {}
         }
@@ -114,7 +118,7 @@ pub async fn play(world: &World, seed: u64) -> [Process; 2] {
             }
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
-        // Otherwise most of the run would pass while a dead edge's lease runs out.
+        // Otherwise most of the run would pass before the new edge has started.
         if crashes[..2].iter().any(|crash| crash + 30 == step) {
             programs[0].logged("this edge is active").await;
         }

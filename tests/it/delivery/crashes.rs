@@ -3,6 +3,7 @@ use handoff_sim::Options;
 use super::*;
 use crate::support::{Inspector, Nats, Reply};
 
+/// On the real timings, unlike most failover tests.
 #[tokio::test]
 async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
     let world = World::new(&file(ERP)).await;
@@ -13,11 +14,11 @@ async fn a_killed_worker_s_shards_move_with_at_most_one_repeat_each() {
     let mut killed = world.worker();
     let survivor = world.worker();
     let _traffic = traffic(&world);
-    owning(&killed, "2 of 4").await;
+    killed.owning("2 of 4").await;
     flowing(&world).await;
 
     killed.kill();
-    owning(&survivor, "4 of 4").await;
+    survivor.owning("4 of 4").await;
     assert_repeats(&flowing(&world).await, 1);
 }
 
@@ -36,17 +37,17 @@ async fn acks_that_a_killed_server_forgets_cause_no_repeats() {
 
 #[tokio::test]
 async fn workers_take_their_own_shards_back_after_a_server_outlasts_their_leases() {
-    let mut world = World::new(&file(ERP)).await;
+    let mut world = World::new(&file(ERP)).await.with_short_timers();
     let _edge = world.edge();
     let first = world.worker();
     let second = world.worker();
-    owning(&first, "2 of 4").await;
-    owning(&second, "2 of 4").await;
+    first.owning("2 of 4").await;
+    second.owning("2 of 4").await;
     burst(&world, 200);
     world.receiver.wait_for(80).await;
 
     world.nats.kill();
-    tokio::time::sleep(handoff_journal::LEASE + Duration::from_secs(1)).await;
+    tokio::time::sleep(world.lease() + Duration::from_secs(1)).await;
     world.nats.restart().await;
     burst(&world, 20);
     assert_repeats(&caught_up(&world, "/erp").await, 1);
@@ -54,7 +55,7 @@ async fn workers_take_their_own_shards_back_after_a_server_outlasts_their_leases
 
 #[tokio::test]
 async fn a_frozen_worker_that_wakes_sends_nothing_stale() {
-    let world = World::new(&file(ERP)).await;
+    let world = World::new(&file(ERP)).await.with_short_timers();
     // Each shard is left with one request that will fail, and be due for a quick retry, when the worker wakes.
     world
         .receiver
@@ -73,7 +74,7 @@ async fn a_frozen_worker_that_wakes_sends_nothing_stale() {
 
     frozen.thaw();
     let _traffic = traffic(&world);
-    owning(&frozen, "2 of 4").await;
+    frozen.owning("2 of 4").await;
     assert_repeats(&flowing(&world).await, 0);
 }
 
@@ -123,7 +124,7 @@ async fn delivers_again(world: &World) {
 
 #[tokio::test]
 async fn running_programs_make_the_stores_again_when_nats_is_rebuilt() {
-    let mut world = World::new(&file(ERP)).await;
+    let mut world = World::new(&file(ERP)).await.with_short_timers();
     let mut edge = world.edge();
     let mut worker = world.worker();
     burst(&world, 50);
@@ -139,7 +140,9 @@ async fn running_programs_make_the_stores_again_when_nats_is_rebuilt() {
 
 #[tokio::test]
 async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
-    let world = World::new(&file("  old: {from: [accounts], to: {stdout: {}}}")).await;
+    let world = World::new(&file("  old: {from: [accounts], to: {stdout: {}}}"))
+        .await
+        .with_short_timers();
     let mut first = world.run();
     burst(&world, 200);
     eventually("the first route", async || first.json_lines().len() == 200).await;
@@ -148,7 +151,7 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
 
     world.configure(&file(ERP));
     let mut second = world.run();
-    owning(&second, "4 of 4").await;
+    second.owning("4 of 4").await;
     world
         .nats
         .jetstream()

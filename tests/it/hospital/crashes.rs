@@ -104,6 +104,7 @@ async fn sweep(
         })
         .await;
         doomed.kill();
+        world.expire_leases(&format!("shard.{shard}")).await;
         (proxy.is_holding(), worker(&world, shard, &world.nats.url()))
     };
     let mut successors = futures_util::future::join_all((0..STEPS).map(crash)).await;
@@ -178,7 +179,7 @@ async fn a_kill_at_every_step_of_collapsing_ends_in_current_state() {
 
 #[tokio::test]
 async fn a_frozen_owner_s_late_park_is_not_stored() {
-    let world = World::new(&file_for_proxies("")).await;
+    let world = World::new(&file_for_proxies("")).await.with_short_timers();
     story(&world);
     let _edge = edge(&world);
     let is_park =

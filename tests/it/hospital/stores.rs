@@ -16,7 +16,7 @@ async fn remake(world: &World, handoff: &mut Process, stream: &str) -> Process {
 
 #[tokio::test]
 async fn an_event_that_was_parked_after_the_copy_is_parked_again_when_the_server_is_restored() {
-    let mut world = World::new(&file("")).await;
+    let mut world = World::new(&file("")).await.with_short_timers();
     let _edge = world.edge();
     let _worker = world.worker();
     let a = create(&world, 1);

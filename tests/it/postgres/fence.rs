@@ -13,7 +13,9 @@ async fn happens(database: &Postgres, query: &str) -> bool {
 async fn a_frozen_workers_write_cannot_land_on_a_later_one() {
     let database = Postgres::start().await;
     let url = |name: &str| format!("{}?application_name={name}", database.url());
-    let world = World::new(&yaml(&url("frozen"), "timeout: 5m")).await;
+    let world = World::new(&yaml(&url("frozen"), "timeout: 5m"))
+        .await
+        .with_short_timers();
     let (inspector, _edge) = capture(&world).await;
     let mut frozen = world.worker();
     let id = create(&world, "first");
@@ -66,6 +68,7 @@ async fn a_frozen_workers_write_cannot_land_on_a_later_one() {
 #[tokio::test]
 async fn a_worker_frozen_inside_a_transaction_loses_its_locks_and_writes_nothing_when_it_wakes() {
     let (world, database) = world("").await;
+    let world = world.with_short_timers();
     let _capture = capture(&world).await;
     let mut frozen = world.worker();
     let id = create(&world, "first");

@@ -63,7 +63,7 @@ async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
 
 #[tokio::test]
 async fn a_killed_run_leaves_no_orphan_and_the_next_resumes() {
-    let world = world().await;
+    let world = world().await.with_short_timers();
     let mut handoff = world.run();
     delivers(&world).await;
     world

@@ -3,7 +3,7 @@
 use handoff_sim::{Call, Change};
 use serde_json::json;
 
-use super::{account, cases, configured, running, written};
+use super::{account, cases, configured, running, start, written};
 use crate::support::{Received, Reply, World, eventually};
 
 const UPSERT: &str = "to: {http: {url: $RECEIVER/new, requests: [{when: $remembered.id, method: PATCH, url: '$RECEIVER/{{ $remembered.id }}'}]}}";
@@ -34,7 +34,8 @@ async fn a_kill_during_writeback_makes_no_second_customer() {
     let route = format!(
         "{UPSERT}, remember: {{values: {{id: .id}}}}, writeback: {{on_success: {{ERP_Id__c: $remembered.id}}}}"
     );
-    let (world, mut handoff) = running(&route, "").await;
+    let world = configured(&route, "").await.with_short_timers();
+    let mut handoff = start(&world).await;
     world.receiver.respond(with_id);
     world.sim.faults(|faults| faults.rest_outage = true);
     let id = account(&world, "Acme");
@@ -208,7 +209,8 @@ async fn a_task_holds_its_key_but_not_its_shard_and_survives_a_kill() {
         &format!("to: {{http: {{url: $RECEIVER, {TASK}}}}}}}, {writeback}"),
         "",
     )
-    .await;
+    .await
+    .with_short_timers();
     world.write(
         "handoff.yaml",
         &std::fs::read_to_string(world.dir.path().join("handoff.yaml"))
@@ -357,11 +359,13 @@ async fn an_answer_that_is_nested_too_deeply_to_store_costs_only_its_key() {
 #[tokio::test]
 async fn a_kill_after_a_task_has_succeeded_submits_no_second() {
     let writeback = "writeback: {on_success: {ERP_Id__c: .taskId}}";
-    let (world, mut handoff) = running(
+    let world = configured(
         &format!("to: {{http: {{url: $RECEIVER, {TASK}}}}}}}, {writeback}"),
         "",
     )
-    .await;
+    .await
+    .with_short_timers();
+    let mut handoff = start(&world).await;
     with_task(&world, json!({"done": true}));
     world.sim.faults(|faults| faults.rest_outage = true);
     let id = account(&world, "slow");

@@ -12,9 +12,15 @@ use crate::support::{Process, World, eventually_some};
 /// A world with the source `accounts` and the route `erp`, running. `route` is the inside of a YAML flow mapping.
 async fn running(route: &str, more: &str) -> (World, Process) {
     let world = configured(route, more).await;
+    let handoff = start(&world).await;
+    (world, handoff)
+}
+
+/// Starts `handoff run`, and waits until it would see a change.
+async fn start(world: &World) -> Process {
     let handoff = world.run();
     world.subscribed(1).await;
-    (world, handoff)
+    handoff
 }
 
 async fn configured(route: &str, more: &str) -> World {

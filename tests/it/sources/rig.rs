@@ -125,16 +125,7 @@ pub async fn remembered(world: &World) -> usize {
 /// kill -9, and the end of its lease without the wait.
 pub async fn crash(world: &World, edge: &mut Process) {
     edge.kill();
-    world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("KV_crm-leases")
-        .await
-        .unwrap()
-        .purge()
-        .await
-        .unwrap();
+    world.expire_leases(">").await;
 }
 
 pub fn through(proxy: &Proxy, yaml: &str) -> String {

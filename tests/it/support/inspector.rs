@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use futures_util::StreamExt;
@@ -34,10 +35,12 @@ impl Inspector {
             .await
             .unwrap();
         let journal = Journal::open(&connection, &config).await.unwrap();
+        let jetstream = world.nats.jetstream().await;
+        set_lease(&jetstream, world.lease()).await;
         Self {
             config,
             journal,
-            jetstream: world.nats.jetstream().await,
+            jetstream,
         }
     }
 
@@ -108,6 +111,18 @@ impl Inspector {
         })
         .await;
     }
+}
+
+/// The test's process runs on the usual timers, so a leases bucket that it made must be shortened.
+async fn set_lease(jetstream: &async_nats::jetstream::Context, lease: Duration) {
+    if lease == handoff_journal::LEASE {
+        return;
+    }
+    let bucket = jetstream.get_stream("KV_crm-leases").await.unwrap();
+    let mut settings = bucket.cached_info().config.clone();
+    settings.max_age = lease;
+    settings.duplicate_window = lease;
+    jetstream.update_stream(settings).await.unwrap();
 }
 
 /// The transactions that these envelopes stand for, by record, in order.

@@ -23,6 +23,8 @@ pub use world::World;
 
 /// Long enough for several leases to run out on a busy machine.
 const DEADLINE: Duration = Duration::from_secs(90);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Waits until `condition` holds: `eventually("the lease to move", async || …).await`.
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
@@ -33,10 +35,12 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 pub async fn eventually_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + DEADLINE;
     while Instant::now() < deadline {
+        let began = Instant::now();
         if let Ok(Some(found)) = tokio::time::timeout_at(deadline.into(), probe()).await {
             return found;
         }
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        // A costly probe, such as one that runs a program, must leave the cores to what it waits for.
+        tokio::time::sleep((2 * began.elapsed()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
     }
     panic!("waited {DEADLINE:?} for {what}");
 }
@@ -85,6 +89,8 @@ pub fn http_client() -> reqwest::Client {
     let _ = provider.install_default();
     reqwest::Client::builder()
         .no_proxy()
+        // Loading the system's authorities is slow, and the tests call plain HTTP.
+        .tls_certs_only([])
         .timeout(DEADLINE)
         .build()
         .unwrap()

@@ -2,12 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs};
 
 use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
-use super::{Nats, Output, Process, Receiver, eventually};
+use super::{Nats, Output, Postgres, Process, Receiver, eventually};
+
+/// A lease then lasts 3.3 seconds, and outlives a stall of 2.3. A larger factor would save little,
+/// and would let leases lapse on a busy machine.
+const SPEEDUP: u32 = 3;
 
 /// All that surrounds one installation. It runs none of Handoff's programs until the test asks.
 pub struct World {
@@ -16,6 +21,10 @@ pub struct World {
     pub receiver: Receiver,
     /// The programs' working directory, which holds `handoff.yaml`.
     pub dir: TempDir,
+    /// What the programs divide their lease and retry timings by.
+    speedup: u32,
+    /// Stands for the system's certificate authorities, which every program would be slow to read.
+    system_roots: NamedTempFile,
 }
 
 impl World {
@@ -27,14 +36,41 @@ impl World {
     pub async fn with(sim: Options, nats: Nats, yaml: &str) -> Self {
         let sim = Sim::start(sim).unwrap();
         let dir = TempDir::new().unwrap();
+        let system_roots = NamedTempFile::new().unwrap();
+        fs::write(&system_roots, Postgres::authority().pem()).unwrap();
         let world = Self {
             sim,
             nats,
             receiver: Receiver::start().await,
             dir,
+            speedup: 1,
+            system_roots,
         };
         world.configure(yaml);
         world
+    }
+
+    /// Shortens leases and retries, for a test that waits them out. Call it before anything starts.
+    /// It does not suit a cluster, whose elections take as long as ever.
+    pub fn with_short_timers(self) -> Self {
+        Self {
+            speedup: SPEEDUP,
+            ..self
+        }
+    }
+
+    /// How long a lease lasts if it is not renewed.
+    pub fn lease(&self) -> Duration {
+        handoff_journal::LEASE / self.speedup
+    }
+
+    /// Ends the leases of killed programs without the wait: `edge`, `shard.3`, or `>` for all.
+    /// A test with many processes needs this, since short leases would lapse under its load.
+    pub async fn expire_leases(&self, keys: &str) {
+        let jetstream = self.nats.jetstream().await;
+        let bucket = jetstream.get_stream("KV_crm-leases").await.unwrap();
+        let subjects = format!("$KV.crm-leases.{keys}");
+        bucket.purge().filter(subjects).await.unwrap();
     }
 
     /// Writes `handoff.yaml`: `yaml`, then the sections `name` (`crm`), `nats` and `salesforce` unless it has its own.
@@ -74,7 +110,12 @@ impl World {
     /// One of the programs, for a test that sets its own environment or arguments.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(Self::program(program));
-        command.current_dir(&self.dir).env("NO_COLOR", "1");
+        command
+            .current_dir(&self.dir)
+            .env("NO_COLOR", "1")
+            .env("SSL_CERT_FILE", self.system_roots.path())
+            .env_remove("SSL_CERT_DIR")
+            .env("HANDOFF_TEST_SPEEDUP", self.speedup.to_string());
         command
     }
 
