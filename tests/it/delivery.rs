@@ -12,7 +12,7 @@ use handoff_sim::{Tally, Traffic};
 use serde_json::{Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::support::{Process, World, eventually, eventually_some};
+use crate::support::{World, eventually, eventually_some};
 
 const SHARDS: u32 = 4;
 const ERP: &str = "  erp: {from: [accounts], to: {http: {url: $RECEIVER/erp}}}\n";
@@ -51,7 +51,8 @@ fn accepted_at(world: &World, path: &str) -> Vec<Value> {
         .collect()
 }
 
-/// Waits until every change so far has reached the path, and checks that none came out of order.
+/// Waits until every change so far has reached the path and can come no more, and checks that none
+/// came out of order. The path is named after its route.
 async fn caught_up(world: &World, path: &str) -> Tally {
     let history: Vec<Value> = world
         .sim
@@ -59,12 +60,10 @@ async fn caught_up(world: &World, path: &str) -> Tally {
         .iter()
         .map(|change| json!(change))
         .collect();
-    let complete = async || {
-        // The receiver shares this thread, so counting must leave it time.
-        tokio::time::sleep(Duration::from_millis(250)).await;
-        Some(Tally::new(&history, &accepted_at(world, path))).filter(|tally| tally.lost() == 0)
-    };
-    let tally = eventually_some("every change to arrive", complete).await;
+    let tally = || Tally::new(&history, &accepted_at(world, path));
+    eventually("every change to arrive", async || tally().lost() == 0).await;
+    acknowledged(world, path.trim_start_matches('/')).await;
+    let tally = tally();
     assert_eq!(
         tally.out_of_order,
         0,
@@ -72,6 +71,30 @@ async fn caught_up(world: &World, path: &str) -> Tally {
         tally.repeated.len()
     );
     tally
+}
+
+/// Waits until the server has the route's acks for all that is in the journal. Until then it may
+/// redeliver an event, seconds after that event first arrived.
+async fn acknowledged(world: &World, route: &str) {
+    let mut jetstream = world.nats.jetstream().await;
+    // A request that is sent during an election gets no answer.
+    jetstream.set_timeout(Duration::from_secs(1));
+    let journal = eventually_some("the journal", async || {
+        jetstream.get_stream("crm-journal").await.ok()
+    })
+    .await;
+    let last = journal.cached_info().state.last_sequence;
+    for shard in 0..SHARDS {
+        let consumer = format!("{route}-{shard}");
+        eventually(&format!("the acks of {consumer}"), async || {
+            let Ok(state) = journal.consumer_info(&consumer).await else {
+                return false;
+            };
+            let is_idle = state.num_pending == 0 && state.num_ack_pending == 0;
+            is_idle || state.ack_floor.stream_sequence >= last
+        })
+        .await;
+    }
 }
 
 /// Waits until more has been delivered, and then until there is no backlog.
@@ -94,15 +117,4 @@ fn assert_repeats(tally: &Tally, most_per_shard: usize) {
         repeats.values().all(|count| *count <= most_per_shard),
         "repeats by shard: {repeats:?}"
     );
-}
-
-/// Waits until the last that the worker has said of its shards starts like this.
-async fn owning(worker: &Process, shards: &str) {
-    let says_so = async || {
-        worker
-            .log()
-            .rsplit_once("owning ")
-            .is_some_and(|(_, last)| last.starts_with(shards))
-    };
-    eventually(&format!("a worker to own {shards}"), says_so).await;
 }

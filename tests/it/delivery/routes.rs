@@ -1,5 +1,5 @@
 use super::*;
-use crate::support::{Inspector, Reply};
+use crate::support::{Inspector, Process, Reply};
 
 fn route(name: &str, more: &str) -> String {
     format!("  {name}: {{from: [accounts], to: {{http: {{url: $RECEIVER/{name}}}}}, {more}}}\n")

@@ -1,5 +1,5 @@
 use super::*;
-use crate::support::Reply;
+use crate::support::{Process, Reply};
 
 #[tokio::test]
 async fn workers_share_evenly_and_come_and_go_without_a_repeat() {
@@ -10,19 +10,19 @@ async fn workers_share_evenly_and_come_and_go_without_a_repeat() {
     let _edge = world.edge();
     let mut first = world.worker();
     let _traffic = traffic(&world);
-    owning(&first, "4 of 4").await;
+    first.owning("4 of 4").await;
     flowing(&world).await;
 
     let second = world.worker();
-    owning(&first, "2 of 4").await;
-    owning(&second, "2 of 4").await;
+    first.owning("2 of 4").await;
+    second.owning("2 of 4").await;
     burst(&world, 100);
     world
         .receiver
         .wait_for(world.receiver.accepted().len() + 10)
         .await;
     assert!(first.terminate().await.success());
-    owning(&second, "4 of 4").await;
+    second.owning("4 of 4").await;
     assert_repeats(&flowing(&world).await, 0);
 }
 
@@ -31,9 +31,9 @@ async fn a_pinned_worker_delivers_exactly_its_shards() {
     let world = World::new(&file("  out: {from: [accounts], to: {stdout: {}}}")).await;
     let _edge = world.edge();
     let free = world.worker();
-    owning(&free, "4 of 4").await;
+    free.owning("4 of 4").await;
     let pinned = Process::spawn(world.command("handoff-worker").args(["--shards", "0-1,3"]));
-    owning(&pinned, "3 of 4 shards: 0-1,3").await;
+    pinned.owning("3 of 4 shards: 0-1,3").await;
 
     burst(&world, 100);
     eventually("every change", async || {
