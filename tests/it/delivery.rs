@@ -22,14 +22,21 @@ fn file(routes: &str) -> String {
     format!("journal: {{shards: {SHARDS}}}\n{sources}\nroutes:\n{routes}")
 }
 
-/// Changes Accounts until it is dropped.
+/// Changes Accounts until it is dropped. It keeps only a little ahead of the deliveries, so that a
+/// slow machine is not buried in a backlog.
 fn traffic(world: &World) -> DropGuard {
+    const LEAD: usize = 40;
+    let requests = world.receiver.request_counter();
+    let mut changes = requests();
     let org = world.sim.org();
     let stop = CancellationToken::new();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         let mut traffic = Traffic::new(1, 20);
         for _ in 0..10_000 {
-            traffic.step(&org).unwrap();
+            if changes < requests() + LEAD {
+                traffic.step(&org).unwrap();
+                changes += 1;
+            }
             tokio::time::sleep(Duration::from_millis(25)).await;
         }
     }));

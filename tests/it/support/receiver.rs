@@ -80,6 +80,12 @@ impl Receiver {
         self.shared.lock().unwrap().received.clone()
     }
 
+    /// Counts the requests so far, for a task that cannot borrow the receiver.
+    pub fn request_counter(&self) -> impl Fn() -> usize + Send + use<> {
+        let shared = self.shared.clone();
+        move || shared.lock().unwrap().received.len()
+    }
+
     /// The bodies of the requests that got a 2xx status.
     pub fn accepted(&self) -> Vec<Value> {
         let received = &self.shared.lock().unwrap().received;
