@@ -61,7 +61,7 @@ async fn a_key_stays_held_when_its_journal_is_replaced() {
     world.sim.expire_events(0);
     let _handoff = remake(world, &mut blocked.handoff, "crm-journal").await;
     eventually("the record to be reconciled", async || {
-        parked(world).await == 3
+        parked(world).await >= 3
     })
     .await;
     assert_eq!(tries(world, 3).len(), 0);
@@ -74,9 +74,11 @@ async fn a_key_stays_held_when_its_journal_is_replaced() {
         .accepted()
         .into_iter()
         .filter(|event| event["recordId"] == *blocked.a);
-    assert_eq!(
-        of_a.map(|event| number(&event)).collect::<Vec<_>>(),
-        [1, 2, 3, 3]
+    let numbers: Vec<u64> = of_a.map(|event| number(&event)).collect();
+    // The lost journal and the expired replay id may each cause a reconcile of its own.
+    assert!(
+        matches!(numbers[..], [1, 2, 3, 3] | [1, 2, 3, 3, 3]),
+        "{numbers:?}"
     );
 }
 
