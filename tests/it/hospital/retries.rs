@@ -37,7 +37,7 @@ async fn a_probe_honours_retry_after() {
 #[tokio::test]
 async fn ten_poison_records_in_a_row_do_not_stall_the_shard() {
     let run = async |status, state| {
-        let world = World::new(&file("")).await;
+        let world = World::new(&file("")).await.with_short_timers();
         refuse(&world, status, |number| number <= 10);
         for number in 1..=12 {
             create(&world, number);
