@@ -1,132 +1,164 @@
-//! Every subject, stream, bucket and lease that Handoff keeps in NATS. It knows neither Salesforce nor targets.
+//! Every subject, stream, bucket and lease that Handoff keeps in NATS. It knows neither Salesforce
+//! nor targets.
+//!
+//! Start at [`Journal`], which hands out one small store for each kind of thing that is kept. An
+//! edge adds events with a [`Writer`], and a worker takes them from a [`Feed`].
 
-mod ack_watermark;
-mod blobs;
-mod bucket;
-mod capture;
-mod connect;
-mod consumer;
-mod erase_guard;
+mod consumers;
 mod error;
+mod events;
 mod feed;
+mod floors;
+mod format;
 mod health;
 mod hospital;
-mod lease;
+mod installation;
+mod leases;
+mod members;
 mod memory;
 mod names;
-mod org;
+mod nats;
+mod open;
 mod overview;
 mod parents;
-mod preflight;
-mod presence;
 mod provision;
-mod publish;
-mod queue;
-mod requests;
 mod retention;
+mod route_record;
 mod routes;
-mod scan;
-mod search;
 mod seen;
-mod stream;
+mod sources;
 
 use std::sync::Arc;
 
-pub use ack_watermark::AckWatermark;
-pub use capture::{BatchRoom, Outgoing, Resumed, Writer};
-pub use connect::{Connection, MINIMUM_SERVER};
-pub use consumer::ConsumerState;
-pub use error::{Error, Result};
-pub use feed::{Delivery, Feed};
+pub use consumers::ConsumerStore;
+pub use error::{Error, Outage, Result};
+pub use events::{EventStore, Journaled};
+pub use feed::{AckWatermark, Delivery, Feed};
 pub use health::{Component, Health, Problem, Reporter};
-pub use hospital::HospitalShard;
-pub use lease::{LEASE, Lease};
-pub use memory::Memory;
+pub use hospital::{Census, HospitalShard, HospitalStore, OpenCase};
+pub use leases::{LEASE, Lease, LeaseStore};
+pub use members::{Member, MemberStore, Role, RouteView};
+pub use memory::{Memory, MemoryStore};
 pub use names::Names;
-pub use overview::{Census, OpenCase, Overview, RouteOverview, Standing};
-pub use presence::{Member, Role, RouteView};
-pub use queue::{Queue, QueueMessage};
-pub use retention::{Journaled, Survey};
-pub use routes::RouteRecord;
-pub use stream::StreamState;
+pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState};
+pub use overview::{Overview, RouteOverview};
+pub use parents::ParentStore;
+pub use retention::{RetentionStore, Survey};
+pub use route_record::RouteRecord;
+pub use routes::{RouteStore, Standing};
+pub use seen::SeenStore;
+pub use sources::{BatchRoom, Outgoing, Queue, QueueMessage, Resumed, SourceStore, Writer};
 
-use bucket::Bucket;
-use stream::Stream;
+use installation::Installation;
 
-/// One installation's stores. Cheap to clone.
+/// All that one installation keeps in NATS. Cheap to clone.
+///
+/// An edge gets one from [`Journal::open`], a worker from [`Journal::join`], and an operator's
+/// command from [`Journal::attach`].
 #[derive(Clone)]
-pub struct Journal(Arc<Stores>, Arc<Views>);
+pub struct Journal(Arc<Stores>);
 
 struct Stores {
-    connection: Connection,
-    names: Names,
-    /// Made with the journal stream, so it changes when NATS is rebuilt.
-    id: String,
-    shards: u32,
-    /// The routes that the file had when the journal was made.
-    first_routes: Vec<String>,
-    journal: Stream,
-    hospital: Stream,
-    checkpoints: Bucket,
-    cases: Bucket,
-    leases: Bucket,
-    state: Bucket,
+    installation: Arc<Installation>,
+    events: EventStore,
+    sources: SourceStore,
+    parents: ParentStore,
+    seen: SeenStore,
+    routes: RouteStore,
+    consumers: ConsumerStore,
+    memory: MemoryStore,
+    hospital: HospitalStore,
+    leases: LeaseStore,
+    members: MemberStore,
+    retention: RetentionStore,
 }
 
 impl Journal {
-    pub fn id(&self) -> &str {
-        &self.0.id
+    fn new(installation: Installation) -> Self {
+        let installation = Arc::new(installation);
+        Self(Arc::new(Stores {
+            events: EventStore::new(&installation),
+            sources: SourceStore::new(&installation),
+            parents: ParentStore::new(&installation),
+            seen: SeenStore::new(&installation),
+            routes: RouteStore::new(&installation),
+            consumers: ConsumerStore::new(&installation),
+            memory: MemoryStore::new(&installation),
+            hospital: HospitalStore::new(&installation),
+            leases: LeaseStore::new(&installation),
+            members: MemberStore::new(&installation),
+            retention: RetentionStore::new(&installation),
+            installation,
+        }))
     }
 
+    /// Chosen at random when the journal stream is made. Sequences mean something only together
+    /// with it, since a rebuilt NATS counts from 1 again.
+    pub fn id(&self) -> &str {
+        &self.0.installation.journal_id
+    }
+
+    /// How many shards the journal was made with. It never changes.
     pub fn shards(&self) -> u32 {
-        self.0.shards
+        self.0.installation.shards
     }
 
     pub fn connection(&self) -> &Connection {
-        &self.0.connection
-    }
-}
-
-impl crate::EventStore {
-    /// How much the journal stream holds, and may hold.
-    pub async fn usage(&self) -> Result<StreamState> {
-        self.0.journal.state().await
+        &self.0.installation.connection
     }
 
-    /// The event at a sequence, unless that is a position or has been purged.
-    pub async fn get(&self, sequence: u64) -> Result<Option<handoff_core::Envelope>> {
-        let events = self.0.names.subjects("journal");
-        let found = self
-            .0
-            .journal
-            .after(sequence.saturating_sub(1), &events)
-            .await?;
-        found
-            .filter(|message| message.sequence == sequence)
-            .map(|message| message.decode())
-            .transpose()
+    /// The captured events.
+    pub fn events(&self) -> &EventStore {
+        &self.0.events
+    }
+
+    /// Each source's position, and the means to write its events.
+    pub fn sources(&self) -> &SourceStore {
+        &self.0.sources
+    }
+
+    /// The parent that orders each record's events under an aggregate key.
+    pub fn parents(&self) -> &ParentStore {
+        &self.0.parents
+    }
+
+    /// The rows that polls have seen.
+    pub fn seen(&self) -> &SeenStore {
+        &self.0.seen
+    }
+
+    /// What is recorded about each route.
+    pub fn routes(&self) -> &RouteStore {
+        &self.0.routes
+    }
+
+    /// Each route's place in each shard.
+    pub fn consumers(&self) -> &ConsumerStore {
+        &self.0.consumers
+    }
+
+    /// What routes remember about records.
+    pub fn memory(&self) -> &MemoryStore {
+        &self.0.memory
+    }
+
+    /// Parked events and their cases.
+    pub fn hospital(&self) -> &HospitalStore {
+        &self.0.hospital
+    }
+
+    /// Which program captures, and which owns each shard.
+    pub fn leases(&self) -> &LeaseStore {
+        &self.0.leases
+    }
+
+    /// The programs that are running.
+    pub fn members(&self) -> &MemberStore {
+        &self.0.members
+    }
+
+    /// Removal of what every route has finished.
+    pub fn retention(&self) -> &RetentionStore {
+        &self.0.retention
     }
 }
-
-impl crate::HospitalStore {
-    pub async fn usage(&self) -> Result<StreamState> {
-        self.0.hospital.state().await
-    }
-}
-
-macro_rules! stores {
-    ($($accessor:ident: $store:ident),*) => {
-        #[derive(Default)]
-        struct Views { $($accessor: std::sync::OnceLock<Box<$store>>),* }
-        $(
-            pub struct $store { journal: Journal }
-            impl std::ops::Deref for $store { type Target = Journal; fn deref(&self) -> &Journal { &self.journal } }
-            impl Journal {
-                pub fn $accessor(&self) -> &$store {
-                    self.1.$accessor.get_or_init(|| Box::new($store { journal: Journal(self.0.clone(), Arc::default()) }))
-                }
-            }
-        )*
-    };
-}
-stores!(events: EventStore, sources: SourceStore, parents: ParentStore, seen: SeenStore, routes: RouteStore, consumers: ConsumerStore, memory: MemoryStore, hospital: HospitalStore, leases: LeaseStore, members: MemberStore, retention: RetentionStore);

@@ -1,66 +1,84 @@
-//! What a poll remembers of the rows that it has seen: two hashes each, and no values.
+//! What a poll remembers of the rows that it has seen.
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use handoff_core::position::Seen;
 use serde::{Deserialize, Serialize};
 
+use crate::installation::Installation;
+use crate::names::STATE;
+use crate::nats::Bucket;
 use crate::{Error, Result};
 
 const CONCURRENT_CALLS: usize = 64;
 
+/// The last state of each polled row, by which a poll knows whether the row has changed.
+///
+/// A row is known by a hash of its identity, and its state is a hash too, so no values are stored.
+pub struct SeenStore {
+    state: Bucket,
+}
+
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct Row {
     state: String,
 }
 
-impl crate::SeenStore {
-    /// In the order asked. A row that is not remembered has an empty state.
-    pub async fn recall(&self, source: &str, rows: Vec<String>) -> Result<Vec<Seen>> {
-        let reads = stream::iter(rows).map(|row| async move {
-            let read = self.0.state.read::<Entry>(&seen_key(source, &row)).await?;
-            Ok(Seen(
-                row,
-                read.value.map(|entry| entry.state).unwrap_or_default(),
-                read.revision,
-            ))
-        });
-        reads.buffered(CONCURRENT_CALLS).try_collect().await
+impl SeenStore {
+    pub(crate) fn new(installation: &Installation) -> Self {
+        Self {
+            state: installation.bucket(STATE),
+        }
     }
 
-    /// An entry that has moved on is left alone, so neither a second try nor a stale edge can put an old state back.
+    /// What is stored for each row, in the order asked. An unknown row has an empty state.
+    pub async fn recall(&self, source: &str, rows: Vec<String>) -> Result<Vec<Seen>> {
+        stream::iter(rows)
+            .map(|row| self.recall_row(source, row))
+            .buffered(CONCURRENT_CALLS)
+            .try_collect()
+            .await
+    }
+
+    async fn recall_row(&self, source: &str, row: String) -> Result<Seen> {
+        let entry = self.state.entry::<Row>(&key(source, &row)).await?;
+        let state = entry.value.map(|row| row.state).unwrap_or_default();
+        Ok(Seen(row, state, entry.revision))
+    }
+
+    /// Stores the rows' new states. A row that has been written since it was recalled is left
+    /// alone, so neither a retry nor an edge that has been replaced can put an old state back.
     pub async fn note(&self, source: &str, rows: Vec<Seen>) -> Result<()> {
-        let writes = stream::iter(rows).map(|Seen(row, state, revision)| async move {
-            match self
-                .0
-                .state
-                .swap(&seen_key(source, &row), &Entry { state }, revision, None)
-                .await
-            {
-                Err(Error::Conflict) => Ok(()),
-                written => written.map(drop),
-            }
-        });
-        writes
+        stream::iter(rows)
+            .map(|seen| self.note_row(source, seen))
             .buffer_unordered(CONCURRENT_CALLS)
             .try_for_each(future::ok)
             .await
     }
 
-    /// No entry has a later revision.
-    pub async fn last_revision(&self) -> Result<u64> {
-        Ok(self.0.state.stream.state().await?.last_sequence)
+    async fn note_row(&self, source: &str, seen: Seen) -> Result<()> {
+        let Seen(row, state, revision) = seen;
+        let key = key(source, &row);
+        match self.state.swap(&key, &Row { state }, revision).await {
+            Ok(_) | Err(Error::Conflict) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Removes all of a source's entries, or those up to and including a revision.
+    /// A revision that is at least that of every stored row, and below that of any later write.
+    pub async fn last_revision(&self) -> Result<u64> {
+        self.state.last_revision().await
+    }
+
+    /// Removes all of a source's rows, or those that have not been written since a revision.
     pub async fn forget(&self, source: &str, through: Option<u64>) -> Result<()> {
-        self.0
-            .state
-            .stream
-            .purge(&self.0.state.subject(&seen_key(source, "*")), through)
-            .await
+        let rows = key(source, "*");
+        match through {
+            Some(revision) => self.state.remove_through(&rows, revision).await,
+            None => self.state.remove(&rows).await,
+        }
     }
 }
 
-fn seen_key(source: &str, row: &str) -> String {
+fn key(source: &str, row: &str) -> String {
     format!("seen.{source}.{row}")
 }

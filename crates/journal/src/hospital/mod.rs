@@ -1,0 +1,230 @@
+//! Parked events and their cases.
+
+mod census;
+mod shard;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use handoff_core::hospital::{Case, Parked};
+
+pub use self::census::{Census, OpenCase};
+pub use self::shard::HospitalShard;
+use crate::installation::Installation;
+use crate::names::{self, CASES, HOSPITAL};
+use crate::nats::{Bucket, Message, Stream};
+use crate::{Result, StreamState};
+
+/// The last token of the subject of an owner's marker. See [`HospitalShard`].
+const MARKER: &str = "owner";
+
+/// The hospital of all routes, as operators see it.
+///
+/// Parked events are in a stream, and an event's id is its sequence there. Cases are in a bucket,
+/// and a case has the id of the event that failed. Only a shard's owner parks and removes events,
+/// through a [`HospitalShard`]. An operator writes a request into a case, and the owner acts on it.
+pub struct HospitalStore {
+    installation: Arc<Installation>,
+    stream: Stream,
+    cases: Bucket,
+}
+
+impl HospitalStore {
+    pub(crate) fn new(installation: &Arc<Installation>) -> Self {
+        Self {
+            installation: installation.clone(),
+            stream: installation.stream(HOSPITAL),
+            cases: installation.bucket(CASES),
+        }
+    }
+
+    /// How much the stream of parked events holds, and may hold.
+    pub async fn usage(&self) -> Result<StreamState> {
+        self.stream.state().await
+    }
+
+    /// The open and closed cases of one route, or of all.
+    pub async fn cases(&self, route: Option<&str>) -> Result<Vec<Case>> {
+        let route = route.unwrap_or("*");
+        self.cases.list(&format!("{route}.*.*")).await
+    }
+
+    /// Every route's open and closed cases in one shard, or in all. For reports only, since a
+    /// replica may answer.
+    pub async fn shard_cases(&self, shard: Option<u32>) -> Result<Vec<Case>> {
+        let shard = names::shard_or_any(shard);
+        let filter = self.cases.subject(&format!("*.{shard}.*"));
+        let mut cases = Vec::new();
+        let scan = self.cases.stream.scan(0, &filter, |message| {
+            cases.extend(message.decode_entry::<Case>()?);
+            Ok(())
+        });
+        scan.await?;
+        Ok(cases)
+    }
+
+    pub async fn case(&self, id: u64) -> Result<Option<Case>> {
+        self.cases.get(&format!("*.*.{id}")).await
+    }
+
+    /// The case as it is now. This is cheaper than finding it by its id.
+    pub async fn reread_case(&self, case: &Case) -> Result<Option<Case>> {
+        let key = case_key(&case.route, case.shard, case.id);
+        self.cases.get(&key).await
+    }
+
+    /// Changes a case for an operator, and returns it as it then is. `None` if it is gone.
+    ///
+    /// `change` gets the stored case, and returns the one to store, or `None` to leave it. It is
+    /// called again if another program writes first. A closed case expires after `keep`.
+    pub async fn mark_case(
+        &self,
+        case: &Case,
+        keep: Duration,
+        mut change: impl FnMut(&Case) -> Option<Case>,
+    ) -> Result<Option<Case>> {
+        let key = case_key(&case.route, case.shard, case.id);
+        self.update_case(&key, keep, |stored| change(stored?)).await
+    }
+
+    /// The parked event with this id.
+    pub async fn parked(&self, id: u64) -> Result<Option<Parked>> {
+        let message = self.stream.at(id).await?;
+        message
+            .map(|message| self.read_parked(&message))
+            .transpose()
+    }
+
+    /// The first `limit` events that are parked under a case's key, with their ids, in the order in
+    /// which they were parked. The case's own event is among them.
+    pub async fn parked_with(&self, case: &Case, limit: usize) -> Result<Vec<(u64, Parked)>> {
+        let subject = self.parked_subject(case);
+        let mut events = Vec::new();
+        let mut last_id = 0;
+        while events.len() < limit
+            && let Some((id, parked)) = self.parked_after(last_id, &subject).await?
+        {
+            events.push((id, parked));
+            last_id = id;
+        }
+        Ok(events)
+    }
+
+    /// Calls `visit` with each event that is parked in one shard or in all, and with its route. For
+    /// reports only, since a replica may answer.
+    pub async fn each_parked(
+        &self,
+        shard: Option<u32>,
+        mut visit: impl FnMut(&str, Parked),
+    ) -> Result<()> {
+        let filter = self.installation.names.hospital("*", shard, "*");
+        let scan = self.stream.scan(0, &filter, |message| {
+            if !is_marker(&message.subject) {
+                visit(names::hospital_route(&message.subject), message.decode()?);
+            }
+            Ok(())
+        });
+        scan.await?;
+        Ok(())
+    }
+
+    /// How many events are parked under each key, by [subject](HospitalStore::parked_subject).
+    pub async fn parked_counts(&self) -> Result<BTreeMap<String, u64>> {
+        let filter = self.installation.names.whole_hospital();
+        let mut counts = self.stream.subjects(&filter).await?;
+        counts.retain(|subject, _| !is_marker(subject));
+        Ok(counts)
+    }
+
+    /// How many events each route has parked. Routes with none are left out.
+    pub(crate) async fn parked_by_route(&self) -> Result<BTreeMap<String, u64>> {
+        let mut by_route = BTreeMap::new();
+        for (subject, count) in self.parked_counts().await? {
+            let route = names::hospital_route(&subject).to_owned();
+            *by_route.entry(route).or_default() += count;
+        }
+        Ok(by_route)
+    }
+
+    /// The journal sequence of each event that a route has parked.
+    pub async fn parked_sequences(&self, route: &str) -> Result<Vec<u64>> {
+        let mut sequences = Vec::new();
+        for shard in 0..self.installation.shards {
+            let filter = self.installation.names.hospital(route, Some(shard), "*");
+            let mut last_id = 0;
+            while let Some((id, parked)) = self.parked_after(last_id, &filter).await? {
+                sequences.push(parked.journal_sequence);
+                last_id = id;
+            }
+        }
+        Ok(sequences)
+    }
+
+    /// The subject that the events of a case's key are parked on.
+    pub fn parked_subject(&self, case: &Case) -> String {
+        let names = &self.installation.names;
+        names.parked(&case.route, case.shard, &case.sequence_key)
+    }
+
+    /// The first matching event that was parked after the one with this id, and its own id.
+    pub(crate) async fn parked_after(
+        &self,
+        mut id: u64,
+        filter: &str,
+    ) -> Result<Option<(u64, Parked)>> {
+        while let Some(message) = self.stream.first_after(id, filter).await? {
+            id = message.sequence;
+            if !is_marker(&message.subject) {
+                return Ok(Some((id, self.read_parked(&message)?)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Deletes a route's parked events and cases.
+    pub(crate) async fn erase(&self, route: &str) -> Result<()> {
+        let filter = self.installation.names.hospital(route, None, "*");
+        self.stream.purge(&filter, None).await?;
+        self.cases.remove(&format!("{route}.>")).await
+    }
+
+    async fn update_case(
+        &self,
+        key: &str,
+        keep: Duration,
+        change: impl FnMut(Option<&Case>) -> Option<Case>,
+    ) -> Result<Option<Case>> {
+        let ttl = |case: &Case| case.state.is_closed().then_some(keep);
+        self.cases.update_with_ttl(key, ttl, change).await
+    }
+
+    fn read_parked(&self, message: &Message) -> Result<Parked> {
+        let parked: Parked = message.decode()?;
+        Ok(if parked.journal_id == self.installation.journal_id {
+            parked
+        } else {
+            Parked {
+                journal_sequence: 0,
+                ..parked
+            }
+        })
+    }
+}
+
+/// The highest id that any case has.
+pub(crate) async fn last_case_id(cases: &Bucket) -> Result<Option<u64>> {
+    let keys = cases.keys("*.*.*").await?;
+    Ok(keys
+        .iter()
+        .filter_map(|key| key.rsplit('.').next()?.parse::<u64>().ok())
+        .max())
+}
+
+fn case_key(route: &str, shard: u32, id: u64) -> String {
+    format!("{route}.{shard}.{id}")
+}
+
+fn is_marker(subject: &str) -> bool {
+    subject.ends_with(MARKER)
+}

@@ -1,0 +1,143 @@
+//! Which programs are running, and what each says is wrong.
+
+use std::collections::{BTreeMap, HashMap};
+
+use handoff_core::shards::ShardSet;
+use serde::{Deserialize, Serialize};
+
+use crate::installation::Installation;
+use crate::names::LEASES;
+use crate::nats::Bucket;
+use crate::{Problem, Result, RouteRecord};
+
+/// What a running edge or worker says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    /// Random, and new at each start.
+    pub id: String,
+    pub role: Role,
+    pub host: String,
+    pub pid: u32,
+    pub version: String,
+    /// Equal for programs that run the same configuration.
+    pub config_hash: String,
+    /// Whether an edge holds the lease.
+    pub active: bool,
+    /// The only shards that a worker may take, if it was started with such a list.
+    pub pinned: Option<ShardSet>,
+    /// The shards that a worker owns now.
+    pub shards: ShardSet,
+    /// The routes that a worker runs, by name.
+    pub routes: BTreeMap<String, RouteView>,
+    pub problems: Vec<Problem>,
+}
+
+/// An edge captures events into the journal. A worker delivers them.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Edge,
+    Worker,
+}
+
+/// A route as one worker runs it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RouteView {
+    /// The generation of the route's record that is in effect on all of this worker's shards.
+    pub generation: u64,
+    /// Why the route's breaker is open. `None` while it is closed.
+    pub breaker: Option<String>,
+}
+
+impl Member {
+    /// This process, before it has taken on any work.
+    pub fn new(role: Role, host: &str, config_hash: &str) -> Self {
+        Self {
+            id: handoff_core::keys::random_id(),
+            role,
+            host: host.to_owned(),
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            config_hash: config_hash.to_owned(),
+            active: false,
+            pinned: None,
+            shards: ShardSet::default(),
+            routes: BTreeMap::new(),
+            problems: Vec::new(),
+        }
+    }
+}
+
+/// The edges and workers that are running.
+///
+/// A program is listed for [`LEASE`](crate::LEASE) after it last announced itself, so one that has
+/// died stays in the list for that long. Being listed gives no right to anything: leases do that.
+pub struct MemberStore {
+    bucket: Bucket,
+}
+
+impl MemberStore {
+    pub(crate) fn new(installation: &Installation) -> Self {
+        Self {
+            bucket: installation.bucket(LEASES),
+        }
+    }
+
+    /// Lists a program, or updates what it says of itself.
+    pub async fn announce(&self, member: &Member) -> Result<()> {
+        self.bucket.put(&key(&member.id), member).await
+    }
+
+    /// Takes a program off the list at once.
+    pub async fn depart(&self, member: &Member) -> Result<()> {
+        self.bucket.remove(&key(&member.id)).await
+    }
+
+    /// Adds to `roster` the programs that have started, and removes those that have gone.
+    ///
+    /// The others are not read again, so they stay as they were first seen. That makes this cheap
+    /// enough for every worker to call several times a second.
+    pub async fn update_roster(&self, roster: &mut HashMap<String, Member>) -> Result<()> {
+        let keys = self.bucket.keys(&key("*")).await?;
+        roster.retain(|key, _| keys.contains(key));
+        for key in keys {
+            if !roster.contains_key(&key)
+                && let Some(member) = self.bucket.get(&key).await?
+            {
+                roster.insert(key, member);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn list(&self, role: Role) -> Result<Vec<Member>> {
+        let mut members = self.all().await?;
+        members.retain(|member| member.role == role);
+        Ok(members)
+    }
+
+    /// A worker that still runs an earlier generation of the route, if there is one.
+    pub async fn lagging_worker(&self, route: &RouteRecord) -> Result<Option<Member>> {
+        let lags = |worker: &Member| {
+            let running = worker.routes.get(&route.name);
+            running.is_some_and(|running| running.generation < route.generation)
+        };
+        let workers = self.list(Role::Worker).await?;
+        Ok(workers.into_iter().find(lags))
+    }
+
+    /// Whether every running program has the configuration with this hash.
+    pub(crate) async fn all_have_config(&self, hash: &str) -> Result<bool> {
+        let members = self.all().await?;
+        Ok(members.iter().all(|member| member.config_hash == hash))
+    }
+
+    async fn all(&self) -> Result<Vec<Member>> {
+        self.bucket.list(&key("*")).await
+    }
+}
+
+fn key(id: &str) -> String {
+    format!("member.{id}")
+}

@@ -1,0 +1,161 @@
+//! A key-value bucket of versioned JSON. Its leader answers every read.
+
+use std::time::Duration;
+
+use async_nats::HeaderMap;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::connection::Connection;
+use super::stream::Stream;
+use crate::format::encode;
+use crate::{Error, Names, Result};
+
+const CONCURRENT_READS: usize = 64;
+const UPDATE_TRIES: usize = 20;
+
+#[derive(Clone)]
+pub(crate) struct Bucket {
+    pub stream: Stream,
+    key_prefix: String,
+}
+
+/// A key's value, and the revision that a write must name to replace it.
+pub(crate) struct Entry<T> {
+    pub value: Option<T>,
+    pub revision: u64,
+}
+
+impl Bucket {
+    /// The revision of a key that is not in the bucket.
+    pub const ABSENT: u64 = 0;
+
+    pub fn new(connection: &Connection, names: &Names, kind: &str) -> Self {
+        Self {
+            stream: Stream::new(connection, names.stream(kind)),
+            key_prefix: names.key_prefix(kind),
+        }
+    }
+
+    pub fn subject(&self, key: &str) -> String {
+        format!("{}{key}", self.key_prefix)
+    }
+
+    pub async fn entry<T: DeserializeOwned>(&self, key: &str) -> Result<Entry<T>> {
+        let Some(message) = self.stream.last(&self.subject(key)).await? else {
+            return Ok(Entry {
+                value: None,
+                revision: Self::ABSENT,
+            });
+        };
+        Ok(Entry {
+            value: message.decode_entry()?,
+            revision: message.sequence,
+        })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        Ok(self.entry(key).await?.value)
+    }
+
+    /// The keys that match a pattern with NATS's wildcards.
+    pub async fn keys(&self, pattern: &str) -> Result<Vec<String>> {
+        let subjects = self.stream.subjects(&self.subject(pattern)).await?;
+        Ok(subjects
+            .keys()
+            .filter_map(|subject| subject.strip_prefix(&self.key_prefix))
+            .map(str::to_owned)
+            .collect())
+    }
+
+    /// The values of the matching keys, in the order of the keys.
+    pub async fn list<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<T>> {
+        stream::iter(self.keys(pattern).await?)
+            .map(|key| async move { self.get(&key).await })
+            .buffered(CONCURRENT_READS)
+            .try_filter_map(future::ok)
+            .try_collect()
+            .await
+    }
+
+    /// The revision of the last write to any key.
+    pub async fn last_revision(&self) -> Result<u64> {
+        Ok(self.stream.state().await?.last_sequence)
+    }
+
+    /// Writes a value, whatever the key holds.
+    pub async fn put<T: Serialize>(&self, key: &str, value: &T) -> Result<()> {
+        self.write(key, value, HeaderMap::new()).await?;
+        Ok(())
+    }
+
+    /// Writes a value if the key is still at `revision`, and returns its new revision. Otherwise it
+    /// fails with [`Error::Conflict`].
+    pub async fn swap<T: Serialize>(&self, key: &str, value: &T, revision: u64) -> Result<u64> {
+        self.write(key, value, expecting(revision)).await
+    }
+
+    /// Reads, changes and writes a value, and starts again if somebody else wrote in between.
+    ///
+    /// `change` returns the value to write, or `None` to leave the key alone. The result is what
+    /// the key then holds.
+    pub async fn update<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        change: impl FnMut(Option<&T>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.update_with_ttl(key, |_| None, change).await
+    }
+
+    /// Like [`Bucket::update`], where `ttl` may give the new value a time after which it expires.
+    pub async fn update_with_ttl<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        ttl: impl Fn(&T) -> Option<Duration>,
+        mut change: impl FnMut(Option<&T>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        for _ in 0..UPDATE_TRIES {
+            let entry = self.entry(key).await?;
+            let Some(value) = change(entry.value.as_ref()) else {
+                return Ok(entry.value);
+            };
+            let mut headers = expecting(entry.revision);
+            if let Some(ttl) = ttl(&value) {
+                headers.insert("Nats-TTL", format!("{}s", ttl.as_secs().max(1)));
+            }
+            match self.write(key, &value, headers).await {
+                Ok(_) => return Ok(Some(value)),
+                Err(Error::Conflict) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Error::Conflict)
+    }
+
+    /// Removes the matching keys, and leaves no tombstone.
+    pub async fn remove(&self, pattern: &str) -> Result<()> {
+        self.stream.purge(&self.subject(pattern), None).await
+    }
+
+    /// Removes the matching keys that have not been written since `revision`.
+    pub async fn remove_through(&self, pattern: &str, revision: u64) -> Result<()> {
+        let filter = self.subject(pattern);
+        self.stream.purge(&filter, Some(revision)).await
+    }
+
+    async fn write<T: Serialize>(&self, key: &str, value: &T, headers: HeaderMap) -> Result<u64> {
+        let subject = self.subject(key);
+        let stored = self
+            .stream
+            .publish(subject, headers, encode(value)?)
+            .await?;
+        Ok(stored.sequence)
+    }
+}
+
+fn expecting(revision: u64) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert("Nats-Expected-Last-Subject-Sequence", revision.to_string());
+    headers
+}

@@ -1,0 +1,179 @@
+//! Requests to JetStream, and the kind of error that each refusal is.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_nats::{
+    Client, HeaderMap, Request, RequestError, RequestErrorKind, Subject, Subscriber, jetstream,
+};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Error, Outage, Result};
+
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+
+// JetStream's error codes.
+const ACCOUNT_FULL: u64 = 10002;
+const CLUSTER_UNAVAILABLE: u64 = 10008;
+const NO_CONSUMER: u64 = 10014;
+const SERVER_FULL: u64 = 10023;
+const NO_STREAM: u64 = 10059;
+const WRONG_LAST_SEQUENCE: u64 = 10071;
+const STORE_FAILED: u64 = 10077;
+const WRONG_LAST_SEQUENCE_IN_CLUSTER: u64 = 10164;
+const BATCH_INCOMPLETE: u64 = 10176;
+const BATCH_HAS_DUPLICATE: u64 = 10201;
+const TOO_MANY_BATCHES: u64 = 10210;
+
+/// A connection to NATS that reconnects by itself. Clones share it.
+#[derive(Clone)]
+pub struct Connection {
+    pub(crate) client: Client,
+    /// Made once, since each context starts a task.
+    pub(crate) jetstream: Arc<jetstream::Context>,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    error: Option<Refusal>,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    #[serde(default, rename = "err_code")]
+    code: u64,
+    #[serde(default)]
+    description: String,
+}
+
+impl Connection {
+    pub(super) fn new(client: Client) -> Self {
+        Self {
+            jetstream: Arc::new(jetstream::new(client.clone())),
+            client,
+        }
+    }
+
+    pub fn server_version(&self) -> String {
+        self.client.server_info().version
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == async_nats::connection::State::Connected
+    }
+
+    /// Call this before a write. While it is disconnected, the client would hold the write back and
+    /// send it later, when nobody waits for the outcome.
+    pub(crate) fn check_connected(&self) -> Result<()> {
+        if self.is_connected() {
+            Ok(())
+        } else {
+            Err(Outage::Disconnected.into())
+        }
+    }
+
+    /// Rises at each reconnect. After one, messages may have been missed, and the server may have
+    /// restarted.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber> {
+        self.client.subscribe(subject).await.map_err(Error::client)
+    }
+
+    /// Acknowledges a consumer's message, and does not wait for the server to confirm it.
+    pub(crate) async fn ack(&self, ack_subject: Subject) -> Result<()> {
+        let sent = self.client.publish(ack_subject, Bytes::new()).await;
+        sent.map_err(Error::client)
+    }
+
+    /// Calls `$JS.API.<verb>`. Errors name `store`.
+    pub(super) async fn api<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        store: &str,
+        body: Value,
+    ) -> Result<T> {
+        let subject = format!("$JS.API.{verb}");
+        let payload = if body.is_null() {
+            Bytes::new()
+        } else {
+            body.to_string().into()
+        };
+        self.request(subject, HeaderMap::new(), payload, store)
+            .await
+    }
+
+    /// Sends a message that JetStream answers in JSON. Errors name `store`.
+    pub(super) async fn request<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+        store: &str,
+    ) -> Result<T> {
+        self.check_connected()?;
+        // The client's own timeout would not cover the wait for room in its send queue.
+        let request = Request::new()
+            .headers(headers)
+            .payload(payload)
+            .timeout(None);
+        let exchange = self.client.send_request(subject, request);
+        let reply = tokio::time::timeout(REQUEST_TIMEOUT, exchange)
+            .await
+            .map_err(|_| no_reply(store))?
+            .map_err(|error| request_failed(error, store))?;
+
+        let unreadable = |error: serde_json::Error| {
+            Error::unreadable(format!("the server's reply about {store}"), error)
+        };
+        let outcome: Reply = serde_json::from_slice(&reply.payload).map_err(unreadable)?;
+        match outcome.error {
+            Some(refusal) => Err(refusal.into_error(store)),
+            None => serde_json::from_slice(&reply.payload).map_err(unreadable),
+        }
+    }
+}
+
+pub(super) fn no_reply(store: &str) -> Outage {
+    Outage::NoReply {
+        store: store.to_owned(),
+        waited: REQUEST_TIMEOUT,
+    }
+}
+
+fn request_failed(error: RequestError, store: &str) -> Error {
+    let store = store.to_owned();
+    match error.kind() {
+        RequestErrorKind::NoResponders => Outage::NoResponders { store }.into(),
+        RequestErrorKind::MaxPayloadExceeded => Error::Unsuitable(format!(
+            "a message for {store} is larger than the server's max_payload"
+        )),
+        _ => Error::client(error),
+    }
+}
+
+impl Refusal {
+    fn into_error(self, store: &str) -> Error {
+        let Self { code, description } = self;
+        match code {
+            WRONG_LAST_SEQUENCE | WRONG_LAST_SEQUENCE_IN_CLUSTER => Error::Conflict,
+            BATCH_HAS_DUPLICATE => Error::Duplicate,
+            NO_CONSUMER | NO_STREAM => Error::Missing(store.to_owned()),
+            // The server has one code for a full stream and a failing disk. Only its text differs.
+            STORE_FAILED if description.contains("maximum") => Error::Full(store.to_owned()),
+            ACCOUNT_FULL | SERVER_FULL => {
+                Error::Full(format!("the server's store, which holds {store},"))
+            }
+            CLUSTER_UNAVAILABLE | BATCH_INCOMPLETE | TOO_MANY_BATCHES => {
+                Outage::NotReady { code, description }.into()
+            }
+            _ => Error::Refused { code, description },
+        }
+    }
+}

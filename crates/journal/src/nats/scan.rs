@@ -1,0 +1,104 @@
+//! Reading and counting many messages at once. Any replica may answer, and its copy can be stale,
+//! so use this for reports and never to decide order or ownership.
+
+use std::str::FromStr;
+
+use async_nats::StatusCode;
+use futures_util::StreamExt;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::connection::{REQUEST_TIMEOUT, no_reply};
+use super::stream::{Message, Stream};
+use crate::{Error, Outage, Result};
+
+/// Batches are kept small, because the server holds up writes while it gathers one.
+const BATCH_MESSAGES: u64 = 1000;
+const BATCH_BYTES: u64 = 2 << 20;
+const END_OF_BATCH: u16 = 204;
+
+#[derive(Default)]
+struct Batch {
+    messages: Vec<Message>,
+    /// How many matching messages follow these.
+    remaining: u64,
+}
+
+impl Stream {
+    /// Calls `visit` with every matching message after a sequence, in order. Returns the sequence
+    /// to go on from next time.
+    pub async fn scan(
+        &self,
+        mut after: u64,
+        filter: &str,
+        mut visit: impl FnMut(Message) -> Result<()>,
+    ) -> Result<u64> {
+        loop {
+            let batch = self.read_batch(after, filter, BATCH_MESSAGES).await?;
+            let is_last = batch.remaining == 0 || batch.messages.is_empty();
+            for message in batch.messages {
+                after = message.sequence;
+                visit(message)?;
+            }
+            if is_last {
+                return Ok(after);
+            }
+        }
+    }
+
+    /// How many matching messages follow a sequence.
+    pub async fn count(&self, after: u64, filter: &str) -> Result<u64> {
+        let batch = self.read_batch(after, filter, 1).await?;
+        Ok(batch.messages.len() as u64 + batch.remaining)
+    }
+
+    async fn read_batch(&self, after: u64, filter: &str, limit: u64) -> Result<Batch> {
+        let client = &self.connection.client;
+        let inbox = client.new_inbox();
+        let mut replies = self.connection.subscribe(inbox.clone()).await?;
+        let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
+        let request = json!({
+            "seq": after + 1,
+            "next_by_subj": filter,
+            "batch": limit,
+            "max_bytes": BATCH_BYTES,
+        });
+        client
+            .publish_with_reply(subject, inbox, request.to_string().into())
+            .await
+            .map_err(Error::client)?;
+
+        let mut batch = Batch::default();
+        while let Ok(Some(reply)) = timeout(REQUEST_TIMEOUT, replies.next()).await {
+            match reply.status {
+                None | Some(StatusCode::OK) => batch.messages.push(Message {
+                    subject: self.server_header(&reply, "Nats-Subject")?,
+                    sequence: self.server_header(&reply, "Nats-Sequence")?,
+                    time: self.server_header(&reply, "Nats-Time-Stamp")?,
+                    payload: reply.payload,
+                }),
+                Some(StatusCode::NOT_FOUND) => return Ok(batch),
+                Some(status) if status.as_u16() == END_OF_BATCH => {
+                    batch.remaining = self.server_header(&reply, "Nats-Num-Pending")?;
+                    return Ok(batch);
+                }
+                Some(status) => {
+                    let store = self.name.clone();
+                    return Err(Outage::ReadFailed { store, status }.into());
+                }
+            }
+        }
+        Err(no_reply(&self.name).into())
+    }
+
+    /// The stored message may have a header of the same name. The server's own comes last.
+    fn server_header<T: FromStr>(&self, reply: &async_nats::Message, name: &str) -> Result<T> {
+        let headers = reply.headers.as_ref();
+        let header = headers.and_then(|headers| headers.get_last(name));
+        let value = header.and_then(|header| header.as_str().parse().ok());
+        value.ok_or_else(|| {
+            let what = format!("the server's reply about {}", self.name);
+            Error::unreadable(what, format!("no {name}"))
+        })
+    }
+}

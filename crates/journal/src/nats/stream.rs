@@ -1,0 +1,257 @@
+//! One JetStream stream. Its leader answers every read here, since a replica's copy can be stale.
+
+use std::collections::BTreeMap;
+
+use async_nats::HeaderMap;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use super::connection::Connection;
+use crate::{Error, Result, format};
+
+// JetStream's error codes.
+const NO_MESSAGE: u64 = 10037;
+const SEQUENCE_NOT_FOUND: u64 = 10043;
+const DELETE_FAILED: u64 = 10057;
+
+#[derive(Clone)]
+pub(crate) struct Stream {
+    pub connection: Connection,
+    pub name: String,
+}
+
+/// A stored message.
+pub(crate) struct Message {
+    pub subject: String,
+    pub sequence: u64,
+    /// When it was stored, by the server's clock.
+    pub time: Timestamp,
+    pub payload: Bytes,
+}
+
+/// The server's answer to a write.
+#[derive(Deserialize)]
+pub(crate) struct Stored {
+    #[serde(rename = "seq")]
+    pub sequence: u64,
+    /// The stream already had a message with this id, and stored nothing.
+    #[serde(default)]
+    pub duplicate: bool,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct StreamInfo {
+    pub created: Timestamp,
+    /// Untyped, so that an update sends back the settings that this program does not know.
+    #[serde(rename = "config")]
+    pub settings: Value,
+    pub state: StreamState,
+    /// How many subjects match the request's filter, on all pages.
+    #[serde(default, rename = "total")]
+    total_subjects: usize,
+}
+
+/// How much a stream holds, and may hold.
+#[derive(Clone, Debug, Deserialize)]
+pub struct StreamState {
+    pub messages: u64,
+    pub bytes: u64,
+    /// `u64::MAX` if there is no limit.
+    #[serde(skip)]
+    pub max_bytes: u64,
+    #[serde(rename = "first_seq")]
+    pub first_sequence: u64,
+    #[serde(rename = "last_seq")]
+    pub last_sequence: u64,
+    #[serde(default)]
+    subjects: BTreeMap<String, u64>,
+}
+
+impl StreamState {
+    /// How full it is, from 0 to 1.
+    pub fn fill(&self) -> f64 {
+        self.bytes as f64 / self.max_bytes as f64
+    }
+}
+
+impl Stream {
+    pub fn new(connection: &Connection, name: impl Into<String>) -> Self {
+        Self {
+            connection: connection.clone(),
+            name: name.into(),
+        }
+    }
+
+    /// Calls `$JS.API.<verb>.<stream>`.
+    pub(super) async fn api<T: DeserializeOwned>(&self, verb: &str, body: Value) -> Result<T> {
+        let verb = format!("{verb}.{}", self.name);
+        self.connection.api(&verb, &self.name, body).await
+    }
+
+    /// The same, where only success matters.
+    async fn command(&self, verb: &str, body: Value) -> Result<()> {
+        self.api::<IgnoredAny>(verb, body).await?;
+        Ok(())
+    }
+
+    pub async fn create(&self, settings: Value) -> Result<()> {
+        self.command("STREAM.CREATE", settings).await
+    }
+
+    pub async fn update(&self, settings: Value) -> Result<()> {
+        self.command("STREAM.UPDATE", settings).await
+    }
+
+    /// Deletes the whole stream.
+    pub async fn delete(&self) -> Result<()> {
+        self.command("STREAM.DELETE", Value::Null).await
+    }
+
+    pub async fn info(&self) -> Result<StreamInfo> {
+        self.api("STREAM.INFO", Value::Null).await
+    }
+
+    pub async fn settings(&self) -> Result<Value> {
+        Ok(self.info().await?.settings)
+    }
+
+    pub async fn state(&self) -> Result<StreamState> {
+        let info = self.info().await?;
+        Ok(StreamState {
+            max_bytes: info.settings["max_bytes"].as_u64().unwrap_or(u64::MAX),
+            ..info.state
+        })
+    }
+
+    /// How many messages each matching subject has.
+    pub async fn subjects(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
+        let mut subjects = BTreeMap::new();
+        loop {
+            let offset = subjects.len();
+            let request = json!({"subjects_filter": filter, "offset": offset});
+            let page: StreamInfo = self.api("STREAM.INFO", request).await?;
+            subjects.extend(page.state.subjects);
+            let added_nothing = subjects.len() == offset;
+            if added_nothing || subjects.len() >= page.total_subjects {
+                return Ok(subjects);
+            }
+        }
+    }
+
+    pub async fn at(&self, sequence: u64) -> Result<Option<Message>> {
+        self.get(json!({"seq": sequence})).await
+    }
+
+    pub async fn last(&self, filter: &str) -> Result<Option<Message>> {
+        self.get(json!({"last_by_subj": filter})).await
+    }
+
+    pub async fn first(&self, filter: &str) -> Result<Option<Message>> {
+        self.first_after(0, filter).await
+    }
+
+    pub async fn first_after(&self, sequence: u64, filter: &str) -> Result<Option<Message>> {
+        let request = json!({"seq": sequence + 1, "next_by_subj": filter});
+        self.get(request).await
+    }
+
+    /// The first matching message that was stored at `time` or later.
+    pub async fn first_since(&self, time: Timestamp, filter: &str) -> Result<Option<Message>> {
+        let request = json!({"start_time": time, "next_by_subj": filter});
+        self.get(request).await
+    }
+
+    async fn get(&self, request: Value) -> Result<Option<Message>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Encoded,
+        }
+
+        #[derive(Deserialize)]
+        struct Encoded {
+            subject: String,
+            seq: u64,
+            time: Timestamp,
+            #[serde(default)]
+            data: String,
+        }
+
+        let message = match self.api::<Reply>("STREAM.MSG.GET", request).await {
+            Ok(reply) => reply.message,
+            Err(error) if error.code() == Some(NO_MESSAGE) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let payload = BASE64_STANDARD
+            .decode(&message.data)
+            .map_err(|error| Error::unreadable(&message.subject, error))?;
+        Ok(Some(Message {
+            subject: message.subject,
+            sequence: message.seq,
+            time: message.time,
+            payload: payload.into(),
+        }))
+    }
+
+    pub async fn publish(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Bytes,
+    ) -> Result<Stored> {
+        self.connection
+            .request(subject, headers, payload, &self.name)
+            .await
+    }
+
+    /// Removes one message. It is no error if the message is already gone.
+    pub async fn remove(&self, sequence: u64) -> Result<()> {
+        let request = json!({"seq": sequence, "no_erase": true});
+        let Err(error) = self.command("STREAM.MSG.DELETE", request).await else {
+            return Ok(());
+        };
+        let may_be_gone = matches!(error.code(), Some(SEQUENCE_NOT_FOUND | DELETE_FAILED));
+        if may_be_gone && self.at(sequence).await?.is_none() {
+            return Ok(());
+        }
+        Err(error)
+    }
+
+    /// Removes the matching messages: all of them, or those up to and including a sequence.
+    pub async fn purge(&self, filter: &str, through: Option<u64>) -> Result<()> {
+        // The server removes what is before `seq`, but takes both 0 and 1 to mean everything.
+        let before = match through {
+            Some(0) => return Ok(()),
+            Some(through) => through + 1,
+            None => 0,
+        };
+        let request = json!({"filter": filter, "seq": before});
+        self.command("STREAM.PURGE", request).await
+    }
+}
+
+impl Message {
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        format::decode(&self.subject, &self.payload)
+    }
+
+    /// The value of a bucket's entry. `None` for the empty message that `nats kv del` leaves.
+    pub fn decode_entry<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        if self.payload.is_empty() {
+            return Ok(None);
+        }
+        self.decode().map(Some)
+    }
+}
+
+/// Headers that make a write fail with [`Error::Conflict`] unless `sequence` is still the last on
+/// `subject`. This is how a program that has been replaced is kept from writing.
+pub(crate) fn fenced_on(subject: &str, sequence: u64) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert("Nats-Expected-Last-Subject-Sequence", sequence.to_string());
+    headers.insert("Nats-Expected-Last-Subject-Sequence-Subject", subject);
+    headers
+}

@@ -1,0 +1,62 @@
+//! What is recorded about one route.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What all programs must agree on about a route. It stays when the route leaves the configuration,
+/// so that the route's backlog is kept until an operator removes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RouteRecord {
+    pub name: String,
+    /// Tells this route from an earlier one of the same name that was removed.
+    pub id: String,
+    /// When the route was first recorded.
+    pub since: Timestamp,
+    /// The route begins after this journal sequence.
+    pub start: u64,
+    /// The journal that `start` and `joined` count in. This record can outlive that journal.
+    pub journal_id: String,
+    pub sources: Vec<String>,
+    /// For each source that was added to the route later, the journal's last sequence at the time.
+    #[serde(default)]
+    pub joined: BTreeMap<String, u64>,
+    /// When a source was last added.
+    pub widened: Option<Timestamp>,
+    /// Whether the edge is to send the route every existing record of each source, once.
+    pub backfill: bool,
+    pub paused: bool,
+    /// Whether a replay paused the route, and is to resume it.
+    #[serde(default)]
+    pub replaying: bool,
+    /// Whether an operator has removed the route.
+    pub removed: bool,
+    /// Rises with each change to this record. Workers restart the route when it does, and report
+    /// the generation that they run.
+    pub generation: u64,
+}
+
+impl RouteRecord {
+    /// The next generation, with those of `sources` that it lacks. `None` if it has them all.
+    pub(crate) fn with_sources(&self, sources: &[String], last_sequence: u64) -> Option<Self> {
+        let mut record = self.clone();
+        record.generation += 1;
+        for source in sources {
+            if !self.sources.contains(source) {
+                record.sources.push(source.clone());
+                record.joined.insert(source.clone(), last_sequence);
+                record.widened = Some(Timestamp::now());
+            }
+        }
+        (record.sources != self.sources).then_some(record)
+    }
+
+    /// Makes the route read a new journal from its start.
+    pub(crate) fn move_to_journal(&mut self, journal_id: &str) {
+        self.start = 0;
+        self.joined.clear();
+        self.journal_id = journal_id.to_owned();
+    }
+}

@@ -1,0 +1,119 @@
+//! Bringing the routes' records into line with the configuration.
+
+use std::collections::BTreeMap;
+
+use handoff_core::config::{Config, Route, Start};
+use handoff_core::keys;
+use handoff_core::timing::scaled;
+use jiff::Timestamp;
+
+use super::{RouteStore, key};
+use crate::{Error, LEASE, Result, RouteRecord};
+
+impl RouteStore {
+    /// Records new routes and new sources of known routes. Every edge and worker does this when it
+    /// starts, so several may be doing it at once.
+    pub(crate) async fn record_all(&self, config: &Config) -> Result<()> {
+        let journal_id = &self.installation.journal_id;
+        let records = self.list().await?;
+        for record in &records {
+            if record.journal_id != *journal_id {
+                self.change(&record.name, |record| record.move_to_journal(journal_id))
+                    .await?;
+            }
+        }
+        for (name, route) in config.enabled_routes() {
+            let is_recorded = records.iter().any(|record| record.name == **name);
+            let record = self.record(name, route, is_recorded).await?;
+            self.consumers.create_at_start(&record).await?;
+        }
+        self.drop_sources(config).await
+    }
+
+    /// Takes from each route the sources that the configuration no longer gives it.
+    ///
+    /// It does so only once every running program has this configuration. During a rollout nothing
+    /// says which one is the newer, and events that a route passes over never come again.
+    pub async fn drop_sources(&self, config: &Config) -> Result<()> {
+        let mut records = self.list().await?;
+        records.retain(|record| !has_just_gained_a_source(record));
+        for (name, route) in config.enabled_routes() {
+            let Some(record) = records.iter().find(|record| record.name == **name) else {
+                continue;
+            };
+            let is_configured = |source: &String| route.sources().any(|listed| listed == source);
+            if record.sources.iter().all(is_configured) {
+                continue;
+            }
+            if self.members.all_have_config(&config.hash).await? {
+                self.change(name, |record| record.sources.retain(is_configured))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a route's record, or adds sources to the one that it has.
+    async fn record(&self, name: &str, route: &Route, is_recorded: bool) -> Result<RouteRecord> {
+        let last_sequence = self.events.usage().await?.last_sequence;
+        // If the state bucket has been lost, the route's consumers still have its id and its place.
+        let surviving_id = if is_recorded {
+            None
+        } else {
+            self.consumers.placed_for(name).await?
+        };
+        let new = self.new_record(name, route, last_sequence);
+        let updated = |stored: Option<&RouteRecord>| match stored {
+            Some(removed) if removed.removed => Some(RouteRecord {
+                generation: removed.generation + 1,
+                ..new.clone()
+            }),
+            Some(stored) => stored.with_sources(&new.sources, last_sequence),
+            // The record was lost just now. The caller must start again, and ask the consumers.
+            None if is_recorded => None,
+            None => Some(self.first_record(new.clone(), surviving_id.as_deref())),
+        };
+        let record = self.state.update(&key(name), updated).await?;
+        record.ok_or(Error::Conflict)
+    }
+
+    /// The record of a route that is added now, and starts where its configuration says.
+    fn new_record(&self, name: &str, route: &Route, last_sequence: u64) -> RouteRecord {
+        let reads_all = route.start() == Start::Earliest;
+        RouteRecord {
+            name: name.to_owned(),
+            id: keys::random_id(),
+            since: Timestamp::now(),
+            start: if reads_all { 0 } else { last_sequence },
+            journal_id: self.installation.journal_id.clone(),
+            sources: route.sources().map(str::to_owned).collect(),
+            backfill: route.start() == Start::Backfill,
+            joined: BTreeMap::new(),
+            widened: None,
+            paused: false,
+            replaying: false,
+            removed: false,
+            generation: 0,
+        }
+    }
+
+    /// A route with no record is not always new: it may be as old as the journal, or its record may
+    /// have been lost. Then it must not skip the events that are already there.
+    fn first_record(&self, mut record: RouteRecord, surviving_id: Option<&str>) -> RouteRecord {
+        if self.installation.first_routes.contains(&record.name) {
+            record.start = 0;
+        }
+        if let Some(id) = surviving_id {
+            record.id = id.to_owned();
+            record.start = 0;
+        }
+        record
+    }
+}
+
+/// A program adds its sources before it is listed as running. So for a moment, a source can belong
+/// to a configuration that no listed program has.
+fn has_just_gained_a_source(record: &RouteRecord) -> bool {
+    let is_recent = |time: Timestamp| time + scaled(LEASE) >= Timestamp::now();
+    record.widened.is_some_and(is_recent)
+}

@@ -1,0 +1,64 @@
+//! How far a route has got in each shard, for reports.
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+
+use super::RouteStore;
+use crate::events::done_through;
+use crate::{ConsumerState, Result, RouteRecord};
+
+/// How far one route has got in one shard.
+#[derive(Clone, Debug)]
+pub struct Standing {
+    /// How many events the route has yet to finish.
+    pub backlog: u64,
+    /// The route has finished all of its events through this sequence.
+    pub done_through: u64,
+    /// When the oldest event of the backlog was journaled.
+    pub oldest: Option<Timestamp>,
+    /// `None` until the consumer has been made and placed.
+    pub consumer: Option<ConsumerState>,
+}
+
+impl RouteStore {
+    /// One standing for each shard. `last` is the journal's last sequence, read before this call.
+    pub async fn standings(&self, route: &RouteRecord, last: u64) -> Result<Vec<Standing>> {
+        let (floors, mut consumers) =
+            tokio::try_join!(self.floors(route), self.consumers.list(route))?;
+        let standings = (0..).zip(floors).map(|(shard, floor)| {
+            let consumer = consumers.remove(&shard);
+            self.standing(route, shard, consumer, floor, last)
+        });
+        try_join_all(standings).await
+    }
+
+    async fn standing(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        consumer: Option<ConsumerState>,
+        recorded_floor: u64,
+        last: u64,
+    ) -> Result<Standing> {
+        let floor = consumer
+            .as_ref()
+            .map_or(recorded_floor, ConsumerState::floor);
+        let backlog = match &consumer {
+            Some(state) if self.consumers.has_current_sources(state, route, shard) => {
+                state.backlog()
+            }
+            _ => self.events.count_for_route(route, shard, floor).await?,
+        };
+        let next = if backlog == 0 {
+            None
+        } else {
+            self.events.next_for_route(route, shard, floor).await?
+        };
+        Ok(Standing {
+            backlog,
+            done_through: done_through(next, last),
+            oldest: next.map(|next| next.stored_at),
+            consumer,
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! What is kept for each source, and the way in which its events enter the journal.
+
+mod batch;
+mod checkpoint;
+mod org;
+mod queue;
+mod reconciles;
+mod writer;
+
+use std::sync::Arc;
+
+use handoff_core::position::Queued;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+pub use self::batch::BatchRoom;
+use self::checkpoint::Checkpoint;
+pub use self::queue::{Queue, QueueMessage};
+use self::writer::PositionMessage;
+pub use self::writer::{Outgoing, Writer};
+use crate::installation::Installation;
+use crate::names::{CHECKPOINTS, JOURNAL, STATE};
+use crate::nats::{Bucket, Stream};
+use crate::{Health, Lease, Result};
+
+/// Each source's position, the reconciles that operators have asked of it, and the pinned org.
+///
+/// A position says where a source is to go on reading. Its type is the source's own affair. It is
+/// stored in the journal stream together with the events that lead to it, so it is never ahead of
+/// them. Only the edge that holds the lease can move it, through a [`Writer`].
+pub struct SourceStore {
+    installation: Arc<Installation>,
+    journal: Stream,
+    checkpoints: Bucket,
+    state: Bucket,
+}
+
+/// Where a source left off, and the means to go on.
+pub struct Resumed<P> {
+    /// Append a position with no events before reading the source. That write fences off any
+    /// earlier edge that is still running.
+    pub writer: Writer,
+    /// The position in the journal. `None` if the source has never written one.
+    pub position: Option<P>,
+    /// The checkpoint's position, if it is ahead of the journal's. The journal has then lost data.
+    pub ahead: Option<P>,
+}
+
+impl SourceStore {
+    pub(crate) fn new(installation: &Arc<Installation>) -> Self {
+        Self {
+            installation: installation.clone(),
+            journal: installation.stream(JOURNAL),
+            checkpoints: installation.bucket(CHECKPOINTS),
+            state: installation.bucket(STATE),
+        }
+    }
+
+    /// The room in one empty atomic batch.
+    pub async fn batch_room(&self) -> Result<BatchRoom> {
+        let journal = self.journal.state().await?;
+        Ok(BatchRoom::for_journal_of(journal.max_bytes))
+    }
+
+    /// A source's last position, and when it was stored.
+    pub async fn position<P: DeserializeOwned>(
+        &self,
+        source: &str,
+    ) -> Result<Option<(P, Timestamp)>> {
+        let subject = self.installation.names.position(source);
+        let Some(message) = self.journal.last(&subject).await? else {
+            return Ok(None);
+        };
+        let stored: PositionMessage<P> = message.decode()?;
+        Ok(Some((stored.position, message.time)))
+    }
+
+    /// Reads where a source left off, and makes a writer that works while `lease` is held.
+    pub async fn resume<P: DeserializeOwned>(
+        &self,
+        source: &str,
+        lease: &Lease,
+        health: &Health,
+    ) -> Result<Resumed<P>> {
+        // The checkpoint is read first. An earlier edge may still be writing, and a checkpoint that
+        // was read after the journal could then look as if it were ahead.
+        let checkpoint = self.checkpoints.get::<Checkpoint<P>>(source).await?;
+        let subject = self.installation.names.position(source);
+        let last = self.journal.last(&subject).await?;
+        let fence = last.as_ref().map_or(0, |message| message.sequence);
+        let position = match last {
+            Some(message) => Some(message.decode::<PositionMessage<P>>()?.position),
+            None => None,
+        };
+        let journal_id = &self.installation.journal_id;
+        let ahead = checkpoint
+            .filter(|checkpoint| checkpoint.is_ahead_of(journal_id, fence))
+            .map(|checkpoint| checkpoint.position);
+        let room = self.batch_room().await?;
+        Ok(Resumed {
+            writer: Writer::new(&self.installation, source, lease, health, fence, room),
+            position,
+            ahead,
+        })
+    }
+
+    /// Starts to read one of the user's streams, from the first message that `position` lacks.
+    ///
+    /// It corrects `position` if the stream has been made again, or has lost its newest messages.
+    pub async fn open_queue(
+        &self,
+        source: &str,
+        stream: &str,
+        filter: Option<&str>,
+        position: &mut Queued,
+    ) -> Result<Queue> {
+        Queue::open(&self.installation, source, stream, filter, position).await
+    }
+}

@@ -1,0 +1,279 @@
+//! Reading one of the user's own streams, for the queue source.
+
+use std::time::Duration;
+
+use async_nats::jetstream::consumer::pull::BatchConfig;
+use async_nats::{Message, StatusCode, Subject, Subscriber};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use handoff_core::position::Queued;
+use handoff_core::timing::scaled;
+use jiff::Timestamp;
+use tokio::time::timeout;
+
+use crate::installation::Installation;
+use crate::nats::{Consumer, Stream, durable_config};
+use crate::{Error, Outage, Result};
+
+const EVERY_SUBJECT: &str = ">";
+const PULL_LASTS: Duration = Duration::from_secs(1);
+const PULL_DEADLINE: Duration = Duration::from_secs(6);
+const PULL_BYTES: usize = 4 << 20;
+const CONCURRENT_READS: usize = 16;
+
+/// A consumer on one of the user's streams.
+///
+/// The source's position decides which messages are new. The consumer only brings messages and
+/// takes acknowledgements, so nothing is lost or repeated if it forgets its place.
+pub struct Queue {
+    consumer: Consumer,
+    filter: String,
+    /// One subscription serves all pulls. On a cluster, the status that ends a pull can arrive
+    /// before that pull's last messages.
+    replies: Subscriber,
+    inbox: String,
+    /// How many pulls have been sent. Each has its number in its reply subject.
+    pulls: u64,
+    /// How many more messages the last pull may bring.
+    awaited: usize,
+}
+
+/// A message of the user's stream. Pass it to [`Queue::ack`] once it is journaled.
+pub struct QueueMessage {
+    pub subject: String,
+    /// Its sequence in the user's stream.
+    pub sequence: u64,
+    /// When that stream stored it.
+    pub time: Timestamp,
+    /// The first value of each header.
+    pub headers: Vec<(String, String)>,
+    pub payload: Bytes,
+    ack_subject: Subject,
+}
+
+impl Queue {
+    pub(super) async fn open(
+        installation: &Installation,
+        source: &str,
+        stream: &str,
+        filter: Option<&str>,
+        position: &mut Queued,
+    ) -> Result<Self> {
+        let connection = &installation.connection;
+        let name = installation.names.prefixed(source);
+        let mut config = durable_config(&name);
+        config.filter_subject = filter.unwrap_or_default().to_owned();
+        let inbox = connection.client.new_inbox();
+        let queue = Self {
+            consumer: Consumer {
+                stream: Stream::new(connection, stream),
+                label: format!("consumer {name}"),
+                name,
+            },
+            filter: filter.unwrap_or(EVERY_SUBJECT).to_owned(),
+            replies: connection.subscribe(format!("{inbox}.*")).await?,
+            inbox,
+            pulls: 0,
+            awaited: 0,
+        };
+
+        // The consumer is made before the stream is examined. If the stream is made again after
+        // that, the consumer is gone with it, and pulls fail instead of reading the wrong stream.
+        let created = queue.consumer.create_or_update(config).await;
+        let consumer = created.map_err(|error| match error {
+            Error::Missing(_) => Error::Missing(format!("stream {stream}")),
+            error => error,
+        })?;
+        let info = queue.consumer.stream.info().await?;
+        if position.created != info.created {
+            if !position.through.is_empty() {
+                tracing::warn!(
+                    "source {source}: stream {stream} has been made again, and is read from its start"
+                );
+            }
+            *position = Queued {
+                created: info.created,
+                ..Queued::default()
+            };
+        }
+        let last_sequence = info.state.last_sequence;
+        queue
+            .rewind_if_lost(source, position, last_sequence)
+            .await?;
+
+        let mut done_through = position.after(&queue.filter);
+        // In other kinds of stream only an acknowledgement removes a message. So messages that are
+        // journaled but not acknowledged must come again.
+        if info.settings["retention"] != "limits" {
+            done_through = done_through.min(consumer.floor());
+        }
+        queue.consumer.reset(Some(done_through + 1)).await?;
+        Ok(queue)
+    }
+
+    /// A stream that has lost its newest messages gives their sequences to new ones. This moves the
+    /// position back to before the first message that is newer than all that it has seen.
+    async fn rewind_if_lost(
+        &self,
+        source: &str,
+        position: &mut Queued,
+        last_sequence: u64,
+    ) -> Result<()> {
+        let stream = &self.consumer.stream;
+        let just_after = position
+            .newest
+            .saturating_add(Duration::from_nanos(1))
+            .unwrap_or(Timestamp::MAX);
+        let first_unseen = stream.first_since(just_after, &self.filter).await?;
+        let last_seen = first_unseen.map_or(last_sequence, |message| message.sequence - 1);
+        for through in position.through.values_mut() {
+            if *through > last_seen {
+                tracing::warn!(
+                    "source {source}: stream {} has lost its newest messages, and reuses their numbers",
+                    stream.name
+                );
+                *through = last_seen;
+            }
+        }
+        Ok(())
+    }
+
+    /// The subjects that it reads: `>` if the source names none.
+    pub fn filter(&self) -> &str {
+        &self.filter
+    }
+
+    /// The next messages after the sequence `after`, in order and with none missing. There may be
+    /// none. `most` is how many to ask the server for.
+    ///
+    /// Earlier messages that are redelivered are acknowledged here. After an error, open the queue
+    /// again.
+    pub async fn take(&mut self, after: u64, most: usize) -> Result<Vec<QueueMessage>> {
+        if self.awaited == 0 {
+            self.pull(most).await?;
+        }
+        let mut messages = self.receive().await?;
+        messages.sort_by_key(|message| message.sequence);
+        messages.dedup_by_key(|message| message.sequence);
+        let (old, new): (Vec<_>, Vec<_>) = messages
+            .into_iter()
+            .partition(|message| message.sequence <= after);
+        self.ack(old).await?;
+        self.check_gaps(after, &new).await?;
+        Ok(new)
+    }
+
+    /// Does not wait for the server to confirm. If an acknowledgement is lost, the message is
+    /// redelivered, and [`Queue::take`] knows it by its sequence.
+    pub async fn ack(&self, messages: Vec<QueueMessage>) -> Result<()> {
+        let connection = &self.consumer.stream.connection;
+        for message in messages {
+            connection.ack(message.ack_subject).await?;
+        }
+        Ok(())
+    }
+
+    /// Most gaps between sequences are other subjects' messages, or deleted ones. But a message
+    /// that the server sent to an earlier edge leaves a gap too, and must not be passed over.
+    async fn check_gaps(&self, after: u64, messages: &[QueueMessage]) -> Result<()> {
+        let mut gaps = Vec::new();
+        let mut previous = after;
+        for message in messages {
+            if previous + 1 < message.sequence {
+                gaps.push((previous, message.sequence));
+            }
+            previous = message.sequence;
+        }
+        stream::iter(gaps)
+            .map(|(earlier, later)| self.check_nothing_between(earlier, later))
+            .buffer_unordered(CONCURRENT_READS)
+            .try_for_each(future::ok)
+            .await
+    }
+
+    async fn check_nothing_between(&self, earlier: u64, later: u64) -> Result<()> {
+        let stream = &self.consumer.stream;
+        match stream.first_after(earlier, &self.filter).await? {
+            Some(next) if next.sequence < later => {
+                let outage = Outage::MessageSkipped {
+                    consumer: self.consumer.label.clone(),
+                    sequence: next.sequence,
+                };
+                Err(outage.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn pull(&mut self, most: usize) -> Result<()> {
+        self.pulls += 1;
+        self.awaited = most;
+        let max_payload = self.consumer.stream.connection.client.max_payload();
+        let request = BatchConfig {
+            batch: most,
+            max_bytes: PULL_BYTES + max_payload,
+            expires: Some(scaled(PULL_LASTS)),
+            ..BatchConfig::default()
+        };
+        self.consumer.pull(self.last_pull_inbox(), &request).await
+    }
+
+    fn last_pull_inbox(&self) -> String {
+        format!("{}.{}", self.inbox, self.pulls)
+    }
+
+    /// Waits for one reply, and also takes all others that have already arrived.
+    async fn receive(&mut self) -> Result<Vec<QueueMessage>> {
+        let Ok(Some(first)) = timeout(PULL_DEADLINE, self.replies.next()).await else {
+            return Err(self.consumer.pull_unanswered());
+        };
+        let mut replies = vec![first];
+        while let Some(Some(reply)) = self.replies.next().now_or_never() {
+            replies.push(reply);
+        }
+
+        let mut messages = Vec::new();
+        for reply in replies {
+            match reply.status {
+                None | Some(StatusCode::OK) => {
+                    self.awaited = self.awaited.saturating_sub(1);
+                    messages.push(self.read(reply)?);
+                }
+                Some(status) if !is_normal_end(&reply) => {
+                    return Err(self.consumer.pull_ended(status, reply.description));
+                }
+                Some(_) if reply.subject.as_str() == self.last_pull_inbox() => self.awaited = 0,
+                // The end of an earlier pull.
+                Some(_) => {}
+            }
+        }
+        Ok(messages)
+    }
+
+    fn read(&self, reply: Message) -> Result<QueueMessage> {
+        let (message, info) = self.consumer.read(reply)?;
+        let headers = message
+            .headers
+            .iter()
+            .flat_map(|headers| headers.iter())
+            .filter_map(|(name, values)| Some((name.to_string(), values.first()?.to_string())))
+            .collect();
+        Ok(QueueMessage {
+            subject: message.subject.to_string(),
+            sequence: info.stream_sequence,
+            time: info.stored_at,
+            headers,
+            payload: message.payload,
+            ack_subject: info.ack_subject,
+        })
+    }
+}
+
+/// Whether a status only says that a pull has expired, or has reached one of its limits. The limits
+/// share status 409 with real failures, and the protocol tells them apart only by the description.
+fn is_normal_end(reply: &Message) -> bool {
+    let description = reply.description.as_deref().unwrap_or_default();
+    reply.status == Some(StatusCode::TIMEOUT)
+        || description.contains("MaxBytes")
+        || description.contains("Batch Completed")
+}
