@@ -18,7 +18,10 @@ fn with_journal(settings: &str) -> String {
     ACCOUNTS.replace("shards: 4", &format!("shards: 4, {settings}"))
 }
 
-async fn try_sweep(inspector: &Inspector, minutes_from_now: i64) -> handoff_journal::Result<()> {
+async fn try_sweep(
+    inspector: &Inspector,
+    minutes_from_now: i64,
+) -> Result<(), handoff_edge::SweepError> {
     let now = Timestamp::now() + SignedDuration::from_mins(minutes_from_now);
     Janitor::new(&inspector.config)
         .unwrap()

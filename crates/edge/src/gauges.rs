@@ -1,4 +1,5 @@
-//! The state of the whole installation. The active edge measures it in NATS, so it is served with every worker down.
+//! Metrics of the whole installation. The active edge measures them in NATS, so they are served even
+//! when every worker is down.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,97 +9,95 @@ use handoff_core::hospital::State;
 use handoff_core::position::Position;
 use handoff_core::telemetry::{self, Observe};
 use handoff_core::time::seconds_between;
-use handoff_journal::{Census, Health, Journal, Overview, Result, RouteOverview};
+use handoff_journal::{Census, Component, Health, Journal, Overview, Result, RouteOverview};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::metrics::SourceMetrics;
 
-/// Between these, measuring takes a twentieth of the time.
-const SHORTEST_REST: Duration = Duration::from_secs(1);
-const LONGEST_REST: Duration = Duration::from_secs(15);
+/// The pause after a measurement is this many times as long as it took, within the limits below.
+const PAUSE_FACTOR: u32 = 20;
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
+/// The gauges, and the latest snapshot that they are read from.
 pub struct Gauges {
     config: Arc<Config>,
     /// `None` on an edge that stands by, so that a sum over all edges is right.
-    reading: watch::Sender<Option<Reading>>,
+    snapshot: watch::Sender<Option<Snapshot>>,
 }
 
-struct Reading {
+struct Snapshot {
     overview: Overview,
     shards: u32,
     positions: Vec<(String, Position)>,
 }
 
-/// Forgets the reading when the edge stops being active.
+/// Forgets the snapshot when the edge stops being active.
 struct Measuring<'a>(&'a Gauges);
 
 impl Gauges {
     pub fn new(config: &Arc<Config>) -> Self {
-        config
-            .enabled_sources()
-            .for_each(|(name, _)| drop(SourceMetrics::new(name)));
+        // Making the counters registers them, so an edge that stands by serves them too.
+        for (name, _) in config.enabled_sources() {
+            drop(SourceMetrics::new(name));
+        }
         let gauges = Self {
             config: config.clone(),
-            reading: watch::Sender::new(None),
+            snapshot: watch::Sender::new(None),
         };
-        let reading = gauges.reading.subscribe();
+        let snapshot = gauges.snapshot.subscribe();
         telemetry::gauge(
             "edge_active",
             "1 on the edge that captures",
             move |observe| {
-                observe(reading.borrow().is_some().into(), &[]);
+                observe(snapshot.borrow().is_some().into(), &[]);
             },
         );
-        gauges.of_sources();
-        gauges.of_routes();
-        gauges.of_stores();
+        gauges.register_source_gauges();
+        gauges.register_route_gauges();
+        gauges.register_store_gauges();
         gauges
     }
 
-    /// Keeps the reading fresh until it is dropped.
+    /// Keeps the snapshot fresh until it is dropped.
     pub async fn run(&self, journal: &Journal, health: &Health) {
         if !telemetry::is_metered() {
             return std::future::pending().await;
         }
-        let (_measuring, notice) = (
-            Measuring(self),
-            health.reporter(handoff_journal::Component::program("metrics")),
-        );
+        let _measuring = Measuring(self);
+        let reporter = health.reporter(Component::program("metrics"));
         let mut census = Census::default();
         loop {
             let began = Instant::now();
             match self.measure(journal, &mut census).await {
-                Ok(reading) => {
-                    self.reading.send_replace(Some(reading));
-                    notice.clear();
+                Ok(snapshot) => {
+                    self.snapshot.send_replace(Some(snapshot));
+                    reporter.clear();
                 }
-                Err(error) => notice.raise(format!("they are out of date: {error}")),
+                Err(error) => reporter.raise(format!("they are out of date: {error}")),
             }
-            sleep((began.elapsed() * 20).clamp(SHORTEST_REST, LONGEST_REST)).await;
+            let pause = began.elapsed() * PAUSE_FACTOR;
+            sleep(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
     }
 
-    async fn measure(&self, journal: &Journal, census: &mut Census) -> Result<Reading> {
+    async fn measure(&self, journal: &Journal, census: &mut Census) -> Result<Snapshot> {
         let mut positions = Vec::new();
         for (name, _) in self.config.enabled_sources() {
-            positions.extend(
-                journal
-                    .sources()
-                    .position(name)
-                    .await?
-                    .map(|(position, _)| (name.to_string(), position)),
-            );
+            if let Some((position, _)) = journal.sources().position(name).await? {
+                positions.push((name.to_string(), position));
+            }
         }
-        Ok(Reading {
+        Ok(Snapshot {
             overview: journal.overview(census).await?,
             shards: journal.shards(),
             positions,
         })
     }
 
-    fn of_sources(&self) {
+    fn register_source_gauges(&self) {
         self.per_source(
             "ingestion_lag_seconds",
             "How long after their commit events are journaled",
@@ -123,17 +122,14 @@ impl Gauges {
             "reconcile_rows",
             "Rows that the pending reconciles have journaled so far",
             |position| {
-                position
-                    .reconciles
-                    .pending
-                    .iter()
-                    .map(|run| run.tally.refreshed + run.tally.deleted)
-                    .sum::<u64>() as f64
+                let runs = position.reconciles.pending.iter();
+                let rows = runs.map(|run| run.tally.refreshed + run.tally.deleted);
+                rows.sum::<u64>() as f64
             },
         );
     }
 
-    fn of_routes(&self) {
+    fn register_route_gauges(&self) {
         self.per_route(
             "processing_lag_seconds",
             "The age of the oldest event in the backlog",
@@ -147,18 +143,16 @@ impl Gauges {
             "route_running",
             "0 if the route is paused, disabled or not in the file",
             move |route, _| {
-                let is_enabled = config
-                    .routes
-                    .get(route.record.name.as_str())
-                    .is_some_and(|route| route.enabled);
+                let settings = config.routes.get(route.record.name.as_str());
+                let is_enabled = settings.is_some_and(|settings| settings.enabled);
                 (is_enabled && !route.record.paused).into()
             },
         );
         self.gauge(
             "backlog",
             "Events that the route has yet to take from the shard",
-            |reading, observe| {
-                for route in &reading.overview.routes {
+            |snapshot, observe| {
+                for route in &snapshot.overview.routes {
                     for (shard, standing) in route.shards.iter().enumerate() {
                         observe(
                             standing.backlog as f64,
@@ -171,16 +165,12 @@ impl Gauges {
         self.gauge(
             "hospital_cases",
             "Cases that are not closed",
-            |reading, observe| {
-                for route in &reading.overview.routes {
+            |snapshot, observe| {
+                for route in &snapshot.overview.routes {
                     for state in State::ALL.into_iter().filter(|state| !state.is_closed()) {
-                        let cases = route
-                            .cases
-                            .iter()
-                            .filter(|case| case.state == state)
-                            .count();
+                        let cases = route.cases.iter().filter(|case| case.state == state);
                         observe(
-                            cases as f64,
+                            cases.count() as f64,
                             &[("route", &route.record.name), ("state", state.as_str())],
                         );
                     }
@@ -190,66 +180,59 @@ impl Gauges {
         self.gauge(
             "unowned_shards",
             "Shards that no worker holds",
-            |reading, observe| {
+            |snapshot, observe| {
                 observe(
-                    f64::from(reading.shards) - reading.overview.leased.len() as f64,
+                    f64::from(snapshot.shards) - snapshot.overview.leased.len() as f64,
                     &[],
                 );
             },
         );
     }
 
-    fn of_stores(&self) {
+    fn register_store_gauges(&self) {
         self.gauge(
             "journal_fill_ratio",
             "The part of journal.max_bytes that is used",
-            |reading, observe| {
-                observe(reading.overview.journal.fill(), &[]);
+            |snapshot, observe| {
+                observe(snapshot.overview.journal.fill(), &[]);
             },
         );
         self.gauge(
             "journal_undelivered_ratio",
             "The part of it that cannot be purged yet",
-            |reading, observe| {
-                observe(reading.overview.undelivered_fill(), &[]);
+            |snapshot, observe| {
+                observe(snapshot.overview.undelivered_fill(), &[]);
             },
         );
         self.gauge(
             "store_fill_ratio",
             "The part of each other store's limit that is used",
-            |reading, observe| {
-                reading
-                    .overview
-                    .stores
-                    .iter()
-                    .for_each(|(store, usage)| observe(usage.fill(), &[("store", store)]));
+            |snapshot, observe| {
+                for (store, usage) in &snapshot.overview.stores {
+                    observe(usage.fill(), &[("store", store)]);
+                }
             },
         );
     }
 
     fn per_source(&self, name: &str, help: &'static str, value: fn(&Position) -> f64) {
-        self.gauge(name, help, move |reading, observe| {
-            reading
-                .positions
-                .iter()
-                .for_each(|(source, position)| observe(value(position), &[("source", source)]));
+        self.gauge(name, help, move |snapshot, observe| {
+            for (source, position) in &snapshot.positions {
+                observe(value(position), &[("source", source)]);
+            }
         });
     }
 
-    /// An age. Only Pub/Sub forgets events after 72 hours, and promises to say something every few minutes.
+    /// A gauge of the time since something, for Pub/Sub topics only. Other sources neither forget
+    /// events after 72 hours nor promise a keepalive every few minutes.
     fn per_topic(&self, name: &str, help: &'static str, since: fn(&Position) -> Timestamp) {
         let config = self.config.clone();
-        self.gauge(name, help, move |reading, observe| {
-            for (source, position) in &reading.positions {
-                if config
-                    .sources
-                    .get(source.as_str())
-                    .is_some_and(|source| source.topic().is_some())
-                {
-                    observe(
-                        seconds_between(since(position), Timestamp::now()),
-                        &[("source", source)],
-                    );
+        self.gauge(name, help, move |snapshot, observe| {
+            for (source, position) in &snapshot.positions {
+                let settings = config.sources.get(source.as_str());
+                if settings.is_some_and(|settings| settings.topic().is_some()) {
+                    let age = seconds_between(since(position), Timestamp::now());
+                    observe(age, &[("source", source)]);
                 }
             }
         });
@@ -261,7 +244,7 @@ impl Gauges {
         help: &'static str,
         value: impl Fn(&RouteOverview, Timestamp) -> f64 + Send + Sync + 'static,
     ) {
-        self.gauge(name, help, move |Reading { overview, .. }, observe| {
+        self.gauge(name, help, move |Snapshot { overview, .. }, observe| {
             for route in &overview.routes {
                 observe(value(route, overview.at), &[("route", &route.record.name)]);
             }
@@ -272,20 +255,19 @@ impl Gauges {
         &self,
         name: &str,
         help: &'static str,
-        read: impl Fn(&Reading, Observe<'_>) + Send + Sync + 'static,
+        read: impl Fn(&Snapshot, Observe<'_>) + Send + Sync + 'static,
     ) {
-        let reading = self.reading.subscribe();
+        let snapshot = self.snapshot.subscribe();
         telemetry::gauge(name, help, move |observe| {
-            reading
-                .borrow()
-                .iter()
-                .for_each(|reading| read(reading, observe))
+            if let Some(snapshot) = &*snapshot.borrow() {
+                read(snapshot, observe);
+            }
         });
     }
 }
 
 impl Drop for Measuring<'_> {
     fn drop(&mut self) {
-        self.0.reading.send_replace(None);
+        self.0.snapshot.send_replace(None);
     }
 }

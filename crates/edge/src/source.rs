@@ -1,125 +1,114 @@
-//! What the capture loop asks of every kind of source.
+//! What the capture loop asks of every kind of source. It imports none of them.
 
-use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use handoff_core::backoff::Backoff;
 use handoff_core::config::{self, Config};
+use handoff_core::failure::Failure;
 use handoff_core::notification::{Kind, Notification};
 use handoff_core::position::Position;
-use handoff_journal::{Journal, Outgoing};
-use handoff_salesforce::{Org, Recovery};
+use handoff_journal::{Connection, Health, Journal, Outgoing};
 
-/// Made one by one as they are written, since one merged event can stand for many thousands.
+use crate::error::SourceError;
+use crate::metrics::SourceMetrics;
+
+/// The largest credit that [`Reader::ready`] is given.
+pub const MAX_CREDIT: u32 = 100;
+
+/// One configured source. It is built when the program starts, and connects to nothing until it is
+/// checked or opened.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// Tries the source for `handoff check`, without consuming anything, and says in a few words
+    /// what it found. `None` if it cannot be tried.
+    async fn check(&self, reachable: Reachable<'_>) -> Option<Result<String, Failure>>;
+
+    /// Whether it can go on from a position that was stored while the source had another origin.
+    /// If not, it starts as a new source does.
+    fn can_continue_from(&self, _position: &Position) -> bool {
+        false
+    }
+
+    /// Brings the position into line with the settings, and gives the source's readers. The position
+    /// is stored before any of them reads. `is_new` is true if the source has never run and this is
+    /// the first try to open it.
+    ///
+    /// If NATS has lost data, the position has a pending reconcile. A kind that cannot reconcile
+    /// must act on [`Position::take_journal_loss`] here.
+    async fn open(
+        &self,
+        context: &Arc<Context>,
+        position: &mut Position,
+        is_new: bool,
+    ) -> Result<Vec<Box<dyn Reader>>, SourceError>;
+}
+
+/// One way in which an open source gets events.
+///
+/// Most sources have one reader. A Salesforce topic has three: its subscription, its reconciles, and
+/// what starts those. A source's readers share its position and take turns. A turn is `read`, the
+/// write to the journal, and `stored`; no other reader of the source reads during it.
+#[async_trait]
+pub trait Reader: Send {
+    /// Its name in the source's health, such as `reconcile`. The main reader has none.
+    fn part(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Waits until `read` has something to do, asking the origin for at most `credit` events.
+    ///
+    /// It is cancelled whenever another reader takes a turn, and must lose nothing by that.
+    async fn ready(&mut self, position: &Position, credit: u32) -> Result<(), SourceError>;
+
+    /// Gives events, and moves the position past them. The two are stored together. After an error,
+    /// its changes to the position are dropped.
+    ///
+    /// `Some`, even with no events, shows that the reader works, and clears its problem in the
+    /// program's health. `None` is for a step that shows nothing yet, such as connecting.
+    async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, SourceError>;
+
+    /// May fetch more while the last events are being stored.
+    ///
+    /// It is cancelled when they are, and must lose nothing by that.
+    async fn read_ahead(&mut self) {}
+
+    /// The journal has what `read` gave, so it may now be acknowledged to its origin.
+    async fn stored(&mut self) -> Result<(), SourceError> {
+        Ok(())
+    }
+}
+
+/// A turn's events. They are made one by one as they are written, since one Salesforce event can
+/// stand for many thousands of records.
 pub type Events = Box<dyn Iterator<Item = Outgoing> + Send>;
 
 pub fn no_events() -> Events {
     Box::new(std::iter::empty())
 }
 
-/// One way in which a configured source gets events. It may have several, such as a stream and its reconciles. They
-/// share one position and take turns: from the start of a `read` until its events are stored, no other reads.
-#[async_trait]
-pub trait Source: Send {
-    /// What follows `source <name>` in the program's health.
-    fn label(&self) -> &'static str;
-
-    /// Waits until `read` has something to do, asking for at most `credit` events. It is cancelled whenever another
-    /// takes the turn, and must lose nothing by that.
-    async fn ready(&mut self, position: &Position, credit: u32) -> Result<(), Setback>;
-
-    /// Gives events, and moves the position past them; the two are stored together. After an error the position is
-    /// put back. `None` says nothing of the source's health, whereas even no events end its problem in the program's health.
-    async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, Setback>;
-
-    /// Runs while what `read` gave is being stored, and is cancelled when that is done. It must lose nothing by that.
-    async fn read_ahead(&mut self) {}
-
-    /// The journal has what `read` gave, so its origin may forget it.
-    async fn stored(&mut self) -> Result<(), Setback> {
-        Ok(())
-    }
+/// What `handoff check` could connect to. It reports a failure to connect once, so sources do not.
+#[derive(Clone, Copy)]
+pub struct Reachable<'a> {
+    pub nats: Option<&'a Connection>,
+    /// The login works, and leads to the journal's org.
+    pub salesforce: bool,
 }
 
-/// A configured source and what it works with.
+/// What an open source works with.
 pub struct Context {
     pub name: String,
-    pub source: config::Source,
+    pub settings: config::Source,
     pub config: Arc<Config>,
-    pub kit: Arc<crate::kinds::Kit>,
-    pub org: Org,
     pub journal: Journal,
-    pub health: handoff_journal::Health,
-    pub metrics: crate::metrics::SourceMetrics,
+    pub health: Health,
+    pub metrics: SourceMetrics,
 }
 
 impl Context {
-    pub fn lost_position(&self, cause: &str) {
+    /// Tells operators, in the log and by notification, that events may have been missed.
+    pub fn report_lost_position(&self, cause: &str) {
         tracing::error!("source {}: {cause}", self.name);
-        self.health
-            .notify(Notification::new(Kind::PositionLost, &self.name, cause));
-    }
-}
-
-/// Why a source cannot go on now. Nothing is given up: it only decides when to try again.
-pub struct Setback {
-    pub cause: String,
-    pub retry: Retry,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Retry {
-    Soon,
-    /// It takes an operator, or every try costs something.
-    Slowly,
-    After(Duration),
-    /// Begin again from the stored position.
-    Reopen,
-}
-
-impl Setback {
-    pub fn new(retry: Retry, cause: impl Display) -> Self {
-        Self {
-            cause: cause.to_string(),
-            retry,
-        }
-    }
-
-    pub fn wait(&self, earlier: u32) -> Duration {
-        match self.retry {
-            Retry::Soon | Retry::Reopen => {
-                Backoff::nth(Duration::from_millis(200), Duration::from_secs(5), earlier)
-            }
-            Retry::Slowly => Backoff::nth(Duration::from_secs(2), Duration::from_mins(2), earlier),
-            Retry::After(wait) => wait,
-        }
-    }
-}
-
-impl From<handoff_salesforce::Error> for Setback {
-    fn from(error: handoff_salesforce::Error) -> Self {
-        let retry = match error.recovery() {
-            Recovery::Resume | Recovery::ReplayRefused => {
-                error.retry_after().map_or(Retry::Soon, Retry::After)
-            }
-            Recovery::Wait(wait) => Retry::After(wait),
-            Recovery::Operator => Retry::Slowly,
-        };
-        Self::new(retry, error)
-    }
-}
-
-impl From<handoff_journal::Error> for Setback {
-    fn from(error: handoff_journal::Error) -> Self {
-        Self::new(
-            if error.is_fatal() {
-                Retry::Slowly
-            } else {
-                Retry::Soon
-            },
-            error,
-        )
+        let notification = Notification::new(Kind::PositionLost, &self.name, cause);
+        self.health.notify(notification);
     }
 }

@@ -1,7 +1,7 @@
 //! What a poll remembers of the rows that it has seen.
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use handoff_core::position::Seen;
+use handoff_core::position::SeenRow;
 use serde::{Deserialize, Serialize};
 
 use crate::installation::Installation;
@@ -31,7 +31,7 @@ impl SeenStore {
     }
 
     /// What is stored for each row, in the order asked. An unknown row has an empty state.
-    pub async fn recall(&self, source: &str, rows: Vec<String>) -> Result<Vec<Seen>> {
+    pub async fn recall(&self, source: &str, rows: Vec<String>) -> Result<Vec<SeenRow>> {
         stream::iter(rows)
             .map(|row| self.recall_row(source, row))
             .buffered(CONCURRENT_CALLS)
@@ -39,15 +39,19 @@ impl SeenStore {
             .await
     }
 
-    async fn recall_row(&self, source: &str, row: String) -> Result<Seen> {
+    async fn recall_row(&self, source: &str, row: String) -> Result<SeenRow> {
         let entry = self.state.entry::<Row>(&key(source, &row)).await?;
         let state = entry.value.map(|row| row.state).unwrap_or_default();
-        Ok(Seen(row, state, entry.revision))
+        Ok(SeenRow {
+            row,
+            state,
+            revision: entry.revision,
+        })
     }
 
     /// Stores the rows' new states. A row that has been written since it was recalled is left
     /// alone, so neither a retry nor an edge that has been replaced can put an old state back.
-    pub async fn note(&self, source: &str, rows: Vec<Seen>) -> Result<()> {
+    pub async fn note(&self, source: &str, rows: Vec<SeenRow>) -> Result<()> {
         stream::iter(rows)
             .map(|seen| self.note_row(source, seen))
             .buffer_unordered(CONCURRENT_CALLS)
@@ -55,8 +59,12 @@ impl SeenStore {
             .await
     }
 
-    async fn note_row(&self, source: &str, seen: Seen) -> Result<()> {
-        let Seen(row, state, revision) = seen;
+    async fn note_row(&self, source: &str, seen: SeenRow) -> Result<()> {
+        let SeenRow {
+            row,
+            state,
+            revision,
+        } = seen;
         let key = key(source, &row);
         match self.state.swap(&key, &Row { state }, revision).await {
             Ok(_) | Err(Error::Conflict) => Ok(()),

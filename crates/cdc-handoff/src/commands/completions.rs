@@ -13,7 +13,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (mut command, mut script) = (HandoffCli::command().bin_name("handoff"), Vec::new());
+    let mut command = HandoffCli::command().bin_name("handoff");
+    let mut script = Vec::new();
     command.build();
     args.shell
         .try_generate(&command, &mut script)

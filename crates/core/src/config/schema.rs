@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use super::{File, Included};
+use super::file::{File, Included};
 
 /// The schema of the main configuration file.
 pub fn file_schema() -> Schema {

@@ -1,4 +1,7 @@
+use std::path::Path;
+
 use super::*;
+use crate::hospital::Policy;
 
 const FILE: &str = "\
 salesforce:
@@ -110,11 +113,10 @@ fn a_custom_objects_topic_names_it() {
 
 #[test]
 fn what_makes_no_sense_for_a_kind_of_source_is_refused_at_its_line() {
-    let (event, queue) = ("topic: /event/Paid__e", "queue: {stream: JOBS}");
-    let (object, http) = (
-        "poll: {object: Product2}",
-        "poll: {http: {url: 'https://a.example'}}",
-    );
+    let event = "topic: /event/Paid__e";
+    let queue = "queue: {stream: JOBS}";
+    let object = "poll: {object: Product2}";
+    let http = "poll: {http: {url: 'https://a.example'}}";
     for (first, second, line, cause) in [
         (event, "payload: ids", 8, "payload must be full"),
         (event, "start: backfill", 8, "latest or earliest"),

@@ -1,19 +1,21 @@
 //! How far a source has got. It is stored with every batch, so all of it survives a crash.
 
-mod polling;
-mod queued;
+mod cursor;
+mod queue;
 mod reconcile;
 mod replay;
+mod seen;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub use polling::{Began, Memory, Polling, Seen};
-pub use queued::Queued;
-pub use reconcile::{Bookmark, Outcome, Reason, Reconciles, Run, Scope, Tally};
-pub use replay::{Arrival, Reading, Replay};
+pub use cursor::{CursorError, SourceCursor};
+pub use queue::QueueCursor;
+pub use reconcile::{Bookmark, FinishedRun, Reason, Reconciles, Run, Scope, Tally};
+pub use replay::{Arrival, ReplayCursor, SubscriptionState};
+pub use seen::SeenRow;
 
 use crate::config::{Source, Start};
 
@@ -22,15 +24,20 @@ pub const OVERLAP: SignedDuration = SignedDuration::from_mins(15);
 /// How long Salesforce keeps events.
 pub const EVENTS_KEPT: SignedDuration = SignedDuration::from_hours(72);
 
+/// All that a source must remember to carry on after a crash.
+///
+/// The named fields are the same for every kind of source. What only one kind needs is in its
+/// [`SourceCursor`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Position {
-    /// Unknown until the first login.
+    /// The id of the Salesforce org. Unknown until the first login.
     pub org: Option<String>,
+    /// The origin that this is a position in, as `Origin` displays it.
     pub topic: String,
     /// Identifies the `key` setting under which events were journaled.
     pub key_rule: String,
-    /// The source answers for changes from this time on.
+    /// Changes from this time on must be captured.
     pub since: Timestamp,
     /// When the source last answered, if only with a keepalive. Positions are also written while it does not.
     pub heard: Option<Timestamp>,
@@ -41,27 +48,39 @@ pub struct Position {
     pub newest: Option<Timestamp>,
     /// The objects that events have named.
     pub entities: BTreeSet<String>,
-    /// The excluded names that have been held against the org's fields.
+    /// The excluded names that have been checked against the org's fields.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub vetted: BTreeSet<String>,
-    pub replay: Replay,
+    /// The cursor of a Pub/Sub topic. The stored format has it for every kind of source.
+    pub replay: ReplayCursor,
     pub reconciles: Reconciles,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue: Option<Queued>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub poll: Option<Polling>,
+    /// The cursors of the other kinds, each under its [`SourceCursor::KEY`].
+    #[serde(flatten)]
+    cursors: BTreeMap<String, serde_json::Value>,
+}
+
+/// How much of a source's data NATS has lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JournalLoss {
+    /// The newest batches. The position went back with them, so its cursor is still right.
+    Recent,
+    /// Everything. The position is from the checkpoint, so its cursor is past the lost events.
+    Total,
 }
 
 impl Position {
     /// Where a source that has never run begins.
     pub fn first(source: &Source, now: Timestamp) -> Self {
         let mut position = Self::at_tip(source, now);
+        if source.topic().is_none() {
+            // The other kinds apply `start` when they make their cursors.
+            return position;
+        }
         match source.start {
-            // Queues and polls keep places of their own.
-            _ if source.topic().is_none() => {}
             Start::Latest => {}
             Start::Earliest => {
-                (position.since, position.replay) = (before(now, EVENTS_KEPT), Replay::default())
+                position.since = before(now, EVENTS_KEPT);
+                position.replay = ReplayCursor::default();
             }
             Start::Backfill => position.reconciles.add(Run::backfill(None)),
         }
@@ -79,10 +98,9 @@ impl Position {
             newest: None,
             entities: BTreeSet::new(),
             vetted: BTreeSet::new(),
-            replay: Replay::dropping_before(before(now, OVERLAP)),
+            replay: ReplayCursor::dropping_before(before(now, OVERLAP)),
             reconciles: Reconciles::new(now),
-            queue: None,
-            poll: None,
+            cursors: BTreeMap::new(),
         }
     }
 
@@ -99,44 +117,46 @@ impl Position {
 
     /// The time of the place that capture would resume from. Keepalives move it, so a quiet source's is recent.
     pub fn current_to(&self) -> Timestamp {
-        before(
-            self.silent_since(),
-            SignedDuration::from_millis(self.lag_ms.cast_signed()),
-        )
+        let lag = SignedDuration::from_millis(self.lag_ms.cast_signed());
+        before(self.silent_since(), lag)
     }
 
-    /// Gives up the replay id: the stream is read from its oldest event, and what it has forgotten is reconciled.
-    pub fn lose_place(&mut self, source: &Source) {
-        // A platform event's time is its publisher's word, and one that is dropped by it is gone for good.
+    /// Gives up the replay id. The topic is then read from its oldest event, and a reconcile makes up
+    /// for the events that have expired.
+    pub fn lose_replay_id(&mut self, source: &Source) {
+        // A platform event's publisher chooses its time, and no reconcile brings back one that was
+        // wrongly dropped as old. So only those from before the source began are dropped.
         let known = if source.has_records() {
             self.reached()
         } else {
             self.since
         };
-        self.replay = Replay::dropping_before(before(known, OVERLAP));
+        self.replay = ReplayCursor::dropping_before(before(known, OVERLAP));
         self.reconciles
             .add(Run::since(Reason::Expired, self.reached()));
     }
 
-    /// For a source that cannot reconcile: drops the runs that it owes, and says whether one was to read everything.
-    pub fn take_total_loss(&mut self) -> bool {
-        std::mem::take(&mut self.reconciles.pending)
-            .iter()
-            .any(Run::will_read_everything)
-    }
-
-    /// Whether a change that is made from now on is sure to be captured.
-    pub fn is_watching(&self) -> bool {
-        self.poll.is_some() || self.replay.is_anchored()
+    /// For a source that cannot reconcile: takes the runs that were queued because the journal lost
+    /// data, and says how much it lost.
+    pub fn take_journal_loss(&mut self) -> Option<JournalLoss> {
+        let runs = std::mem::take(&mut self.reconciles.pending);
+        if runs.is_empty() {
+            None
+        } else if runs.iter().any(Run::will_read_everything) {
+            Some(JournalLoss::Total)
+        } else {
+            Some(JournalLoss::Recent)
+        }
     }
 
     /// Starts afresh in another org. Nothing can tell which of the old org's records the new one lacks.
     pub fn adopt(&mut self, org: &str, source: &Source, now: Timestamp) {
         let old = std::mem::replace(self, Self::at_tip(source, now));
-        (self.org, self.key_rule, self.entities) =
-            (Some(org.to_owned()), old.key_rule, old.entities);
-        (self.vetted, self.reconciles.backfilled_routes) =
-            (old.vetted, old.reconciles.backfilled_routes);
+        self.org = Some(org.to_owned());
+        self.key_rule = old.key_rule;
+        self.entities = old.entities;
+        self.vetted = old.vetted;
+        self.reconciles.backfilled_routes = old.reconciles.backfilled_routes;
         self.reconciles.unreported_deletes = Some(old.since);
         self.reconciles.add(Run::all(Reason::Adopted, now));
     }
@@ -152,7 +172,7 @@ impl Position {
     }
 }
 
-/// Times from outside may lie at the very start of what a timestamp holds.
+/// `time` less `span`, stopping at the earliest timestamp, since times from outside can be anything.
 pub fn before(time: Timestamp, span: SignedDuration) -> Timestamp {
     time.checked_sub(span).unwrap_or(Timestamp::MIN)
 }

@@ -8,40 +8,54 @@ use serde::{Deserialize, Serialize};
 use super::{OVERLAP, before};
 use crate::keys;
 
-const OUTCOMES_REMEMBERED: usize = 4;
+const FINISHED_RUNS_REMEMBERED: usize = 4;
 /// Safely within the 15 days that Salesforce logs.
 const DELETES_LOGGED: SignedDuration = SignedDuration::from_hours(14 * 24);
 
+/// A source's reconciles. A reconcile queries Salesforce for the current state of records, to make
+/// up for events that were lost or never sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reconciles {
     pub pending: Vec<Run>,
     /// The oldest first.
-    pub finished: Vec<Outcome>,
+    pub finished: Vec<FinishedRun>,
     /// The watermark of the next scheduled run.
     pub scheduled: Timestamp,
     /// The ids of the route records whose backfill is pending or done.
     pub backfilled_routes: BTreeSet<String>,
-    /// When a page was first read while the stream had no place, and so may not have been listening.
+    /// When a page was first read before the subscription was known to be listening. A catch-up
+    /// run later reads what has changed since.
     pub unwatched: Option<Timestamp>,
     /// Targets may hold records that were deleted after this time, too long ago for Salesforce to report.
     pub unreported_deletes: Option<Timestamp>,
 }
 
+/// Why a reconcile runs. Its rows carry this as their `reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
+    /// A source or a route starts with every existing record.
     Backfill,
+    /// Records were read before the subscription was known to be listening.
     Catchup,
+    /// Salesforce sent one overflow event in place of a large transaction's changes.
     Overflow,
+    /// An event named all records of an object, as after a field's type is converted.
     Wildcard,
+    /// An event could not be decoded.
     Undecodable,
+    /// Events expired in Salesforce before they were read.
     Expired,
     /// The journal was found to be behind its checkpoint.
     Recovery,
+    /// An operator moved the journal to another org.
     Adopted,
+    /// The source's `reconcile` period has passed.
     Schedule,
+    /// An operator asked for it.
     Operator,
+    /// It is an ordinary run of a polled object.
     Poll,
 }
 
@@ -51,6 +65,7 @@ impl Reason {
     }
 }
 
+/// Which records a reconcile reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
@@ -59,6 +74,7 @@ pub enum Scope {
     Ids(Vec<String>),
 }
 
+/// One reconcile, and how far it has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
@@ -77,7 +93,8 @@ pub struct Run {
     pub tally: Tally,
 }
 
-/// Within an object, the rows are read first and then the log of deletions, each in the order of time and id.
+/// Where a run goes on within an object. It reads the rows first and then the log of deletions,
+/// each in the order of time and id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bookmark {
@@ -86,6 +103,7 @@ pub struct Bookmark {
     pub after: Option<(Timestamp, String)>,
 }
 
+/// How many records a reconcile has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub refreshed: u64,
@@ -94,8 +112,9 @@ pub struct Tally {
     pub unreadable: u64,
 }
 
+/// What is kept of a finished reconcile, for the command that is waiting for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct FinishedRun {
     pub id: String,
     pub reason: Reason,
     pub at: Timestamp,
@@ -144,6 +163,15 @@ impl Run {
         self.bookmark.is_some() || !self.done.is_empty()
     }
 
+    /// An operator's run is never merged, because the command waits for that run's id.
+    fn can_absorb(&self, other: &Self) -> bool {
+        !self.has_begun()
+            && self.reason == other.reason
+            && self.reason != Reason::Operator
+            && self.object == other.object
+            && self.only == other.only
+    }
+
     /// Whether all of the source's records are still to be read, for every route.
     pub fn will_read_everything(&self) -> bool {
         !self.has_begun()
@@ -165,53 +193,43 @@ impl Reconciles {
         }
     }
 
-    /// Queues a run, or widens a like one that has read nothing yet. One that has begun may be past what is wanted.
+    /// Queues a run, or widens a similar one that has read nothing yet. One that has begun may
+    /// already be past the records that are wanted.
     pub fn add(&mut self, run: Run) {
-        let like = self.pending.iter_mut().find(|other| {
-            (other.reason, &other.object, &other.only) == (run.reason, &run.object, &run.only)
-                && !other.has_begun()
-        });
-        match (like.filter(|_| run.reason != Reason::Operator), &run.scope) {
-            (
-                Some(Run {
-                    scope: Scope::Changed(since),
-                    deleted_since,
-                    ..
-                }),
-                Scope::Changed(wanted),
-            ) => {
-                *since = (*since).min(*wanted);
-                *deleted_since = deleted_since
-                    .iter()
-                    .chain(&run.deleted_since)
-                    .min()
-                    .copied();
-            }
-            _ => self.pending.push(run),
+        let similar = self.pending.iter_mut().find(|other| other.can_absorb(&run));
+        if let Some(similar) = similar
+            && let Scope::Changed(since) = &mut similar.scope
+            && let Scope::Changed(wanted) = run.scope
+        {
+            // `None` reads every record, and sorts first.
+            *since = (*since).min(wanted);
+            let deleted_since = similar.deleted_since.into_iter().chain(run.deleted_since);
+            similar.deleted_since = deleted_since.min();
+        } else {
+            self.pending.push(run);
         }
     }
 
+    /// Moves the pending run at `index` to the finished ones.
     pub fn finish(&mut self, index: usize, at: Timestamp) {
-        let Run {
-            id, reason, tally, ..
-        } = self.pending.remove(index);
-        self.finished.push(Outcome {
-            id,
-            reason,
+        let run = self.pending.remove(index);
+        self.finished.push(FinishedRun {
+            id: run.id,
+            reason: run.reason,
             at,
-            tally,
+            tally: run.tally,
         });
-        self.finished
-            .drain(..self.finished.len().saturating_sub(OUTCOMES_REMEMBERED));
+        let surplus = self.finished.len().saturating_sub(FINISHED_RUNS_REMEMBERED);
+        self.finished.drain(..surplus);
     }
 
     pub fn is_pending(&self, reason: Reason) -> bool {
         self.pending.iter().any(|run| run.reason == reason)
     }
 
+    /// Whether the run with this id is pending, or has finished lately.
     pub fn knows(&self, id: &str) -> bool {
-        self.pending.iter().any(|run| run.id == id)
-            || self.finished.iter().any(|outcome| outcome.id == id)
+        self.pending.iter().any(|run| run.id == id) || self.finished.iter().any(|run| run.id == id)
     }
 }
 

@@ -1,9 +1,11 @@
-//! From a platform event, a queue's message or a polled row to an `EVENT` envelope.
+//! From a message that is not a record change, such as a platform event, a queue's message or a
+//! polled row, to an `EVENT` envelope.
 
+mod getter;
 pub mod json;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use handoff_core::config::{self, ConfigError, Key, Located, Origin, Pick};
+use handoff_core::config::{self, ConfigError, Key, Located, Pick};
 use handoff_core::failure::{Class, Failure};
 use handoff_core::text::printable;
 use handoff_core::{ChangeType, Envelope, Fields, Incomplete, keys};
@@ -11,15 +13,30 @@ use handoff_jq::Program;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::source::{Retry, Setback};
+pub use getter::Getter;
+
+use crate::error::{SourceError, SourceErrorKind};
+use getter::GetterInput;
 
 /// Entities, record ids, keys and correlation ids go into headers, logs and cases.
 const LONGEST_NAME: usize = 200;
+/// How much of an unreadable message its envelope keeps.
 const RAW_BYTES: usize = 64 << 10;
 
+/// Where a kind of source has the parts of a message, unless the source's settings say otherwise.
+pub struct Layout {
+    /// The names of the jq variables whose values the kind passes to [`Mapper::map`].
+    pub variables: &'static [&'static str],
+    pub entity: Getter,
+    pub fields: Getter,
+    pub id: Getter,
+    pub correlation_id: Getter,
+}
+
+/// Makes one source's envelopes, by its settings `entity`, `fields`, `key`, `exclude` and the like.
 pub struct Mapper {
     name: String,
-    source: config::Source,
+    settings: config::Source,
     entity: Getter,
     fields: Getter,
     id: Getter,
@@ -29,17 +46,7 @@ pub struct Mapper {
     correlation_id: Getter,
 }
 
-#[derive(Clone)]
-enum Getter {
-    Fixed(Value),
-    /// A JSON pointer into the message.
-    Part(&'static str),
-    /// One of the envelope's fields, or else a key of the message, whatever its case.
-    Field(String),
-    Jq(Program),
-}
-
-/// What a message says of itself.
+/// The parts that were found in a message.
 pub struct Mapped {
     pub id: Option<String>,
     pub time: Option<Timestamp>,
@@ -47,281 +54,234 @@ pub struct Mapped {
     pub record_id: Option<String>,
     pub entity: String,
     pub fields: Fields,
-    pub lane: String,
+    pub sequence_key: String,
+}
+
+/// What an envelope gets where its message gives nothing.
+#[derive(Clone, Copy)]
+pub struct Fallbacks<'a> {
+    pub correlation_id: Option<&'a str>,
+    pub time: Timestamp,
+}
+
+impl Layout {
+    /// The whole message is the envelope's fields, and every message has this entity.
+    pub fn whole_message(entity: &str) -> Self {
+        Self {
+            variables: &[],
+            entity: Getter::Fixed(entity.into()),
+            fields: Getter::Pointer(""),
+            id: Getter::NOTHING,
+            correlation_id: Getter::NOTHING,
+        }
+    }
 }
 
 impl Mapper {
-    pub fn new(name: &str, source: &config::Source) -> Result<Self, ConfigError> {
-        let variables: &[&str] = if let Origin::Queue(_) = source.origin {
-            &["subject", "headers"]
-        } else {
-            &[]
-        };
-        let pick = |pick: &Option<Located<Pick>>, default: Getter| match pick {
+    pub fn new(name: &str, settings: &config::Source, layout: Layout) -> Result<Self, ConfigError> {
+        let mapping = &settings.mapping;
+        let variables = layout.variables;
+        let getter = |setting: &Option<Located<Pick>>, default: Getter| match setting {
+            Some(pick) => compile_pick(pick, variables),
             None => Ok(default),
-            Some(pick) => match pick.word() {
-                Some(field) => Ok(Getter::Field(field.to_owned())),
-                None => {
-                    Program::compile_text(pick.as_str(), &pick.place, variables).map(Getter::Jq)
-                }
-            },
         };
-        let (mapping, none) = (&source.mapping, || Getter::Fixed(Value::Null));
-        let (entity, fields, id, correlation_id) = match &source.origin {
-            Origin::Queue(_) => (
-                Getter::Part("/recordType"),
-                "/message",
-                none(),
-                Getter::Part("/correlationId"),
-            ),
-            Origin::Http(_) => (
-                Getter::Fixed(name.into()),
-                "",
-                Getter::Field("id".to_owned()),
-                none(),
-            ),
-            _ => (Getter::Fixed(name.into()), "", none(), none()),
+        let id = getter(&mapping.id, layout.id)?;
+        let fields = match &mapping.fields {
+            Some(expression) => Getter::Jq(Program::compile(expression, variables)?),
+            None => layout.fields,
         };
-        let id = pick(&mapping.id, id)?;
-        let compiled = mapping
-            .fields
-            .as_ref()
-            .map(|fields| Program::compile(fields, variables))
-            .transpose()?;
+        let entity = match getter(&mapping.entity, layout.entity)? {
+            // In `entity`, a bare word is the entity itself.
+            Getter::Field(word) => Getter::Fixed(word.into()),
+            getter => getter,
+        };
+        let default_record_id = if settings.capabilities().has_default_record_id {
+            id.clone()
+        } else {
+            Getter::NOTHING
+        };
         Ok(Self {
             name: name.to_owned(),
-            source: source.clone(),
-            entity: match pick(&mapping.entity, entity)? {
-                Getter::Field(word) => Getter::Fixed(word.into()),
-                getter => getter,
-            },
-            fields: compiled.map_or(Getter::Part(fields), Getter::Jq),
-            key: pick(&mapping.key, none())?,
-            record_id: pick(
-                &mapping.record_id,
-                if let Origin::Http(_) = source.origin {
-                    id.clone()
-                } else {
-                    none()
-                },
-            )?,
-            time: pick(&mapping.time, none())?,
-            correlation_id: pick(&mapping.correlation_id, correlation_id)?,
+            settings: settings.clone(),
+            entity,
+            fields,
             id,
+            key: getter(&mapping.key, Getter::NOTHING)?,
+            record_id: getter(&mapping.record_id, default_record_id)?,
+            time: getter(&mapping.time, Getter::NOTHING)?,
+            correlation_id: getter(&mapping.correlation_id, layout.correlation_id)?,
         })
     }
 
-    /// The inner error is the message's own fault, and holds none of its values.
+    /// Finds the parts of a message, which may already have failed to parse.
+    ///
+    /// The inner error is the message's own fault: pass it to [`Mapper::unreadable`]. The outer one
+    /// is not, as when jq cannot be started, so the message must be tried again.
     pub async fn map(
         &self,
         message: Result<Value, Failure>,
         variables: &[&Value],
-    ) -> Result<Result<Mapped, String>, Setback> {
-        match async { self.read(message?, variables).await }.await {
-            Ok(mapped) => Ok(Ok(mapped)),
-            Err(failure) if failure.class == Class::Permanent => Ok(Err(failure.error)),
-            Err(failure) => Err(Setback::new(Retry::Soon, failure.error)),
+    ) -> Result<Result<Mapped, Failure>, SourceError> {
+        let mapped = match message {
+            Ok(message) => self.find_parts(message, variables).await,
+            Err(failure) => Err(failure),
+        };
+        match mapped {
+            Err(failure) if failure.class != Class::Permanent => {
+                Err(SourceError::new(SourceErrorKind::Transient, failure.error))
+            }
+            mapped => Ok(mapped),
         }
     }
 
-    async fn read(&self, mut message: Value, variables: &[&Value]) -> Result<Mapped, Failure> {
-        json::clean(&mut message, &self.source.exclude)?;
-        let mut fields = self.fields.get(&message, &Fields::new(), variables).await?;
-        json::clean(&mut fields, &self.source.exclude)?;
-        let Value::Object(fields) = fields else {
-            return Err(Failure::permanent(format!(
-                "{} is not a JSON object",
-                self.fields.called("fields")
-            )));
-        };
-        let reading = Reading {
+    async fn find_parts(
+        &self,
+        mut message: Value,
+        variables: &[&Value],
+    ) -> Result<Mapped, Failure> {
+        json::clean(&mut message, &self.settings.exclude)?;
+        let fields = self.find_fields(&message, variables).await?;
+        let input = GetterInput {
             message: &message,
             fields: &fields,
             variables,
         };
-        let nameless = || {
-            Failure::permanent(format!(
-                "{} is missing or empty",
-                self.entity.called("entity")
-            ))
+        let Some(entity) = find_name(&self.entity, "entity", &input).await? else {
+            let entity = self.entity.describe("entity");
+            return Err(Failure::permanent(format!("{entity} is missing or empty")));
         };
-        let entity = reading
-            .name(&self.entity, "entity")
-            .await?
-            .ok_or_else(nameless)?;
-        let record_id = reading.name(&self.record_id, "record_id").await?;
-        let key = if self.source.key == Key::Record {
+        let record_id = find_name(&self.record_id, "record_id", &input).await?;
+        let key = if self.settings.key == Key::Record {
             record_id.clone()
         } else {
-            reading.text(&self.key).await?
+            self.key.text(&input).await?
         };
-        let time = reading.text(&self.time).await?.map(|time| time.parse()).transpose().map_err(|_| {
-            Failure::permanent("time is not an RFC 3339 time with an offset, such as 2026-03-01T09:30:00+01:00")
-        })?;
+        let sequence_key = match key {
+            Some(key) if is_name(&key) => key,
+            Some(key) => keys::digest([key.as_str()]),
+            None => self.name.clone(),
+        };
         Ok(Mapped {
-            id: reading.text(&self.id).await?,
-            correlation_id: reading.text(&self.correlation_id).await?,
-            lane: key.map_or_else(
-                || self.name.clone(),
-                |key| {
-                    if is_name(&key) {
-                        key
-                    } else {
-                        keys::digest([&*key])
-                    }
-                },
-            ),
-            time,
+            time: self.find_time(&input).await?,
+            id: self.id.text(&input).await?,
+            correlation_id: self.correlation_id.text(&input).await?,
+            sequence_key,
             record_id,
             entity,
             fields,
         })
     }
 
-    /// `correlation_id` and `time` are for a message that gives none.
+    async fn find_fields(&self, message: &Value, variables: &[&Value]) -> Result<Fields, Failure> {
+        let input = GetterInput {
+            message,
+            fields: &Fields::new(),
+            variables,
+        };
+        let mut fields = self.fields.value(&input).await?;
+        // An expression can make keys and nesting that the message did not have.
+        json::clean(&mut fields, &self.settings.exclude)?;
+        let Value::Object(fields) = fields else {
+            let fields = self.fields.describe("fields");
+            return Err(Failure::permanent(format!("{fields} is not a JSON object")));
+        };
+        Ok(fields)
+    }
+
+    async fn find_time(&self, input: &GetterInput<'_>) -> Result<Option<Timestamp>, Failure> {
+        let Some(text) = self.time.text(input).await? else {
+            return Ok(None);
+        };
+        // The parser's own error would quote the value.
+        let Ok(time) = text.parse() else {
+            return Err(Failure::permanent(
+                "time is not an RFC 3339 time with an offset, such as 2026-03-01T09:30:00+01:00",
+            ));
+        };
+        Ok(Some(time))
+    }
+
     pub fn envelope(
         &self,
-        key: String,
+        event_key: String,
         mapped: Mapped,
-        correlation_id: Option<&str>,
-        time: Timestamp,
+        fallbacks: Fallbacks<'_>,
     ) -> Envelope {
-        let correlation_id = mapped.correlation_id.as_deref().or(correlation_id);
-        Envelope {
-            record_id: mapped.record_id,
-            sequence_key: mapped.lane,
-            fields: mapped.fields,
-            ..self.blank(
-                key,
-                &mapped.entity,
-                correlation_id,
-                mapped.time.unwrap_or(time),
-            )
-        }
+        let correlation_id = mapped
+            .correlation_id
+            .as_deref()
+            .or(fallbacks.correlation_id);
+        let mut envelope = self.blank(event_key, &mapped.entity, correlation_id);
+        envelope.commit_timestamp = mapped.time.unwrap_or(fallbacks.time);
+        envelope.record_id = mapped.record_id;
+        envelope.sequence_key = mapped.sequence_key;
+        envelope.fields = mapped.fields;
+        envelope
     }
 
-    /// An envelope in a lane of its own, which becomes a case on every route.
+    /// The envelope of a message that cannot be read. It becomes a case on every route, under a
+    /// sequence key of its own, so it holds up no other message.
     pub fn unreadable(
         &self,
-        key: String,
-        problem: String,
+        event_key: String,
+        problem: Failure,
         bytes: &[u8],
-        correlation_id: Option<&str>,
-        time: Timestamp,
+        fallbacks: Fallbacks<'_>,
     ) -> Envelope {
-        let blank = self.blank(key, "Unknown", correlation_id, time);
+        let mut envelope = self.blank(event_key, "Unknown", fallbacks.correlation_id);
         tracing::warn!(
-            correlationId = blank.correlation_id,
-            "source {}: unreadable message: {problem}",
-            self.name
+            correlationId = envelope.correlation_id,
+            "source {}: unreadable message: {}",
+            self.name,
+            problem.error
         );
-        Envelope {
-            incomplete: Some(Incomplete::Undecodable),
-            problem: Some(problem),
-            raw: self
-                .source
-                .exclude
-                .is_empty()
-                .then(|| BASE64_STANDARD.encode(&bytes[..bytes.len().min(RAW_BYTES)])),
-            ..blank
+        envelope.commit_timestamp = fallbacks.time;
+        envelope.incomplete = Some(Incomplete::Undecodable);
+        envelope.problem = Some(problem.error);
+        // The bytes might hold an excluded value.
+        if self.settings.exclude.is_empty() {
+            let kept = &bytes[..bytes.len().min(RAW_BYTES)];
+            envelope.raw = Some(BASE64_STANDARD.encode(kept));
         }
+        envelope
     }
 
-    fn blank(
-        &self,
-        key: String,
-        entity: &str,
-        correlation_id: Option<&str>,
-        time: Timestamp,
-    ) -> Envelope {
-        let mut envelope = Envelope::new(
-            key,
-            &self.name,
-            &self.source.origin.to_string(),
-            entity,
-            ChangeType::Event,
-        );
-        if let Some(id) = correlation_id
-            .map(|id| printable(id, LONGEST_NAME))
-            .filter(|id| !id.is_empty())
-        {
-            envelope.correlation_id = id;
+    fn blank(&self, event_key: String, entity: &str, correlation_id: Option<&str>) -> Envelope {
+        let topic = self.settings.origin.to_string();
+        let mut envelope = Envelope::new(event_key, &self.name, &topic, entity, ChangeType::Event);
+        let correlation_id = printable(correlation_id.unwrap_or_default(), LONGEST_NAME);
+        if !correlation_id.is_empty() {
+            envelope.correlation_id = correlation_id;
         }
-        Envelope {
-            commit_timestamp: time,
-            ..envelope
-        }
+        envelope
     }
 }
 
-struct Reading<'a> {
-    message: &'a Value,
-    fields: &'a Fields,
-    variables: &'a [&'a Value],
-}
-
-impl Reading<'_> {
-    /// Anything but a string is taken as its JSON, so a list can be a key of several parts.
-    async fn text(&self, getter: &Getter) -> Result<Option<String>, Failure> {
-        Ok(
-            match getter
-                .get(self.message, self.fields, self.variables)
-                .await?
-            {
-                Value::Null => None,
-                Value::String(text) => Some(text).filter(|text| !text.is_empty()),
-                other => Some(other.to_string()),
-            },
-        )
-    }
-
-    /// Routes act on these, so one that is unfit is refused and not mended.
-    async fn name(&self, getter: &Getter, setting: &str) -> Result<Option<String>, Failure> {
-        match self.text(getter).await? {
-            Some(text) if !is_name(&text) => Err(Failure::permanent(format!(
-                "{} is not one line of up to {LONGEST_NAME} characters",
-                getter.called(setting)
-            ))),
-            name => Ok(name),
-        }
+fn compile_pick(pick: &Located<Pick>, variables: &[&str]) -> Result<Getter, ConfigError> {
+    match pick.word() {
+        Some(field) => Ok(Getter::Field(field.to_owned())),
+        None => Program::compile_text(pick.as_str(), &pick.place, variables).map(Getter::Jq),
     }
 }
 
-/// The brackets keep spaces at either end from being trimmed.
+/// Finds an entity or a record id. Routes act on these, so an unfit one is refused and not mended.
+async fn find_name(
+    getter: &Getter,
+    setting: &str,
+    input: &GetterInput<'_>,
+) -> Result<Option<String>, Failure> {
+    match getter.text(input).await? {
+        Some(text) if !is_name(&text) => Err(Failure::permanent(format!(
+            "{} is not one line of up to {LONGEST_NAME} characters",
+            getter.describe(setting)
+        ))),
+        name => Ok(name),
+    }
+}
+
+/// Whether the text is one short, printable line.
 fn is_name(text: &str) -> bool {
+    // The brackets keep spaces at either end from being trimmed.
     let bracketed = format!("[{text}]");
     printable(&bracketed, LONGEST_NAME + 2) == bracketed
-}
-
-impl Getter {
-    async fn get(
-        &self,
-        message: &Value,
-        fields: &Fields,
-        variables: &[&Value],
-    ) -> Result<Value, Failure> {
-        let found = match self {
-            Self::Jq(program) => return program.run(message, variables).await,
-            Self::Fixed(value) => Some(value),
-            Self::Part(pointer) => message.pointer(pointer),
-            Self::Field(name) => {
-                std::iter::once(fields)
-                    .chain(message.as_object())
-                    .find_map(|object| {
-                        object
-                            .get(name)
-                            .or_else(|| handoff_core::field(object, name))
-                    })
-            }
-        };
-        Ok(found.cloned().unwrap_or_default())
-    }
-
-    fn called(&self, setting: &str) -> String {
-        match self {
-            Self::Part("") => "the row".to_owned(),
-            Self::Part(pointer) => format!("the key {:?}", pointer.trim_start_matches('/')),
-            _ => format!("what {setting} gives"),
-        }
-    }
 }

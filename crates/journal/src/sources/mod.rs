@@ -9,7 +9,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use handoff_core::position::Queued;
+use handoff_core::position::QueueCursor;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
@@ -112,7 +112,7 @@ impl SourceStore {
         source: &str,
         stream: &str,
         filter: Option<&str>,
-        position: &mut Queued,
+        position: &mut QueueCursor,
     ) -> Result<Queue> {
         Queue::open(&self.installation, source, stream, filter, position).await
     }

@@ -6,7 +6,7 @@ use async_nats::jetstream::consumer::pull::BatchConfig;
 use async_nats::{Message, StatusCode, Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future, stream};
-use handoff_core::position::Queued;
+use handoff_core::position::QueueCursor;
 use handoff_core::timing::scaled;
 use jiff::Timestamp;
 use tokio::time::timeout;
@@ -57,7 +57,7 @@ impl Queue {
         source: &str,
         stream: &str,
         filter: Option<&str>,
-        position: &mut Queued,
+        position: &mut QueueCursor,
     ) -> Result<Self> {
         let connection = &installation.connection;
         let name = installation.names.prefixed(source);
@@ -91,9 +91,9 @@ impl Queue {
                     "source {source}: stream {stream} has been made again, and is read from its start"
                 );
             }
-            *position = Queued {
+            *position = QueueCursor {
                 created: info.created,
-                ..Queued::default()
+                ..QueueCursor::default()
             };
         }
         let last_sequence = info.state.last_sequence;
@@ -116,7 +116,7 @@ impl Queue {
     async fn rewind_if_lost(
         &self,
         source: &str,
-        position: &mut Queued,
+        position: &mut QueueCursor,
         last_sequence: u64,
     ) -> Result<()> {
         let stream = &self.consumer.stream;

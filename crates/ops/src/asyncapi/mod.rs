@@ -34,7 +34,7 @@ pub async fn describe(config: &Config) -> Result<Description> {
     let mut gaps = Vec::new();
     for (name, source) in &config.sources {
         let entities = match &org {
-            _ if !source.reads_salesforce() => Ok(Vec::new()),
+            _ if !source.capabilities().needs_salesforce => Ok(Vec::new()),
             Ok(org) => entities(org, source, deadline).await,
             Err(error) => Err(error.clone().into()),
         };

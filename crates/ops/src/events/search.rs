@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use handoff_core::config::{Config, Key, Origin, Source};
+use handoff_core::config::{Config, Key, Source};
 use handoff_core::hospital::Case;
 use handoff_core::{Envelope, keys};
 use handoff_journal::Journal;
@@ -211,9 +211,7 @@ async fn areas_of_record<'a>(
 
 /// Whether a source's events can have a `recordId`.
 fn has_record_ids(source: &Source) -> bool {
-    source.has_records()
-        || source.mapping.record_id.is_some()
-        || matches!(source.origin, Origin::Http(_))
+    source.capabilities().has_default_record_id || source.mapping.record_id.is_some()
 }
 
 /// The sequence keys that a record's events may have, the likeliest first. Empty if they may have

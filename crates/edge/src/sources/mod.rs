@@ -1,0 +1,28 @@
+//! The kinds of source, one to a folder. Only [`build`] tells them apart.
+
+mod http_poll;
+mod queue;
+mod salesforce;
+
+use std::sync::Arc;
+
+use handoff_core::config::{self, Config, ConfigError, Origin};
+use handoff_salesforce::Org;
+
+use crate::source::Source;
+
+/// Compiles and resolves a source's settings. One that is not enabled is checked too, but the
+/// variables that it names need not be set.
+pub fn build(
+    name: &str,
+    settings: &config::Source,
+    config: &Config,
+    org: &Org,
+) -> Result<Arc<dyn Source>, ConfigError> {
+    match &settings.origin {
+        Origin::Changes(_) | Origin::PlatformEvents(_) => salesforce::topic(name, settings, org),
+        Origin::Object(poll) => salesforce::object(settings, poll, org),
+        Origin::Queue(queue) => queue::build(name, settings, queue, config),
+        Origin::Http(poll) => http_poll::build(name, settings, poll),
+    }
+}

@@ -1,0 +1,194 @@
+//! Reading a queue. A message is acknowledged only once the journal has it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use handoff_core::position::{Position, QueueCursor};
+use handoff_core::{Fields, config, keys};
+use handoff_journal::{BatchRoom, Error, Outgoing, Queue, QueueMessage};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+
+use crate::error::{SourceError, SourceErrorKind};
+use crate::messages::{Fallbacks, Mapper, json};
+use crate::source::{Context, Events, Reader};
+
+/// How often an idle queue writes its position, to show that it is still being read.
+const NOTE_SILENCE_EVERY: SignedDuration = SignedDuration::from_secs(30);
+const CORRELATION_HEADERS: [&str; 4] = [
+    "correlation-id",
+    "x-correlation-id",
+    "correlationid",
+    "handoff-correlation-id",
+];
+/// The length of a W3C `traceparent` header.
+const TRACEPARENT_BYTES: usize = 55;
+
+pub struct QueueReader {
+    context: Arc<Context>,
+    settings: config::Queue,
+    mapper: Arc<Mapper>,
+    room: BatchRoom,
+    /// `None` until it is connected, and again after an error.
+    queue: Option<Queue>,
+    /// Messages that have been received and not yet acknowledged, in order.
+    unacked: Vec<QueueMessage>,
+    /// How many of those the last `read` moved the cursor past.
+    read_count: usize,
+}
+
+impl QueueReader {
+    pub async fn new(
+        context: &Arc<Context>,
+        settings: &config::Queue,
+        mapper: &Arc<Mapper>,
+    ) -> Result<Self, SourceError> {
+        Ok(Self {
+            context: context.clone(),
+            settings: settings.clone(),
+            mapper: mapper.clone(),
+            room: context.journal.sources().batch_room().await?,
+            queue: None,
+            unacked: Vec::new(),
+            read_count: 0,
+        })
+    }
+
+    async fn connect(&self, cursor: &mut QueueCursor) -> Result<Queue, SourceError> {
+        let Context { name, journal, .. } = &*self.context;
+        let stream = &self.settings.stream;
+        let filter = self.settings.subject.as_ref().map(config::Subject::as_str);
+        match journal
+            .sources()
+            .open_queue(name, stream, filter, cursor)
+            .await
+        {
+            Ok(queue) => Ok(queue),
+            Err(error @ Error::Missing(_)) => {
+                let message = format!("{error}; the source begins when it is made");
+                Err(SourceError::new(SourceErrorKind::Transient, message).caused_by(error))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn event_of(&self, message: &QueueMessage) -> Result<Outgoing, SourceError> {
+        let name = self.context.name.as_str();
+        let headers = lowercase_headers(message);
+        let fallbacks = Fallbacks {
+            correlation_id: CORRELATION_HEADERS
+                .iter()
+                .find_map(|name| headers[name].as_str()),
+            time: message.time,
+        };
+        // The time is in the key because a stream that is made again, or restored, reuses sequences.
+        let key_by_sequence = keys::digest([
+            name,
+            &message.time.to_string(),
+            &message.sequence.to_string(),
+        ]);
+        let subject = Value::from(message.subject.as_str());
+        let body = json::parse(&message.payload);
+        let envelope = match self.mapper.map(body, &[&subject, &headers]).await? {
+            Ok(mapped) => {
+                let key = match &mapped.id {
+                    Some(id) => keys::digest([name, id]),
+                    None => key_by_sequence,
+                };
+                self.mapper.envelope(key, mapped, fallbacks)
+            }
+            Err(problem) => {
+                self.mapper
+                    .unreadable(key_by_sequence, problem, &message.payload, fallbacks)
+            }
+        };
+        Ok(Outgoing {
+            envelope,
+            dedupe: true,
+            traceparent: traceparent(&headers),
+        })
+    }
+}
+
+#[async_trait]
+impl Reader for QueueReader {
+    async fn ready(&mut self, position: &Position, credit: u32) -> Result<(), SourceError> {
+        if self.unacked.is_empty()
+            && let Some(queue) = &mut self.queue
+            && let Some(cursor) = position.cursor::<QueueCursor>()?
+        {
+            let after = cursor.after(queue.filter());
+            match queue.take(after, credit as usize).await {
+                Ok(messages) => self.unacked = messages,
+                Err(error) => {
+                    self.context.metrics.reconnects.add(1);
+                    self.queue = None;
+                    return Err(error.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, SourceError> {
+        let mut cursor: QueueCursor = position.cursor()?.unwrap_or_default();
+        let Some(queue) = &self.queue else {
+            self.queue = Some(self.connect(&mut cursor).await?);
+            position.set_cursor(&cursor)?;
+            return Ok(None);
+        };
+        let mut events = Vec::new();
+        let mut room = self.room;
+        let mut read_count = 0;
+        for message in &self.unacked {
+            if !cursor.has(&message.subject, message.sequence) {
+                let event = self.event_of(message).await?;
+                if !room.admit(&event.envelope) {
+                    break;
+                }
+                position.newest = Some(message.time);
+                events.push(event);
+            }
+            cursor
+                .through
+                .insert(queue.filter().to_owned(), message.sequence);
+            cursor.newest = cursor.newest.max(message.time);
+            read_count += 1;
+        }
+        position.set_cursor(&cursor)?;
+
+        let now = Timestamp::now();
+        let silence = position.heard.map(|heard| now.duration_since(heard));
+        if read_count > 0 || silence.is_none_or(|silence| silence > NOTE_SILENCE_EVERY) {
+            position.heard = Some(now);
+        }
+        self.read_count = read_count;
+        Ok(Some(Box::new(events.into_iter())))
+    }
+
+    async fn stored(&mut self) -> Result<(), SourceError> {
+        let journaled = self.unacked.drain(..self.read_count).collect();
+        self.read_count = 0;
+        if let Some(queue) = &self.queue {
+            queue.ack(journaled).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The headers as expressions get them in `$headers`.
+fn lowercase_headers(message: &QueueMessage) -> Value {
+    let mut headers = Fields::new();
+    for (name, value) in &message.headers {
+        headers.insert(name.to_ascii_lowercase(), value.as_str().into());
+    }
+    Value::Object(headers)
+}
+
+/// The publisher's trace, if its header is fit to be passed on.
+fn traceparent(headers: &Value) -> Option<String> {
+    let header = headers["traceparent"].as_str()?;
+    let is_allowed = |byte: u8| byte == b'-' || byte.is_ascii_hexdigit();
+    let is_valid = header.len() == TRACEPARENT_BYTES && header.bytes().all(is_allowed);
+    is_valid.then(|| header.to_owned())
+}

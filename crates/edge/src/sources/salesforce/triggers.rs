@@ -1,0 +1,145 @@
+//! Starts the reconciles that no event starts: an operator's, a new route's, and the schedule's.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use handoff_core::position::{Position, Reason, Reconciles, Run};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use crate::error::{SourceError, SourceErrorKind};
+use crate::polling::PollCursor;
+use crate::source::{Context, Events, Reader, no_events};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// A reader that gives no events, and only adds pending runs to the position.
+pub struct ReconcileTriggers {
+    context: Arc<Context>,
+    /// Whether the source's subscription has reached the newest events.
+    caught_up: Arc<AtomicBool>,
+    next_look: Option<Instant>,
+    /// The ids of requests that the position has. Once it is stored, the state bucket can drop them.
+    taken_requests: Vec<String>,
+}
+
+impl ReconcileTriggers {
+    pub fn new(context: &Arc<Context>, caught_up: Arc<AtomicBool>) -> Self {
+        Self {
+            context: context.clone(),
+            caught_up,
+            next_look: None,
+            taken_requests: Vec::new(),
+        }
+    }
+
+    /// Adds a backfill for each new route that asks for one, once every worker knows the route.
+    async fn backfill_new_routes(&self, position: &mut Position) -> Result<(), SourceError> {
+        let name = &self.context.name;
+        let routes = self.context.journal.routes();
+        let is_covered = will_read_everything(position)?;
+        let reconciles = &mut position.reconciles;
+        let mut backfilled = BTreeSet::new();
+        for route in routes.list().await? {
+            if !route.backfill || route.removed || !route.sources.contains(name) {
+                continue;
+            }
+            if !reconciles.backfilled_routes.contains(&route.id) {
+                if !routes.is_listening(&route, name).await? {
+                    continue;
+                }
+                if !is_covered {
+                    reconciles.add(Run::backfill(Some(route.name)));
+                }
+            }
+            backfilled.insert(route.id);
+        }
+        reconciles.backfilled_routes = backfilled;
+        Ok(())
+    }
+
+    /// Takes operators' requests one at a time, to keep the position small: every batch carries it.
+    async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
+        let Context { name, journal, .. } = &*self.context;
+        self.taken_requests.clear();
+        for run in journal.sources().reconcile_requests(name).await? {
+            if reconciles.knows(&run.id) {
+                self.taken_requests.push(run.id);
+            } else if !reconciles.is_pending(Reason::Operator) {
+                if run.will_read_everything() {
+                    reconciles.unreported_deletes = None;
+                }
+                self.taken_requests.push(run.id.clone());
+                reconciles.add(run);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the scheduled run when it is due and the subscription has caught up. Before that, an old
+    /// event could follow a row, and undo the very change whose event was lost.
+    fn follow_schedule(&self, reconciles: &mut Reconciles) {
+        let every = self.context.config.reconcile_every(&self.context.name);
+        let now = Timestamp::now();
+        let due = reconciles.scheduled.checked_add(every);
+        let is_due = !every.is_zero() && due.is_ok_and(|due| due <= now);
+        let is_caught_up = self.caught_up.load(Ordering::Relaxed);
+        if is_due && is_caught_up && !reconciles.is_pending(Reason::Schedule) {
+            reconciles.add(Run::since(Reason::Schedule, reconciles.scheduled));
+            reconciles.scheduled = now;
+        }
+    }
+}
+
+#[async_trait]
+impl Reader for ReconcileTriggers {
+    fn part(&self) -> Option<&'static str> {
+        Some("requests")
+    }
+
+    async fn ready(&mut self, _: &Position, _credit: u32) -> Result<(), SourceError> {
+        if let Some(next_look) = self.next_look
+            && next_look > Instant::now()
+        {
+            sleep_until(next_look).await;
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, SourceError> {
+        self.next_look = Some(Instant::now() + LOOK_EVERY);
+        if self.context.journal.sources().pinned_org().await? != position.org {
+            let message = "the journal's org has changed";
+            return Err(SourceError::new(SourceErrorKind::Outdated, message));
+        }
+        self.backfill_new_routes(position).await?;
+        self.take_requests(&mut position.reconciles).await?;
+        self.follow_schedule(&mut position.reconciles);
+        Ok(Some(no_events()))
+    }
+
+    async fn stored(&mut self) -> Result<(), SourceError> {
+        let Context { name, journal, .. } = &*self.context;
+        for id in std::mem::take(&mut self.taken_requests) {
+            journal
+                .sources()
+                .remove_reconcile_request(name, &id)
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether every record is about to be read for every route anyway.
+fn will_read_everything(position: &Position) -> Result<bool, SourceError> {
+    let by_reconcile = position
+        .reconciles
+        .pending
+        .iter()
+        .any(Run::will_read_everything);
+    let cursor = position.cursor::<PollCursor>()?;
+    Ok(by_reconcile || cursor.is_some_and(|cursor| cursor.will_read_everything()))
+}
