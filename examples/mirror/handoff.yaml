@@ -11,4 +11,5 @@ sources:
 routes:
   warehouse:
     from: [crm]
+    window: 32 # many rows to a transaction
     to: {postgres: {url: "${DATABASE_URL}"}}

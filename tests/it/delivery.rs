@@ -3,6 +3,7 @@
 mod crashes;
 mod routes;
 mod sharing;
+mod window;
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -2,11 +2,14 @@
 
 mod commands;
 mod crashes;
+mod evidence;
 mod limits;
 mod policies;
+mod replays;
 mod retries;
 mod routes;
 mod stores;
+mod unknown;
 
 use std::time::Duration;
 

@@ -1,17 +1,16 @@
-//! The three classes of error, and what follows from each.
+//! Why an attempt failed, and what that says about whose fault it was.
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::backoff::Backoff;
 use crate::text::printable;
-use crate::timing::scaled;
 
-const QUICK_RETRIES: u32 = 3;
 const ERROR_CHARS: usize = 500;
 const EXCERPT_CHARS: usize = 1000;
 
+/// What a failure seems to be, before it is compared with how other events fare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
@@ -39,6 +38,14 @@ pub enum Stage {
     Writeback,
 }
 
+impl Stage {
+    /// Whether an event that got this far was wanted by the route's `when`.
+    pub fn follows_filter(self) -> bool {
+        !matches!(self, Self::Decode | Self::Refetch | Self::Filter)
+    }
+}
+
+/// One failed attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failure {
@@ -49,22 +56,61 @@ pub struct Failure {
     pub excerpt: Option<String>,
     /// The target may have acted, and must not be asked again until someone has looked.
     pub needs_review: bool,
-    #[serde(skip)]
+    /// The class may be wrong about whose fault it is. One bad event can cause a 503, and a broken
+    /// target can answer every call with 404.
+    #[serde(default)]
+    pub is_ambiguous: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Duration>,
+    #[serde(skip)]
+    pub call: Call,
     /// An object with more for a route's failure writeback, such as a task's last status.
     #[serde(skip)]
     pub detail: Option<Box<serde_json::Value>>,
 }
 
+/// What is known of the call to the target that failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Call {
+    pub effect: Effect,
+    pub began: Option<Timestamp>,
+    /// It timed out or took long, so trying again at once would hold its shard up as long again.
+    pub was_slow: bool,
+}
+
+/// What a failed call did in the target.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Effect {
+    /// The target did not look at the event.
+    #[default]
+    None,
+    /// The target said no. It may remember that answer under the call's idempotency key.
+    Refused,
+    /// The target may have carried the call out, or may be doing so still.
+    Unknown,
+    /// The call was to delete something, and the target says that it has no such thing.
+    AlreadyGone,
+}
+
+/// Whose fault a failure is, going by the failure alone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Blame {
+    Target,
+    ProbablyTarget,
+    Either,
+    Event,
+}
+
 impl Failure {
     pub fn new(class: Class, error: impl AsRef<str>) -> Self {
-        let error = printable(error.as_ref(), ERROR_CHARS);
         Self {
             class,
-            error,
+            error: printable(error.as_ref(), ERROR_CHARS),
             excerpt: None,
             needs_review: false,
+            is_ambiguous: false,
             retry_after: None,
+            call: Call::default(),
             detail: None,
         }
     }
@@ -81,9 +127,25 @@ impl Failure {
         Self::new(Class::Permanent, error)
     }
 
-    pub fn quoting(self, said: &str) -> Self {
+    /// The failure that an HTTP status stands for, if it is not a success.
+    pub fn of_status(status: u16, error: impl AsRef<str>) -> Self {
+        let (class, is_ambiguous) = match status {
+            401 | 429 | 503 => (Class::Outage, true),
+            408 | 500.. => (Class::Retryable, true),
+            // These speak of the address or of the caller, which all events share.
+            300..=399 | 403..=405 | 407 | 410 | 421 | 426 => (Class::Permanent, true),
+            _ => (Class::Permanent, false),
+        };
         Self {
-            excerpt: Some(printable(said, EXCERPT_CHARS)).filter(|excerpt| !excerpt.is_empty()),
+            is_ambiguous,
+            ..Self::new(class, error)
+        }
+    }
+
+    pub fn quoting(self, said: &str) -> Self {
+        let excerpt = printable(said, EXCERPT_CHARS);
+        Self {
+            excerpt: (!excerpt.is_empty()).then_some(excerpt),
             ..self
         }
     }
@@ -96,32 +158,21 @@ impl Failure {
         }
     }
 
-    /// What a shard does with an event that has failed `earlier` times before in this visit.
-    pub fn consequence(&self, earlier: u32, was_probe: bool) -> Consequence {
-        match self.class {
-            Class::Outage => Consequence::WaitInPlace,
-            Class::Retryable if earlier < QUICK_RETRIES && !was_probe && !self.needs_review => {
-                let wait =
-                    Backoff::nth(Duration::from_millis(100), Duration::from_secs(1), earlier);
-                Consequence::QuickRetry(scaled(wait))
-            }
-            Class::Retryable | Class::Permanent => Consequence::Case,
-        }
+    pub fn with_effect(mut self, effect: Effect) -> Self {
+        self.call.effect = effect;
+        self
     }
-}
 
-#[derive(Debug, PartialEq)]
-pub enum Consequence {
-    WaitInPlace,
-    QuickRetry(Duration),
-    Case,
-}
-
-/// The class of an HTTP status that is not a success.
-pub fn class_of_status(status: u16) -> Class {
-    match status {
-        401 | 429 | 502 | 503 => Class::Outage,
-        408 | 500.. => Class::Retryable,
-        _ => Class::Permanent,
+    pub fn blame(&self) -> Blame {
+        match self.class {
+            Class::Outage if self.is_ambiguous => Blame::ProbablyTarget,
+            Class::Outage => Blame::Target,
+            Class::Retryable if self.retry_after.is_some() && !self.needs_review => {
+                Blame::ProbablyTarget
+            }
+            Class::Retryable => Blame::Either,
+            Class::Permanent if self.is_ambiguous => Blame::Either,
+            Class::Permanent => Blame::Event,
+        }
     }
 }

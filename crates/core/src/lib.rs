@@ -16,6 +16,7 @@ pub mod text;
 pub mod time;
 pub mod timing;
 mod verdict;
+pub mod window;
 
 pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction, field};
 pub use verdict::Verdict;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_core::failure::{Failure, class_of_status};
+use handoff_core::failure::Failure;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
@@ -48,10 +48,7 @@ impl Reply {
         } else {
             ""
         };
-        let failure = Failure::new(
-            class_of_status(code),
-            format!("HTTP {code} {reason}{advice}"),
-        );
+        let failure = Failure::of_status(code, format!("HTTP {code} {reason}{advice}"));
         Failure {
             retry_after: self.retry_after(),
             ..self.quoted_in(failure)

@@ -139,7 +139,7 @@ impl Transport {
         let error = error.without_url();
         let host = &self.host;
         let cause = causes(&error);
-        let failure = if error.is_builder() {
+        let mut failure = if error.is_builder() {
             Failure::permanent(format!("cannot make a request to {host}: {cause}"))
         } else if error.is_connect() {
             Failure::outage(format!("cannot connect to {host}: {cause}"))
@@ -151,6 +151,7 @@ impl Transport {
             };
             Failure::retryable(format!("{what}, so the outcome is unknown"))
         };
+        failure.call.was_slow = error.is_timeout();
         CallError {
             failure,
             outcome_unknown: !error.is_builder() && !error.is_connect(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::jetstream::consumer::Config;
 
@@ -16,7 +17,7 @@ const PLACED_FOR: &str = "handoff.placed";
 /// Its value until then.
 const NOT_PLACED: &str = "no";
 
-/// One consumer of the journal for each route and shard, with one event in flight at a time.
+/// One consumer of the journal for each route and shard, with the route's `window` of events in flight.
 ///
 /// A consumer's ack floor is the only record of what its route has delivered, so resetting it
 /// replays events.
@@ -33,7 +34,8 @@ pub struct ConsumerStore {
 /// Where a consumer goes on from, after a shard's owner has claimed it.
 #[derive(PartialEq)]
 pub(crate) enum Claimed {
-    AtAckFloor,
+    /// With how long ago it last sent a message to anybody, if the server knows.
+    AtAckFloor { last_sent: Option<Duration> },
     /// It had to be placed, at a recorded floor that may be behind what has been delivered.
     AtRecordedFloor,
 }
@@ -55,6 +57,11 @@ impl ConsumerStore {
             .filter(|state| is_placed_for(state, route))
             .filter_map(|state| Some((names::consumer_shard(&state.name)?, state)))
             .collect())
+    }
+
+    /// `None` if there is no such consumer.
+    pub async fn state(&self, route: &str, shard: u32) -> Result<Option<ConsumerState>> {
+        self.consumer(route, shard).state().await
     }
 
     /// Makes a consumer deliver from a sequence, or else from its first unacknowledged event.
@@ -97,7 +104,7 @@ impl ConsumerStore {
             if floor > 0 || existing.contains_key(&shard) {
                 continue;
             }
-            let config = self.config(route, shard, &route.id);
+            let config = self.config(route, shard, &route.id, 1);
             match self.consumer(&route.name, shard).create(config).await {
                 // If it is refused, the shard's owner will try again, and report the reason.
                 Ok(_) | Err(Error::Refused { .. }) => {}
@@ -114,27 +121,38 @@ impl ConsumerStore {
         consumer: &Consumer,
         route: &RouteRecord,
         shard: u32,
+        window: usize,
     ) -> Result<Claimed> {
         let state = consumer.state().await?;
         let Some(state) = state.filter(|state| is_placed_for(state, route)) else {
-            self.place(consumer, route, shard).await?;
+            self.place(consumer, route, shard, window).await?;
             return Ok(Claimed::AtRecordedFloor);
         };
-        if !self.has_current_sources(&state, route, shard) {
-            let config = self.config(route, shard, &route.id);
+        let config = self.config(route, shard, &route.id, window);
+        if !self.has_current_sources(&state, route, shard)
+            || state.config.max_ack_pending != config.max_ack_pending
+        {
             consumer.create_or_update(config).await?;
         }
         consumer.reset(None).await?;
-        Ok(Claimed::AtAckFloor)
+        Ok(Claimed::AtAckFloor {
+            last_sent: state.last_sent(),
+        })
     }
 
     /// The label comes last, so that after a crash the next owner starts again.
-    async fn place(&self, consumer: &Consumer, route: &RouteRecord, shard: u32) -> Result<()> {
-        let unplaced = self.config(route, shard, NOT_PLACED);
+    async fn place(
+        &self,
+        consumer: &Consumer,
+        route: &RouteRecord,
+        shard: u32,
+        window: usize,
+    ) -> Result<()> {
+        let unplaced = self.config(route, shard, NOT_PLACED, window);
         consumer.create_or_update(unplaced).await?;
         let floors = self.floors.get(route).await?;
         consumer.reset(Some(floors[shard as usize] + 1)).await?;
-        let placed = self.config(route, shard, &route.id);
+        let placed = self.config(route, shard, &route.id, window);
         consumer.create_or_update(placed).await?;
         Ok(())
     }
@@ -147,9 +165,9 @@ impl ConsumerStore {
         Ok(())
     }
 
-    fn config(&self, route: &RouteRecord, shard: u32, placed_for: &str) -> Config {
+    fn config(&self, route: &RouteRecord, shard: u32, placed_for: &str, window: usize) -> Config {
         Config {
-            max_ack_pending: 1,
+            max_ack_pending: window as i64,
             filter_subjects: self.filters(route, shard),
             metadata: HashMap::from([(PLACED_FOR.to_owned(), placed_for.to_owned())]),
             ..durable_config(&names::consumer(&route.name, shard))

@@ -48,6 +48,18 @@ pub struct RouteView {
     pub generation: u64,
     /// Why the route's breaker is open. `None` while it is closed.
     pub breaker: Option<String>,
+    /// A call to the route's target that is taking unusually long.
+    #[serde(default, rename = "slowCall", skip_serializing_if = "Option::is_none")]
+    pub slow_call: Option<RunningCall>,
+}
+
+/// A call that has not been answered yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RunningCall {
+    pub began: jiff::Timestamp,
+    /// The key of its event, or of the first of its batch.
+    pub event_key: String,
 }
 
 impl Member {

@@ -49,9 +49,9 @@ impl MemoryStore {
         self.state.put(&key(route, record), memory).await
     }
 
-    /// Forgets all of a route's records.
+    /// Forgets all of a route's records, and its lanes' notes.
     pub(crate) async fn erase(&self, route: &str) -> Result<()> {
-        self.state.remove(&format!("memory.{route}.*")).await
+        self.state.remove(&format!("memory.{route}.>")).await
     }
 }
 

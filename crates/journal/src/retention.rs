@@ -36,6 +36,13 @@ pub struct Survey {
     pub routes: Vec<(RouteRecord, Vec<u64>)>,
 }
 
+/// Where a route still has events that it has not finished.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unfinished {
+    Backlog,
+    Parked,
+}
+
 impl Survey {
     /// The sequence through which every route is done. With no routes, nothing has been delivered.
     pub fn delivered(&self) -> u64 {
@@ -97,6 +104,38 @@ impl RetentionStore {
             *floor = done_through(next, last);
         }
         Ok(floors)
+    }
+
+    /// Where the route has unfinished events up to this sequence, if it has any. Once those events
+    /// have left the journal, they no longer count.
+    pub async fn unfinished_through(
+        &self,
+        route: &RouteRecord,
+        sequence: u64,
+    ) -> Result<Option<Unfinished>> {
+        let last = self.events.usage().await?.last_sequence;
+        if self
+            .events
+            .oldest()
+            .await?
+            .is_none_or(|(oldest, _)| oldest > sequence)
+        {
+            return Ok(None);
+        }
+        // Read in the order in which an event moves, so that one which is moving is not missed.
+        if self
+            .progress(route, last)
+            .await?
+            .iter()
+            .any(|done| *done < sequence)
+        {
+            return Ok(Some(Unfinished::Backlog));
+        }
+        let parked = self.hospital.parked_sequences(&route.name).await?;
+        Ok(parked
+            .iter()
+            .any(|parked| *parked <= sequence)
+            .then_some(Unfinished::Parked))
     }
 
     /// The name of a route that reads the source, and has yet to finish one of the source's events

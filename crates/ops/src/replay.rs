@@ -118,6 +118,16 @@ impl<'a> Replay<'a> {
             paused: route.paused && !route.replaying,
             consumers: Vec::new(),
         };
+        let changes = self.journal.sources().key_changes(&route.sources).await?;
+        let is_partial = self.shards.0.len() < self.journal.shards() as usize;
+        if let Some(change) = changes
+            .last()
+            .filter(|change| is_partial && **change >= plan.from_sequence)
+        {
+            return Err(Error::bad_request(format!(
+                "a source's key changed after sequence {change}, which moved records to other shards; replay all shards, or begin after that"
+            )));
+        }
         let standings = self.journal.routes().standings(route, last).await?;
         for (shard, standing) in (0..).zip(standings) {
             // A shard that has not got that far stays where it is: moving it would skip events.

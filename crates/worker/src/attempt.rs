@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use handoff_core::Envelope;
-use handoff_core::hospital::{Edit, Progress, Setback};
+use handoff_core::hospital::{CallHistory, Edit, Progress, Setback};
+use tokio_util::sync::CancellationToken;
 
 /// One try at delivering one event.
 pub(crate) struct Attempt<'a> {
@@ -12,17 +13,30 @@ pub(crate) struct Attempt<'a> {
     pub sequence: u64,
     /// An operator's repair.
     pub edit: Option<&'a Edit>,
+    /// It stands in for an event that the route's `when` wanted.
+    pub is_wanted: bool,
     /// How far an earlier attempt got, if starting again would repeat something.
     pub progress: Option<Progress>,
     pub is_retry: bool,
+    pub calls: CallHistory,
+    /// It has gone on failing while other calls succeeded.
+    pub is_singled_out: bool,
+    /// Cancelled if the call is not to be made after all.
+    pub withdrawn: Option<CancellationToken>,
     pub traceparent: Option<String>,
 }
 
 /// How an attempt ended.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and never stored"
+)]
 pub(crate) enum Outcome {
     Delivered,
     /// The route's `when` does not want the event.
     Filtered,
+    /// The breaker opened while the call waited for its turn.
+    NotSent,
     /// It failed, or the target is still working on it.
     Setback(Setback),
 }

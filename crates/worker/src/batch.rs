@@ -1,12 +1,21 @@
 //! Gathers work from many lanes into one call.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use handoff_core::failure::Failure;
+use futures_util::FutureExt;
+use handoff_core::failure::{Effect, Failure};
 use handoff_journal::Lease;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 use crate::shard::while_held;
+
+pub(crate) const PANICKED: &str =
+    "a bug in Handoff stopped this work; the log has the details, so please report it";
+
+/// Where calls may overlap, one that takes this long no longer holds up the next.
+const SLOW_CALL: Duration = Duration::from_secs(1);
 
 /// How work is gathered.
 #[derive(Clone, Copy)]
@@ -15,19 +24,21 @@ pub(crate) struct BatchLimits {
     pub size: usize,
     /// How long a call that is not full waits for more inputs.
     pub linger: Duration,
+    /// The most calls in flight. A second starts only if it is full, or the first is slow.
+    pub calls: usize,
 }
 
 struct Job<In, Out> {
     input: In,
     lease: Lease,
-    reply: oneshot::Sender<Out>,
+    reply: oneshot::Sender<Result<Out, Failure>>,
 }
 
-/// Runs one call at a time. The next call takes all that has gathered meanwhile.
+/// Makes calls that each take all that has gathered while the last one ran.
 ///
 /// A call starts after its inputs were submitted, and runs only while their leases are held.
 pub(crate) struct Batcher<In, Out> {
-    // Each lane waits for its reply, so the number of lanes bounds this queue.
+    // Each attempt waits for its reply, so the number of attempts bounds this queue.
     jobs: mpsc::UnboundedSender<Job<In, Out>>,
 }
 
@@ -38,12 +49,21 @@ impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
         mut call: impl FnMut(Vec<In>) -> F + Send + 'static,
     ) -> Self
     where
-        F: Future<Output = Vec<Out>> + Send,
+        F: Future<Output = Vec<Out>> + Send + 'static,
     {
         let (jobs, mut queue) = mpsc::unbounded_channel();
         tokio::spawn(async move {
-            while let Some(batch) = gather(&mut queue, limits).await {
-                run(batch, &mut call).await;
+            let mut calls = JoinSet::new();
+            while let Some(mut batch) = gather(&mut queue, &mut calls, limits).await {
+                batch.retain(|job: &Job<In, Out>| job.lease.is_held() && !job.reply.is_closed());
+                if batch.is_empty() {
+                    continue;
+                }
+                let (inputs, leases, replies): (Vec<_>, Vec<_>, Vec<_>) = batch
+                    .into_iter()
+                    .map(|job| (job.input, job.lease, job.reply))
+                    .collect();
+                calls.spawn(run(call(inputs), leases, replies));
             }
         });
         Self { jobs }
@@ -59,44 +79,82 @@ impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
         };
         // If the job cannot be queued, its reply is dropped, which the wait below notices.
         let _ = self.jobs.send(job);
-        output
-            .await
-            .map_err(|_| Failure::retryable("a batch ended without a result for this event"))
+        let cut_short = || {
+            Failure::retryable("a batch was cut short, so the outcome is unknown")
+                .with_effect(Effect::Unknown)
+        };
+        output.await.map_err(|_| cut_short())?
     }
 }
 
-/// The next batch, without the jobs that nobody waits for. `None` once the batcher is dropped.
-async fn gather<In, Out>(
-    queue: &mut mpsc::UnboundedReceiver<Job<In, Out>>,
+/// The failure of an event whose work has panicked, at a point that nobody knows.
+pub(crate) fn panic_failure() -> Failure {
+    Failure::permanent(PANICKED).for_review()
+}
+
+/// The next batch, once it may be sent. `None` when the batcher has been dropped.
+async fn gather<Job>(
+    queue: &mut mpsc::UnboundedReceiver<Job>,
+    calls: &mut JoinSet<()>,
     limits: BatchLimits,
-) -> Option<Vec<Job<In, Out>>> {
+) -> Option<Vec<Job>> {
     let mut batch = vec![queue.recv().await?];
-    if !limits.linger.is_zero() && queue.len() + 1 < limits.size {
-        tokio::time::sleep(limits.linger).await;
+    while calls.try_join_next().is_some() {}
+    if calls.len() >= limits.calls {
+        calls.join_next().await;
     }
-    while batch.len() < limits.size
-        && let Ok(job) = queue.try_recv()
-    {
-        batch.push(job);
+    let last_call_ends = async {
+        if !calls.is_empty() {
+            let _ = tokio::time::timeout(SLOW_CALL, calls.join_next()).await;
+        }
+        if !limits.linger.is_zero() {
+            tokio::time::sleep(limits.linger).await;
+        }
+    };
+    let fill = async {
+        while let room @ 1.. = limits.size - batch.len()
+            && queue.recv_many(&mut batch, room).await > 0
+        {}
+    };
+    tokio::select! {
+        biased;
+        () = fill => {}
+        () = last_call_ends => {}
     }
-    batch.retain(|job| job.lease.is_held() && !job.reply.is_closed());
     Some(batch)
 }
 
-async fn run<In, Out, F>(batch: Vec<Job<In, Out>>, call: &mut impl FnMut(Vec<In>) -> F)
-where
-    F: Future<Output = Vec<Out>>,
-{
-    if batch.is_empty() {
-        return;
+async fn run<Out>(
+    call: impl Future<Output = Vec<Out>>,
+    leases: Vec<Lease>,
+    replies: Vec<oneshot::Sender<Result<Out, Failure>>>,
+) {
+    // A reply's receiver may have stopped waiting, which is no error.
+    match AssertUnwindSafe(while_held(&leases, call))
+        .catch_unwind()
+        .await
+    {
+        Ok(outputs) => {
+            for (reply, output) in replies.into_iter().zip(outputs.unwrap_or_default()) {
+                let _ = reply.send(Ok(output));
+            }
+        }
+        Err(_) => {
+            for reply in replies {
+                let _ = reply.send(Err(panic_failure()));
+            }
+        }
     }
-    let (inputs, leases, replies): (Vec<_>, Vec<_>, Vec<_>) = batch
-        .into_iter()
-        .map(|job| (job.input, job.lease, job.reply))
-        .collect();
-    let outputs = while_held(&leases, call(inputs)).await.unwrap_or_default();
-    for (reply, output) in replies.into_iter().zip(outputs) {
-        // The lane may have stopped waiting.
-        let _ = reply.send(output);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_panics_fails_its_own_events_for_review() {
+        let (reply, output) = oneshot::channel::<Result<(), Failure>>();
+        run(async { panic!("a bug") }, Vec::new(), vec![reply]).await;
+        assert_eq!(output.await.unwrap(), Err(panic_failure()));
     }
 }

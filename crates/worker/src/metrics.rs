@@ -77,6 +77,7 @@ impl RouteMetrics {
         let (counter, name) = match outcome {
             Outcome::Delivered => (Some(&self.deliveries), "delivered"),
             Outcome::Filtered => (Some(&self.filtered), "filtered"),
+            Outcome::NotSent => (None, "not sent"),
             Outcome::Setback(Setback::Pending(_)) => (None, "pending"),
             Outcome::Setback(Setback::Failed { failure, .. }) => {
                 if let Some(span) = &span {

@@ -237,11 +237,17 @@ impl<'a> Owner<'a> {
             // It is 0 until the record has been read, so a command that changes the route waits.
             generation: records.map(|record| record.generation).min().unwrap_or(0),
             breaker: route.breaker.cause().filter(|_| !self.shards.is_empty()),
+            slow_call: route.pipeline.slow_call(),
         }
     }
 
     async fn update_lanes(&mut self) {
         self.stop_outdated_lanes();
+        for route in &self.worker.routes {
+            route
+                .breaker
+                .set_share(self.shards.len(), self.journal.shards());
+        }
         self.start_missing_lanes();
         self.release_ended_shards().await;
     }

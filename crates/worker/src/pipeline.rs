@@ -2,17 +2,22 @@
 //!
 //! refetch → `when` → parent → lookups → `transform` → target → `remember` → writeback
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use handoff_core::config::{self, Config, ConfigError, HospitalPayload, Payload, Record};
 use handoff_core::failure::{Failure, Stage};
 use handoff_core::hospital::{Edit, Progress, Setback};
 use handoff_core::{ChangeType, Envelope, Fields, Incomplete};
+use handoff_journal::RunningCall;
 use handoff_salesforce::FieldSet;
 use serde_json::{Value, json};
 use tracing::Instrument;
 
 use crate::attempt::{Attempt, Outcome};
+use crate::batch::panic_failure;
 use crate::metrics::RouteMetrics;
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
@@ -93,6 +98,37 @@ impl Pipeline {
         self.target.check().await
     }
 
+    /// How long after its start a call can still take effect, if the target is one where it can.
+    pub fn settle(&self) -> Option<Duration> {
+        self.target.settle()
+    }
+
+    /// The key's event that was last tried is not to be sent again as it was.
+    pub fn abandon(&self, sequence_key: &str) {
+        self.target.abandon(sequence_key);
+    }
+
+    pub fn slow_call(&self) -> Option<RunningCall> {
+        self.target.slow_call()
+    }
+
+    /// Whether `when` holds for an event as it stands, without reading what it lacks.
+    pub async fn would_want(&self, shard: &OwnedShard, envelope: &Envelope) -> bool {
+        if self.settings.when.is_none() {
+            return false;
+        }
+        let record = envelope
+            .record_id
+            .as_deref()
+            .filter(|_| self.settings.reads_answers());
+        let memory = RecordMemory::load(shard, &self.route, record).await;
+        let scope = Scope {
+            remembered: memory.map(|memory| memory.values()).unwrap_or_default(),
+            ..Scope::default()
+        };
+        self.mapping.wants(envelope, &scope).await.unwrap_or(false)
+    }
+
     pub async fn attempt(&self, shard: &OwnedShard, mut attempt: Attempt<'_>) -> Outcome {
         let trace = self.metrics.begin(&mut attempt);
         let log_span = tracing::debug_span!(
@@ -106,10 +142,12 @@ impl Pipeline {
                 Some(progress) => self.resume(shard, attempt, progress).await,
             }
         };
-        let outcome = stages
-            .instrument(log_span)
-            .await
-            .unwrap_or_else(Outcome::Setback);
+        // A bug that one event sets off must not stop its shard. The panic's message is in the log.
+        let ended = AssertUnwindSafe(stages.instrument(log_span))
+            .catch_unwind()
+            .await;
+        let ended = ended.unwrap_or_else(|_| Err(at(Stage::Target)(panic_failure())));
+        let outcome = ended.unwrap_or_else(Outcome::Setback);
         self.metrics.end(trace, &outcome);
         outcome
     }
@@ -120,17 +158,20 @@ impl Pipeline {
         let mut memory = self
             .recall(shard, &envelope)
             .await
-            .map_err(at(Stage::Lookup))?;
+            .map_err(at(Stage::Refetch))?;
         let mut scope = Scope {
             remembered: memory.values(),
             ..Scope::default()
         };
+        // A record that has been deleted since is news, which the route may not want.
+        let is_known_wanted = attempt.is_wanted && envelope.change_type != ChangeType::Delete;
         let is_wanted = self.settings.takes(&envelope.entity)
-            && self
-                .mapping
-                .wants(&envelope, &scope)
-                .await
-                .map_err(at(Stage::Filter))?;
+            && (is_known_wanted
+                || self
+                    .mapping
+                    .wants(&envelope, &scope)
+                    .await
+                    .map_err(at(Stage::Filter))?);
         if !is_wanted {
             return Ok(Outcome::Filtered);
         }
@@ -158,8 +199,15 @@ impl Pipeline {
             sequence: attempt.sequence,
             shard: shard.clone(),
             traceparent: attempt.traceparent,
+            calls: attempt.calls,
+            is_singled_out: attempt.is_singled_out,
+            withdrawn: attempt.withdrawn,
         });
-        let answer = accepted(self.metrics.time(self.send(&delivery)).await)?;
+        let reply = self.metrics.time(self.send(&delivery)).await;
+        if matches!(reply, Err(Rejection::NotSent)) {
+            return Ok(Outcome::NotSent);
+        }
+        let answer = accepted(reply)?;
         let finished = self.use_answer(&delivery.envelope, &answer, memory).await;
         finished.map_err(keeping(&answer))
     }
@@ -390,6 +438,7 @@ fn accepted(result: Result<Answer, Rejection>) -> Result<Value, Setback> {
         Ok(Answer::NeedsRecord) => Err(at(Stage::Target)(Failure::permanent(
             "the target asks for the whole record, which it was sent",
         ))),
+        Err(Rejection::NotSent) => Err(at(Stage::Target)(Failure::outage("the breaker is open"))),
         Err(Rejection::Failed(failure)) => Err(at(Stage::Target)(failure)),
         Err(Rejection::Task {
             failure,

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 use handoff_core::config::{self, Config, ConfigError};
+use handoff_journal::Unfinished;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::breaker::SharedBreaker;
 use crate::pipeline::Pipeline;
@@ -16,6 +19,8 @@ pub(crate) struct Route {
     pub settings: config::Route,
     pub breaker: SharedBreaker,
     pub pipeline: Pipeline,
+    /// When a lane last asked whether the route is past a change of key, which change, and the answer.
+    pub last_key_change_look: Mutex<Option<(Instant, u64, Option<Unfinished>)>>,
 }
 
 impl Route {
@@ -26,6 +31,7 @@ impl Route {
             settings: context.route.value.clone(),
             breaker: SharedBreaker::new(context.name),
             pipeline: Pipeline::new(context, lookups)?,
+            last_key_change_look: Mutex::default(),
         })
     }
 }

@@ -107,8 +107,12 @@ async fn a_request_has_its_headers_and_is_sent_again_after_its_timeout() {
         assert_eq!(request.header("x-api-key"), Some("sesame"));
         assert_eq!(request.header("content-type"), Some("application/json"));
         assert_eq!(
-            request.header("idempotency-key"),
+            request.header("handoff-event-key"),
             requests[0].json["eventKey"].as_str()
+        );
+        assert_eq!(
+            request.header("idempotency-key"),
+            requests[0].header("idempotency-key")
         );
     }
     let sequence = requests[1]

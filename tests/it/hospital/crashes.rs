@@ -27,7 +27,7 @@ fn edge(world: &World) -> Process {
 }
 
 fn file_for_proxies(more: &str) -> String {
-    file(more) + "nats: {url: \"${NATS_URL}\"}"
+    file(more).replace("$RECEIVER", "$RECEIVER, settle: 0s") + "nats: {url: \"${NATS_URL}\"}"
 }
 
 fn is_write(subject: &str) -> bool {

@@ -106,8 +106,10 @@ async fn a_replay_parks_nothing_twice_and_parks_again_what_fails_again() {
         (1, 0, 1)
     );
 
-    blocked.ask("discard --reason test").await.success();
-    assert_eq!(number(&world.receiver.wait_for(5).await[4]), 3);
+    mend(world);
+    blocked.ask("retry").await.success();
+    assert_eq!(number(&world.receiver.wait_for(6).await[5]), 3);
+    refuse(world, 422, |number| number == 2);
     world.nats.reset_consumer("erp-0", 1).await;
     let again = &cases(world, "permanent_error", 1).await[0];
     assert_ne!(again["id"].to_string(), blocked.case);

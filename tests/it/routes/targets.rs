@@ -43,7 +43,7 @@ async fn values_stay_text_in_urls_and_headers() {
         ("PUT", &format!("/c/{escaped}?q={escaped}"))
     );
     assert_eq!(sent.header("authorization"), Some("Basic dTpw"));
-    assert_eq!(sent.header("webhook-id"), sent.json["eventKey"].as_str());
+    assert_eq!(sent.header("webhook-id"), sent.header("idempotency-key"));
     assert_eq!(
         sent.header("handoff-correlation-id"),
         sent.json["correlationId"].as_str()

@@ -96,7 +96,7 @@ fn intention(plan: &Plan) -> String {
     format!(
         "Route {route} would take {events} again, in {shards}, from sequence {from_sequence}.\n\
          Until it has caught up, its target sees old values and new changes wait.\n\
-         Events that were repaired, collapsed, skipped or discarded go as they first were, and may fail again."
+         Repairs and collapses still apply, and events that were skipped or discarded are not sent."
     )
 }
 

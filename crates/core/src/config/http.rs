@@ -42,6 +42,9 @@ pub struct Http {
     #[serde(default)]
     #[schemars(with = "Option<OnUnknown>")]
     pub on_unknown: OnUnknown,
+    /// How long after its start such a call can still take effect. The key's later events wait that
+    /// long. The default is twice `timeout`; use `0s` if the target honours idempotency keys.
+    pub settle: Option<Period>,
     pub batch: Option<Located<Batch>>,
     pub task: Option<Tasks>,
 }

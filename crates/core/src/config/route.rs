@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use super::values::{positive, yes};
 use super::{Expression, Located, Name, Period, Remember, Start, Target, Writeback};
@@ -32,6 +33,10 @@ pub struct Route {
     pub to: Target,
     pub remember: Option<Remember>,
     pub writeback: Option<Writeback>,
+    /// How many events of each shard may be in flight. Each key's events still go one at a time.
+    #[serde(default, deserialize_with = "window")]
+    #[schemars(range(min = 1, max = 1024))]
+    window: Option<u16>,
     /// Where a route that is added to an existing journal begins.
     start: Option<Start>,
     on_failure: Option<Policy>,
@@ -49,10 +54,26 @@ pub struct Route {
     pub enabled: bool,
 }
 
+const WIDEST_WINDOW: u16 = 1024;
+
+fn window<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u16>, D::Error> {
+    let window = u16::try_from(i64::deserialize(deserializer)?).ok();
+    match window.filter(|window| (1..=WIDEST_WINDOW).contains(window)) {
+        None => Err(D::Error::custom(format!(
+            "window must be from 1 to {WIDEST_WINDOW}"
+        ))),
+        window => Ok(window),
+    }
+}
+
 impl Route {
     /// Whether it copies records into PostgreSQL tables, which changes some defaults.
     pub fn is_mirror(&self) -> bool {
         matches!(&self.to, Target::Postgres(postgres) if postgres.sql.is_none())
+    }
+
+    pub fn window(&self) -> usize {
+        self.window.unwrap_or(1).into()
     }
 
     pub fn start(&self) -> Start {

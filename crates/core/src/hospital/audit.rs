@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::request::{Request, Verb};
 
 /// The `who` of an entry that no operator asked for.
-const HANDOFF: &str = "handoff";
+pub(super) const HANDOFF: &str = "handoff";
 
 // A resolution is stored as these words. Changing them would change the stored format.
 const DELIVERED: &str = "delivered";

@@ -5,13 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::audit::{Action, Entry, Resolution};
+use super::audit::{Action, Entry, HANDOFF, Resolution};
 use super::parked::{Parked, Progress, Setback};
 use super::request::{Edit, Refusal, Replacement, Request, Verb};
 use super::state::{Policy, Rules, State};
 use crate::backoff::Backoff;
+use crate::breaker::PATIENCE;
 use crate::config::Retry;
 use crate::failure::{Class, Failure, Stage};
+use crate::timing::scaled;
 use crate::{ChangeType, keys};
 
 const FAILURES_REMEMBERED: usize = 20;
@@ -44,6 +46,10 @@ pub struct Case {
     /// The target may have acted on the event, so only an operator can say whether to send it
     /// again.
     pub needs_review: bool,
+    /// No other event has been seen to get through between its failures, so the fault may be the
+    /// target's.
+    #[serde(default)]
+    pub may_be_outage: bool,
     pub attempts: u32,
     #[serde(with = "crate::time")]
     pub first_failure: Timestamp,
@@ -92,6 +98,7 @@ impl Case {
             error: String::new(),
             response: None,
             needs_review: false,
+            may_be_outage: false,
             attempts: 0,
             first_failure: now,
             last_failure: now,
@@ -166,12 +173,20 @@ impl Case {
         self.error = failure.error;
         self.response = failure.excerpt;
         self.needs_review = failure.needs_review;
+        self.may_be_outage = failure.is_ambiguous && !failure.needs_review;
         self.next_attempt = None;
+        let least_wait = failure.retry_after.unwrap_or_default();
         self.state = match failure.class {
             _ if self.needs_review => State::ManualReview,
-            Class::Retryable => self.schedule(rules.retry, clock_runs, now),
+            Class::Retryable => self.schedule(rules.retry, least_wait, clock_runs, now),
             _ => State::PermanentError,
         };
+        // If it was the target that was wrong, the case heals when the target does.
+        if self.state == State::PermanentError && self.may_be_outage && rules.policy != Policy::Skip
+        {
+            let wait = scaled(PATIENCE).min(rules.retry.max.0);
+            self.schedule(rules.retry, wait, clock_runs, now);
+        }
         self.attempts += 1;
         self.note_failure(now);
         if self.state.is_stuck() && !self.needs_review && rules.policy == Policy::Skip {
@@ -181,7 +196,13 @@ impl Case {
     }
 
     /// Sets the time of the next retry, unless the budget is spent. Returns the state that follows.
-    fn schedule(&mut self, retry: Retry, clock_runs: bool, now: Timestamp) -> State {
+    fn schedule(
+        &mut self,
+        retry: Retry,
+        least_wait: Duration,
+        clock_runs: bool,
+        now: Timestamp,
+    ) -> State {
         let left = retry
             .budget
             .0
@@ -189,7 +210,9 @@ impl Case {
         if left.is_zero() {
             return State::ManualReview;
         }
-        let wait = Backoff::nth(retry.first.0, retry.max.0, self.attempts).min(left);
+        let wait = Backoff::nth(retry.first.0, retry.max.0, self.attempts)
+            .min(left)
+            .max(least_wait);
         if clock_runs {
             self.retry_spent_ms += wait.as_nanos().div_ceil(1_000_000) as u64;
         }
@@ -265,6 +288,7 @@ impl Case {
         let is_stale = self.state == State::Skipped && self.is_refetchable();
         match &request.verb {
             Verb::Skip => {
+                self.may_be_outage = false;
                 self.state = State::Skipped;
                 self.next_attempt = None;
                 return;
@@ -295,12 +319,31 @@ impl Case {
         });
     }
 
+    /// Retries a case that the route's policy skipped, now that its failure has turned out to be the
+    /// beginning of an outage.
+    pub fn reopen(&mut self, now: Timestamp) {
+        let request = Request {
+            verb: Verb::Retry,
+            who: HANDOFF.to_owned(),
+            why: Some("every call was failing".to_owned()),
+            at: now,
+            accepted: false,
+        };
+        if self.state == State::Skipped && self.may_be_outage && self.ask(request).is_ok() {
+            self.accept(now);
+        }
+    }
+
     /// The record's current state is to be sent, in place of this event and of those behind it.
-    pub fn collapse(&mut self, now: Timestamp) {
+    /// `is_wanted` says whether the route's `when` wanted any of those.
+    pub fn collapse(&mut self, is_wanted: bool, now: Timestamp) {
         if self.request.is_none() && !self.was_collapsed() {
             self.note(now, Action::Collapse, "the route's policy");
         }
         self.replace(true, None);
+        if let Some(replacement) = &mut self.replacement {
+            replacement.is_wanted |= is_wanted;
+        }
         self.next_attempt = Some(now);
     }
 
@@ -312,10 +355,13 @@ impl Case {
             .as_ref()
             .map_or(&self.event_key, |earlier| &earlier.event_key);
         let event_key = keys::digest([earlier_key.as_str(), &self.route, &self.id.to_string()]);
-        let refetch = refetch || earlier.is_some_and(|earlier| earlier.refetch);
+        let refetch = refetch || earlier.as_ref().is_some_and(|earlier| earlier.refetch);
+        let is_wanted =
+            self.stage.follows_filter() || earlier.is_some_and(|earlier| earlier.is_wanted);
         self.replacement = Some(Replacement {
             event_key,
             refetch,
+            is_wanted,
             edit,
         });
         self.progress = None;

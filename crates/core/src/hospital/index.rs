@@ -4,20 +4,45 @@
 //! next step, wherever a crash left them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::case::Case;
+use super::hold::Holds;
 use super::parked::Parked;
 use super::request::Verb;
 use super::state::{Policy, State};
-use crate::keys;
+use crate::timing::scaled;
+use crate::{Envelope, keys};
+
+/// How long an event that has failed without getting a case waits for its next attempt.
+const SUSPECT_WAITS: Duration = Duration::from_secs(2);
+
+/// A quick hash of a sequence key, for use in memory only. Keys that share one merely wait for each other.
+pub fn key_hash(key: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// What the route's breaker knows of its target.
+#[derive(Clone, Copy, Default)]
+pub struct TargetHistory {
+    /// While the breaker is open: when the failures began.
+    pub failing_since: Option<Timestamp>,
+    /// When the breaker last closed.
+    pub recovered_at: Option<Timestamp>,
+}
 
 /// Work that sends nothing, so neither an outage nor a pause delays it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Chore {
     OpenCase,
     AcceptRequest,
+    /// The route's policy skipped the event, for what has turned out to be an outage.
+    Reopen,
     /// The case is closed, and its event is still stored.
     Remove,
 }
@@ -54,12 +79,15 @@ struct Place {
 
 const CURRENT_JOURNAL: usize = usize::MAX;
 
-/// As much of a parked event as a collapse needs.
+/// As much of a parked event as decides when and how it is sent.
 #[derive(Clone, Copy)]
 struct EventSummary {
     /// A hash of the record's id, if the record can be read.
     record: Option<u64>,
     stand_in: bool,
+    /// A hash of its event key.
+    event: u64,
+    failed_at: Option<Timestamp>,
 }
 
 /// As much of a case as decides what is sent next.
@@ -69,6 +97,10 @@ struct CaseSummary {
     may_collapse: bool,
     refetches: bool,
     collapse_asked: bool,
+    /// A hash of the key of the event that is sent in the parked one's place.
+    replacement: Option<u64>,
+    /// When it last failed, if that may have been the target's fault.
+    unproven_failure: Option<Timestamp>,
 }
 
 /// The parked events and the cases of one route in one shard.
@@ -83,8 +115,10 @@ pub struct ParkedIndex {
     places: HashMap<u64, (String, Place)>,
     cases: HashMap<u64, CaseSummary>,
     chores: BTreeMap<u64, Chore>,
-    /// The key whose event is on its way straight from the journal.
-    in_flight: Option<String>,
+    pub holds: Holds,
+    target: TargetHistory,
+    /// Hashes of the keys whose events are on their way straight from the journal.
+    in_flight: HashSet<u64>,
     /// The parked event that is being sent now.
     sending: Option<u64>,
 }
@@ -99,7 +133,9 @@ impl ParkedIndex {
             places: HashMap::new(),
             cases: HashMap::new(),
             chores: BTreeMap::new(),
-            in_flight: None,
+            holds: Holds::default(),
+            target: TargetHistory::default(),
+            in_flight: HashSet::new(),
             sending: None,
         }
     }
@@ -107,6 +143,10 @@ impl ParkedIndex {
     /// Whether there may be work that should not wait for the retry loop's next look.
     pub fn has_urgent_work(&self) -> bool {
         !self.chores.is_empty() || self.queues.len() > self.cases.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
     }
 
     pub fn has_cases(&self) -> bool {
@@ -124,19 +164,19 @@ impl ParkedIndex {
 
     /// Whether this entry of the journal is parked, so that it need not be parked again.
     ///
-    /// An event that was skipped, and comes again on a replay, does not count. Nor does one that is
-    /// being sent while a replay has parked older ones, since those would otherwise land on top of it.
+    /// An event that is being sent does not count while a replay has parked older ones, since those
+    /// would otherwise land on top of it.
     pub fn is_parked(&self, key: &str, sequence: u64) -> bool {
         let Some(queue) = self.queues.get(key) else {
             return false;
         };
         let first = self.waiting(key).next().map(|(id, _)| id);
-        let holds_key = |id| {
+        let is_open = |id| {
             self.cases
                 .get(&id)
-                .is_none_or(|case| case.state.holds_key())
+                .is_none_or(|case| !case.state.is_closed())
         };
-        let counts = |id| first == Some(id) || self.sending != Some(id) && holds_key(id);
+        let counts = |id| first == Some(id) || self.sending != Some(id) && is_open(id);
         let place = |id| Place {
             journal: CURRENT_JOURNAL,
             sequence,
@@ -147,20 +187,95 @@ impl ParkedIndex {
             .any(|(place, _)| counts(place.id))
     }
 
-    /// The journal sequence of the newest event that is parked.
-    pub fn newest(&self) -> Option<u64> {
-        let places = self.places.values().map(|(_, place)| place);
-        let waiting =
-            places.filter(|place| place.journal == CURRENT_JOURNAL && !self.is_skipped(place.id));
-        waiting.map(|place| place.sequence).max()
+    /// The journal sequences of the newest `count` events that are parked, by key.
+    pub fn newest(&self, count: usize) -> HashMap<String, u64> {
+        let current = self
+            .places
+            .values()
+            .filter(|(_, place)| place.journal == CURRENT_JOURNAL);
+        let mut newest: Vec<(u64, &String)> =
+            current.map(|(key, place)| (place.sequence, key)).collect();
+        newest.sort_unstable_by(|a, b| b.cmp(a));
+        newest
+            .into_iter()
+            .take(count)
+            .rev()
+            .map(|(sequence, key)| (key.clone(), sequence))
+            .collect()
+    }
+
+    /// The hashes of all parked events' keys.
+    pub fn event_hashes(&self) -> HashSet<u64> {
+        self.queues
+            .values()
+            .flat_map(BTreeMap::values)
+            .map(|event| event.event)
+            .collect()
+    }
+
+    /// The events that an owner may have been sending at this time: each one's key, and the hash of
+    /// the event key that it is sent under.
+    pub fn sendable(&self, now: Timestamp) -> Vec<(String, u64)> {
+        let sendable = self.queues.keys().filter_map(|key| {
+            let (id, event) = self.waiting(key).next()?;
+            let Some(case) = self.cases.get(&id) else {
+                return Some((key.clone(), event.event));
+            };
+            let is_due = case
+                .due
+                .is_some_and(|due| due <= now || case.unproven_failure.is_some());
+            (is_due && case.state != State::Pending)
+                .then(|| (key.clone(), case.replacement.unwrap_or(event.event)))
+        });
+        sendable.collect()
+    }
+
+    /// Puts off the next attempt at an event that has failed again without getting a case.
+    pub fn suspend(&mut self, id: u64, now: Timestamp) {
+        if let Some((key, place)) = self.places.get(&id)
+            && let Some(event) = self
+                .queues
+                .get_mut(key)
+                .and_then(|queue| queue.get_mut(place))
+        {
+            event.failed_at = Some(now);
+        }
+    }
+
+    /// Takes note of how the target is doing, which may show cases to have been no fault of their own.
+    pub fn follow_target(&mut self, target: TargetHistory) {
+        self.target = target;
+        let Some(since) = target.failing_since else {
+            return;
+        };
+        for (id, case) in &self.cases {
+            if case.state == State::Skipped && case.unproven_failure >= Some(since) {
+                self.chores.entry(*id).or_insert(Chore::Reopen);
+            }
+        }
     }
 
     pub fn set_sending(&mut self, id: Option<u64>) {
         self.sending = id;
     }
 
-    pub fn set_in_flight(&mut self, key: Option<&str>) {
-        self.in_flight = key.map(str::to_owned);
+    /// Says whether an event from the journal may be sent now. If so, none of its key's parked events
+    /// is sent until [`ParkedIndex::end_in_flight`].
+    pub fn begin_in_flight(&mut self, event: &Envelope, now: Timestamp) -> bool {
+        let key = &event.sequence_key;
+        if self.holds(key) || self.holds.delay(key, &event.event_key, now) {
+            return false;
+        }
+        self.in_flight.insert(key_hash(key));
+        true
+    }
+
+    pub fn end_in_flight(&mut self, key: &str) {
+        self.in_flight.remove(&key_hash(key));
+    }
+
+    pub fn clear_in_flight(&mut self) {
+        self.in_flight.clear();
     }
 
     /// Adds an event. Events must be added in the order of their ids.
@@ -174,6 +289,8 @@ impl ParkedIndex {
         let event = EventSummary {
             record: parked.envelope.refetchable().map(keys::number),
             stand_in: parked.stand_in,
+            event: keys::number(&parked.envelope.event_key),
+            failed_at: parked.failed_at,
         };
         self.queues
             .entry(key.clone())
@@ -218,6 +335,11 @@ impl ParkedIndex {
                 .as_ref()
                 .is_some_and(|replacement| replacement.refetch),
             collapse_asked: request.is_some_and(|request| request.verb == Verb::Collapse),
+            replacement: case
+                .replacement
+                .as_ref()
+                .map(|replacement| keys::number(&replacement.event_key)),
+            unproven_failure: case.may_be_outage.then_some(case.last_failure),
         };
         self.cases.insert(case.id, summary);
     }
@@ -249,21 +371,10 @@ impl ParkedIndex {
     /// Events that only waited go before retries, so that a mended key catches up even while
     /// thousands of others keep failing.
     pub fn next_due(&self) -> Option<DueEvent> {
-        let idle_keys = self
-            .queues
-            .keys()
-            .filter(|key| self.in_flight.as_ref() != Some(key));
-        let first_events = idle_keys.filter_map(|key| {
-            let (id, _) = self.waiting(key).next()?;
-            match self.cases.get(&id) {
-                None => Some((Timestamp::MIN, id, false, key)),
-                Some(case) if self.collapses(key, case) => {
-                    Some((Timestamp::UNIX_EPOCH, id, true, key))
-                }
-                Some(case) => Some((case.due?, id, false, key)),
-            }
-        });
-        let (due, id, collapse, key) = first_events.min()?;
+        let first_events = self.queues.keys().filter_map(|key| self.first_of(key));
+        let is_idle =
+            |key: &str| self.in_flight.is_empty() || !self.in_flight.contains(&key_hash(key));
+        let (due, id, collapse, key) = first_events.filter(|(.., key)| is_idle(key)).min()?;
         Some(DueEvent {
             due,
             key: key.clone(),
@@ -271,6 +382,43 @@ impl ParkedIndex {
             has_case: self.has_case(id),
             collapse,
         })
+    }
+
+    /// When the key's first event is due, its id, and whether the key is to be collapsed first.
+    fn first_of<'a>(&self, key: &'a String) -> Option<(Timestamp, u64, bool, &'a String)> {
+        let (id, event) = self.waiting(key).next()?;
+        let (due, sent_as) = match self.cases.get(&id) {
+            None => {
+                let after_failure = event
+                    .failed_at
+                    .and_then(|at| at.checked_add(scaled(SUSPECT_WAITS)).ok());
+                (after_failure.unwrap_or(Timestamp::MIN), Some(event.event))
+            }
+            Some(case) if self.collapses(key, case) => (Timestamp::UNIX_EPOCH, None),
+            Some(case) => (
+                self.due(case)?,
+                Some(case.replacement.unwrap_or(event.event)),
+            ),
+        };
+        Some((
+            due.max(self.holds.allow_from(key, sent_as)),
+            id,
+            sent_as.is_none(),
+            key,
+        ))
+    }
+
+    /// A case that may have failed for an outage is due as soon as that is over.
+    fn due(&self, case: &CaseSummary) -> Option<Timestamp> {
+        let due = case.due?;
+        match (case.unproven_failure, self.target.recovered_at) {
+            (Some(failed), Some(recovered))
+                if failed < recovered && case.state != State::Pending =>
+            {
+                Some(due.min(recovered))
+            }
+            _ => Some(due),
+        }
     }
 
     /// Whether the key whose first event has this case is to be collapsed now.

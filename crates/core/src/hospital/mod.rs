@@ -2,16 +2,20 @@
 
 mod audit;
 mod case;
+mod hold;
 mod index;
 #[cfg(test)]
 mod model;
+mod note;
 mod parked;
 mod request;
 mod state;
 
 pub use audit::{Action, Entry, Resolution};
 pub use case::Case;
-pub use index::{Chore, Collapse, DueEvent, ParkedIndex};
+pub use hold::{Hold, Holds};
+pub use index::{Chore, Collapse, DueEvent, ParkedIndex, TargetHistory, key_hash};
+pub use note::{CallHistory, Decision, Note, SHORTEST_DOUBT};
 pub use parked::{Parked, Progress, Setback, Task};
 pub use request::{Edit, Refusal, Replacement, Request, Verb};
 pub use state::{Policy, Rules, State};

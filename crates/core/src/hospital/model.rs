@@ -113,14 +113,7 @@ impl Model {
         );
         envelope.record_id = Some(record.to_owned());
         envelope.sequence_key = record[..1].to_owned();
-        let parked = Parked {
-            journal_id: String::new(),
-            journal_sequence: self.events,
-            envelope,
-            setback: None,
-            stand_in: false,
-            traceparent: None,
-        };
+        let parked = Parked::new("", self.events, envelope);
         if self.index.holds(&record[..1]) {
             self.park(parked);
         } else if let Err(setback) = self.send(&parked, false) {
@@ -173,6 +166,7 @@ impl Model {
                     self.change(id, |case| case.set_back(setback.unwrap(), rules, true, now))
                 }
                 Chore::AcceptRequest => self.change(id, |case| case.accept(now)),
+                Chore::Reopen => self.change(id, |case| case.reopen(now)),
                 Chore::Remove => self.remove(id),
             }
             return true;
@@ -204,7 +198,7 @@ impl Model {
     fn collapse(&mut self, next: &DueEvent) -> bool {
         let plan = self.index.plan_collapse(&next.key);
         let now = self.now;
-        self.change(next.id, |case| case.collapse(now));
+        self.change(next.id, |case| case.collapse(true, now));
         for id in plan.stand_in_for {
             if self.crashes() {
                 return false;
@@ -308,14 +302,7 @@ fn every_history_ends_in_order_and_equal_to_the_org() {
 fn retries_are_spent_only_while_the_clock_runs() {
     let model = Model::new(0, Policy::Block);
     let envelope = Envelope::new("key".into(), "s", "t", "Account", ChangeType::Update);
-    let parked = Parked {
-        journal_id: String::new(),
-        journal_sequence: 1,
-        envelope,
-        setback: None,
-        stand_in: false,
-        traceparent: None,
-    };
+    let parked = Parked::new("", 1, envelope);
     let mut case = Case::new(1, "erp", 0, "http", &parked, model.now);
     let failed = || Setback::Failed {
         stage: Stage::Target,

@@ -75,8 +75,7 @@ impl Setback {
 #[serde(rename_all = "camelCase")]
 pub struct Parked {
     pub journal_id: String,
-    /// Read as 0 if the journal has been replaced since, so that the event sorts before every event
-    /// of the new journal.
+    /// Its sequence in that journal, which may have been replaced since.
     pub journal_sequence: u64,
     pub envelope: Envelope,
     /// Set on the event that failed, so that its case can be opened after a crash. `None` on the
@@ -85,4 +84,31 @@ pub struct Parked {
     /// Whether this is a fresh read that takes the place of its record's collapsed events.
     pub stand_in: bool,
     pub traceparent: Option<String>,
+    /// On a stand-in: the route's `when` wanted one of the events that it stands in for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wanted: bool,
+    /// When it failed, if it has no case because the fault may have been the target's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_at: Option<Timestamp>,
+}
+
+impl Parked {
+    /// An event that only waits.
+    pub fn new(journal_id: &str, journal_sequence: u64, envelope: Envelope) -> Self {
+        Self {
+            journal_id: journal_id.to_owned(),
+            journal_sequence,
+            envelope,
+            setback: None,
+            stand_in: false,
+            traceparent: None,
+            is_wanted: false,
+            failed_at: None,
+        }
+    }
+
+    /// Its sequence in this journal, unless it came from an earlier one.
+    pub fn sequence_in(&self, journal_id: &str) -> Option<u64> {
+        (self.journal_id == journal_id).then_some(self.journal_sequence)
+    }
 }

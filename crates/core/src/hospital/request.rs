@@ -58,6 +58,9 @@ pub struct Replacement {
     /// Start from the record's current state. Once set it stays set, because the fresh read may be
     /// covering events that have been removed.
     pub refetch: bool,
+    /// The route's `when` wanted an event that this one stands in for, so it is not asked again.
+    #[serde(default)]
+    pub is_wanted: bool,
     pub edit: Option<Edit>,
 }
 

@@ -131,6 +131,7 @@ impl Capture {
             );
             return Err(SourceError::new(SourceErrorKind::Transient, message));
         }
+        journal.sources().record_key_change(name).await?;
         journal.parents().forget(name, &position.key_rule).await?;
         position.key_rule = rule;
         Ok(())

@@ -1,14 +1,22 @@
 //! What this process remembers of the acks that it has sent.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use handoff_core::lock;
+use tokio::time::Instant;
 
 use super::arrival::{EventId, Finished};
 use crate::Lease;
 use crate::leases::LastRevision;
 
-/// The last event that this process finished for one route in one shard. Clones share it.
+/// A server that has run for this long since an ack has written it to disk.
+const ACKS_ARE_WRITTEN: Duration = Duration::from_secs(3);
+/// Allows for the time that a pull and a reply take to travel.
+const TRAVEL: Duration = Duration::from_millis(500);
+
+/// The last events that this process finished for one route in one shard. Clones share it.
 ///
 /// A single server that is killed forgets its last acks, even those that it confirmed. With this, a
 /// [`Feed`](crate::Feed) does not deliver those events twice. Keep it for longer than any feed or
@@ -18,42 +26,122 @@ pub struct AckWatermark(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    last_finished: Option<Finished>,
+    finished: Option<Finished>,
+    /// The sequences of the last few of them, whose acks may not have reached the server.
+    under_way: VecDeque<u64>,
+    /// The server has the acks through this sequence on disk.
+    written_through: u64,
+    /// The last finished sequence at some time. It becomes `written_through` once that is long ago.
+    next_written: Option<(u64, Instant)>,
+    /// When this process's last pull expires.
+    pulling_until: Option<Instant>,
+    /// The server that the consumer was last claimed through. A restart gives it a new id.
+    server_id: String,
     /// The revision of the lease that the shard was last held under.
     lease_revision: Option<LastRevision>,
 }
 
+/// What a feed found when it claimed its consumer.
+pub(super) struct Circumstances {
+    pub server_id: String,
+    /// The consumer has been made again, at a floor that may be old.
+    pub is_remade: bool,
+    /// How long ago the consumer last sent a message to anybody, if the server knows.
+    pub last_sent: Option<Duration>,
+}
+
 impl AckWatermark {
-    pub(super) fn last_finished(&self) -> Option<Finished> {
-        lock(&self.0).last_finished
+    pub(super) fn finished(&self) -> Option<Finished> {
+        lock(&self.0).finished
     }
 
-    /// An event has been finished, and its ack is being sent in this epoch of the connection.
-    pub(super) fn advance(&self, event: EventId, epoch: Option<u64>) {
-        lock(&self.0).last_finished = Some(Finished {
-            event,
-            acked_in_epoch: epoch,
+    /// An event has been finished, and its ack is being sent.
+    pub(super) fn advance(&self, event: EventId, window: usize) {
+        let mut state = lock(&self.0);
+        state.finished = Some(Finished {
+            last: event,
+            unacked_from: None,
         });
+        // A lost ack frees no place, but does not stop the events after it from passing either.
+        if state.under_way.len() >= 2 * window - 1 {
+            state.under_way.pop_front();
+        }
+        state.under_way.push_back(event.sequence);
     }
 
-    /// In this epoch of the connection, the server has shown that it has every ack.
-    pub(super) fn confirm_acks(&self, epoch: u64) {
-        self.set_epoch(Some(epoch));
+    pub(super) fn pulling_until(&self, expires: Instant) {
+        lock(&self.0).pulling_until = Some(expires);
     }
 
-    /// The consumer has been made again, so it may lack acks though the connection never broke.
-    pub(super) fn doubt_acks(&self) {
-        self.set_epoch(None);
-    }
-
-    fn set_epoch(&self, epoch: Option<u64>) {
-        if let Some(finished) = &mut lock(&self.0).last_finished {
-            finished.acked_in_epoch = epoch;
+    /// An event has arrived that is to be delivered, so the server lacks no earlier ack.
+    pub(super) fn new_event(&self, sequence: u64, is_connected: bool) {
+        let mut state = lock(&self.0);
+        let Some(finished) = &mut state.finished else {
+            return;
+        };
+        finished.unacked_from = None;
+        let last = finished.last.sequence;
+        if sequence <= last {
+            return state.forget();
+        }
+        let now = Instant::now();
+        match state.next_written {
+            Some((_, since)) if !is_connected || now < since + ACKS_ARE_WRITTEN => {}
+            earlier => {
+                state.written_through =
+                    earlier.map_or(state.written_through, |(through, _)| through);
+                state.next_written = Some((last, now));
+            }
         }
     }
 
-    /// Notes the lease that the shard is now held under, and forgets the last event if the server
-    /// has been restored from an older copy since the previous lease.
+    /// A whole pull has brought nothing. Had the server lacked an ack at the claim, it would have
+    /// sent that event again. `last_before` is the last event that was finished before the pull.
+    pub(super) fn quiet(&self, last_before: Option<EventId>) {
+        let mut state = lock(&self.0);
+        let Some(finished) = &mut state.finished else {
+            return;
+        };
+        finished.unacked_from = None;
+        if let Some(last) = last_before.filter(|last| *last == finished.last) {
+            state.written_through = last.sequence;
+            state.next_written = None;
+            state.under_way.clear();
+        }
+    }
+
+    /// What has been finished so far is to be delivered again.
+    pub(super) fn forget(&self) {
+        lock(&self.0).forget();
+    }
+
+    /// Works out which acks the server may lack.
+    pub(super) fn claimed(&self, found: Circumstances) {
+        let mut state = lock(&self.0);
+        let has_restarted = state.server_id != found.server_id;
+        state.server_id = found.server_id;
+        // Another owner has been here. If the consumer is behind now, that is a replay's doing.
+        if let (Some(last_sent), Some(until)) = (found.last_sent, state.pulling_until)
+            && last_sent + TRAVEL < until.elapsed()
+        {
+            return state.forget();
+        }
+        let doubts = [
+            found.is_remade.then_some(0),
+            has_restarted.then_some(state.written_through + 1),
+            state.under_way.front().copied(),
+        ];
+        if let Some(finished) = &mut state.finished {
+            finished.unacked_from = doubts
+                .into_iter()
+                .chain([finished.unacked_from])
+                .flatten()
+                .min();
+        }
+    }
+
+    /// Notes the lease that the shard is now held under, and forgets all if the server has been
+    /// restored from an older copy since the previous lease.
     ///
     /// The hospital of such a server has gone back too. An event that was finished by being parked
     /// may no longer be parked, so all that the server redelivers must be handled again.
@@ -63,11 +151,17 @@ impl AckWatermark {
         let Some(previous) = state.lease_revision.replace(current.clone()) else {
             return;
         };
-        if previous.is_of_same_lease(current) {
-            return;
+        if !previous.is_of_same_lease(current) && previous.get().shows_rollback(lease.token()) {
+            state.forget();
         }
-        if previous.get().shows_rollback(lease.token()) {
-            state.last_finished = None;
-        }
+    }
+}
+
+impl State {
+    fn forget(&mut self) {
+        self.finished = None;
+        self.under_way.clear();
+        self.written_through = 0;
+        self.next_written = None;
     }
 }

@@ -1,4 +1,5 @@
-//! Deciding whether a message from a consumer is a new event, a lost ack or a reset.
+//! Deciding what a message from a consumer is: a new event, a lost ack, or a sign that the feed and
+//! the server are out of step.
 //!
 //! The server sends a finished event again for two reasons. If it lost the ack, the event must not
 //! be delivered twice. If an operator reset the consumer, it must be.
@@ -13,7 +14,7 @@ pub(super) struct EventId {
     pub stored_at: Timestamp,
 }
 
-/// A message from the consumer, and the circumstances in which it came.
+/// A message from the consumer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Arrival {
     pub event: EventId,
@@ -21,20 +22,23 @@ pub(super) struct Arrival {
     pub consumer_sequence: u64,
     /// Whether the server says that it has sent this message before. A reset makes it forget.
     pub is_redelivery: bool,
-    /// Whether it is the first answer to the feed's claim, which itself resets the consumer.
-    pub follows_claim: bool,
-    /// The connection's epoch, which rises at each reconnect.
-    pub epoch: u64,
 }
 
-/// The last event that this process finished.
+/// What has arrived since the feed claimed the consumer, which resets it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Received {
+    pub messages: u64,
+    /// The highest journal sequence among them.
+    pub newest: u64,
+}
+
+/// The events that this process has finished.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Finished {
-    pub event: EventId,
-    /// The epoch in which the server was sent, or showed that it had, the acks through this event.
-    /// In any other epoch it may have restarted and forgotten some. `None` if the consumer has been
-    /// made again.
-    pub acked_in_epoch: Option<u64>,
+    pub last: EventId,
+    /// From which sequence on the server may have lacked their acks at the claim. `None` once it
+    /// has shown that it has them.
+    pub unacked_from: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,30 +47,40 @@ pub(super) enum Verdict {
     New,
     /// The event has been finished, but the server lacks the ack. Only acknowledge it.
     LostAck,
-    /// Somebody else reset the consumer to this event. Deliver it, even if it has been finished.
+    /// The event has outlasted the ack wait, and is still being worked on. Ignore this copy.
+    Duplicate,
+    /// Somebody else reset the consumer. All that it sends from now on must be delivered.
     Reset,
+    /// An earlier message went missing, and this one must not overtake it.
+    Gap,
 }
 
-pub(super) fn classify(arrival: &Arrival, last_finished: Option<Finished>) -> Verdict {
-    if arrival.consumer_sequence == 1 && !arrival.follows_claim {
-        return Verdict::Reset;
+pub(super) fn classify(
+    arrival: &Arrival,
+    received: Received,
+    finished: Option<Finished>,
+) -> Verdict {
+    if arrival.consumer_sequence != received.messages + 1 {
+        return if arrival.consumer_sequence == 1 {
+            Verdict::Reset
+        } else {
+            Verdict::Gap
+        };
     }
-    let Some(finished) = last_finished else {
-        return Verdict::New;
-    };
-
-    // With one event in flight, a server that keeps running can lack only the very last ack.
-    let was_unacknowledged = arrival.is_redelivery || arrival.follows_claim;
-    if arrival.event == finished.event && was_unacknowledged {
-        return Verdict::LostAck;
+    let event = arrival.event;
+    let finished = finished.filter(|finished| event.is_at_or_before(finished.last));
+    if event.sequence <= received.newest {
+        return match finished {
+            // Only a reset makes the server go back without saying that it redelivers.
+            _ if !arrival.is_redelivery => Verdict::Reset,
+            Some(_) => Verdict::LostAck,
+            None => Verdict::Duplicate,
+        };
     }
-
-    // A server that restarted, or a consumer that was made again, can lack any number of them.
-    let may_have_forgotten = finished.acked_in_epoch != Some(arrival.epoch);
-    if may_have_forgotten && arrival.event.is_at_or_before(finished.event) {
-        return Verdict::LostAck;
+    match finished.and_then(|finished| finished.unacked_from) {
+        Some(from) if event.sequence >= from => Verdict::LostAck,
+        _ => Verdict::New,
     }
-    Verdict::New
 }
 
 impl EventId {
@@ -77,7 +91,7 @@ impl EventId {
 
 #[cfg(test)]
 mod tests {
-    use super::Verdict::{LostAck, New, Reset};
+    use super::Verdict::{Duplicate, Gap, LostAck, New, Reset};
     use super::*;
 
     /// Event `n` was stored at second `n`.
@@ -88,14 +102,12 @@ mod tests {
         }
     }
 
-    /// A first delivery, in the middle of a claim, in epoch 1.
-    fn arrives(sequence: u64) -> Arrival {
+    /// The first delivery of an event, as the consumer's message with this number.
+    fn arrives(sequence: u64, consumer_sequence: u64) -> Arrival {
         Arrival {
             event: event(sequence),
-            consumer_sequence: 7,
+            consumer_sequence,
             is_redelivery: false,
-            follows_claim: false,
-            epoch: 1,
         }
     }
 
@@ -105,89 +117,61 @@ mod tests {
             self
         }
 
-        fn after_reset(mut self) -> Self {
-            self.consumer_sequence = 1;
-            self
-        }
-
-        fn after_claim(mut self) -> Self {
-            self.follows_claim = true;
-            self.after_reset()
-        }
-
-        fn reconnected(mut self) -> Self {
-            self.epoch = 2;
-            self
-        }
-
-        fn stored_later(mut self) -> Self {
-            self.event.stored_at = event(100).stored_at;
+        fn stored_at(mut self, second: u64) -> Self {
+            self.event.stored_at = event(second).stored_at;
             self
         }
     }
 
     #[test]
-    fn each_arrival_is_new_a_lost_ack_or_a_reset() {
-        let finished_10 = |acked_in_epoch| {
+    fn each_arrival_gets_its_verdict() {
+        let claimed = Received::default();
+        let through = |newest| Received {
+            messages: 6,
+            newest,
+        };
+        let finished_10 = |unacked_from| {
             Some(Finished {
-                event: event(10),
-                acked_in_epoch,
+                last: event(10),
+                unacked_from,
             })
         };
-        let acked = finished_10(Some(1));
-        let confirmed_since_reconnect = finished_10(Some(2));
-        let consumer_remade = finished_10(None);
+        let acked = finished_10(None);
+        let last_in_doubt = finished_10(Some(10));
+        let server_restarted = finished_10(Some(7));
 
         #[rustfmt::skip]
         let cases = [
-            ("a process's first event", None, arrives(5).after_claim(), New),
-            ("a redelivery of what another process left", None, arrives(5).redelivered(), New),
-            ("the next event", acked, arrives(11), New),
-            ("the next event, sent to a dead pull first", acked, arrives(11).redelivered(), New),
-            ("the next event, after a claim", acked, arrives(11).after_claim(), New),
-            ("the next event, after a restart", acked, arrives(11).reconnected().after_claim(), New),
+            ("a process's first event", arrives(5, 1), claimed, None, New),
+            ("the next event", arrives(11, 7), through(10), acked, New),
+            ("the next event, after a claim", arrives(11, 1), claimed, last_in_doubt, New),
+            ("the next event, after the server's clock went back", arrives(11, 1).stored_at(2), claimed, server_restarted, New),
 
-            ("the last ack timed out", acked, arrives(10).redelivered(), LostAck),
-            ("a claim overtook the last ack", acked, arrives(10).after_claim(), LostAck),
-            ("a restart lost acks: the first", acked, arrives(8).reconnected().after_claim(), LostAck),
-            ("a restart lost acks: the next", acked, arrives(9).reconnected(), LostAck),
-            ("a restart lost acks: the last", acked, arrives(10).reconnected(), LostAck),
-            ("a remade consumer starts early", consumer_remade, arrives(3).after_claim(), LostAck),
-            ("a remade consumer catches up", consumer_remade, arrives(11), New),
+            ("an event that is still being sent", arrives(11, 7).redelivered(), through(14), acked, Duplicate),
+            ("the same, before any is finished", arrives(11, 7).redelivered(), through(14), None, Duplicate),
 
-            ("a reset to an earlier event", acked, arrives(3).after_reset(), Reset),
-            ("a reset to the last event", acked, arrives(10).after_reset(), Reset),
-            ("a reset before any event", None, arrives(3).after_reset(), Reset),
-            ("a reset while acks are in doubt", acked, arrives(3).reconnected().after_reset(), Reset),
-            ("a reset that a claim hides", acked, arrives(3).after_claim(), New),
-            (
-                "a reset that a claim hides, long after a restart",
-                confirmed_since_reconnect, arrives(3).reconnected().after_claim(), New,
-            ),
-            ("a replay reaches the last event", acked, arrives(10), New),
+            ("the last ack timed out", arrives(10, 7).redelivered(), through(10), acked, LostAck),
+            ("an earlier ack timed out", arrives(8, 7).redelivered(), through(14), acked, LostAck),
+            ("a claim overtook the last ack", arrives(10, 1), claimed, last_in_doubt, LostAck),
+            ("a restart lost acks: the first", arrives(8, 1), claimed, server_restarted, LostAck),
+            ("a restart lost acks: the next", arrives(9, 7), through(8), server_restarted, LostAck),
 
-            (
-                "a restored journal reuses an earlier sequence",
-                acked, arrives(8).stored_later().reconnected().after_claim(), New,
-            ),
-            (
-                "a restored journal reuses the last sequence",
-                acked, arrives(10).stored_later().reconnected().redelivered(), New,
-            ),
+            ("a dead pull took the first message", arrives(11, 2).redelivered(), claimed, acked, Gap),
+            ("a message went missing", arrives(12, 8), through(10), acked, Gap),
+            ("a new leader counts from earlier", arrives(10, 5), through(10), acked, Gap),
+
+            ("a reset to an earlier event", arrives(3, 1), through(10), acked, Reset),
+            ("a reset to the last event", arrives(10, 1), through(10), acked, Reset),
+            ("a reset while acks are in doubt", arrives(8, 1), through(9), server_restarted, Reset),
+            ("a reset whose first messages went missing", arrives(9, 7), through(10), acked, Reset),
+            ("a reset that a claim hides", arrives(3, 1), claimed, last_in_doubt, New),
+            ("the same, after a restart", arrives(3, 1), claimed, server_restarted, New),
+            ("the same, after the server showed its acks", arrives(10, 1), claimed, acked, New),
+
+            ("a restored journal reuses a sequence", arrives(8, 1).stored_at(100), claimed, server_restarted, New),
         ];
-        for (name, last_finished, arrival, expected) in cases {
-            assert_eq!(classify(&arrival, last_finished), expected, "{name}");
+        for (name, arrival, received, finished, expected) in cases {
+            assert_eq!(classify(&arrival, received, finished), expected, "{name}");
         }
-    }
-
-    #[test]
-    fn a_later_sequence_is_new_even_if_the_servers_clock_went_back() {
-        let finished = Finished {
-            event: event(10),
-            acked_in_epoch: Some(1),
-        };
-        let mut arrival = arrives(11).reconnected().after_claim();
-        arrival.event.stored_at = event(2).stored_at;
-        assert_eq!(classify(&arrival, Some(finished)), New);
     }
 }

@@ -1,6 +1,7 @@
 //! One route's events in one shard, as the shard's owner takes them.
 
 mod ack_watermark;
+mod acks;
 mod arrival;
 mod envelope;
 
@@ -8,38 +9,60 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull::BatchConfig;
-use async_nats::{Message, Request, StatusCode, Subject, Subscriber};
+use async_nats::{Message, StatusCode, Subject, Subscriber};
 use futures_util::StreamExt;
 use handoff_core::Envelope;
 use handoff_core::timing::scaled;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 pub use self::ack_watermark::AckWatermark;
-use self::arrival::{Arrival, EventId, Verdict};
+use self::ack_watermark::Circumstances;
+pub use self::acks::Acks;
+use self::arrival::{Arrival, EventId, Received, Verdict};
 use crate::consumers::Claimed;
 use crate::nats::Consumer;
 use crate::{Connection, Journal, Lease, Outage, Result, RouteRecord};
 
 const PULL_LASTS: Duration = Duration::from_secs(3);
-/// So many that only time ends a pull. The server still sends one event at a time, each when it has
-/// the ack of the one before.
+/// So many that no pull ends for that. The consumer's `max_ack_pending` paces the server.
 const PULL_EVENTS: usize = 1_000_000;
 /// How late the server may be in saying that a pull has expired.
 const PULL_GRACE: Duration = Duration::from_secs(1);
-const LAST_ACK_TIMEOUT: Duration = Duration::from_secs(1);
+/// How the server says that its next message is larger than what is left of a pull's bytes.
+const TOO_LARGE: &str = "Message Size Exceeds MaxBytes";
 
-/// An event from a [`Feed`]. It is redelivered until it is passed to [`Feed::ack`].
+/// An event from a [`Feed`]. It is redelivered until it is passed to [`Acks::send`].
 pub struct Delivery {
     /// Its sequence in the journal.
     pub sequence: u64,
     pub envelope: Arc<Envelope>,
     /// The W3C trace context of its capture.
     pub traceparent: Option<String>,
+    /// The size of its message.
+    pub bytes: usize,
     event: EventId,
     ack_subject: Subject,
 }
 
-/// Gives a shard's owner one route's events, in journal order and one at a time.
+/// The most that a lane holds unacknowledged. One event is always allowed, whatever its size.
+#[derive(Clone, Copy)]
+pub struct WindowLimits {
+    pub events: usize,
+    pub bytes: usize,
+}
+
+/// What [`Feed::next`] came to.
+pub enum Pulled {
+    Event(Delivery),
+    /// A few seconds have passed without an event.
+    Quiet,
+    /// The next event needs more room.
+    NoRoom,
+    /// The consumer has been reset, or a message has gone missing. Close the feed.
+    OutOfStep,
+}
+
+/// Gives a shard's owner one route's events, in journal order.
 ///
 /// An event that this process has finished is not given again merely because its ack was lost. It
 /// is given again if somebody resets the consumer.
@@ -53,12 +76,15 @@ pub struct Feed {
     consumer: Consumer,
     lease: Lease,
     watermark: AckWatermark,
+    limits: WindowLimits,
+    acks: Acks,
     /// `None` when the consumer must be claimed before the next pull.
     claim: Option<Claim>,
-    last_ack: Option<Subject>,
+    /// Somebody else has reset the consumer during this claim.
+    was_reset: bool,
 }
 
-/// The state of pulling since the consumer was last claimed. An error or a reconnect ends it.
+/// The state of pulling since the consumer was last claimed.
 struct Claim {
     /// New for each claim, so that nothing arrives from an earlier claim's pull.
     inbox: String,
@@ -66,14 +92,27 @@ struct Claim {
     /// The connection's epoch when the claim was made.
     epoch: u64,
     pull: Option<Pull>,
-    /// Whether no message has arrived yet, and no pull has expired empty.
-    is_fresh: bool,
+    received: Received,
+    /// The next event is larger than this much room.
+    too_little: usize,
 }
 
 /// A pull request that the server is still serving.
 struct Pull {
     expires: Instant,
+    events_left: usize,
+    /// `None` if it has no limit in bytes.
+    bytes_left: Option<usize>,
     is_empty: bool,
+    /// The last event that had been finished when it began.
+    last_finished: Option<EventId>,
+}
+
+/// What a pull brings.
+enum Reply {
+    Message(Message),
+    Expired,
+    NoRoom,
 }
 
 impl Feed {
@@ -84,160 +123,217 @@ impl Feed {
         shard: u32,
         lease: Lease,
         watermark: AckWatermark,
+        limits: WindowLimits,
     ) -> Self {
         let consumer = Consumer {
             label: "its consumer".to_owned(),
             ..journal.consumers().consumer(&route.name, shard)
         };
         Self {
+            acks: Acks::new(journal.connection(), &watermark, limits.events),
             journal: journal.clone(),
             route,
             shard,
             consumer,
             lease,
             watermark,
+            limits,
             claim: None,
-            last_ack: None,
+            was_reset: false,
         }
     }
 
-    /// The next event, or `None` after a few seconds without one.
+    pub fn acks(&self) -> Acks {
+        self.acks.clone()
+    }
+
+    /// Waits for the next event. `room` is what the events that the caller holds have left of the
+    /// limit in bytes.
     ///
-    /// It may be called again after an error or a cancellation. It then claims the consumer again,
-    /// and goes on from the first unacknowledged event.
-    pub async fn next(&mut self) -> Result<Option<Delivery>> {
-        // The claim is put back only on success.
-        let epoch = self.connection().epoch();
+    /// After an error or a cancellation, the feed must be [closed](Feed::close) before the next call.
+    pub async fn next(&mut self, room: usize) -> Result<Pulled> {
         let mut claim = match self.claim.take() {
-            Some(claim) if claim.epoch == epoch => claim,
-            _ => self.claim_consumer(epoch).await?,
+            Some(claim) => claim,
+            None => self.claim_consumer().await?,
         };
-        let delivery = self.next_under(&mut claim).await?;
+        let pulled = self.next_under(&mut claim, room).await?;
         self.claim = Some(claim);
-        Ok(delivery)
+        Ok(pulled)
     }
 
-    /// Marks an event as finished, and does not wait for the server to confirm it. If the ack is
-    /// lost, the feed recognises the event when it is redelivered, and acknowledges it again.
-    pub async fn ack(&mut self, delivery: Delivery) -> Result<()> {
-        let epoch = self.claim.as_ref().map(|claim| claim.epoch);
-        self.watermark.advance(delivery.event, epoch);
-        self.send_ack(delivery.ack_subject).await
-    }
-
-    /// Waits until the server has the last ack, so that the next owner does not repeat that event.
-    pub async fn close(mut self) {
+    /// Gives up the events that are not acknowledged. The next call to [`Feed::next`] claims the
+    /// consumer again, and goes on from the first of them.
+    ///
+    /// It waits until the server has the last ack, so that the next owner repeats nothing.
+    pub async fn close(&mut self) {
         self.claim = None;
-        let Some(ack_subject) = self.last_ack.take() else {
-            return;
-        };
-        if self.lease.is_held() {
-            let client = &self.connection().client;
-            let confirmation = client.send_request(ack_subject, Request::new());
-            // The server does not answer an ack from before a reset, so silence is no error.
-            drop(timeout(LAST_ACK_TIMEOUT, confirmation).await);
+        if std::mem::take(&mut self.was_reset) {
+            self.watermark.forget();
+        } else if self.lease.is_held() && self.connection().is_connected() {
+            self.acks.confirm().await;
         }
+        self.acks.forget_last();
     }
 
-    async fn next_under(&mut self, claim: &mut Claim) -> Result<Option<Delivery>> {
+    async fn next_under(&mut self, claim: &mut Claim, room: usize) -> Result<Pulled> {
         loop {
-            let Some(message) = self.receive(claim).await? else {
-                return Ok(None);
+            // After a reconnect the server may have forgotten acks, which takes a new claim to judge.
+            if self.connection().epoch() != claim.epoch {
+                return Ok(Pulled::OutOfStep);
+            }
+            let message = match self.receive(claim, room).await? {
+                Reply::Message(message) => message,
+                Reply::Expired => return Ok(Pulled::Quiet),
+                Reply::NoRoom => return Ok(Pulled::NoRoom),
             };
-            // After a reconnect the server may have forgotten acks, so a new claim is needed.
             if self.connection().epoch() != claim.epoch {
                 return Err(Outage::PullInterrupted.into());
             }
-
             let (message, info) = self.consumer.read(message)?;
+            let event = EventId {
+                sequence: info.stream_sequence,
+                stored_at: info.stored_at,
+            };
             let arrival = Arrival {
-                event: EventId {
-                    sequence: info.stream_sequence,
-                    stored_at: info.stored_at,
-                },
+                event,
                 consumer_sequence: info.consumer_sequence,
                 is_redelivery: info.is_redelivery,
-                follows_claim: claim.is_fresh,
-                epoch: claim.epoch,
             };
-            claim.is_fresh = false;
-            match arrival::classify(&arrival, self.watermark.last_finished()) {
-                Verdict::LostAck => self.send_ack(info.ack_subject).await?,
-                Verdict::New | Verdict::Reset => {
-                    return Delivery::new(&message, arrival.event, info.ack_subject).map(Some);
+            let verdict = arrival::classify(&arrival, claim.received, self.watermark.finished());
+            claim.received.messages += 1;
+            claim.received.newest = claim.received.newest.max(event.sequence);
+            match verdict {
+                Verdict::New => {
+                    self.watermark
+                        .new_event(event.sequence, self.connection().is_connected());
+                    return Delivery::new(&message, event, info.ack_subject).map(Pulled::Event);
+                }
+                Verdict::LostAck => self.acks.repeat(info.ack_subject).await,
+                Verdict::Duplicate => {}
+                Verdict::Reset | Verdict::Gap => {
+                    self.was_reset = verdict == Verdict::Reset;
+                    return Ok(Pulled::OutOfStep);
                 }
             }
         }
     }
 
-    async fn claim_consumer(&self, epoch: u64) -> Result<Claim> {
+    async fn claim_consumer(&self) -> Result<Claim> {
+        let connection = self.connection();
+        let epoch = connection.epoch();
+        let server_id = connection.client.server_info().server_id;
         self.lease.confirm().await?;
         self.watermark.use_lease(&self.lease);
         let consumers = self.journal.consumers();
-        let claimed = consumers.claim(&self.consumer, &self.route, self.shard);
-        if claimed.await? == Claimed::AtRecordedFloor {
-            self.watermark.doubt_acks();
-        }
-        let inbox = self.connection().client.new_inbox();
+        let claimed = consumers
+            .claim(&self.consumer, &self.route, self.shard, self.limits.events)
+            .await?;
+        self.watermark.claimed(match claimed {
+            Claimed::AtAckFloor { last_sent } => Circumstances {
+                server_id,
+                is_remade: false,
+                last_sent,
+            },
+            Claimed::AtRecordedFloor => Circumstances {
+                server_id,
+                is_remade: true,
+                last_sent: None,
+            },
+        });
+        let inbox = connection.client.new_inbox();
         Ok(Claim {
-            messages: self.connection().subscribe(inbox.clone()).await?,
+            messages: connection.subscribe(inbox.clone()).await?,
             inbox,
             epoch,
             pull: None,
-            is_fresh: true,
+            received: Received::default(),
+            too_little: 0,
         })
     }
 
-    /// Waits for a message, starting a pull if none is running. `None` when the pull expires.
-    async fn receive(&self, claim: &mut Claim) -> Result<Option<Message>> {
-        let mut pull = match claim.pull.take() {
-            Some(pull) => pull,
-            None => self.start_pull(&claim.inbox).await?,
-        };
-        let deadline = pull.expires + PULL_GRACE;
-        let Ok(Some(reply)) = timeout_at(deadline, claim.messages.next()).await else {
-            return Err(self.consumer.pull_unanswered());
-        };
-        match reply.status {
-            None | Some(StatusCode::OK) => {
-                pull.is_empty = false;
-                claim.pull = Some(pull);
-                Ok(Some(reply))
-            }
-            Some(StatusCode::TIMEOUT) => {
-                // If the server had forgotten any acks, it would have redelivered those events.
-                if pull.is_empty {
-                    claim.is_fresh = false;
-                    self.watermark.confirm_acks(claim.epoch);
+    /// Waits for the pull's next reply, and starts a pull if none is running.
+    async fn receive(&self, claim: &mut Claim, room: usize) -> Result<Reply> {
+        loop {
+            let mut pull = match claim.pull.take() {
+                Some(pull) => pull,
+                None => match self.start_pull(claim, room).await? {
+                    Some(pull) => pull,
+                    None => return Ok(Reply::NoRoom),
+                },
+            };
+            let deadline = pull.expires + PULL_GRACE;
+            let Ok(Some(reply)) = timeout_at(deadline, claim.messages.next()).await else {
+                return Err(self.consumer.pull_unanswered());
+            };
+            match reply.status {
+                None | Some(StatusCode::OK) => {
+                    claim.too_little = 0;
+                    claim.pull = pull.count(&reply).then_some(pull);
+                    return Ok(Reply::Message(reply));
                 }
-                Ok(None)
+                Some(StatusCode::TIMEOUT) => {
+                    if pull.is_empty {
+                        self.watermark.quiet(pull.last_finished);
+                    }
+                    return Ok(Reply::Expired);
+                }
+                Some(_) if reply.description.as_deref() == Some(TOO_LARGE) => {
+                    claim.too_little = pull.bytes_left.unwrap_or_default();
+                }
+                Some(status) => return Err(self.consumer.pull_ended(status, reply.description)),
             }
-            Some(status) => Err(self.consumer.pull_ended(status, reply.description)),
         }
     }
 
-    async fn start_pull(&self, inbox: &str) -> Result<Pull> {
+    /// `None` if the caller must make more room first.
+    async fn start_pull(&self, claim: &Claim, room: usize) -> Result<Option<Pull>> {
+        let limits = self.limits;
+        let fits = room > claim.too_little;
+        let (events, bytes) = if limits.events == 1 {
+            (PULL_EVENTS, None)
+        } else if fits && room >= limits.bytes / 4 {
+            (PULL_EVENTS, Some(room))
+        } else if room == limits.bytes {
+            (1, None)
+        } else {
+            return Ok(None);
+        };
         self.lease.check()?;
         let lasts = scaled(PULL_LASTS).min(self.lease.term().longest_pull());
         let request = BatchConfig {
-            batch: PULL_EVENTS,
+            batch: events,
+            max_bytes: bytes.unwrap_or(0),
             expires: Some(lasts),
             ..BatchConfig::default()
         };
-        self.consumer.pull(inbox.to_owned(), &request).await?;
-        Ok(Pull {
-            expires: Instant::now() + lasts,
+        let expires = Instant::now() + lasts;
+        self.watermark.pulling_until(expires);
+        self.consumer.pull(claim.inbox.clone(), &request).await?;
+        let last_finished = self.watermark.finished().map(|finished| finished.last);
+        Ok(Some(Pull {
+            expires,
+            events_left: events,
+            bytes_left: bytes,
             is_empty: true,
-        })
-    }
-
-    async fn send_ack(&mut self, ack_subject: Subject) -> Result<()> {
-        self.last_ack = Some(ack_subject.clone());
-        self.connection().ack(ack_subject).await
+            last_finished,
+        }))
     }
 
     fn connection(&self) -> &Connection {
         self.journal.connection()
+    }
+}
+
+impl Pull {
+    /// Counts a message, and says whether more may come. The server ends a pull without a word when
+    /// one of its limits is met exactly.
+    fn count(&mut self, message: &Message) -> bool {
+        self.is_empty = false;
+        self.events_left -= 1;
+        self.bytes_left = self
+            .bytes_left
+            .map(|left| left.saturating_sub(message.length));
+        self.events_left > 0 && self.bytes_left != Some(0)
     }
 }
 
@@ -250,6 +346,7 @@ impl Delivery {
             sequence: event.sequence,
             envelope: Arc::new(envelope),
             traceparent: traceparent.map(ToString::to_string),
+            bytes: message.length,
             event,
             ack_subject,
         })

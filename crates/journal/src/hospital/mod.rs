@@ -13,7 +13,7 @@ pub use self::census::{Census, OpenCase};
 pub use self::shard::HospitalShard;
 use crate::installation::Installation;
 use crate::names::{self, CASES, HOSPITAL};
-use crate::nats::{Bucket, Message, Stream};
+use crate::nats::{Bucket, Stream};
 use crate::{Result, StreamState};
 
 /// The last token of the subject of an owner's marker. See [`HospitalShard`].
@@ -91,9 +91,7 @@ impl HospitalStore {
     /// The parked event with this id.
     pub async fn parked(&self, id: u64) -> Result<Option<Parked>> {
         let message = self.stream.at(id).await?;
-        message
-            .map(|message| self.read_parked(&message))
-            .transpose()
+        message.map(|message| message.decode()).transpose()
     }
 
     /// The first `limit` events that are parked under a case's key, with their ids, in the order in
@@ -176,7 +174,7 @@ impl HospitalStore {
         while let Some(message) = self.stream.first_after(id, filter).await? {
             id = message.sequence;
             if !is_marker(&message.subject) {
-                return Ok(Some((id, self.read_parked(&message)?)));
+                return Ok(Some((id, message.decode()?)));
             }
         }
         Ok(None)
@@ -197,18 +195,6 @@ impl HospitalStore {
     ) -> Result<Option<Case>> {
         let ttl = |case: &Case| case.state.is_closed().then_some(keep);
         self.cases.update_with_ttl(key, ttl, change).await
-    }
-
-    fn read_parked(&self, message: &Message) -> Result<Parked> {
-        let parked: Parked = message.decode()?;
-        Ok(if parked.journal_id == self.installation.journal_id {
-            parked
-        } else {
-            Parked {
-                journal_sequence: 0,
-                ..parked
-            }
-        })
     }
 }
 

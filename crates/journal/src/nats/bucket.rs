@@ -90,6 +90,31 @@ impl Bucket {
         Ok(())
     }
 
+    /// Writes a value that the server removes after `ttl`.
+    pub async fn put_expiring<T: Serialize>(
+        &self,
+        key: &str,
+        value: &T,
+        ttl: Duration,
+    ) -> Result<()> {
+        let mut headers = HeaderMap::new();
+        expire_after(ttl, &mut headers);
+        self.write(key, value, headers).await?;
+        Ok(())
+    }
+
+    /// Removes one key, without the right to purge that [`Bucket::remove`] needs. It reads as absent
+    /// at once, and its tombstone expires soon.
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        let mut headers = HeaderMap::new();
+        headers.insert("KV-Operation", "DEL");
+        expire_after(Duration::ZERO, &mut headers);
+        self.stream
+            .publish(self.subject(key), headers, Default::default())
+            .await?;
+        Ok(())
+    }
+
     /// Writes a value if the key is still at `revision`, and returns its new revision. Otherwise it
     /// fails with [`Error::Conflict`].
     pub async fn swap<T: Serialize>(&self, key: &str, value: &T, revision: u64) -> Result<u64> {
@@ -122,7 +147,7 @@ impl Bucket {
             };
             let mut headers = expecting(entry.revision);
             if let Some(ttl) = ttl(&value) {
-                headers.insert("Nats-TTL", format!("{}s", ttl.as_secs().max(1)));
+                expire_after(ttl, &mut headers);
             }
             match self.write(key, &value, headers).await {
                 Ok(_) => return Ok(Some(value)),
@@ -152,6 +177,10 @@ impl Bucket {
             .await?;
         Ok(stored.sequence)
     }
+}
+
+fn expire_after(ttl: Duration, headers: &mut HeaderMap) {
+    headers.insert("Nats-TTL", format!("{}s", ttl.as_secs().max(1)));
 }
 
 fn expecting(revision: u64) -> HeaderMap {

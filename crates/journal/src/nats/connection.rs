@@ -24,7 +24,9 @@ const SERVER_FULL: u64 = 10023;
 const NO_STREAM: u64 = 10059;
 const WRONG_LAST_SEQUENCE: u64 = 10071;
 const STORE_FAILED: u64 = 10077;
+const DUPLICATE_IN_PROCESS: u64 = 10158;
 const WRONG_LAST_SEQUENCE_IN_CLUSTER: u64 = 10164;
+const TOO_MANY_REQUESTS: u64 = 10167;
 const BATCH_INCOMPLETE: u64 = 10176;
 const BATCH_HAS_DUPLICATE: u64 = 10201;
 const TOO_MANY_BATCHES: u64 = 10210;
@@ -170,10 +172,28 @@ impl Refusal {
             ACCOUNT_FULL | SERVER_FULL => {
                 Error::Full(format!("the server's store, which holds {store},"))
             }
-            CLUSTER_UNAVAILABLE | BATCH_INCOMPLETE | TOO_MANY_BATCHES => {
-                Outage::NotReady { code, description }.into()
-            }
+            CLUSTER_UNAVAILABLE | DUPLICATE_IN_PROCESS | TOO_MANY_REQUESTS | BATCH_INCOMPLETE
+            | TOO_MANY_BATCHES => Outage::NotReady { code, description }.into(),
             _ => Error::Refused { code, description },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refusals_that_pass_by_themselves_are_outages() {
+        for code in [10008, 10158, 10167, 10210] {
+            let refusal: Refusal = serde_json::from_value(
+                serde_json::json!({"code": 429, "err_code": code, "description": "busy"}),
+            )
+            .unwrap();
+            assert!(
+                matches!(refusal.into_error("a stream"), Error::Unavailable(_)),
+                "{code}"
+            );
         }
     }
 }

@@ -38,10 +38,14 @@ pub struct ConsumerState {
     ack_floor: SequenceInfo,
     num_ack_pending: u64,
     num_pending: u64,
+    /// The server's clock.
+    ts: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct ConsumerSettings {
+    #[serde(default)]
+    pub max_ack_pending: i64,
     #[serde(default)]
     pub filter_subjects: Vec<String>,
     #[serde(default)]
@@ -59,7 +63,7 @@ pub(crate) struct DeliveryInfo {
 }
 
 impl ConsumerState {
-    /// How many events are not yet acknowledged, including the one in flight.
+    /// How many events are not yet acknowledged, including those in flight.
     pub fn backlog(&self) -> u64 {
         self.num_pending + self.num_ack_pending
     }
@@ -75,7 +79,16 @@ impl ConsumerState {
         self.ack_floor.consumer_sequence
     }
 
-    /// The sequence of the event that has been delivered and not yet acknowledged.
+    /// How long ago it last sent a message, if the server knows.
+    pub(crate) fn last_sent(&self) -> Option<Duration> {
+        let sent = self.delivered.last_active?.unix_timestamp_nanos();
+        let age = self
+            .ts?
+            .duration_since(Timestamp::from_nanosecond(sent).ok()?);
+        Some(age.try_into().unwrap_or_default())
+    }
+
+    /// The sequence of the newest event that has been delivered and not yet acknowledged.
     pub fn in_flight(&self) -> Option<u64> {
         (self.num_ack_pending > 0).then_some(self.delivered.stream_sequence)
     }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod checkpoint;
+mod key_changes;
 mod org;
 mod queue;
 mod reconciles;

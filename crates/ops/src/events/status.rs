@@ -182,7 +182,7 @@ impl<'a> StatusResolver<'a> {
         sequence: u64,
     ) -> DeliveryStatus {
         let in_flight = standing.consumer.as_ref().and_then(|it| it.in_flight());
-        let state = if in_flight == Some(sequence) && self.owned_shards.contains(&shard) {
+        let state = if in_flight >= Some(sequence) && self.owned_shards.contains(&shard) {
             DeliveryState::Processing
         } else {
             DeliveryState::Ready

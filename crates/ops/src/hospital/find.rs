@@ -163,7 +163,11 @@ pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
             if has_own_case {
                 parked_behind = parked_behind.saturating_sub(1);
             } else {
-                waiting.insert((parked.journal_sequence, parked_id), parked.envelope);
+                let is_current = parked.sequence_in(journal.id()).is_some();
+                waiting.insert(
+                    (is_current, parked.journal_sequence, parked_id),
+                    parked.envelope,
+                );
             }
         }
     }

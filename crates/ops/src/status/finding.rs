@@ -29,7 +29,10 @@ pub enum FindingKind {
     UnfinishedReplay,
     RoutePaused,
     BreakerOpen,
+    SlowCall,
     RouteBehind,
+    /// A suggestion, and no problem.
+    LimitedByRoundTrips,
     RouteNotStarted,
     Cases,
     ConfigDiffers,

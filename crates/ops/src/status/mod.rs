@@ -39,6 +39,8 @@ pub struct Status {
     pub org: Option<String>,
     /// The gravest first.
     pub problems: Vec<Finding>,
+    /// What is not wrong, but could be better.
+    pub suggestions: Vec<Finding>,
     pub sources: Vec<SourceStatus>,
     pub routes: Vec<RouteStatus>,
     /// How long the rates were measured over.
@@ -85,14 +87,16 @@ impl<'a> Watcher<'a> {
             let rate = self.rates.of_source(journal, name).await?;
             sources.push(sources::status(&snapshot, name, source, rate));
         }
+        let routes = routes::statuses(&snapshot, &self.rates);
         Ok(Status {
             name: config.name.to_string(),
             at: snapshot.overview.at,
             config_hash: config.hash.clone(),
             org: journal.sources().pinned_org().await?,
             problems: problems(&snapshot),
+            suggestions: routes::limited_by_round_trips(config, &routes),
             sources,
-            routes: routes::statuses(&snapshot, &self.rates),
+            routes,
             rate_seconds: self.rates.span(),
             stores: storage::stores(&snapshot.overview),
             members: snapshot.members,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
+use handoff_core::config::{Config, Target};
 use handoff_core::hospital::State;
 use handoff_core::text::{count, span};
 use handoff_journal::RouteOverview;
@@ -13,6 +14,10 @@ use super::rates::Rates;
 use super::snapshot::Snapshot;
 
 const BEHIND_SECONDS: f64 = 900.0;
+/// A window is suggested to a route that needs longer than this for its backlog.
+const LONG_BACKLOG_SECONDS: f64 = 5.0;
+/// A shard that takes less than this for an event is not waiting for anything.
+const ROUND_TRIP_SECONDS: f64 = 0.002;
 
 /// One route's figures.
 #[derive(Debug, Default, Serialize)]
@@ -154,15 +159,60 @@ fn hold_up(snapshot: &Snapshot, route: &RouteOverview) -> Option<Finding> {
         let advice = "Mend that, and delivery goes on by itself, in order.";
         return Some(Finding::new(FindingKind::BreakerOpen, what, advice));
     }
+    let views = snapshot
+        .members
+        .iter()
+        .filter_map(|member| member.routes.get(name));
+    if let Some(call) = views
+        .filter_map(|view| view.slow_call.as_ref())
+        .min_by_key(|call| call.began)
+    {
+        let what = format!(
+            "A call of route {name} has had no answer for {}.",
+            span(snapshot.age(call.began) as i64)
+        );
+        let advice = "Its shard waits until the target answers or the call times out.";
+        let finding = Finding::new(FindingKind::SlowCall, what, advice);
+        return Some(finding.with_command(format!("handoff events show {}", call.event_key)));
+    }
     // Shards without a worker are reported already, and explain any lag.
     let lag = route.lag(snapshot.overview.at);
     if lag > BEHIND_SECONDS && snapshot.unowned_shards.0.is_empty() {
         let what = format!("Route {name} is {} behind.", span(lag as i64));
-        let advice = "If its target has time to spare, add a worker.";
+        let advice = "If its target has time to spare, widen the route's window or add a worker.";
         let finding = Finding::new(FindingKind::RouteBehind, what, advice);
         return Some(finding.with_command("handoff-worker"));
     }
     None
+}
+
+/// Suggests a window to each route whose shards spend their time waiting for one answer each.
+pub fn limited_by_round_trips(config: &Config, routes: &[RouteStatus]) -> Vec<Finding> {
+    let suggestion = |route: &RouteStatus| {
+        let name = &route.name;
+        let settings = config.routes.get(name.as_str())?;
+        let has_own_limit = matches!(&settings.to, Target::Http(http) if http.rate.is_some() || http.concurrency.is_some());
+        if settings.window() > 1
+            || has_own_limit
+            || route.state != RouteState::Delivering
+            || route.events_per_second <= 0.0
+        {
+            return None;
+        }
+        let busy_shards = route
+            .backlog_by_shard
+            .iter()
+            .filter(|backlog| **backlog > 1)
+            .count();
+        let round_trip = busy_shards as f64 / route.events_per_second;
+        let seconds_left = route.backlog as f64 / route.events_per_second;
+        (round_trip >= ROUND_TRIP_SECONDS && seconds_left >= LONG_BACKLOG_SECONDS).then(|| {
+            let what = format!("Route {name} has a backlog, and each shard waits about {:.0} ms for one event at a time.", round_trip * 1000.0);
+            let advice = "If its target can take more at once, set `window: 32` on the route.";
+            Finding::new(FindingKind::LimitedByRoundTrips, what, advice)
+        })
+    };
+    routes.iter().filter_map(suggestion).collect()
 }
 
 pub fn not_started(snapshot: &Snapshot) -> Vec<Finding> {

@@ -1,39 +1,73 @@
-//! The delivery loop. Each event from the journal is delivered, filtered out or parked, and only
-//! then acknowledged.
+//! The delivery loop. It keeps a [`Window`] of events from the journal. Each is delivered, filtered
+//! out or parked, and only then acknowledged.
 
-use handoff_core::Envelope;
-use handoff_core::breaker::Sender;
-use handoff_core::failure::Consequence;
-use handoff_core::hospital::{Parked, Setback};
-use handoff_journal::{Delivery as JournalEvent, Error, Feed, Result};
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures_util::StreamExt;
+use futures_util::stream::{self, FuturesUnordered};
+use handoff_core::hospital::key_hash;
+use handoff_core::window::Window;
+use handoff_journal::{Acks, Delivery as JournalEvent, Error, Feed, Pulled, Result, WindowLimits};
+
+use super::handler::{Handled, Handler, Parking};
+use super::key_changes::KeyChanges;
 use super::retry_reporter::RetryReporter;
-use super::session::{Session, needing_a_case};
-use crate::attempt::{Attempt, Outcome};
+use super::session::Session;
+
+/// The most that all of a route's windows hold together, as journaled.
+const ROUTE_BYTES: usize = 16 << 20;
+/// The most attempts that all of a route's windows make at one time. Each takes memory.
+const ROUTE_ATTEMPTS: usize = 2048;
+
+type Events = Window<Entry, Result<Handled>>;
+
+struct Entry {
+    event: Arc<JournalEvent>,
+    /// An earlier owner parked it, and died before the ack.
+    was_parked: bool,
+}
 
 pub(super) struct Flow<'a, 'lane> {
     session: &'a Session<'a>,
     /// Hears of each event that is finished. Until then, this session may fail where the last did.
     sessions: &'a mut RetryReporter<'lane>,
-    /// The newest event that was parked before this session. A crash may have come before its ack.
-    last_parked: Option<u64>,
+    feed_errors: RetryReporter<'a>,
+    limits: WindowLimits,
+    /// By key, the newest events that were parked before this session. The retry loop may release
+    /// one before it is redelivered, and the index could then not tell that it had been parked.
+    parked_earlier: HashMap<String, u64>,
+    /// How many more events can be such redeliveries.
+    may_be_redelivered: usize,
 }
 
-/// Whether the loop is done with an event.
-#[derive(PartialEq)]
-enum Handled {
-    Finished,
-    /// The session ended first. The event is not acknowledged, so the server redelivers it.
-    Interrupted,
+/// Why a window takes no more events.
+enum Ending {
+    /// The session is ending, or the feed must claim its consumer again.
+    Drain,
+    /// As `Drain`, and the next claim should wait a little.
+    FeedFailed(Error),
+    /// The oldest event could not be parked, so nothing more can be retired.
+    Abandon(Result<()>),
 }
 
 impl<'a, 'lane> Flow<'a, 'lane> {
     pub fn new(session: &'a Session<'a>, sessions: &'a mut RetryReporter<'lane>) -> Self {
-        let last_parked = session.index().newest();
+        let lane = session.lane;
+        let events = lane.route.settings.window();
+        let limits = WindowLimits {
+            events,
+            bytes: ROUTE_BYTES / lane.shard.journal.shards() as usize,
+        };
         Self {
             session,
             sessions,
-            last_parked,
+            feed_errors: RetryReporter::for_part(lane, "journal"),
+            limits,
+            parked_earlier: session.index().newest(events),
+            may_be_redelivered: events,
         }
     }
 
@@ -50,147 +84,191 @@ impl<'a, 'lane> Flow<'a, 'lane> {
             shard.number,
             shard.lease.clone(),
             lane.watermark.clone(),
+            self.limits,
         );
-        let drained = self.drain(&mut feed).await;
-        feed.close().await;
-        drained
+        let mut result = Ok(());
+        while result.is_ok() && !self.session.end.is_cancelled() {
+            result = self.run_window(&mut feed).await;
+            feed.close().await;
+            self.session.index().clear_in_flight();
+        }
+        result
     }
 
-    async fn drain(&mut self, feed: &mut Feed) -> Result<()> {
+    /// Delivers events under one claim of the consumer.
+    async fn run_window(&mut self, feed: &mut Feed) -> Result<()> {
         let session = self.session;
-        let mut reporter = RetryReporter::for_part(session.lane, "journal");
-        while let Some(next) = session.end.run_until_cancelled(feed.next()).await {
-            let next = match next {
-                Ok(next) => next,
-                Err(error) => {
-                    reporter.back_off(&error, &session.end).await;
-                    continue;
+        let handler = Handler {
+            session,
+            stop: session.end.child_token(),
+        };
+        let acks = feed.acks();
+        let most_attempts = ROUTE_ATTEMPTS.div_ceil(session.lane.shard.journal.shards() as usize);
+        let mut window = Events::new(self.limits.events, most_attempts);
+        let mut attempts = FuturesUnordered::new();
+        // Each of these two has one entry at most.
+        let mut parks = FuturesUnordered::new();
+        let mut confirmations = FuturesUnordered::new();
+
+        let room = AtomicUsize::new(0);
+        // A pull that found too little room is not repeated until there is more.
+        let mut too_little = None;
+        let pulls = stream::unfold(
+            (feed, KeyChanges::new(session.lane)),
+            |(feed, mut key_changes)| {
+                let room = room.load(Relaxed);
+                async move {
+                    Some((
+                        (room, pull(feed, &mut key_changes, room).await),
+                        (feed, key_changes),
+                    ))
                 }
-            };
-            reporter.succeeded();
-            let last_parked = self.last_parked.take();
-            match next {
-                // The retry loop may already have released this event, so the index cannot tell
-                // us that it was parked.
-                Some(event) if last_parked == Some(event.sequence) => feed.ack(event).await?,
-                Some(event) => {
-                    self.handle_and_ack(feed, event).await?;
-                    self.sessions.succeeded();
+            },
+        );
+        let mut pulls = pin!(pulls);
+        let mut ended = pin!(session.end.cancelled());
+
+        let mut ending = loop {
+            while parks.is_empty()
+                && let Some((entry, handled)) = window.next_to_retire()
+                && matches!(handled, Ok(Handled::Finished | Handled::Park(_)))
+            {
+                match std::mem::replace(handled, Ok(Handled::Finished)) {
+                    Ok(Handled::Park(parking)) => {
+                        parks.push(handler.park(entry.event.clone(), parking))
+                    }
+                    _ => self.retire(window.retire(), &acks).await,
                 }
-                None => self.sessions.succeeded(),
+            }
+            if parks.is_empty() && window.next_to_retire().is_some() {
+                break Ending::Drain;
+            }
+            while let Some((ticket, entry)) = window.start() {
+                let handled = handler.handle(entry.event.clone(), entry.was_parked);
+                attempts.push(async move { (ticket, handled.await) });
+            }
+            if confirmations.is_empty()
+                && let Some(end) = window.needs_confirmation()
+            {
+                let confirmed = acks.confirm();
+                confirmations.push(async move { (end, confirmed.await) });
+            }
+            let free = self.limits.bytes.saturating_sub(window.bytes());
+            room.store(free, Relaxed);
+            tokio::select! {
+                biased;
+                () = &mut ended => break Ending::Drain,
+                Some((ticket, handled)) = attempts.next() => window.finish(ticket, handled),
+                Some(parked) = parks.next() => match parked {
+                    Ok(true) => {}
+                    not_parked => break Ending::Abandon(not_parked.map(drop)),
+                },
+                Some((end, is_confirmed)) = confirmations.next() => match is_confirmed {
+                    true => window.confirm(end),
+                    false => break Ending::Drain,
+                },
+                Some((room, pulled)) = pulls.next(), if !window.is_full() && Some(free) > too_little => {
+                    too_little = None;
+                    match pulled {
+                        Ok(Pulled::Event(event)) => self.admit(&mut window, event),
+                        Ok(Pulled::Quiet) if window.is_empty() => self.sessions.succeeded(),
+                        Ok(Pulled::Quiet) => {}
+                        Ok(Pulled::NoRoom) => too_little = Some(room),
+                        Ok(Pulled::OutOfStep) => break Ending::Drain,
+                        Err(error) => break Ending::FeedFailed(error),
+                    }
+                    self.feed_errors.succeeded();
+                }
+            }
+        };
+
+        // Calls that are in flight finish. Attempts that wait for anything end at once.
+        handler.stop.cancel();
+        let (finished, parked) = tokio::join!(attempts.collect::<Vec<_>>(), parks.next());
+        for (ticket, handled) in finished {
+            window.finish(ticket, handled);
+        }
+        if let Some(not_parked @ (Ok(false) | Err(_))) = parked {
+            ending = Ending::Abandon(not_parked.map(drop));
+        }
+        match ending {
+            Ending::Abandon(result) => result,
+            Ending::Drain => self.drain(window, &handler, &acks).await,
+            Ending::FeedFailed(error) => {
+                self.drain(window, &handler, &acks).await?;
+                self.feed_errors.back_off(&error, &session.end).await;
+                Ok(())
             }
         }
-        Ok(())
     }
 
-    async fn handle_and_ack(&self, feed: &mut Feed, event: JournalEvent) -> Result<()> {
-        let handled = self.handle(&event).await;
-        if matches!(handled, Ok(Handled::Finished)) {
-            feed.ack(event).await?;
+    fn admit(&mut self, window: &mut Events, event: JournalEvent) {
+        let key = &event.envelope.sequence_key;
+        let mut was_parked = false;
+        if self.may_be_redelivered > 0 {
+            self.may_be_redelivered -= 1;
+            was_parked = self.parked_earlier.remove(key) == Some(event.sequence);
         }
+        let key = key_hash(key);
+        let bytes = event.bytes;
+        window.push(
+            Entry {
+                event: Arc::new(event),
+                was_parked,
+            },
+            key,
+            bytes,
+        );
+    }
+
+    async fn retire(&mut self, entry: Option<Entry>, acks: &Acks) {
+        let Some(Entry { event, .. }) = entry else {
+            return;
+        };
+        acks.send(&event).await;
+        self.sessions.succeeded();
         let mut index = self.session.index();
-        index.set_in_flight(None);
+        index.end_in_flight(&event.envelope.sequence_key);
         if index.has_urgent_work() {
             self.session.index_changed.notify_one();
         }
-        handled.map(|_| ())
     }
 
-    async fn handle(&self, event: &JournalEvent) -> Result<Handled> {
-        let pipeline = &self.session.lane.route.pipeline;
-        let key = event.envelope.sequence_key.as_str();
-        pipeline.notice(&event.envelope);
-        if !pipeline.concerns(&event.envelope)
-            || self.session.index().is_parked(key, event.sequence)
-        {
-            return Ok(Handled::Finished);
-        }
-        // A held key is not marked as in flight. Its earlier events must go on leaving while this
-        // one waits to be parked, because in a full hospital they make room for it.
-        if self.session.index().holds(key) {
-            return self.park(event, None).await;
-        }
-        self.session.index().set_in_flight(Some(key));
-        match self.deliver(event).await {
-            None => Ok(Handled::Interrupted),
-            Some(Outcome::Delivered | Outcome::Filtered) => Ok(Handled::Finished),
-            Some(Outcome::Setback(setback)) => {
-                let setback = self.session.redact(&event.envelope.source, setback);
-                self.park(event, Some(setback)).await
-            }
-        }
-    }
-
-    /// Parks an event that has failed or, without a setback, one that waits behind another.
-    async fn park(&self, event: &JournalEvent, setback: Option<Setback>) -> Result<Handled> {
-        let session = self.session;
-        let mut parked = Parked {
-            journal_id: session.lane.shard.journal.id().to_owned(),
-            journal_sequence: event.sequence,
-            envelope: Envelope::clone(&event.envelope),
-            setback,
-            stand_in: false,
-            traceparent: event.traceparent.clone(),
-        };
-        let mut reporter = RetryReporter::for_part(session.lane, "hospital");
-        loop {
-            match session.park(&mut parked).await {
-                Ok(()) => return Ok(Handled::Finished),
-                // The event is certainly not stored, so the index is still right and we can wait.
-                Err(error @ Error::Full(_)) => {
-                    if !reporter.back_off(&error, &session.end).await {
-                        return Ok(Handled::Interrupted);
-                    }
+    /// Retires every event up to the last that was handled, so that none of those is sent again.
+    /// Events before it that were not handled are parked to make way. The rest are redelivered.
+    async fn drain(&mut self, window: Events, handler: &Handler<'_>, acks: &Acks) -> Result<()> {
+        let mut events: Vec<_> = window.into_events().collect();
+        while events
+            .pop_if(|(_, handled)| matches!(handled, None | Some(Ok(Handled::Interrupted))))
+            .is_some()
+        {}
+        for (entry, handled) in events {
+            let parking = match handled.transpose()? {
+                Some(Handled::Finished) => None,
+                Some(Handled::Park(parking)) => Some(parking),
+                _ if entry.was_parked || handler.needs_nothing(&entry.event) => None,
+                Some(Handled::Interrupted) | None => {
+                    handler
+                        .doubt_if_left_in_flight(&entry.event.envelope, entry.event.sequence)
+                        .await?;
+                    Some(Parking::Behind)
                 }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    /// Tries until the event is finished or needs a case. `None` if the session ends first.
-    async fn deliver(&self, event: &JournalEvent) -> Option<Outcome> {
-        let Session { lane, end, .. } = self.session;
-        let mut quick_retries = 0;
-        let mut last_setback = None;
-        while let Some(permit) = end
-            .run_until_cancelled(lane.route.breaker.admit(Sender::Journal))
-            .await
-        {
-            let attempt = Attempt {
-                envelope: event.envelope.clone(),
-                sequence: event.sequence,
-                edit: None,
-                is_retry: last_setback.is_some(),
-                progress: match last_setback.take() {
-                    Some(Setback::Failed { progress, .. }) => progress,
-                    Some(Setback::Pending(_)) | None => None,
-                },
-                traceparent: event.traceparent.clone(),
             };
-            let outcome = lane.route.pipeline.attempt(&lane.shard, attempt).await;
-            let consequence = match &outcome {
-                Outcome::Setback(Setback::Failed { failure, .. }) => {
-                    Some(failure.consequence(quick_retries, permit.is_probe))
-                }
-                _ => None,
-            };
-            // The breaker does not hear of a failure that a quick retry may yet cure.
-            if let Some(Consequence::QuickRetry(wait)) = consequence {
-                quick_retries += 1;
-                end.run_until_cancelled(tokio::time::sleep(wait)).await;
-            } else {
-                permit.report(&event.envelope, &outcome, &lane.health);
+            if let Some(parking) = parking
+                && !handler.park(entry.event.clone(), parking).await?
+            {
+                break;
             }
-            match (consequence, outcome) {
-                (
-                    Some(Consequence::QuickRetry(_) | Consequence::WaitInPlace),
-                    Outcome::Setback(setback),
-                ) => {
-                    last_setback = Some(setback);
-                }
-                (_, outcome) => return Some(outcome),
-            }
+            self.retire(Some(entry), acks).await;
         }
-        last_setback.and_then(needing_a_case).map(Outcome::Setback)
+        Ok(())
     }
+}
+
+async fn pull(feed: &mut Feed, key_changes: &mut KeyChanges<'_>, room: usize) -> Result<Pulled> {
+    let pulled = feed.next(room).await?;
+    if let Pulled::Event(event) = &pulled {
+        key_changes.wait_before(event.sequence).await?;
+    }
+    Ok(pulled)
 }

@@ -3,17 +3,26 @@
 //! Two loops run side by side, so that a slow retry never holds up a healthy key: `flow` takes new
 //! events from the journal, and `retries` works on those in the hospital. They share a `Session`.
 
+mod collapse;
+mod dispatch;
 mod flow;
+mod handler;
+mod key_changes;
+mod notes;
+mod parked_events;
 mod report;
 mod retries;
 mod retry_reporter;
 mod session;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use handoff_journal::{AckWatermark, Health, Result, RouteRecord};
 use tokio_util::sync::CancellationToken;
 
+use crate::batch::PANICKED;
 use crate::route::Route;
 use crate::shard::{OwnedShard, while_held};
 use flow::Flow;
@@ -46,24 +55,31 @@ impl Lane {
     /// After an error nobody knows what the hospital holds, so a new session reads it again.
     async fn run_sessions(&self) {
         let mut reporter = RetryReporter::for_lane(self);
-        while let Err(error) = self.run_session(&mut reporter).await {
-            if !reporter.back_off(&error, &self.stop).await {
+        loop {
+            let session = AssertUnwindSafe(self.run_session(&mut reporter)).catch_unwind();
+            let goes_on = match session.await {
+                Ok(Ok(())) => false,
+                Ok(Err(error)) => reporter.back_off(&error, &self.stop).await,
+                Err(_) => reporter.back_off_for(PANICKED, &self.stop).await,
+            };
+            if !goes_on {
                 break;
             }
         }
     }
 
     async fn run_session(&self, reporter: &mut RetryReporter<'_>) -> Result<()> {
-        let session = Session::take_over(self).await?;
-        let Some(loaded) = self.stop.run_until_cancelled(session.load()).await else {
+        let Some(opened) = self.stop.run_until_cancelled(Session::open(self)).await else {
             return Ok(());
         };
-        let retries = Retries::new(&session, loaded?);
+        let (session, revision) = opened?;
+        let retries = Retries::new(&session, revision);
         let flow = Flow::new(&session, reporter);
         let (flowed, retried) = tokio::join!(
             session.end_on_error(flow.run()),
             session.end_on_error(retries.run())
         );
-        flowed.and(retried)
+        flowed.and(retried)?;
+        session.close().await
     }
 }

@@ -1,7 +1,7 @@
 //! Trying a call to NATS again, and reporting why that is needed.
 
 use handoff_core::backoff::Backoff;
-use handoff_journal::{Component, Error, Reporter};
+use handoff_journal::{Component, Error, Reporter, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::Lane;
@@ -39,16 +39,20 @@ impl<'a> RetryReporter<'a> {
 
     /// Waits before another try. False if `stop` came first.
     pub async fn back_off(&mut self, error: &Error, stop: &CancellationToken) -> bool {
+        let advice = match error {
+            Error::Full(_) => "; close some cases, or raise hospital.max_bytes",
+            _ => "",
+        };
+        self.back_off_for(&format!("{error}{advice}"), stop).await
+    }
+
+    pub async fn back_off_for(&mut self, cause: &str, stop: &CancellationToken) -> bool {
         // One miss is routine in an election, and the worker reports a lost connection only once
         // for all of its lanes.
         if let Some(failing) = &self.failing
             && self.lane.shard.journal.connection().is_connected()
         {
-            let advice = match error {
-                Error::Full(_) => "; close some cases, or raise hospital.max_bytes",
-                _ => "",
-            };
-            failing.reporter.raise(format!("{error}{advice}"));
+            failing.reporter.raise(cause);
         }
         let failing = self.failing.get_or_insert_with(|| Failing {
             reporter: self.lane.health.reporter(component(self.lane, self.part)),
@@ -61,6 +65,28 @@ impl<'a> RetryReporter<'a> {
     pub fn succeeded(&mut self) {
         if let Some(failing) = self.failing.take() {
             failing.reporter.clear();
+        }
+    }
+}
+
+/// Repeats a step that is safe to repeat, until it works or `end` comes. Otherwise a short NATS
+/// outage would end the session, and the next would not know what this one has just delivered.
+pub(super) async fn keep_trying<T, F: Future<Output = Result<T>>>(
+    lane: &Lane,
+    part: &'static str,
+    end: &CancellationToken,
+    step: impl Fn() -> F,
+) -> Result<T> {
+    let mut reporter = RetryReporter::for_part(lane, part);
+    loop {
+        match step().await {
+            Ok(done) => return Ok(done),
+            Err(Error::Fenced) => return Err(Error::Fenced),
+            Err(error) => {
+                if !reporter.back_off(&error, end).await {
+                    return Err(error);
+                }
+            }
         }
     }
 }

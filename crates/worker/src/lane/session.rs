@@ -2,20 +2,26 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use handoff_core::Incomplete;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use handoff_core::config::HospitalPayload;
 use handoff_core::failure::Class;
-use handoff_core::hospital::{Parked, ParkedIndex, Setback};
+use handoff_core::hospital::{Hold, Parked, ParkedIndex, Setback};
+use handoff_core::{Envelope, Incomplete, keys};
 use handoff_journal::{HospitalShard, Result};
+use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::Lane;
+use super::notes::Notes;
+
+const CONCURRENT_WRITES: usize = 32;
 
 /// Lasts from one reading of the hospital until the lane stops, or an error leaves the index in doubt.
 pub(super) struct Session<'a> {
     pub lane: &'a Lane,
     pub hospital: HospitalShard,
+    pub notes: Notes<'a>,
     index: Mutex<ParkedIndex>,
     /// Wakes the retry loop when something has been parked for it.
     pub index_changed: Notify,
@@ -24,20 +30,88 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Fences the last owner out of the hospital. The index is empty until [`Session::load`].
-    pub async fn take_over(lane: &'a Lane) -> Result<Self> {
+    /// Fences the last owner out of the hospital, and reads what it has left. Also gives the
+    /// revision up to which the index knows the cases.
+    pub async fn open(lane: &'a Lane) -> Result<(Self, u64)> {
         let shard = &lane.shard;
         let hospital =
             HospitalShard::take_over(&shard.journal, &lane.route.name, shard.number, &shard.lease)
                 .await?;
-        let index = ParkedIndex::new(lane.route.settings.rules().policy, shard.journal.id());
-        Ok(Self {
+        let end = lane.stop.child_token();
+        let (notes, inherited) = Notes::load(lane, end.clone()).await?;
+        let mut index = ParkedIndex::new(lane.route.settings.rules().policy, shard.journal.id());
+        for hold in inherited.holds {
+            index.holds.add(hold);
+        }
+        let session = Self {
             lane,
             hospital,
+            notes,
             index: Mutex::new(index),
             index_changed: Notify::new(),
-            end: lane.stop.child_token(),
-        })
+            end,
+        };
+        let revision = session.load().await?;
+        if inherited.has_died {
+            session.doubt_parked().await?;
+            session.notes.mark_idle().await?;
+        }
+        Ok((session, revision))
+    }
+
+    /// Call it once both loops have ended without an error.
+    pub async fn close(&self) -> Result<()> {
+        if self.notes.has_called() {
+            self.notes.mark_idle().await?;
+        }
+        Ok(())
+    }
+
+    /// An owner that died may have been sending any parked event that was due.
+    async fn doubt_parked(&self) -> Result<()> {
+        let now = Timestamp::now();
+        let sendable = self.index().sendable(now);
+        let holds = stream::iter(sendable).map(|(key, event)| {
+            self.notes.doubt(event);
+            self.hold_key(key, event, now)
+        });
+        holds
+            .buffer_unordered(CONCURRENT_WRITES)
+            .try_collect()
+            .await
+    }
+
+    /// An owner that died may have begun a call for this event, at any time until `since`.
+    pub async fn doubt(&self, event: &Envelope, since: Timestamp) -> Result<()> {
+        self.notes.doubt(keys::number(&event.event_key));
+        self.hold(event, since).await
+    }
+
+    /// Keeps the key's later events back until a call for this event can no longer be running.
+    pub async fn hold(&self, event: &Envelope, began: Timestamp) -> Result<()> {
+        self.hold_key(
+            event.sequence_key.clone(),
+            keys::number(&event.event_key),
+            began,
+        )
+        .await
+    }
+
+    async fn hold_key(&self, sequence_key: String, event: u64, began: Timestamp) -> Result<()> {
+        let until = began
+            .checked_add(self.notes.settle())
+            .unwrap_or(Timestamp::MAX);
+        let now = Timestamp::now();
+        if until <= now {
+            return Ok(());
+        }
+        let hold = Hold {
+            sequence_key,
+            event,
+            until,
+        };
+        self.index().holds.add(hold.clone());
+        self.notes.put_hold(&hold).await
     }
 
     pub fn index(&self) -> MutexGuard<'_, ParkedIndex> {
@@ -50,7 +124,7 @@ impl<'a> Session<'a> {
     }
 
     /// Fills the index, and gives the revision up to which it knows the cases.
-    pub async fn load(&self) -> Result<u64> {
+    async fn load(&self) -> Result<u64> {
         let newest_revision = self.hospital.newest_revision().await?;
         let mut last_id = 0;
         while let Some((id, parked)) = self.hospital.parked_after(last_id).await? {

@@ -17,6 +17,7 @@ use crate::batch::{BatchLimits, Batcher};
 const BATCH: BatchLimits = BatchLimits {
     size: 200,
     linger: Duration::from_millis(10),
+    calls: 1,
 };
 
 /// A record to read.

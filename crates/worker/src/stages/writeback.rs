@@ -15,6 +15,7 @@ use crate::batch::{BatchLimits, Batcher};
 const BATCH: BatchLimits = BatchLimits {
     size: 200,
     linger: Duration::from_millis(50),
+    calls: 1,
 };
 /// Salesforce sets these on every write.
 const AUDIT_FIELDS: [&str; 3] = ["LastModifiedDate", "LastModifiedById", "SystemModstamp"];

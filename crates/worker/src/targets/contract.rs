@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::Envelope;
@@ -65,6 +66,10 @@ pub(crate) struct Pacing {
     pub rate: Option<Rate>,
     /// The most calls in flight.
     pub concurrency: Option<NonZeroU16>,
+    /// For a target that cannot fence a late call out: how long after its start a call with an
+    /// [unknown effect](handoff_core::failure::Effect::Unknown) can still land. The key's later
+    /// events wait that long. Setting it also makes [`Delivery::calls`] count.
+    pub settle: Option<Duration>,
 }
 
 /// What [`Target::prepare`] made of an event.
@@ -88,6 +93,8 @@ pub(crate) enum Answer {
 
 pub(crate) enum Rejection {
     Failed(Failure),
+    /// The breaker opened while the call waited. Only the driver says this.
+    NotSent,
     /// The target took the event, but its task failed or could not be followed.
     Task {
         failure: Failure,

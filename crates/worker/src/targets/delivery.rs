@@ -2,23 +2,28 @@
 
 use std::sync::Arc;
 
-use handoff_core::Envelope;
 use handoff_core::failure::Failure;
+use handoff_core::hospital::CallHistory;
 use handoff_core::text::printable;
+use handoff_core::{Envelope, keys};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
 
 const LONGEST_HEADER: usize = 256;
+const KEY_SUFFIX_CHARS: usize = 12;
+pub(super) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 
 /// The meaning of each header that [`Delivery::headers`] always gives.
-pub(super) const HEADERS: [(&str, &str); 3] = [
+pub(super) const HEADERS: [(&str, &str); 4] = [
     (
-        "Idempotency-Key",
-        "The eventKey, by which a repeat is known.",
+        IDEMPOTENCY_KEY,
+        "Begins with the eventKey. It is the same on a repeat, and changes once the target has refused the event.",
     ),
+    ("Handoff-Event-Key", "The eventKey."),
     ("Handoff-Sequence", "The event's sequence in the journal."),
     ("Handoff-Correlation-Id", "The correlationId."),
 ];
@@ -35,6 +40,11 @@ pub(crate) struct Delivery {
     pub sequence: u64,
     pub shard: OwnedShard,
     pub traceparent: Option<String>,
+    pub calls: CallHistory,
+    /// It has gone on failing while other calls succeeded.
+    pub is_singled_out: bool,
+    /// Cancelled if the breaker opens. The call is then not made.
+    pub withdrawn: Option<CancellationToken>,
 }
 
 /// A delivery is written as what the target is to receive.
@@ -48,10 +58,18 @@ impl Serialize for Delivery {
 }
 
 impl Delivery {
+    /// The key by which a target can tell a repeat from a new try. Two routes may share a target,
+    /// which must not take the second's call for a repeat of the first's.
+    pub fn idempotency_key(&self, route: &str) -> String {
+        let suffix = keys::digest([route, &self.calls.refusals.to_string()]);
+        format!("{}-{suffix:.KEY_SUFFIX_CHARS$}", self.envelope.event_key)
+    }
+
     /// What a message that carries one event says of it.
-    pub fn headers(&self) -> Vec<(&'static str, String)> {
+    pub fn headers(&self, route: &str) -> Vec<(&'static str, String)> {
         let mut headers = vec![
-            ("Idempotency-Key", self.envelope.event_key.clone()),
+            (IDEMPOTENCY_KEY, self.idempotency_key(route)),
+            ("Handoff-Event-Key", self.envelope.event_key.clone()),
             ("Handoff-Sequence", self.sequence.to_string()),
             correlation_header(&self.envelope),
         ];

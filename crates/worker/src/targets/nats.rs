@@ -94,7 +94,7 @@ impl Nats {
         let connection = self.connection(delivery).await?;
         // Two routes may publish one event to one stream, which must keep both.
         let id = keys::digest([self.route.as_str(), &delivery.envelope.event_key]);
-        let headers = delivery.headers();
+        let headers = delivery.headers(&self.route);
         let published = connection.publish(
             message.subject.clone(),
             &id,

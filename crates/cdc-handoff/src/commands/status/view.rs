@@ -31,7 +31,7 @@ const ROUTE_COLUMNS: [&str; 7] = [
 const MEMBER_COLUMNS: [&str; 6] = ["PROGRAM", "HOST", "PID", "VERSION", "CONFIG", "OWNS"];
 
 pub fn screen(status: &Status, width: u16) -> String {
-    let problems = status.problems.iter().map(|it| problem(it, width));
+    let problems = status.problems.iter().map(|it| finding("!", it, width));
     let sources = status.sources.iter().map(source);
     let mut sections = vec![
         headline(status),
@@ -44,6 +44,8 @@ pub fn screen(status: &Status, width: u16) -> String {
     }
     let behind = status.routes.iter().filter(|route| route.backlog > 0);
     sections.push(lines(behind.map(|route| shards(route, width))));
+    let suggestions = status.suggestions.iter();
+    sections.push(lines(suggestions.map(|it| finding("Tip:", it, width))));
     if !status.members.is_empty() {
         let members = status
             .members
@@ -83,9 +85,9 @@ fn headline(status: &Status) -> String {
     format!("{name} at {}: {verdict}", status.at.strftime("%F %T UTC"))
 }
 
-fn problem(finding: &Finding, width: u16) -> String {
+fn finding(mark: &str, finding: &Finding, width: u16) -> String {
     let what = finding.what.trim_end_matches('.');
-    let mut text = paragraph(width, "!", &format!("{what}. {}", finding.advice));
+    let mut text = paragraph(width, mark, &format!("{what}. {}", finding.advice));
     // A command is never wrapped, so that it can be copied.
     if let Some(command) = &finding.command {
         text += &format!("\n   $ {}", style(printable(command, 400)).bold());

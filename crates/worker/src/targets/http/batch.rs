@@ -1,11 +1,12 @@
 //! One request for many events.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::config::{self, ConfigError, Located, Piece};
-use handoff_core::failure::Failure;
+use handoff_core::failure::{Effect, Failure};
 use handoff_core::{Envelope, keys};
 use handoff_http::Method;
 use handoff_jq::Program;
@@ -19,6 +20,7 @@ use super::tasks::Tasks;
 use crate::batch::BatchLimits;
 
 const USUAL_SIZE: usize = 100;
+const OVERLAPPING_BATCHES: usize = 16;
 const LINGER: Duration = Duration::from_millis(10);
 
 pub(super) struct Batched {
@@ -30,6 +32,13 @@ pub(super) struct Batched {
     /// Makes an array with each event's result from the reply.
     results: Option<Program>,
     tasks: Tasks,
+}
+
+/// One event of a batch.
+pub(super) struct Member {
+    delivery: Arc<Delivery>,
+    /// It has been in a call whose outcome is unknown.
+    has_unknown_call: AtomicBool,
 }
 
 impl Batched {
@@ -64,22 +73,28 @@ impl Batched {
         })
     }
 
-    async fn call(&self, deliveries: &[&Arc<Delivery>]) -> Result<Call, Failure> {
+    async fn call(&self, members: &[&Member]) -> Result<Call, Failure> {
+        let deliveries: Vec<&Delivery> = members.iter().map(|member| &*member.delivery).collect();
+        let is_repeat = members
+            .iter()
+            .all(|member| member.has_unknown_call.load(Relaxed));
         let mut body = json!(deliveries);
         if let Some(wrap) = &self.body {
             body = wrap.run(&body, &[]).await?;
         }
         let client = &self.server.client;
-        let event_keys = deliveries
+        let own_keys: Vec<String> = deliveries
             .iter()
-            .map(|delivery| delivery.envelope.event_key.as_str());
-        let idempotency_key = keys::digest(event_keys);
+            .map(|delivery| delivery.idempotency_key(&self.server.route))
+            .collect();
+        let idempotency_key = keys::digest(own_keys.iter().map(String::as_str));
         Ok(Call {
             method: self.method.clone(),
             url: client.url(&(), &[]).await?,
             headers: client.headers(&(), &[]).await?,
             body: Some(body.to_string().into()),
             idempotency_key,
+            may_be_running: is_repeat,
         })
     }
 
@@ -111,10 +126,14 @@ impl Batched {
             .as_u64()
             .and_then(|status| u16::try_from(status).ok());
         let failure = match status {
-            Some(status) => match self.server.class_of(status) {
-                None => return Ok(item),
-                Some(class) => Failure::new(class, format!("status {status} in a batch")),
-            },
+            Some(status) => {
+                let usual = || Failure::of_status(status, format!("status {status} in a batch"));
+                let Some(failure) = self.server.failure_of(status, usual) else {
+                    return Ok(item);
+                };
+                // The batch has been answered, so its key is spent whatever this event's status.
+                failure.with_effect(Effect::Refused)
+            }
             None => Failure::permanent("a result in a batch has no numeric status").for_review(),
         };
         Err(failure.quoting(&reply.redact(&item.to_string())))
@@ -123,12 +142,13 @@ impl Batched {
 
 #[async_trait]
 impl Target for Batched {
-    type Item = Arc<Delivery>;
+    type Item = Member;
 
     fn pacing(&self) -> Pacing {
         let batch = Some(BatchLimits {
             size: self.size,
             linger: LINGER,
+            calls: OVERLAPPING_BATCHES,
         });
         Pacing {
             batch,
@@ -138,14 +158,26 @@ impl Target for Batched {
 
     async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Self::Item>, Failure> {
         delivery.check_body()?;
-        Ok(Prepared::Ready(delivery.clone()))
+        Ok(Prepared::Ready(Member {
+            delivery: delivery.clone(),
+            has_unknown_call: delivery.calls.unknown_until.is_some().into(),
+        }))
     }
 
-    async fn send(&self, deliveries: &[&Arc<Delivery>]) -> Result<Vec<Reply>, Failure> {
-        let call = self.call(deliveries).await?;
-        let reply = self.server.send(&call).await?;
+    async fn send(&self, members: &[&Member]) -> Result<Vec<Reply>, Failure> {
+        let call = self.call(members).await?;
+        let sent = self.server.send(&call).await;
+        if sent
+            .as_ref()
+            .is_err_and(|failure| failure.call.effect == Effect::Unknown)
+        {
+            for member in members {
+                member.has_unknown_call.store(true, Relaxed);
+            }
+        }
+        let reply = sent?;
         // If the results cannot be read, only a person can tell which of the events were applied.
-        let results = self.results(&reply, deliveries.len()).await;
+        let results = self.results(&reply, members.len()).await;
         let mut replies = Vec::new();
         for result in results.map_err(Failure::for_review)? {
             replies.push(match result {

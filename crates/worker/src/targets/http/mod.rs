@@ -20,7 +20,7 @@ use single::Single;
 
 impl Kind for config::Http {
     fn build(&self, context: &Context<'_>) -> Result<Box<dyn Driver>, ConfigError> {
-        let server = Server::new(self, context.route)?;
+        let server = Server::new(self, context)?;
         Ok(match &self.batch {
             Some(batch) => drive(Batched::new(server, self, batch)?),
             None => drive(Single::new(server, self)?),

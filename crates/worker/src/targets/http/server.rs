@@ -1,21 +1,29 @@
 //! The other side of an HTTP target: how a call to it is made, and what its status means.
 
+use std::num::NonZeroU16;
+
 use bytes::Bytes;
 use handoff_core::config::{self, ConfigError, OnUnknown, Setting};
-use handoff_core::failure::{Class, Failure, class_of_status};
+use handoff_core::failure::{Class, Effect, Failure};
+use handoff_core::timing::scaled;
 use handoff_http::{
     Client, HeaderMap, HeaderValue, Method, Reply, Settings, Signer, StatusCode, Url, UrlTemplate,
 };
 use serde_json::Value;
 
-use super::super::contract::Pacing;
+use super::super::contract::{Context, Pacing};
+use super::super::delivery::IDEMPOTENCY_KEY;
 use crate::scope::VARIABLES;
 
 /// An answer must fit in a case, beside its event.
 const LARGEST_ANSWER: usize = 256 << 10;
 const LARGEST_BATCH_ANSWER: usize = 8 << 20;
 
+/// Each call in flight is a connection, and a wide window must not use up the process's files.
+const USUAL_CONCURRENCY: NonZeroU16 = NonZeroU16::new(768).unwrap();
+
 pub(super) struct Server {
+    pub route: String,
     pub client: Client,
     pub pacing: Pacing,
     signer: Option<Signer>,
@@ -30,12 +38,15 @@ pub(super) struct Call {
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Option<Bytes>,
-    /// The same on every attempt.
     pub idempotency_key: String,
+    /// An earlier call under this key may still be running.
+    pub may_be_running: bool,
 }
 
 impl Server {
-    pub fn new(settings: &config::Http, route: &config::Route) -> Result<Self, ConfigError> {
+    pub fn new(settings: &config::Http, context: &Context<'_>) -> Result<Self, ConfigError> {
+        let route = context.route;
+        let usual_settle = scaled(settings.timeout.0.saturating_mul(2));
         let client = Client::new(Settings {
             url: &settings.url,
             headers: &settings.headers,
@@ -50,11 +61,13 @@ impl Server {
             },
         })?;
         Ok(Self {
+            route: context.name.to_owned(),
             client,
             pacing: Pacing {
                 batch: None,
                 rate: settings.rate,
-                concurrency: settings.concurrency,
+                concurrency: Some(settings.concurrency.unwrap_or(USUAL_CONCURRENCY)),
+                settle: Some(settings.settle.map_or(usual_settle, |settle| settle.0)),
             },
             signer: settings
                 .signing_secret
@@ -90,7 +103,7 @@ impl Server {
             signer.sign(&call.idempotency_key, body, &mut headers)?;
         }
         if let Ok(key) = HeaderValue::try_from(&call.idempotency_key) {
-            headers.entry("Idempotency-Key").or_insert(key);
+            headers.entry(IDEMPOTENCY_KEY).or_insert(key);
         }
         let sent = self
             .client
@@ -98,24 +111,40 @@ impl Server {
         let reply = match sent.await {
             Ok(reply) => reply,
             Err(error) if error.outcome_unknown => return Err(self.unknown(error.failure)),
-            Err(error) => return Err(error.failure),
+            // Whatever a token's server has said, it was not about this event.
+            Err(error) => {
+                return Err(Failure {
+                    is_ambiguous: false,
+                    ..error.failure
+                });
+            }
         };
-        let Some(class) = self.class_of(reply.status.as_u16()) else {
+        let Some(failure) = self.failure_of(reply.status.as_u16(), || reply.failure()) else {
             return Ok(reply);
         };
-        let failure = Failure {
-            class,
-            ..reply.failure()
-        };
-        // A gateway that timed out knows no more than we would.
-        if reply.status == StatusCode::GATEWAY_TIMEOUT {
-            return Err(self.unknown(failure));
-        }
-        Err(failure)
+        Err(match reply.status {
+            // A gateway that lost the target's answer knows no more than we would.
+            StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => self.unknown(failure),
+            // This is how a target that honours the key says that the earlier call is not over.
+            StatusCode::CONFLICT if call.may_be_running && self.on_unknown == OnUnknown::Retry => {
+                Failure {
+                    class: Class::Retryable,
+                    ..failure
+                }
+                .with_effect(Effect::None)
+            }
+            StatusCode::NOT_FOUND | StatusCode::GONE
+                if call.method == Method::DELETE && failure.class == Class::Permanent =>
+            {
+                failure.with_effect(Effect::AlreadyGone)
+            }
+            _ => failure,
+        })
     }
 
     /// Marks the failure of a call that the target may have carried out.
     fn unknown(&self, failure: Failure) -> Failure {
+        let failure = failure.with_effect(Effect::Unknown);
         match self.on_unknown {
             OnUnknown::Retry => failure,
             OnUnknown::Review => failure.for_review(),
@@ -124,22 +153,35 @@ impl Server {
 
     pub async fn get(&self, url: &Url, headers: HeaderMap) -> Result<Value, Failure> {
         let reply = self.client.send(Method::GET, url, headers, None).await?;
-        match self.class_of(reply.status.as_u16()) {
+        match self.failure_of(reply.status.as_u16(), || reply.failure()) {
             None if reply.status.is_success() => reply.answer(),
-            class => Err(Failure {
-                class: class.unwrap_or(Class::Permanent),
+            None => Err(Failure {
+                class: Class::Permanent,
                 ..reply.failure()
             }),
+            // A task that cannot be asked about has not been refused.
+            Some(failure) => Err(failure.with_effect(Effect::None)),
         }
     }
 
-    /// The class of failure that a status is, or `None` for a success.
-    pub fn class_of(&self, status: u16) -> Option<Class> {
-        match status {
-            _ if self.retry_on.contains(&status) => Some(Class::Retryable),
-            _ if self.success_on.contains(&status) => None,
-            200..300 => None,
-            _ => Some(class_of_status(status)),
-        }
+    /// The failure that a status is under the route's settings, or `None` for a success.
+    pub fn failure_of(&self, status: u16, usual: impl FnOnce() -> Failure) -> Option<Failure> {
+        let failure = if self.retry_on.contains(&status) {
+            Failure {
+                class: Class::Retryable,
+                ..usual()
+            }
+        } else if self.success_on.contains(&status) || (200..300).contains(&status) {
+            return None;
+        } else {
+            usual()
+        };
+        // A target that is down or busy has not looked at the event.
+        let effect = if failure.class == Class::Outage {
+            Effect::None
+        } else {
+            Effect::Refused
+        };
+        Some(failure.with_effect(effect))
     }
 }

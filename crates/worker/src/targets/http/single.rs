@@ -12,7 +12,7 @@ use handoff_http::{HeaderMap, HeaderValue, UrlTemplate};
 use serde_json::Value;
 
 use super::super::contract::{Pacing, Prepared, Reply, Target, Unfinished};
-use super::super::delivery::Delivery;
+use super::super::delivery::{Delivery, IDEMPOTENCY_KEY};
 use super::requests::{Requests, has_body};
 use super::server::{Call, Server};
 use super::tasks::Tasks;
@@ -47,9 +47,9 @@ impl Target for Single {
         let variables = delivery.scope.variables();
         let (method, url) = self.requests.choose(envelope, &variables).await?;
         let mut headers = self.server.client.headers(envelope, &variables).await?;
-        for (name, value) in delivery.headers() {
+        for (name, value) in delivery.headers(&self.server.route) {
             // The route's own `headers` may set this one. The server adds it if they do not.
-            if name != "Idempotency-Key"
+            if name != IDEMPOTENCY_KEY
                 && let Ok(value) = HeaderValue::try_from(value)
             {
                 headers.insert(name, value);
@@ -61,7 +61,8 @@ impl Target for Single {
             body: body.transpose()?,
             url: url.render(envelope, &variables).await?,
             headers,
-            idempotency_key: envelope.event_key.clone(),
+            idempotency_key: delivery.idempotency_key(&self.server.route),
+            may_be_running: delivery.calls.unknown_until.is_some(),
         }))
     }
 

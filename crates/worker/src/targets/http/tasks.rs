@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use handoff_core::Envelope;
 use handoff_core::config::{self, ConfigError};
-use handoff_core::failure::{Class, Failure};
+use handoff_core::failure::{Class, Effect, Failure};
 use handoff_core::hospital::Task;
 use handoff_http::{HeaderTemplates, UrlTemplate};
 use handoff_jq::Program;
@@ -108,7 +108,7 @@ impl Polling {
             Status::Succeeded => Ok(Answer::Accepted(result("succeeded"))),
             // Nothing is kept of the task, so a retry submits another.
             Status::Failed => Err(Rejection::Task {
-                failure: failure("the target's task failed", "failed"),
+                failure: failure("the target's task failed", "failed").with_effect(Effect::Refused),
                 unfinished: None,
             }),
             Status::Running if task.polls.is_multiple_of(self.most_polls) => {

@@ -26,11 +26,14 @@ use database::Database;
 /// One transaction at a time, each with all the events that have gathered meanwhile.
 const PACING: Pacing = Pacing {
     batch: Some(BatchLimits {
-        size: 256,
+        size: 1024,
         linger: Duration::ZERO,
+        calls: 1,
     }),
     rate: None,
     concurrency: Some(NonZeroU16::MIN),
+    // The fence keeps a late transaction out.
+    settle: None,
 };
 
 /// Whose rows these are in Handoff's own tables, which several installations and routes may share.

@@ -72,11 +72,15 @@ impl From<Refusal> for Failure {
             .filter_map(|(kind, name)| Some(format!(", {kind} {}", (*name)?)))
             .collect();
         let said = [error.message(), error.detail().unwrap_or_default()].join(". ");
-        Self::new(
+        let failure = Self::new(
             class,
             format!("PostgreSQL: {} ({code}){places}", name(code)),
-        )
-        .quoting(&said)
+        );
+        // What looks like an outage here was raised in a function, perhaps for one row only.
+        Self {
+            is_ambiguous: class == Class::Outage,
+            ..failure.quoting(&said)
+        }
     }
 }
 

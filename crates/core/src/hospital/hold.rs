@@ -1,0 +1,45 @@
+//! Keeps a key's later events back while a call with an unknown outcome may still land.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::keys;
+
+/// One key's hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hold {
+    pub sequence_key: String,
+    /// A hash of the key of the call's event. That event alone may be sent meanwhile, since
+    /// repeating it reorders nothing.
+    pub event: u64,
+    pub until: Timestamp,
+}
+
+/// One lane's holds, by sequence key.
+#[derive(Default)]
+pub struct Holds(HashMap<String, Hold>);
+
+impl Holds {
+    pub fn add(&mut self, hold: Hold) {
+        self.0.insert(hold.sequence_key.clone(), hold);
+    }
+
+    pub fn expire(&mut self, now: Timestamp) {
+        self.0.retain(|_, hold| now < hold.until);
+    }
+
+    /// Whether an event from the journal has to wait for an earlier call.
+    pub fn delay(&self, key: &str, event_key: &str, now: Timestamp) -> bool {
+        let hold = self.0.get(key);
+        hold.is_some_and(|hold| now < hold.until && hold.event != keys::number(event_key))
+    }
+
+    /// When an event may be sent. `event` is its key's hash, or `None` for one that is yet to be made.
+    pub(super) fn allow_from(&self, key: &str, event: Option<u64>) -> Timestamp {
+        let hold = self.0.get(key).filter(|hold| Some(hold.event) != event);
+        hold.map_or(Timestamp::MIN, |hold| hold.until)
+    }
+}

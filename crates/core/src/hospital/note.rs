@@ -1,0 +1,98 @@
+//! What a route must remember of an event that did not simply go through.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::request::Replacement;
+use crate::failure::{Blame, Effect, Failure};
+use crate::timing::scaled;
+
+/// For at least this long after a call with an unknown outcome, a server error is taken to be about
+/// the new call, and not the stored result of the old one.
+pub const SHORTEST_DOUBT: Duration = Duration::from_secs(60);
+
+/// Kept for as long as the event can come again, so that a replay sends it as it was last sent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Note {
+    pub calls: CallHistory,
+    pub decision: Option<Decision>,
+}
+
+/// What an operator, or the route's policy, has decided about an event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Decision {
+    /// It was discarded, or a later read of its record covers it.
+    Withhold,
+    Replace(Replacement),
+}
+
+/// As much of an event's earlier calls as decides its idempotency key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CallHistory {
+    /// Each refusal changes the key. A target that remembers keys would only repeat its answer.
+    pub refusals: u32,
+    /// Set while a call under the present key has no known outcome: until when it may be running.
+    pub unknown_until: Option<Timestamp>,
+}
+
+impl CallHistory {
+    /// Records that a call which began at this time may have been carried out.
+    pub fn record_unknown(&mut self, began: Timestamp, settle: Duration) {
+        let until = began.checked_add(settle.max(scaled(SHORTEST_DOUBT)));
+        self.unknown_until = Some(until.unwrap_or(Timestamp::MAX));
+    }
+
+    pub fn record(&mut self, failure: &Failure, settle: Duration, now: Timestamp) {
+        match failure.call.effect {
+            Effect::Unknown => self.record_unknown(failure.call.began.unwrap_or(now), settle),
+            Effect::Refused | Effect::AlreadyGone => {
+                let is_in_doubt = self.unknown_until.is_some_and(|until| now < until);
+                if failure.blame() == Blame::Event || !is_in_doubt {
+                    self.refusals += 1;
+                    self.unknown_until = None;
+                }
+            }
+            Effect::None => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_key_changes_after_a_refusal_but_not_while_an_outcome_is_unknown() {
+        let refused = |status| Failure::of_status(status, "").with_effect(Effect::Refused);
+        let timeout = || Failure::retryable("").with_effect(Effect::Unknown);
+        let unreachable = || Failure::outage("");
+        // Each failure comes with its second.
+        #[rustfmt::skip]
+        let cases = [
+            ("a refusal", vec![(0, refused(422))], 1),
+            ("two server errors", vec![(0, refused(500)), (1, refused(500))], 2),
+            ("no connection", vec![(0, unreachable())], 0),
+            ("timeouts", vec![(0, timeout()), (100, timeout())], 0),
+            ("a server error while the first call may run", vec![(0, timeout()), (5, refused(500))], 0),
+            ("a gateway's 404 meanwhile", vec![(0, timeout()), (5, refused(404))], 0),
+            ("a server error long after", vec![(0, timeout()), (100, refused(500))], 1),
+            ("the first call's own refusal", vec![(0, timeout()), (5, refused(422))], 1),
+        ];
+        for (name, failures, refusals) in cases {
+            let mut history = CallHistory::default();
+            for (second, failure) in failures {
+                history.record(
+                    &failure,
+                    Duration::from_secs(60),
+                    Timestamp::from_second(second).unwrap(),
+                );
+            }
+            assert_eq!(history.refusals, refusals, "{name}");
+        }
+    }
+}
