@@ -35,6 +35,7 @@ pub struct Seen {
 #[derive(Clone, Default)]
 pub struct Run {
     pub shards: u64,
+    pub window: usize,
     pub history: Vec<Change>,
     pub seen: Vec<Seen>,
     pub org: Rows,
@@ -43,8 +44,10 @@ pub struct Run {
     pub expiries: Vec<usize>,
     /// The changes that the target refused for a while, which an operator may have replaced by current state.
     pub refused: HashSet<usize>,
-    /// The faults in which a worker was frozen, by their place among those of `Seen::faults`.
-    pub freezes: BTreeSet<usize>,
+    /// By event key, how often the target carried a call out after it had answered with an error.
+    pub late_commits: HashMap<String, usize>,
+    /// What the target saw in a replay, after everything else was over.
+    pub replayed: Vec<Seen>,
     /// The server went back to an older copy, so everything since comes again.
     pub was_restored: bool,
 }
@@ -53,8 +56,7 @@ pub struct Run {
 pub struct Verdict {
     pub violations: Vec<String>,
     pub repeats: usize,
-    /// Repeats that a frozen worker had already begun to send, and that arrived after a later event.
-    pub late_repeats: usize,
+
     /// Changes that arrived only as part of a later reading of their record.
     pub superseded: usize,
 }
@@ -70,7 +72,8 @@ impl Run {
         let number = |seen: &Seen| numbers.get(seen.transaction.as_deref()?).copied();
         let mut verdict = Verdict::default();
         let mut keys = HashSet::new();
-        let mut spent = HashSet::new();
+        let mut spent = HashMap::new();
+        let mut late_commits = self.late_commits.clone();
         let mut newest = HashMap::<&str, usize>::new();
         let mut target = Rows::new();
         let mut delivered = BTreeSet::new();
@@ -80,7 +83,23 @@ impl Run {
             let is_behind = number
                 .is_some_and(|number| newest.get(record).is_some_and(|newest| number < *newest));
             if !keys.insert(&seen.event_key) {
-                self.judge_repeat(seen, is_behind, &mut spent, &mut verdict);
+                verdict.repeats += 1;
+                let is_explained = match late_commits.get_mut(&seen.event_key) {
+                    Some(left @ 1..) => {
+                        *left -= 1;
+                        true
+                    }
+                    _ => self.spend_repeat(seen, &mut spent),
+                };
+                let wrong = match (is_behind, is_explained) {
+                    _ if self.was_restored => continue,
+                    (true, _) => "after a later event",
+                    (false, false) => "with no fault to explain it",
+                    (false, true) => continue,
+                };
+                verdict
+                    .violations
+                    .push(format!("{} was repeated {wrong}", seen.event_key));
                 continue;
             }
             match number {
@@ -112,7 +131,18 @@ impl Run {
             target.insert(seen.record.clone(), seen.version);
         }
         self.judge_losses(&delivered, &number, &mut verdict);
-        for (name, rows) in [("the target", &target), ("the mirror", &self.mirror)] {
+        self.judge_replay(&keys, &number, &mut verdict);
+        let mut after_replay = self.org.clone();
+        after_replay.extend(
+            self.replayed
+                .iter()
+                .map(|seen| (seen.record.clone(), seen.version)),
+        );
+        for (name, rows) in [
+            ("the target", &target),
+            ("the mirror", &self.mirror),
+            ("the replay", &after_replay),
+        ] {
             let records: BTreeSet<&String> = self.org.keys().chain(rows.keys()).collect();
             let version = |rows: &Rows, record: &String| rows.get(record).copied().flatten();
             let differing = records
@@ -129,41 +159,41 @@ impl Run {
         verdict
     }
 
-    /// Each fault may repeat one event of each shard, and one more that the shard was sending from the hospital.
-    fn judge_repeat(
-        &self,
-        seen: &Seen,
-        is_behind: bool,
-        spent: &mut HashSet<(usize, u64, bool)>,
-        verdict: &mut Verdict,
-    ) {
-        verdict.repeats += 1;
-        if self.was_restored {
-            return;
-        }
+    /// Each fault may repeat a window of each shard, and one more event that the shard was sending
+    /// from the hospital. False if no fault has such a repeat left.
+    fn spend_repeat(&self, seen: &Seen, spent: &mut HashMap<(usize, u64), usize>) -> bool {
         let hash = Sha256::digest(&seen.record)[..8]
             .iter()
             .fold(0_u64, |hash, byte| hash << 8 | u64::from(*byte));
-        let had_case = self
-            .refused
-            .iter()
-            .any(|number| self.history[*number].record == seen.record);
-        let mut excuses = seen
-            .faults
-            .clone()
-            .filter(|fault| !is_behind || self.freezes.contains(fault));
-        let mut spend =
-            |fault, from_hospital| spent.insert((fault, hash % self.shards, from_hospital));
-        match excuses.any(|fault| had_case && spend(fault, true) || spend(fault, false)) {
-            true => verdict.late_repeats += usize::from(is_behind),
-            false if is_behind => verdict.violations.push(format!(
-                "{} was repeated after a later event",
-                seen.event_key
-            )),
-            false => verdict.violations.push(format!(
-                "{} was repeated with no fault to explain it",
-                seen.event_key
-            )),
+        seen.faults.clone().any(|fault| {
+            let spent = spent.entry((fault, hash % self.shards)).or_default();
+            *spent += 1;
+            *spent <= self.window + 1
+        })
+    }
+
+    /// A replay sends, in order, only what the target has accepted before.
+    fn judge_replay(
+        &self,
+        accepted: &HashSet<&String>,
+        number: &dyn Fn(&Seen) -> Option<usize>,
+        verdict: &mut Verdict,
+    ) {
+        let mut newest = HashMap::new();
+        for seen in &self.replayed {
+            let key = &seen.event_key;
+            if !accepted.contains(key) {
+                verdict
+                    .violations
+                    .push(format!("{key} had been replaced, and a replay sent it"));
+            }
+            if let Some(number) = number(seen)
+                && newest.insert(&seen.record, number) > Some(number)
+            {
+                verdict
+                    .violations
+                    .push(format!("{key} was replayed after a later event"));
+            }
         }
     }
 

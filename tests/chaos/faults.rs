@@ -9,6 +9,7 @@ use crate::checker::Run;
 use crate::fleet::{EDGES, Fleet, SHARDS, WORKERS};
 use crate::link::Condition;
 use crate::support::Process;
+use crate::target::Trouble;
 
 /// A thing has one fault at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +33,7 @@ pub enum Fault {
     RevokeTokens,
     ExpireEvents,
     RestOutage,
-    TargetOutage(u16),
+    Target(Trouble),
     FullJournal,
     Command(&'static str),
     Pause(&'static str),
@@ -44,7 +45,7 @@ impl Fault {
     pub fn draw(random: &mut fastrand::Rng, nodes: usize) -> Self {
         let program = random.usize(..EDGES + WORKERS);
         let node = Thing::Node(random.usize(..nodes));
-        match random.u8(..26) {
+        match random.u8(..28) {
             0..3 => Self::Kill(Thing::Program(program)),
             3..5 => Self::Kill(node),
             5 => Self::Kill(Thing::Database),
@@ -78,7 +79,10 @@ impl Fault {
             18 => Self::RevokeTokens,
             19 => Self::ExpireEvents,
             20 => Self::RestOutage,
-            21 => Self::TargetOutage(random.choice([429, 500, 503]).unwrap()),
+            21 | 26 => Self::Target(Trouble::Outage(
+                random.choice([403, 404, 429, 500, 502, 503]).unwrap(),
+            )),
+            27 => Self::Target(Trouble::LateCommits),
             22 => Self::FullJournal,
             23 => Self::Pause(random.choice(["erp", "mirror"]).unwrap()),
             _ => Self::Command(random.choice(["retry", "refetch", "collapse"]).unwrap()),
@@ -91,7 +95,7 @@ impl Fault {
             Self::Leave(program) | Self::Link(program, _) => Thing::Program(*program),
             Self::StepDown(_) | Self::FullJournal => Thing::Journal,
             Self::RevokeTokens | Self::ExpireEvents | Self::RestOutage => Thing::Org,
-            Self::TargetOutage(_) => Thing::Target,
+            Self::Target(_) => Thing::Target,
             Self::Command(_) | Self::Pause(_) => Thing::Operator,
             Self::Restore => Thing::Node(0),
         }
@@ -107,13 +111,17 @@ impl Fault {
         }
     }
 
-    pub async fn begin(&self, fleet: &mut Fleet, run: &mut Run) {
+    /// Whether a change may then arrive only as part of a later reading of its record.
+    pub fn supersedes(&self) -> bool {
+        matches!(
+            self,
+            Self::ExpireEvents | Self::Command("refetch" | "collapse")
+        )
+    }
+
+    pub async fn begin(&self, fleet: &mut Fleet) {
         if self.unsettles() {
-            let unsettling = &mut fleet.target.lock().unwrap().unsettling;
-            run.freezes.extend(
-                matches!(self, Self::Freeze(Thing::Program(_))).then_some(unsettling.len()),
-            );
-            unsettling.push(Instant::now());
+            fleet.target.lock().unwrap().unsettling.push(Instant::now());
         }
         let org = &fleet.world.sim;
         match self {
@@ -136,7 +144,7 @@ impl Fault {
                 org.cut_streams();
             }
             Self::RestOutage => org.faults(|faults| faults.rest_outage = true),
-            Self::TargetOutage(status) => fleet.target.lock().unwrap().outage = Some(*status),
+            Self::Target(trouble) => fleet.target.lock().unwrap().trouble = Some(*trouble),
             Self::FullJournal => drop(limit_journal(fleet, 256 << 10).await),
             Self::Command(verb) => {
                 let target = &mut *fleet.target.lock().unwrap();
@@ -173,7 +181,7 @@ impl Fault {
                 org.faults(|faults| faults.refuse_subscriptions = None);
             }
             Self::RestOutage => org.faults(|faults| faults.rest_outage = false),
-            Self::TargetOutage(_) => fleet.target.lock().unwrap().outage = None,
+            Self::Target(_) => fleet.target.lock().unwrap().trouble = None,
             Self::FullJournal => return limit_journal(fleet, 1 << 30).await.is_some(),
             Self::Pause(route) => fleet.commands.push(Process::spawn(
                 &mut fleet.command(&format!("route resume {route}")),

@@ -1,21 +1,18 @@
-//! Everything that runs, and what the HTTP target has seen.
+//! Everything that runs.
 
-use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use handoff_sim::Options;
 use serde_json::Value;
 
-use crate::checker::{Rows, Seen};
+use crate::checker::Rows;
 use crate::link::Link;
-use crate::support::{Nats, Postgres, Process, Received, Reply, World};
+use crate::support::{Nats, Postgres, Process, World};
+use crate::target::{SETTLE_SECONDS, Target, version};
 
 pub const SHARDS: u64 = 8;
 pub const EDGES: usize = 2;
 pub const WORKERS: usize = 3;
-/// An event that was in flight in a fault may wait this long behind others before it comes again.
-const FAULT_EXPLAINS: Duration = Duration::from_secs(90);
 
 pub struct Fleet {
     pub programs: Vec<Program>,
@@ -34,26 +31,14 @@ pub struct Program {
     urls: [(&'static str, String); 2],
 }
 
-#[derive(Default)]
-pub struct Target {
-    pub seen: Vec<Seen>,
-    pub refused: HashSet<usize>,
-    /// What it answers to everything, in an outage.
-    pub outage: Option<u16>,
-    /// It takes the poison in changes before this number.
-    pub mended_before: usize,
-    pub made: usize,
-    /// When each fault began that can leave a delivery's outcome unknown.
-    pub unsettling: Vec<Instant>,
-}
-
 impl Fleet {
-    pub async fn start(nats: Nats) -> Self {
+    pub async fn start(nats: Nats, window: usize) -> Self {
         let yaml = format!(
             "nats: {{url: '${{NATS_URLS}}', replicas: {}}}\njournal: {{shards: {SHARDS}}}\n\
              sources: {{accounts: {{topic: /data/AccountChangeEvent}}}}\nroutes:\n  \
-             erp: {{from: [accounts], to: {{http: {{url: $RECEIVER}}}}, retry: {{first: 1s, max: 4s}}}}\n  \
-             mirror: {{from: [accounts], to: {{postgres: {{url: '${{DATABASE_URL}}'}}}}}}",
+             erp: {{from: [accounts], window: {window}, retry: {{first: 1s, max: 4s}}, \
+             to: {{http: {{url: $RECEIVER, settle: {SETTLE_SECONDS}s}}}}}}\n  \
+             mirror: {{from: [accounts], window: {window}, to: {{postgres: {{url: '${{DATABASE_URL}}'}}}}}}",
             nats.nodes.len()
         );
         let world = World::with(Options::default(), nats, &yaml).await;
@@ -151,49 +136,5 @@ impl Fleet {
             )
         };
         rows.as_array().into_iter().flatten().map(row).collect()
-    }
-}
-
-pub fn version(value: &Value) -> Option<usize> {
-    value.as_u64().map(|version| version as usize)
-}
-
-impl Target {
-    fn answer(&mut self, request: &Received) -> Reply {
-        let event = &request.json;
-        let version = version(&request.json["fields"]["NumberOfEmployees"]);
-        if let Some(status) = self.outage {
-            // An event that is answered 500 for long enough becomes a case too.
-            self.refused.extend(version.filter(|_| status == 500));
-            return Reply::status(status);
-        }
-        let is_poison = event["changeType"] == "UPDATE"
-            && event["fields"]["Phone"]
-                .as_str()
-                .is_some_and(|phone| phone.starts_with("poison"));
-        if let Some(number) = version.filter(|number| is_poison && *number >= self.mended_before) {
-            self.refused.insert(number);
-            return Reply::status(if number % 2 == 0 { 400 } else { 500 });
-        }
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        let record = text(&event["recordId"]);
-        let event_key = text(&event["eventKey"]);
-        // A sender that is killed can leave half a request.
-        let (Some(record), Some(event_key)) = (record, event_key) else {
-            return Reply::status(400);
-        };
-        self.seen.push(Seen {
-            record,
-            event_key,
-            transaction: text(&event["transaction"]["key"]),
-            is_reread: event["changeType"] == "REFRESH" || event["changeType"] == "DELETE",
-            version,
-            made: self.made,
-            faults: self
-                .unsettling
-                .partition_point(|began| began.elapsed() > FAULT_EXPLAINS)
-                ..self.unsettling.len(),
-        });
-        Reply::ok()
     }
 }

@@ -7,6 +7,7 @@ mod fleet;
 mod link;
 #[path = "../it/support/mod.rs"]
 pub mod support;
+mod target;
 mod traffic;
 
 use std::process::ExitCode;
@@ -38,6 +39,12 @@ struct Args {
     /// Changes a second
     #[arg(long, default_value_t = 350.0)]
     rate: f64,
+    /// Both routes' window
+    #[arg(long, default_value_t = 1)]
+    window: usize,
+    /// Leave out the faults that replace changes by a later reading, so that each one must arrive
+    #[arg(long)]
+    every_change: bool,
     /// One server in place of three, and one fault: it is restored from an older copy of its data
     #[arg(long)]
     restore: bool,
@@ -55,27 +62,41 @@ async fn main() -> ExitCode {
     } else {
         Nats::cluster_with("no_advertise: true").await
     };
-    let mut fleet = Fleet::start(nats).await;
+    let mut fleet = Fleet::start(nats, args.window).await;
     let mut run = Run {
         shards: fleet::SHARDS,
+        window: args.window,
         ..Run::default()
     };
     let faults = storm(&args, &mut fleet, &mut run).await;
     let calm = Instant::now();
+    if !args.every_change {
+        // The replay must have decisions to honour.
+        Process::run(&mut fleet.command("hospital collapse --all --yes --wait 3s")).await;
+    }
+    let mut verdict = drain(&mut fleet, &mut run, None).await;
+    let drained_in = calm.elapsed();
+    if verdict.violations.is_empty() && !args.restore {
+        let seen = run.seen.len();
+        Process::run(&mut fleet.command("replay --route erp --all --yes"))
+            .await
+            .success();
+        verdict = drain(&mut fleet, &mut run, Some(seen)).await;
+    }
     let Verdict {
         violations,
         repeats,
-        late_repeats,
         superseded,
-    } = drain(&mut fleet, &mut run).await;
+    } = verdict;
     println!(
-        "seed {}: {} changes, {faults} faults, {} deliveries, {repeats} repeats ({late_repeats} late), \
-         {superseded} superseded, {} violations, drained in {:.0?}",
+        "seed {}: {} changes, {faults} faults, {} deliveries, {repeats} repeats, \
+         {} late commits, {superseded} superseded, {} replayed, {} violations, drained in {drained_in:.0?}",
         args.seed,
         run.history.len(),
         run.seen.len(),
+        run.late_commits.values().sum::<usize>(),
+        run.replayed.len(),
         violations.len(),
-        calm.elapsed(),
     );
     if violations.is_empty() {
         return ExitCode::SUCCESS;
@@ -121,11 +142,14 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
                     )
                 }),
         };
-        if let Some((fault, lasts)) =
-            next.filter(|(new, _)| active.iter().all(|(fault, _)| fault.thing() != new.thing()))
+        if let Some((fault, lasts)) = next
+            && active
+                .iter()
+                .all(|(other, _)| other.thing() != fault.thing())
+            && !(args.every_change && fault.supersedes())
         {
             eprintln!("{:.3} {fault:?} for {lasts:.1?}", jiff::Timestamp::now());
-            fault.begin(fleet, run).await;
+            fault.begin(fleet).await;
             active.push((fault, Instant::now() + lasts));
             faults += 1;
         }
@@ -141,15 +165,16 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
     faults
 }
 
-/// Mends the target, and waits until all is delivered or nothing moves any more.
-async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
+/// Mends the target, and waits until all is delivered or nothing moves any more. In a replay,
+/// `seen_before` says how many requests the target had accepted when it began.
+async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> Verdict {
     fleet.commands.clear();
     fleet.target.lock().unwrap().mended_before = usize::MAX;
     let history = fleet.world.sim.history().into_iter().map(|change| Change {
         version: change
             .fields
             .get("NumberOfEmployees")
-            .and_then(fleet::version)
+            .and_then(target::version)
             .unwrap_or(0),
         record: change.record_id,
         transaction: change.transaction_key,
@@ -157,7 +182,7 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
     run.history = history.collect();
     let records = fleet.world.sim.records("Account").unwrap().into_iter();
     run.org = records
-        .map(|(id, fields)| (id, fleet::version(&fields["NumberOfEmployees"])))
+        .map(|(id, fields)| (id, target::version(&fields["NumberOfEmployees"])))
         .collect();
     let mut moved = Instant::now();
     let mut progress = (0, None);
@@ -172,12 +197,18 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
         tokio::time::sleep(Duration::from_secs(5)).await;
         let left = undelivered(fleet).await;
         run.mirror = fleet.mirror().await;
-        let target = fleet.target.lock().unwrap();
-        run.seen = target.seen.clone();
-        run.refused = target.refused.clone();
+        let mut target = fleet.target.lock().unwrap();
+        let is_working = target.finish_calls();
+        let all_seen = target.seen.len();
+        run.seen.clone_from(&target.seen);
+        run.replayed = run.seen.split_off(seen_before.unwrap_or(all_seen));
+        run.late_commits.clone_from(&target.late_commits);
+        run.refused = (0..run.history.len())
+            .filter(|number| target.refused.contains(&run.history[*number].transaction))
+            .collect();
         drop(target);
         let mut verdict = run.check();
-        if std::mem::replace(&mut progress, (run.seen.len(), left)) != progress {
+        if std::mem::replace(&mut progress, (all_seen, left)) != progress {
             moved = Instant::now();
         }
         if left != Some(0) {
@@ -193,7 +224,7 @@ async fn drain(fleet: &mut Fleet, run: &mut Run) -> Verdict {
         verdict
             .violations
             .extend(ended.map(|id| format!("program {id} ended by itself")));
-        if verdict.violations.is_empty() || moved.elapsed() > STALLED {
+        if verdict.violations.is_empty() && !is_working || moved.elapsed() > STALLED {
             return verdict;
         }
     }

@@ -25,6 +25,7 @@ fn faultless() -> Run {
     let rows = judge::Rows::from([("a".into(), Some(3))]);
     Run {
         shards: 4,
+        window: 1,
         seen: seen.collect(),
         history,
         org: rows.clone(),
@@ -75,7 +76,7 @@ fn it_finds_a_loss_a_swap_and_a_stale_row() {
 }
 
 #[test]
-fn a_fault_excuses_one_repeat_in_order() {
+fn a_fault_excuses_a_window_of_repeats_in_order() {
     let repeat = |run: &mut Run, number: usize, faults| {
         run.seen.push(Seen {
             faults,
@@ -84,28 +85,40 @@ fn a_fault_excuses_one_repeat_in_order() {
     };
     assert_eq!(violations(|run| repeat(run, 3, 0..1)), "");
     assert!(violations(|run| repeat(run, 3, 0..0)).contains("no fault to explain it"));
-    assert!(
-        violations(|run| {
-            repeat(run, 3, 0..1);
-            repeat(run, 3, 0..1);
-        })
-        .contains("no fault to explain it")
-    );
+    let thrice = |run: &mut Run| (0..3).for_each(|_| repeat(run, 3, 0..1));
+    assert!(violations(thrice).contains("no fault to explain it"));
+    let in_a_window = |run: &mut Run| {
+        run.window = 2;
+        thrice(run);
+    };
+    assert_eq!(violations(in_a_window), "");
     assert!(violations(|run| repeat(run, 2, 0..1)).contains("repeated after a later event"));
 
-    let mut frozen = Run {
-        freezes: [0].into(),
-        ..faultless()
+    let commit_late = |run: &mut Run, number: usize| {
+        run.late_commits.insert(format!("k{number}"), 1);
+        repeat(run, number, 0..0);
     };
-    repeat(&mut frozen, 2, 0..1);
-    let verdict = frozen.check();
+    assert_eq!(violations(|run| commit_late(run, 3)), "");
     assert_eq!(
-        (
-            verdict.violations.len(),
-            verdict.repeats,
-            verdict.late_repeats
-        ),
-        (0, 1, 1)
+        violations(|run| commit_late(run, 2)),
+        "k2 was repeated after a later event"
+    );
+}
+
+#[test]
+fn a_replay_sends_only_what_was_accepted_and_ends_on_the_newest() {
+    let replay = |order: &[usize]| {
+        violations(|run| run.replayed = order.iter().map(|at| run.seen[*at].clone()).collect())
+    };
+    assert_eq!(replay(&[1, 2, 3]), "");
+    assert_eq!(replay(&[2, 1, 3]), "k1 was replayed after a later event");
+    assert_eq!(
+        replay(&[1, 2]),
+        "the replay has a at Some(2), and the org at Some(3)"
+    );
+    assert_eq!(
+        violations(|run| run.replayed = vec![row(3)]),
+        "row3 had been replaced, and a replay sent it"
     );
 }
 

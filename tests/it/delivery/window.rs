@@ -242,3 +242,27 @@ async fn a_window_out_of_range_is_refused() {
             .fails(2, "window must be from 1 to 1024");
     }
 }
+
+#[tokio::test]
+async fn status_suggests_a_window_only_to_a_route_that_waits_for_round_trips() {
+    let routes = "  narrow: {from: [accounts], to: {http: {url: $RECEIVER/narrow}}}\n  \
+                  wide: {from: [accounts], window: 2, to: {http: {url: $RECEIVER/wide}}}\n";
+    let world = World::new(&file(routes)).await;
+    world
+        .receiver
+        .respond(|_| Reply::ok().after(Duration::from_millis(300)));
+    create(&world, 1000, json!({"Name": "Acme"}));
+    let _handoff = world.run();
+    calls(&world, 1).await;
+    let suggestions = crate::support::eventually_some("a suggestion", async || {
+        let status = world.handoff(&["status", "--json"]).await.json();
+        status["suggestions"]
+            .as_array()
+            .filter(|all| !all.is_empty())
+            .cloned()
+    })
+    .await;
+    assert_eq!(suggestions.len(), 1);
+    assert_eq!(suggestions[0]["kind"], "limited-by-round-trips");
+    assert!(suggestions[0].to_string().contains("Route narrow"));
+}
