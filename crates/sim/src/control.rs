@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::parse_body;
-use crate::{Change, Error, Faults, Kind, Org, Result, StreamError};
+use crate::{Change, Error, Faults, Kind, Org, Quirks, Result, StreamError};
 
 const MAX_SEEDED: usize = 5_000_000;
 
@@ -118,6 +118,26 @@ enum Action {
         used: u64,
         allowed: u64,
     },
+    SetDeliveries {
+        used: u64,
+        allowed: u64,
+    },
+    DefineUsers {},
+    OmitFromEvents {
+        entity: String,
+        name: String,
+    },
+    Archive {
+        id: String,
+    },
+    Drift {
+        id: String,
+        fields: Value,
+    },
+    Quirks {
+        entity: String,
+        quirks: Quirks,
+    },
 }
 
 async fn act(org: State<Org>, body: Bytes) -> Result<()> {
@@ -157,6 +177,12 @@ async fn act(org: State<Org>, body: Bytes) -> Result<()> {
         Action::HideRecord { id, hidden } => org.hide_record(&id, hidden)?,
         Action::SetOrgId { org_id } => org.set_org_id(&org_id)?,
         Action::SetApiUsage { used, allowed } => org.set_api_usage(used, allowed),
+        Action::SetDeliveries { used, allowed } => org.set_deliveries(used, allowed),
+        Action::DefineUsers {} => org.define_users(),
+        Action::OmitFromEvents { entity, name } => org.omit_from_events(&entity, &name)?,
+        Action::Archive { id } => org.archive(&id)?,
+        Action::Drift { id, fields } => org.drift(&id, fields)?,
+        Action::Quirks { entity, quirks } => org.quirks(&entity, |old| *old = quirks)?,
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let status = match self.code.as_str() {
             "INVALID_SESSION_ID" => StatusCode::UNAUTHORIZED,
-            "REQUEST_LIMIT_EXCEEDED" => StatusCode::FORBIDDEN,
+            "REQUEST_LIMIT_EXCEEDED" | "API_DISABLED_FOR_ORG" => StatusCode::FORBIDDEN,
             "NOT_FOUND" => StatusCode::NOT_FOUND,
             "SERVER_UNAVAILABLE" => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,

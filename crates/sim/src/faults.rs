@@ -25,8 +25,16 @@ pub struct Faults {
     pub no_keepalives: bool,
     /// REST answers 503.
     pub rest_outage: bool,
-    /// REST answers 403 `REQUEST_LIMIT_EXCEEDED`.
+    /// REST answers 403 `REQUEST_LIMIT_EXCEEDED`: the day's calls are spent.
     pub api_limit: bool,
+    /// REST answers with the same code, because too many long calls are running.
+    pub concurrency_limit: bool,
+    /// REST and logins answer 420, as while the org moves.
+    pub no_route: bool,
+    /// The user lacks View Setup and Configuration, so `limits` and the Tooling API refuse.
+    pub no_setup_access: bool,
+    /// How many seconds the org's clock is ahead of this machine's.
+    pub clock_ahead: i64,
     /// REST leaves out `Sforce-Limit-Info`.
     pub omit_limit_info: bool,
     /// The most rows in one page of a query.
@@ -36,7 +44,8 @@ pub struct Faults {
     pub hold_queries: Option<String>,
     /// The same for Collections retrieves.
     pub hold_retrieves: bool,
-    /// The `statusCode` with which a Collections update fails, by record id.
+    /// The `statusCode` with which a Collections update fails, by record id. A message may follow
+    /// it, after `: `.
     pub write_errors: BTreeMap<String, String>,
 }
 

@@ -40,6 +40,9 @@ struct Arguments {
     /// Publish the captured events in this folder
     #[arg(long, value_name = "DIR")]
     samples: Option<PathBuf>,
+    /// Add the object that this recorded describe reply is of; may be repeated
+    #[arg(long, value_name = "FILE")]
+    describe: Vec<PathBuf>,
     /// Make this many changes to Accounts a second
     #[arg(long, value_name = "N")]
     rate: Option<NonZeroU32>,
@@ -91,6 +94,9 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     if let Some(path) = &arguments.jwt_key {
         sim.trust_jwt_key(&fs::read_to_string(path).map_err(with_path(path))?)
             .map_err(with_path(path))?;
+    }
+    for path in &arguments.describe {
+        sim.load_describe(path).map_err(with_path(path))?;
     }
     let mut samples = Vec::new();
     if let Some(path) = &arguments.samples {

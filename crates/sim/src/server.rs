@@ -89,6 +89,10 @@ impl Sim {
 
         let routes = oauth::routes()
             .merge(rest::routes(&org))
+            .route_layer(axum::middleware::from_fn_with_state(
+                org.clone(),
+                rest::front_door,
+            ))
             .merge(control::routes())
             .with_state(org.clone());
         tokio::spawn(axum::serve(http, routes).into_future());

@@ -3,7 +3,7 @@ use jiff::{SignedDuration, Timestamp};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::support::{eventually, http_client};
+use crate::support::{describe, eventually, http_client};
 
 struct Rest {
     sim: Sim,
@@ -334,4 +334,46 @@ async fn calls_are_metered_and_refused() {
     assert_eq!(body(revoked).await[0]["errorCode"], "INVALID_SESSION_ID");
     rest.sim.faults(|faults| faults.rest_outage = true);
     assert_eq!(limits().await.status(), 503);
+}
+
+#[tokio::test]
+async fn every_recorded_describe_is_served_with_its_fields_and_can_be_queried() {
+    let files = [
+        "Account",
+        "Account_PersonAccount",
+        "Case",
+        "Contact",
+        "Event",
+        "Lead",
+        "Opportunity",
+        "OpportunityContactRole",
+        "Task",
+    ];
+    let names = |describe: &Value| {
+        let fields = describe["fields"].as_array().unwrap().iter();
+        std::collections::BTreeSet::from_iter(
+            fields.map(|it| it["name"].as_str().unwrap().to_owned()),
+        )
+    };
+    let rest = Rest::new();
+    for file in files {
+        let Some(path) = describe(file) else { return };
+        let recorded = names(&serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap());
+        let object = rest.sim.load_describe(&path).unwrap();
+        let served = names(&rest.get(&format!("sobjects/{object}/describe"), &[]).await);
+        assert_eq!(recorded.difference(&served).next(), None, "{file}");
+
+        let id = rest.sim.create(&object, json!({})).unwrap();
+        let soql = format!(
+            "SELECT {} FROM {object}",
+            Vec::from_iter(recorded).join(",")
+        );
+        assert_eq!(rest.ids("query", &soql).await, [id], "{file}");
+    }
+    let schema = rest.get(
+        "sobjects/EventChangeEvent/eventSchema",
+        &[("payloadFormat", "COMPACT")],
+    );
+    let in_events = names(&schema.await);
+    assert!(in_events.contains("ActivityDateTime") && !in_events.contains("StartDateTime"));
 }

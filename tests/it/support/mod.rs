@@ -75,6 +75,11 @@ pub fn samples() -> Option<PathBuf> {
     samples
 }
 
+/// A real org's describe reply, such as `Account_PersonAccount`, from the folder beside the samples.
+pub fn describe(name: &str) -> Option<PathBuf> {
+    Some(samples()?.join(format!("../describes/{name}.json")))
+}
+
 pub fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..")
 }

@@ -7,6 +7,8 @@ use crate::org::{Field, Fields, Kind};
 
 const NULL_BRANCH: i64 = 0;
 const VALUE_BRANCH: i64 = 1;
+/// Of a name that is either text or a person's parts.
+const PARTS_BRANCH: i64 = 2;
 
 /// Builds an Avro payload.
 #[derive(Default)]
@@ -42,7 +44,12 @@ impl Writer {
     pub fn fields(&mut self, fields: &[Field], values: &Fields) {
         for field in fields {
             if field.has_part_in(values) {
-                self.long(VALUE_BRANCH);
+                let is_switchable = field.kind == Kind::SwitchableName;
+                self.long(if is_switchable {
+                    PARTS_BRANCH
+                } else {
+                    VALUE_BRANCH
+                });
                 for part in &field.parts {
                     self.nullable(part.kind, values.get(&part.flat_name));
                 }
@@ -64,6 +71,10 @@ impl Writer {
             Kind::Double | Kind::Currency | Kind::Percent => {
                 self.0
                     .extend(value.as_f64().unwrap_or_default().to_le_bytes());
+            }
+            Kind::NameList => {
+                let names = serde_json::from_value::<Vec<String>>(value.clone());
+                self.strings(&names.unwrap_or_default());
             }
             Kind::DateTime => self.milliseconds(text),
             Kind::Date => self.milliseconds(&format!("{text}T00:00:00Z")),

@@ -71,7 +71,8 @@ impl Default for Bus {
 }
 
 impl Bus {
-    pub fn define_object(&mut self, entity: &str, fields: Vec<Field>) -> Arc<Layout> {
+    pub fn define_object(&mut self, entity: &str, fields: &[Field]) -> Arc<Layout> {
+        let fields = Vec::from_iter(fields.iter().filter(|field| field.in_schema).cloned());
         self.define(
             change_topic(entity),
             &schema::change_event(entity, &fields),
@@ -226,7 +227,7 @@ fn change_topic(entity: &str) -> String {
     format!("/data/{}", change_event_name(entity))
 }
 
-fn change_event_name(entity: &str) -> String {
+pub(crate) fn change_event_name(entity: &str) -> String {
     match entity.strip_suffix("__c") {
         Some(stem) => format!("{stem}__ChangeEvent"),
         None => format!("{entity}ChangeEvent"),

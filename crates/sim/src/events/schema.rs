@@ -54,8 +54,14 @@ fn event(name: &str, mut entries: Vec<Value>, fields: &[Field]) -> String {
                 .iter()
                 .map(|part| json!({"name": part.name, "type": ["null", type_names(part.kind).0], "default": null}));
             json!({"type": "record", "name": type_name, "fields": parts.collect::<Value>()})
+        } else if field.kind == Kind::NameList {
+            json!({"type": type_name, "items": "string"})
         } else {
             type_name.into()
+        };
+        let union = match field.kind {
+            Kind::SwitchableName => json!(["null", "string", avro_type]),
+            _ => json!(["null", avro_type]),
         };
         let role = match (field.name.as_str(), field.kind) {
             ("CreatedDate", _) => "CreatedDate",
@@ -68,9 +74,7 @@ fn event(name: &str, mut entries: Vec<Value>, fields: &[Field]) -> String {
             ""
         };
         let doc = format!("{role}:{doc_type}{field_id}");
-        entries.push(
-            json!({"name": field.name, "type": ["null", avro_type], "doc": doc, "default": null}),
-        );
+        entries.push(json!({"name": field.name, "type": union, "doc": doc, "default": null}));
     }
     json!({"type": "record", "name": name, "namespace": "com.sforce.eventbus", "fields": entries})
         .to_string()
@@ -98,5 +102,7 @@ fn type_names(kind: Kind) -> (&'static str, &'static str) {
         Kind::Address => ("Address", "Address"),
         Kind::Location => ("Location", "Location"),
         Kind::PersonName => ("PersonName", "PersonName"),
+        Kind::SwitchableName => ("Switchable_PersonName", "Switchable_PersonName"),
+        Kind::NameList => ("array", "BitVector"),
     }
 }

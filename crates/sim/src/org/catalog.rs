@@ -1,7 +1,7 @@
 //! What a new org holds.
 
 use super::Kind::*;
-use super::{Kind, Object, State};
+use super::{Field, Kind, Object, Org, State};
 
 type FieldList = &'static [(&'static str, Kind)];
 
@@ -81,6 +81,23 @@ const SITE: FieldList = &[
     ("Services__c", MultiPicklist),
 ];
 
+const USER: FieldList = &[
+    ("Username", Text),
+    ("Name", PersonName),
+    ("IsActive", Boolean),
+    ("UserPermissions", NameList),
+    ("UserPreferences", NameList),
+    ("EmailPreferences", NameList),
+];
+
+/// REST has these in place of a User's lists of names.
+const USER_CHECKBOXES: [&str; 4] = [
+    "UserPermissionsMarketingUser",
+    "UserPermissionsSupportUser",
+    "UserPreferencesActivityRemindersPopup",
+    "EmailPreferencesAutoBcc",
+];
+
 const ORDER_SHIPPED: FieldList = &[
     ("Order_Number__c", Text),
     ("Account_Id__c", Text),
@@ -89,6 +106,21 @@ const ORDER_SHIPPED: FieldList = &[
     ("Due__c", Date),
     ("Shipped_At__c", DateTime),
 ];
+
+impl Org {
+    /// Adds the object `User`, whose events have lists of names where REST has checkboxes.
+    pub fn define_users(&self) {
+        let mut fields = Field::list(USER);
+        fields.extend(USER_CHECKBOXES.map(|name| Field {
+            in_schema: false,
+            ..Field::new(name, Boolean)
+        }));
+        self.write(|state| {
+            let users = Object::new("User", "005", fields, &mut state.bus);
+            state.objects.push(users);
+        });
+    }
+}
 
 pub fn install(state: &mut State) {
     for (name, prefix, fields) in [
@@ -99,9 +131,12 @@ pub fn install(state: &mut State) {
         ("Product2", "01t", PRODUCT),
         ("Site__c", "a00", SITE),
     ] {
-        state
-            .objects
-            .push(Object::new(name, prefix, fields, &mut state.bus));
+        state.objects.push(Object::new(
+            name,
+            prefix,
+            Field::list(fields),
+            &mut state.bus,
+        ));
     }
     state.bus.define_event("Order_Shipped__e", ORDER_SHIPPED);
 }

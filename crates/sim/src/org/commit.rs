@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Announcement, Change, ColumnSource, Fields, HistoryEntry, Kind, Object, Operation, Org, Row,
-    State, USER_ID, datetime_text, whole_seconds,
+    State, USER_ID, computed, datetime_text, whole_seconds,
 };
 use crate::events::{ChangeEvent, Transaction, unified_diff};
 use crate::{Error, Result};
@@ -32,6 +32,25 @@ impl Org {
 
     pub fn purge(&self, id: &str) -> Result<()> {
         self.commit(Change::purge(id)).map(drop)
+    }
+
+    /// Archives a Task or an Event, which raises a gap event.
+    pub fn archive(&self, id: &str) -> Result<()> {
+        let change = Change::update(id, serde_json::json!({"IsArchived": true}));
+        self.commit(change.gap()).map(drop)
+    }
+
+    /// Changes values with no event and no new stamp, as happens to one that follows another
+    /// record, such as a Case's `ContactEmail`.
+    pub fn drift(&self, id: &str, fields: Value) -> Result<()> {
+        let mut state = self.lock();
+        let object = state.object_of(id)?;
+        let fields = object.writable(&fields)?;
+        let row = object.rows.get_mut(id);
+        let values = Arc::make_mut(&mut row.ok_or_else(|| Error::not_found(id))?.fields);
+        values.extend(fields);
+        values.retain(|_, value| !value.is_null());
+        Ok(())
     }
 
     /// Commits a change in a transaction of its own, and returns its first record's id.
@@ -85,7 +104,8 @@ impl State {
     }
 
     pub fn apply(&mut self, change: Change, transaction: &mut Transaction) -> Result<String> {
-        let at = whole_seconds(change.at.unwrap_or_else(Timestamp::now));
+        let at = whole_seconds(change.at.unwrap_or_else(|| self.now()));
+        let hides_persons = self.object("Contact").is_ok_and(|it| it.quirks.unselected);
         let stamp = change.stamp.map_or(at, whole_seconds);
         let object = match change.ids.first() {
             Some(id) => self.object_of(id)?,
@@ -93,7 +113,7 @@ impl State {
         };
         let before = existing_rows(object, &change)?;
         let (ids, fields) = write_rows(object, &change, &before, stamp)?;
-        let announcement = if change.operation == Operation::Purge {
+        let announcement = if change.operation == Operation::Purge || object.quirks.unselected {
             Announcement::Silent
         } else {
             change.event
@@ -108,6 +128,11 @@ impl State {
         event.gap = announcement == Announcement::Gap;
         if !event.gap {
             fill_event(&mut event, object, &change, &before, &fields);
+        }
+        if hides_persons && object.name == "Account" && change.operation == Operation::Update {
+            let is_kept = |name: &String| !name.starts_with("Person") && !name.ends_with("__pc");
+            event.values.retain(|name, _| is_kept(name));
+            event.changed.retain(is_kept);
         }
         let entity = object.name.clone();
         let replay_id = (announcement != Announcement::Silent).then(|| self.bus.raise(event));
@@ -175,6 +200,9 @@ fn write_rows(
             return Ok((vec![id], fields));
         }
         Operation::Update => {
+            if let [row] = before {
+                computed::add_to(&mut fields, object, &row.fields);
+            }
             fields.retain(|name, new| {
                 before
                     .iter()
@@ -215,6 +243,7 @@ fn write_rows(
 }
 
 fn new_record(object: &Object, mut fields: Fields, stamp: &str) -> Fields {
+    computed::add_to(&mut fields, object, &Fields::new());
     fields.retain(|_, value| !value.is_null());
     for column in &object.columns {
         let default = match (column.source, column.kind) {
@@ -228,6 +257,12 @@ fn new_record(object: &Object, mut fields: Fields, stamp: &str) -> Fields {
     fields
 }
 
+/// The first record's fields after the change.
+fn change_applied(before: &[Row], fields: &Fields) -> Fields {
+    let old = before.first().map(|row| Fields::clone(&row.fields));
+    old.into_iter().flatten().chain(fields.clone()).collect()
+}
+
 /// Fills in the event's values, and its lists of changed and diffed fields.
 fn fill_event(
     event: &mut ChangeEvent,
@@ -237,10 +272,21 @@ fn fill_event(
     fields: &Fields,
 ) {
     event.values = fields.clone();
+    for field in &object.layout.fields {
+        if field.kind == Kind::SwitchableName && field.has_part_in(fields) {
+            event.values.remove(&field.name);
+        }
+        if field.kind == Kind::NameList && fields.keys().any(|it| it.starts_with(&field.name)) {
+            let record = change_applied(before, fields);
+            let checked = record.iter().filter(|(_, value)| **value == true);
+            let names = checked.filter_map(|(name, _)| name.strip_prefix(&field.name));
+            event.values.insert(field.name.clone(), names.collect());
+        }
+    }
     let (Operation::Update, [old, ..]) = (change.operation, before) else {
         return;
     };
-    event.changed = fields.keys().cloned().collect();
+    event.changed = event.values.keys().cloned().collect();
     for field in &object.layout.fields {
         // A geolocation travels whole, whichever half changed.
         if field.kind == Kind::Location && field.has_part_in(fields) {

@@ -36,6 +36,11 @@ pub enum Kind {
     Address,
     Location,
     PersonName,
+    /// An Account's name in an org with person accounts. Events have a business's name, and only
+    /// the parts of a person's.
+    SwitchableName,
+    /// Only in events: the checked ones of the checkboxes whose names begin with this field's.
+    NameList,
     /// The record's `Name` in capitals. It is in the event schema, but no event carries it.
     Formula,
 }
@@ -46,6 +51,8 @@ pub struct Field {
     pub name: String,
     pub kind: Kind,
     pub parts: Vec<Part>,
+    /// Whether the event schema has it. If not, only REST does.
+    pub in_schema: bool,
 }
 
 /// One part of a compound field, such as an address's city.
@@ -70,7 +77,7 @@ impl Field {
                 "GeocodeAccuracy",
             ],
             Kind::Location => &["Latitude", "Longitude"],
-            Kind::PersonName => &["Salutation", "FirstName", "LastName"],
+            Kind::PersonName | Kind::SwitchableName => &["Salutation", "FirstName", "LastName"],
             _ => &[],
         };
         let parts = names.iter().map(|part| Part {
@@ -89,6 +96,7 @@ impl Field {
             name: name.into(),
             kind,
             parts: parts.collect(),
+            in_schema: true,
         }
     }
 
@@ -136,7 +144,9 @@ impl Kind {
     /// The most characters that REST accepts; 0 for what is not text.
     pub(crate) fn length(self) -> usize {
         match self {
-            Self::Text | Self::Url | Self::Picklist | Self::PersonName => 255,
+            Self::Text | Self::Url | Self::Picklist | Self::PersonName | Self::SwitchableName => {
+                255
+            }
             Self::LongText => 32_000,
             Self::Email => 80,
             Self::Phone => 40,

@@ -8,7 +8,7 @@ const CHECKSUM: &[u8; 32] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ012345";
 
 /// Ids sort as their numbers do.
 pub fn numbered(prefix: &str, number: u64) -> String {
-    let mut id = format!("{prefix}xx");
+    let mut id = format!("{prefix:x<5}");
     id.extend(
         (0..10)
             .rev()

@@ -3,21 +3,26 @@
 mod catalog;
 mod change;
 mod commit;
+mod computed;
+mod described;
 mod field;
 pub(crate) mod id;
 mod object;
+mod quirks;
 mod setup;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::Serialize;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use change::{Announcement, Change, HistoryEntry, Operation};
 pub(crate) use field::{Field, datetime_text, whole_seconds};
 pub use field::{Fields, Kind};
 pub(crate) use object::{Column, ColumnSource, Object, Row};
+pub use quirks::Quirks;
 
 use crate::events::Bus;
 use crate::oauth::Sessions;
@@ -51,7 +56,7 @@ pub(crate) struct State {
 }
 
 /// The calls that the org counts, refused ones included.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
     Token,
@@ -60,6 +65,7 @@ pub enum Call {
     GetTopic,
     Publish,
     Describe,
+    EventSchema,
     Retrieve,
     Update,
     Query,
@@ -67,6 +73,8 @@ pub enum Call {
     QueryMore,
     Deleted,
     Limits,
+    Resources,
+    Tooling,
 }
 
 impl Org {
@@ -118,12 +126,25 @@ impl Org {
         self.lock().history.clone()
     }
 
-    /// The populated fields of a record that is not deleted. Only fields that events carry: no
+    /// The populated fields of a record that is not deleted. Only fields that are stored: no
     /// formulas, `Id`, `IsDeleted` or `SystemModstamp`.
     pub fn record(&self, id: &str) -> Option<Fields> {
         let mut state = self.lock();
         let row = state.object_of(id).ok()?.rows.get(id)?;
         (!row.deleted).then(|| Fields::clone(&row.fields))
+    }
+
+    /// Every value that REST gives of the records that are not deleted, by id. Nulls are left out.
+    pub fn current(&self, entity: &str) -> Result<BTreeMap<String, Fields>> {
+        let mut state = self.lock();
+        let object = &*state.object(entity)?;
+        let values = |row: &Row| {
+            let visible = object.columns.iter().filter(|it| !object.hides(it));
+            let values = visible.map(|column| (column.name.clone(), row.get(column)));
+            values.filter(|(_, value)| !value.is_null()).collect()
+        };
+        let live = object.rows.values().filter(|row| !row.deleted);
+        Ok(live.map(|row| (row.id.to_string(), values(row))).collect())
     }
 
     /// [`Org::record`] for a whole object, by id.
@@ -141,6 +162,13 @@ impl Org {
 }
 
 impl State {
+    /// The time by the org's clock.
+    pub fn now(&self) -> Timestamp {
+        let ahead = SignedDuration::from_secs(self.faults.clock_ahead);
+        let now = Timestamp::now();
+        now.checked_add(ahead).unwrap_or(now)
+    }
+
     pub fn count(&mut self, call: Call) {
         *self.calls.entry(call).or_default() += 1;
     }

@@ -1,14 +1,14 @@
 //! One object: its fields, its columns as REST sees them, and its rows.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Field, Fields, Kind, id};
+use super::{Field, Fields, Kind, Quirks, id};
 use crate::events::{Bus, Layout};
-use crate::{Error, Result};
+use crate::{Call, Error, Result};
 
 const AUDIT: [(&str, Kind); 4] = [
     ("CreatedDate", Kind::DateTime),
@@ -17,11 +17,25 @@ const AUDIT: [(&str, Kind); 4] = [
     ("LastModifiedById", Kind::Reference),
 ];
 
+/// Whether every object has the field.
+pub fn is_built_in(name: &str) -> bool {
+    ["Id", "IsDeleted", "SystemModstamp"].contains(&name) || is_audit(name)
+}
+
+fn is_audit(name: &str) -> bool {
+    AUDIT.iter().any(|(audit, _)| *audit == name)
+}
+
 /// A Salesforce object and its records.
 pub struct Object {
     pub name: String,
     pub prefix: String,
+    pub fields: Vec<Field>,
+    /// Those of the fields that the event schema has.
     pub layout: Arc<Layout>,
+    /// What a real org's describe says of each column, if the object was made from one.
+    pub described: HashMap<String, Value>,
+    pub quirks: Quirks,
     pub columns: Vec<Column>,
     pub rows: BTreeMap<Arc<str>, Row>,
     /// (SystemModstamp, Id) of every row.
@@ -65,13 +79,16 @@ pub enum ColumnSource {
 }
 
 impl Object {
-    pub fn new(name: &str, prefix: &str, fields: &[(&str, Kind)], bus: &mut Bus) -> Self {
-        let layout = bus.define_object(name, Field::list(&[fields, &AUDIT].concat()));
+    pub fn new(name: &str, prefix: &str, mut fields: Vec<Field>, bus: &mut Bus) -> Self {
+        fields.extend(Field::list(&AUDIT));
         Self {
             name: name.into(),
             prefix: prefix.into(),
-            columns: columns(&layout.fields),
-            layout,
+            columns: columns(&fields),
+            layout: bus.define_object(name, &fields),
+            fields,
+            described: HashMap::new(),
+            quirks: Quirks::default(),
             rows: BTreeMap::new(),
             by_stamp: BTreeSet::new(),
             deletions: BTreeMap::new(),
@@ -81,9 +98,34 @@ impl Object {
         }
     }
 
-    pub fn set_layout(&mut self, layout: Arc<Layout>) {
-        self.columns = columns(&layout.fields);
+    pub fn set_fields(&mut self, fields: Vec<Field>, layout: Arc<Layout>) {
+        self.columns = columns(&fields);
+        self.fields = fields;
         self.layout = layout;
+    }
+
+    /// History objects have no key prefix of their own, and share one log of deletions.
+    pub fn is_history(&self) -> bool {
+        self.name.ends_with("History")
+    }
+
+    pub fn supports(&self, call: Call) -> Result<()> {
+        if self.quirks.unsupported.contains(&call) {
+            let message = format!("entity type {} does not support {call:?}", self.name);
+            return Err(Error::new("INVALID_TYPE_FOR_OPERATION", message));
+        }
+        Ok(())
+    }
+
+    /// Formulas expand in a query, which can only be so long.
+    pub fn can_select<'a>(&self, columns: impl IntoIterator<Item = &'a Column>) -> Result<()> {
+        let formulas = columns.into_iter().filter(|it| it.kind == Kind::Formula);
+        if formulas.count() > self.quirks.most_formulas.unwrap_or(usize::MAX) {
+            let message = "Query is either selecting too many fields or the filter conditions \
+                           are too complicated.";
+            return Err(Error::new("QUERY_TOO_COMPLICATED", message));
+        }
+        Ok(())
     }
 
     pub fn next_id(&mut self) -> String {
@@ -156,6 +198,11 @@ impl Object {
 }
 
 impl Row {
+    /// Only `queryAll` finds an archived activity.
+    pub fn is_archived(&self) -> bool {
+        self.fields.get("IsArchived") == Some(&Value::Bool(true))
+    }
+
     /// A column's value in its stored form.
     pub fn get(&self, column: &Column) -> Value {
         let text = |name: &str| self.fields.get(name).and_then(Value::as_str);
@@ -201,13 +248,15 @@ fn columns(fields: &[Field]) -> Vec<Column> {
         column("Id", Kind::Reference, ColumnSource::Id),
         column("IsDeleted", Kind::Boolean, ColumnSource::IsDeleted),
     ];
-    for field in fields {
+    for field in fields.iter().filter(|field| field.kind != Kind::NameList) {
         columns.extend(field.parts.iter().map(|part| Column {
             parent: Some(field.name.clone()),
             ..column(&part.flat_name, part.kind, ColumnSource::Stored)
         }));
-        let source = if AUDIT.iter().any(|(name, _)| *name == field.name) {
+        let source = if is_audit(&field.name) {
             ColumnSource::Audit
+        } else if field.kind == Kind::SwitchableName {
+            ColumnSource::Stored
         } else if field.kind == Kind::Formula || !field.parts.is_empty() {
             ColumnSource::Derived
         } else {

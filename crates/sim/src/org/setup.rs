@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Field, Fields, Kind, Object, Operation, Org, State, id, whole_seconds};
@@ -10,10 +9,17 @@ use crate::events::ChangeEvent;
 use crate::{Error, Result, StreamError};
 
 impl Org {
-    /// Adds an object, with its change event topic. It gets the audit fields by itself.
+    /// Adds an object, with its change event topic. It gets the audit fields by itself. A name that
+    /// ends in `History` makes a history object.
     pub fn define_object(&self, name: &str, fields: &[(&str, Kind)]) {
         self.write(|state| {
-            let prefix = format!("a{:02}", state.objects.len());
+            let family = if name.ends_with("History") {
+                "017"
+            } else {
+                "a"
+            };
+            let prefix = format!("{family}{:02}", state.objects.len());
+            let fields = Field::list(fields);
             state
                 .objects
                 .push(Object::new(name, &prefix, fields, &mut state.bus));
@@ -40,6 +46,7 @@ impl Org {
         self.write(|state| {
             let position = state.field_position(entity, name)?;
             state.edit_fields(entity, |fields| fields[position] = Field::new(name, kind))?;
+            state.object(entity)?.described.remove(name);
             let from_text = |value: &Value| kind.store(&value.as_str()?.parse().ok()?);
             let convert = |value: &Value| kind.store(value).or_else(|| from_text(value));
             let lost_values = state.convert_values(entity, name, convert)?;
@@ -58,6 +65,14 @@ impl Org {
             })?;
             state.convert_values(entity, name, |_| None)?;
             Ok(())
+        })
+    }
+
+    /// Takes a field out of the event schema. REST still has it.
+    pub fn omit_from_events(&self, entity: &str, name: &str) -> Result<()> {
+        self.write(|state| {
+            let position = state.field_position(entity, name)?;
+            state.edit_fields(entity, |fields| fields[position].in_schema = false)
         })
     }
 
@@ -101,7 +116,6 @@ impl State {
     fn field_position(&mut self, entity: &str, name: &str) -> Result<usize> {
         let position = self
             .object(entity)?
-            .layout
             .fields
             .iter()
             .position(|field| field.name == name);
@@ -111,10 +125,10 @@ impl State {
     fn edit_fields(&mut self, entity: &str, edit: impl FnOnce(&mut Vec<Field>)) -> Result<()> {
         let object = self.object(entity)?;
         let name = object.name.clone();
-        let mut fields = object.layout.fields.clone();
+        let mut fields = object.fields.clone();
         edit(&mut fields);
-        let layout = self.bus.define_object(&name, fields);
-        self.object(entity)?.set_layout(layout);
+        let layout = self.bus.define_object(&name, &fields);
+        self.object(entity)?.set_fields(fields, layout);
         Ok(())
     }
 
@@ -155,12 +169,8 @@ impl State {
         operation: Option<Operation>,
     ) -> Result<()> {
         let transaction = self.begin().next();
-        let mut event = ChangeEvent::new(
-            self.object(entity)?,
-            vec![id],
-            transaction,
-            whole_seconds(Timestamp::now()),
-        );
+        let at = whole_seconds(self.now());
+        let mut event = ChangeEvent::new(self.object(entity)?, vec![id], transaction, at);
         event.operation = operation;
         self.bus.raise(event);
         Ok(())

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use super::{PathParameters, record_json};
 use crate::error::parse_body;
 use crate::org::{State, id};
-use crate::{Change, Error, Org, Result};
+use crate::{Call, Change, Error, Org, Result};
 
 #[derive(Deserialize)]
 struct Retrieve {
@@ -38,9 +38,14 @@ pub(super) async fn retrieve(
         let columns = names
             .map(|name| object.visible_column(name).cloned())
             .collect::<Result<Vec<_>>>()?;
+        object.supports(Call::Retrieve)?;
+        object.can_select(&columns)?;
         let record = |id: &String| {
             let id = id::normalize(id).filter(|id| !object.hidden_records.contains(id))?;
-            let row = object.rows.get(id.as_str()).filter(|row| !row.deleted)?;
+            let row = object
+                .rows
+                .get(id.as_str())
+                .filter(|row| !row.deleted && !row.is_archived())?;
             Some(record_json(&path.version, &object.name, &columns, row))
         };
         ids.iter().map(record).collect()
@@ -85,7 +90,10 @@ pub(super) async fn update(
                 object.visible_column(name)?;
             }
         }
-        let checked: Vec<Result<Change>> = writes.iter().map(|write| write.check(state)).collect();
+        let checked: Vec<Result<Change>> = writes
+            .iter()
+            .map(|write| write.check(state, &headers))
+            .collect();
         let roll_back = all_or_none && checked.iter().any(Result::is_err);
         let mut transaction = state.begin();
         let results = checked.into_iter().map(|change| {
@@ -126,10 +134,13 @@ impl Write {
         })
     }
 
-    fn check(&self, state: &mut State) -> Result<Change> {
+    fn check(&self, state: &mut State, headers: &HeaderMap) -> Result<Change> {
         let id = id::normalize(&self.id).ok_or_else(|| id::malformed(&self.id))?;
-        if let Some(code) = state.faults.write_errors.get(&id) {
-            return Err(Error::new(code, "The record was refused."));
+        if let Some(error) = state.faults.write_errors.get(&id) {
+            let (code, message) = error
+                .split_once(": ")
+                .unwrap_or((error, "The record was refused."));
+            return Err(Error::new(code, message));
         }
         let object = state.object(&self.entity)?;
         let is_hidden = object.hidden_records.contains(&id);
@@ -145,8 +156,24 @@ impl Write {
             }
             Some(_) => {}
         }
-        let fields = Value::Object(self.fields.clone());
+        if object.quirks.duplicate_alert
+            && !header(headers, "sforce-duplicate-rule-header").contains("allowSave=true")
+        {
+            return Err(Error::new(
+                "DUPLICATES_DETECTED",
+                "Use one of these records?",
+            ));
+        }
+        let mut fields = Value::Object(self.fields.clone());
         for (name, value) in object.writable(&fields)? {
+            if object
+                .described
+                .get(&name)
+                .is_some_and(|it| it["updateable"] == false)
+            {
+                let message = format!("Unable to create/update fields: {name}.");
+                return Err(Error::new("INVALID_FIELD_FOR_INSERT_UPDATE", message));
+            }
             let length = object.column(&name)?.kind.length();
             if length > 0
                 && value
@@ -156,6 +183,11 @@ impl Write {
                 let message = format!("{name}: data value too large (max length={length})");
                 return Err(Error::new("STRING_TOO_LONG", message));
             }
+        }
+        if let Some(owner) = &object.quirks.assigns_to
+            && !header(headers, "sforce-auto-assign").eq_ignore_ascii_case("false")
+        {
+            fields["OwnerId"] = owner.as_str().into();
         }
         Ok(Change::update(&id, fields))
     }
@@ -171,12 +203,13 @@ fn result_json(result: Result<String>) -> Value {
     }
 }
 
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    let value = headers.get(name).and_then(|value| value.to_str().ok());
+    value.unwrap_or_default()
+}
+
 fn origin(version: &str, headers: &HeaderMap) -> String {
-    let options = headers
-        .get("sforce-call-options")
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default();
-    let client = options
+    let client = header(headers, "sforce-call-options")
         .split(',')
         .map(str::trim)
         .find(|option| option.starts_with("client="));

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{PathParameters, rest_datetime};
 use crate::org::datetime_text;
-use crate::{Error, Org, Result};
+use crate::{Call, Error, Org, Result};
 
 const KEPT_SECONDS: i64 = 15 * 24 * 3600;
 const MAX_IDS: usize = 600_000;
@@ -19,7 +19,7 @@ impl Org {
     /// minute.
     pub fn purge_deletions(&self) {
         let mut state = self.lock();
-        state.api.deletions_purged_at = Some(Timestamp::now());
+        state.api.deletions_purged_at = Some(state.now());
         for object in &mut state.objects {
             object.deletions.clear();
         }
@@ -39,8 +39,8 @@ pub(super) async fn deleted(
     };
     let start = parameter("start")?;
     let end = parameter("end")?;
-    let now = minute(Timestamp::now());
     let mut state = org.lock();
+    let now = minute(state.now());
     let earliest = state
         .api
         .deletions_purged_at
@@ -52,10 +52,19 @@ pub(super) async fn deleted(
         return Err(refusal("start is before the earliest date available"));
     }
     let object = state.object(&path.entity)?;
-    let records: Vec<Value> = (object.deletions.iter())
-        .filter(|(id, at)| {
-            (start..end).contains(&at.as_second()) && !object.hidden_records.contains(*id)
+    object.supports(Call::Deleted)?;
+    let (name, is_history) = (object.name.clone(), object.is_history());
+    let logs = state
+        .objects
+        .iter()
+        .filter(|it| it.name == name || is_history && it.is_history());
+    let records: Vec<Value> = logs
+        .flat_map(|it| {
+            it.deletions
+                .iter()
+                .filter(|(id, _)| !it.hidden_records.contains(*id))
         })
+        .filter(|(_, at)| (start..end).contains(&at.as_second()))
         .map(|(id, at)| json!({"id": id, "deletedDate": datetime(at.as_second())}))
         .collect();
     if records.len() > MAX_IDS {

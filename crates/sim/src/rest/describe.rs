@@ -1,31 +1,66 @@
-//! `sobjects/{Type}/describe`.
+//! `sobjects/{Type}/describe` and `sobjects/{Type}ChangeEvent/eventSchema`.
+
+use std::collections::HashMap;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use serde_json::{Value, json};
 
 use super::PathParameters;
-use crate::org::{Column, ColumnSource, Kind};
-use crate::{Org, Result};
+use crate::org::{Column, ColumnSource, Kind, Object};
+use crate::{Call, Error, Org, Result};
 
 pub(super) async fn describe(
     State(org): State<Org>,
     Path(path): Path<PathParameters>,
 ) -> Result<Json<Value>> {
     let mut state = org.lock();
-    let object = state.object(&path.entity)?;
+    let object = &*state.object(&path.entity)?;
     let visible = object.columns.iter().filter(|column| !object.hides(column));
     Ok(Json(json!({
         "name": object.name,
-        "keyPrefix": object.prefix,
+        "keyPrefix": (!object.is_history()).then_some(&object.prefix),
         "custom": object.name.ends_with("__c"),
-        "queryable": true,
+        "queryable": object.supports(Call::Query).is_ok(),
         "replicateable": true,
-        "fields": visible.map(|column| field(&object.name, column)).collect::<Value>(),
+        "fields": visible.map(|column| field(object, column)).collect::<Value>(),
     })))
 }
 
-fn field(entity: &str, column: &Column) -> Value {
+pub(super) async fn event_schema(
+    State(org): State<Org>,
+    Path(path): Path<PathParameters>,
+    Query(parameters): Query<HashMap<String, String>>,
+) -> Result<Json<Value>> {
+    let schema = org.schema(&format!("/data/{}", path.entity));
+    let schema: Option<Value> = schema.and_then(|schema| serde_json::from_str(&schema).ok());
+    let schema = schema.ok_or_else(|| Error::not_found(&path.entity))?;
+    if parameters
+        .get("payloadFormat")
+        .is_some_and(|it| it == "COMPACT")
+    {
+        return Ok(Json(schema));
+    }
+    // The default format is that of CometD's messages, in which the event is one part.
+    let fields = json!([{"name": "schema", "type": "string"}, {"name": "payload", "type": schema}]);
+    Ok(Json(
+        json!({"type": "record", "name": "Expanded", "fields": fields}),
+    ))
+}
+
+fn field(object: &Object, column: &Column) -> Value {
+    let recorded = object.described.get(&column.name).cloned();
+    let mut field = recorded.unwrap_or_else(|| invented_field(&object.name, column));
+    for (key, barred) in [
+        ("filterable", &object.quirks.unfilterable),
+        ("sortable", &object.quirks.unsortable),
+    ] {
+        field[key] = (field[key] != false && !barred.contains(&column.name)).into();
+    }
+    field
+}
+
+fn invented_field(entity: &str, column: &Column) -> Value {
     let (precision, scale) = match column.kind {
         Kind::Double if column.parent.is_some() => (18, 15),
         Kind::Double | Kind::Currency => (18, 2),
@@ -48,13 +83,18 @@ fn field(entity: &str, column: &Column) -> Value {
         "custom": column.name.contains("__"),
         "externalId": column.name == "ERP_Id__c",
         "compoundFieldName": column.parent.as_ref().or(own_part),
-        "extraTypeInfo": (column.kind == Kind::PersonName).then_some("personname"),
+        "extraTypeInfo": match column.kind {
+            Kind::PersonName => Some("personname"),
+            Kind::LongText => Some("plaintextarea"),
+            _ => None,
+        },
     })
 }
 
 fn type_name(kind: Kind) -> &'static str {
     match kind {
-        Kind::Text | Kind::PersonName | Kind::Formula => "string",
+        Kind::Text | Kind::Formula | Kind::NameList => "string",
+        Kind::PersonName | Kind::SwitchableName => "string",
         Kind::LongText => "textarea",
         Kind::Email => "email",
         Kind::Phone => "phone",

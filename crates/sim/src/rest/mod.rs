@@ -5,12 +5,13 @@ mod deleted;
 mod describe;
 mod query;
 mod select;
+mod setup;
 mod soql;
 
 use std::collections::VecDeque;
 
 use axum::extract::{self, Request};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, patch, post};
@@ -27,6 +28,9 @@ const MAX_HEAD_BYTES: usize = 16_384;
 pub(crate) struct Api {
     used: u64,
     allowed: u64,
+    /// What to add to the events that were sent, to get the day's deliveries.
+    other_deliveries: i64,
+    deliveries_allowed: u64,
     cursors: VecDeque<query::Cursor>,
     queries: Vec<String>,
     held: usize,
@@ -38,6 +42,8 @@ impl Default for Api {
         Self {
             used: 0,
             allowed: 5_000_000,
+            other_deliveries: 0,
+            deliveries_allowed: 5_000_000,
             cursors: VecDeque::new(),
             queries: Vec::new(),
             held: 0,
@@ -52,6 +58,14 @@ impl Org {
         let api = &mut self.lock().api;
         api.used = used;
         api.allowed = allowed;
+    }
+
+    /// Sets the day's event deliveries, as `limits` reports them. Each event that is sent adds one.
+    pub fn set_deliveries(&self, used: u64, allowed: u64) {
+        let sent = self.events_sent();
+        let api = &mut self.lock().api;
+        api.other_deliveries = used.wrapping_sub(sent).cast_signed();
+        api.deliveries_allowed = allowed;
     }
 
     /// The SOQL of every query so far.
@@ -93,7 +107,17 @@ struct PathParameters {
 }
 
 pub(crate) fn routes(org: &Org) -> Router<Org> {
-    let calls: [(&str, Call, MethodRouter<Org>); 9] = [
+    let calls: [(&str, Call, MethodRouter<Org>); 12] = [
+        (
+            "",
+            Call::Resources,
+            get(async || Json(json!({"limits": "limits"}))),
+        ),
+        (
+            "sobjects/{entity}/eventSchema",
+            Call::EventSchema,
+            get(describe::event_schema),
+        ),
         (
             "sobjects/{entity}/describe",
             Call::Describe,
@@ -118,7 +142,8 @@ pub(crate) fn routes(org: &Org) -> Router<Org> {
         ("queryAll", Call::QueryAll, get(query::query_all)),
         ("query/{locator}", Call::QueryMore, get(query::more)),
         ("queryAll/{locator}", Call::QueryMore, get(query::more)),
-        ("limits", Call::Limits, get(limits)),
+        ("limits", Call::Limits, get(setup::limits)),
+        ("tooling/query", Call::Tooling, get(setup::tooling_query)),
     ];
     let mut router = Router::new();
     for (path, call, handler) in calls {
@@ -128,6 +153,24 @@ pub(crate) fn routes(org: &Org) -> Router<Org> {
         router = router.route(&path, handler);
     }
     router.fallback(async |request: Request| Error::not_found(request.uri().path()))
+}
+
+/// Salesforce's edge network, which every call passes. It dates replies by the org's clock.
+pub(crate) async fn front_door(
+    extract::State(org): extract::State<Org>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let has_no_route = org.lock().faults.no_route;
+    let mut response = match StatusCode::from_u16(420) {
+        Ok(status) if has_no_route => (status, "<html>Unknown host</html>").into_response(),
+        _ => next.run(request).await,
+    };
+    let date = org.lock().now().strftime("%a, %d %b %Y %T GMT").to_string();
+    if let Ok(date) = date.parse() {
+        response.headers_mut().insert(header::DATE, date);
+    }
+    response
 }
 
 async fn admit(
@@ -187,20 +230,14 @@ impl State {
                 "TotalRequests Limit exceeded.",
             ));
         }
+        if self.faults.concurrency_limit {
+            let message = "ConcurrentRequests (Concurrent API Requests) Limit exceeded.";
+            return Err(Error::new("REQUEST_LIMIT_EXCEEDED", message));
+        }
         self.api.used += 1;
         Ok((!self.faults.omit_limit_info)
             .then(|| format!("api-usage={}/{}", self.api.used, self.api.allowed)))
     }
-}
-
-async fn limits(extract::State(org): extract::State<Org>) -> Json<Value> {
-    const DELIVERIES: u64 = 50_000;
-    let deliveries_left = DELIVERIES.saturating_sub(org.events_sent());
-    let api = &org.lock().api;
-    Json(json!({
-        "DailyApiRequests": {"Max": api.allowed, "Remaining": api.allowed.saturating_sub(api.used)},
-        "DailyDeliveredPlatformEvents": {"Max": DELIVERIES, "Remaining": deliveries_left},
-    }))
 }
 
 fn record_json(version: &str, entity: &str, columns: &[Column], row: &Row) -> Value {

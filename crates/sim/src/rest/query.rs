@@ -8,10 +8,12 @@ use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::{PathParameters, record_json, select, soql};
-use crate::org::{Column, Row, State};
-use crate::{Error, Org, Result};
+use crate::org::{Column, Kind, Row, State};
+use crate::{Call, Error, Org, Result};
 
 const KEPT_CURSORS: usize = 64;
+/// The page of a query with two or more custom long text fields.
+const LONG_TEXT_PAGE: usize = 200;
 
 /// All that a query read, at the moment it ran.
 pub(super) struct Cursor {
@@ -73,7 +75,7 @@ async fn run(
     let page_size = hint.unwrap_or(usize::MAX).clamp(200, 2000);
     let page = org
         .lock()
-        .first_page(&path.version, text, with_deleted, page_size)?;
+        .first_page(&path.version, text, with_deleted, page_size);
     org.hold_while(|faults| {
         faults
             .hold_queries
@@ -81,7 +83,7 @@ async fn run(
             .is_some_and(|part| text.contains(part))
     })
     .await;
-    Ok(Json(page))
+    page.map(Json)
 }
 
 impl State {
@@ -90,12 +92,17 @@ impl State {
         version: &str,
         text: &str,
         with_deleted: bool,
-        page_size: usize,
+        mut page_size: usize,
     ) -> Result<Value> {
         self.api.queries.push(text.into());
         let id = crate::org::id::numbered("01g", self.api.queries.len() as u64);
-        let query = soql::parse(text, &self.objects)?;
-        let rows = select::rows(&query, with_deleted);
+        let mut query = soql::parse(text, &self.objects)?;
+        check_restrictions(&query, with_deleted)?;
+        let rows = rows_in_time(&mut query, with_deleted)?;
+        let is_long = |it: &&&Column| it.kind == Kind::LongText && it.name.contains("__");
+        if query.columns.iter().filter(is_long).count() > 1 {
+            page_size = LONG_TEXT_PAGE;
+        }
         if query.columns.is_empty() {
             return Ok(json!({"totalSize": rows.len(), "done": true, "records": []}));
         }
@@ -115,6 +122,43 @@ impl State {
         }
         Ok(page)
     }
+}
+
+fn check_restrictions(query: &soql::Query, with_deleted: bool) -> Result<()> {
+    let object = query.object;
+    object.supports(Call::Query)?;
+    if with_deleted {
+        object.supports(Call::QueryAll)?;
+    }
+    if object.quirks.needs_id_filter && query.filter.only_ids().is_none() {
+        let message = format!(
+            "Implementation restriction: {} requires a filter by a single Id using the equals \
+             operator or multiple Id's using the IN operator.",
+            object.name
+        );
+        return Err(Error::new("MALFORMED_QUERY", message));
+    }
+    object.can_select(query.columns.iter().copied())
+}
+
+/// The query's rows, unless they are too much work for the object.
+fn rows_in_time<'a>(query: &mut soql::Query<'a>, with_deleted: bool) -> Result<Vec<&'a Row>> {
+    let quirks = &query.object.quirks;
+    let rows = select::rows(query, with_deleted);
+    let values = rows.len() * query.columns.len();
+    let matches_over = |most: usize| {
+        query.limit = most.saturating_add(1);
+        query.filter.only_ids().is_none() && select::rows(query, with_deleted).len() > most
+    };
+    if quirks
+        .timeout_above_values
+        .is_some_and(|most| values > most)
+        || quirks.timeout_above_rows.is_some_and(matches_over)
+    {
+        let message = "Your query request was running for too long.";
+        return Err(Error::new("QUERY_TIMEOUT", message));
+    }
+    Ok(rows)
 }
 
 impl Cursor {

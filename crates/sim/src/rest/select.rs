@@ -47,8 +47,10 @@ pub fn rows<'a>(query: &Query<'a>, with_deleted: bool) -> Vec<&'a Row> {
         candidates = Box::new(rows.map(|(_, row)| row));
         sorted = sorted_by(&[ColumnSource::Id]);
     }
-    let visible =
-        |row: &&Row| (with_deleted || !row.deleted) && !object.hidden_records.contains(&*row.id);
+    let visible = |row: &&Row| {
+        (with_deleted || !row.deleted && !row.is_archived())
+            && !object.hidden_records.contains(&*row.id)
+    };
     let matching = candidates.filter(visible).filter(|row| filter.admits(row));
     if sorted {
         return matching.take(*limit).collect();
@@ -90,7 +92,7 @@ impl Filter<'_> {
     }
 
     /// The ids that alone can match, if the filter lists them.
-    fn only_ids(&self) -> Option<BTreeSet<&str>> {
+    pub fn only_ids(&self) -> Option<BTreeSet<&str>> {
         match self {
             Self::All(terms) => terms.iter().find_map(Self::only_ids),
             Self::Any(terms) => {

@@ -79,7 +79,7 @@ pub fn parse<'a>(text: &str, objects: &'a [Object]) -> Result<Query<'a>> {
     if tokens.accept("ORDER") {
         tokens.expect("BY")?;
         order = tokens.list(|tokens| {
-            let column = tokens.comparable(object)?;
+            let column = tokens.comparable(object, &object.quirks.unsortable)?;
             let descending = !tokens.accept("ASC") && tokens.accept("DESC");
             Ok((column, descending))
         })?;
@@ -160,7 +160,7 @@ impl Tokens {
             self.expect(")")?;
             return Ok(filter);
         }
-        let column = self.comparable(object)?;
+        let column = self.comparable(object, &object.quirks.unfilterable)?;
         if self.accept("IN") {
             self.expect("(")?;
             let choices =
@@ -180,9 +180,11 @@ impl Tokens {
         Ok(Filter::Compare(column, orderings, self.literal(column)?))
     }
 
-    fn comparable<'a>(&mut self, object: &'a Object) -> Result<&'a Column> {
+    fn comparable<'a>(&mut self, object: &'a Object, barred: &[String]) -> Result<&'a Column> {
         let column = object.visible_column(&self.bare()?)?;
-        if matches!(column.kind, Kind::LongText | Kind::Address | Kind::Location) {
+        if matches!(column.kind, Kind::LongText | Kind::Address | Kind::Location)
+            || barred.contains(&column.name)
+        {
             return Err(Error::new(
                 "INVALID_FIELD",
                 format!("field '{}' can not be filtered or sorted", column.name),
