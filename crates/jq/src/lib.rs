@@ -4,6 +4,7 @@
 mod child;
 mod compile;
 mod evaluate;
+mod fields;
 mod pool;
 mod program;
 mod slices;
@@ -12,6 +13,7 @@ mod template;
 mod tests;
 
 pub use child::serve_if_child;
+pub use fields::{event_fields_named, fields_named, fields_named_after, lookups_named};
 pub use program::Program;
 pub use template::{Escape, Template};
 
