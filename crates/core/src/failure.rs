@@ -167,9 +167,7 @@ impl Failure {
         match self.class {
             Class::Outage if self.is_ambiguous => Blame::ProbablyTarget,
             Class::Outage => Blame::Target,
-            Class::Retryable if self.retry_after.is_some() && !self.needs_review => {
-                Blame::ProbablyTarget
-            }
+            _ if self.retry_after.is_some() && !self.needs_review => Blame::ProbablyTarget,
             Class::Retryable => Blame::Either,
             Class::Permanent if self.is_ambiguous => Blame::Either,
             Class::Permanent => Blame::Event,

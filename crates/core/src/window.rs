@@ -13,6 +13,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 /// An event's number in its window, counted from 0 in journal order.
 pub type Ticket = u64;
 
+/// Acks are confirmed after so many, even if no event waits for that, so that their keys can be forgotten.
+const MOST_UNCONFIRMED: u64 = 1024;
+
 /// `Event` is whatever the lane keeps of an event, and `Done` is what its attempt came to.
 pub struct Window<Event, Done> {
     /// The consumer's `max_ack_pending`.
@@ -76,8 +79,11 @@ impl<Event, Done> Window<Event, Done> {
     /// Adds the journal's next event. `key` is a hash of its sequence key.
     pub fn push(&mut self, event: Event, key: u64, bytes: usize) {
         let ticket = self.oldest + self.slots.len() as u64;
-        // The server would not have sent this event without the acks that made room for it.
-        self.confirm((ticket + 1).saturating_sub(self.size as u64));
+        // The server sends this event only once it has some ack. In a wider window that may not be
+        // the oldest, since a cluster that changes its leader can lose one ack and take the next.
+        if self.size == 1 {
+            self.confirm(ticket);
+        }
         if let Some(previous) = self.newest.insert(key, ticket) {
             self.blocked.insert(previous, ticket);
         } else {
@@ -125,8 +131,9 @@ impl<Event, Done> Window<Event, Done> {
     /// If an event waits only for an ack to be confirmed: the value to pass to [`Window::confirm`]
     /// once the server has every ack that has been sent so far.
     pub fn needs_confirmation(&self) -> Option<Ticket> {
-        let (&previous, _) = self.blocked.first_key_value()?;
-        (previous < self.oldest).then_some(self.oldest)
+        let first_blocked = self.blocked.first_key_value();
+        let is_awaited = first_blocked.is_some_and(|(previous, _)| *previous < self.oldest);
+        (is_awaited || self.oldest - self.confirmed >= MOST_UNCONFIRMED).then_some(self.oldest)
     }
 
     /// The server has the acks of all events before `end`.
@@ -273,6 +280,21 @@ mod tests {
             most_side_by_side = most_side_by_side.max(model.most_side_by_side);
         }
         assert_eq!(most_side_by_side, 16);
+    }
+
+    #[test]
+    fn room_in_a_wider_window_does_not_show_which_ack_the_server_has() {
+        let mut window = Window::new(2, 2);
+        for key in [1, 2] {
+            window.push((), key, 10);
+            let (ticket, ()) = window.start().unwrap();
+            window.finish(ticket, ());
+            window.retire();
+        }
+        window.push((), 1, 10);
+        assert!(window.start().is_none());
+        window.confirm(window.needs_confirmation().unwrap());
+        assert!(window.start().is_some());
     }
 
     #[test]

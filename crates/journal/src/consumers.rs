@@ -119,11 +119,11 @@ impl ConsumerStore {
     pub(crate) async fn claim(
         &self,
         consumer: &Consumer,
+        state: Option<ConsumerState>,
         route: &RouteRecord,
         shard: u32,
         window: usize,
     ) -> Result<Claimed> {
-        let state = consumer.state().await?;
         let Some(state) = state.filter(|state| is_placed_for(state, route)) else {
             self.place(consumer, route, shard, window).await?;
             return Ok(Claimed::AtRecordedFloor);

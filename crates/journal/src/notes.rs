@@ -17,6 +17,7 @@ use crate::{Journal, Lease, Result};
 const HOLD_KEPT_LONGER: Duration = Duration::from_secs(60);
 
 /// One route's notes in one shard, for that shard's owner.
+#[derive(Clone)]
 pub struct NoteShard {
     state: Bucket,
     /// With the rest of what the route remembers, so that it is removed with the route.

@@ -6,6 +6,8 @@ use handoff_core::Envelope;
 use handoff_core::hospital::{CallHistory, Edit, Progress, Setback};
 use tokio_util::sync::CancellationToken;
 
+use crate::holds::Holder;
+
 /// One try at delivering one event.
 pub(crate) struct Attempt<'a> {
     pub envelope: Arc<Envelope>,
@@ -23,6 +25,7 @@ pub(crate) struct Attempt<'a> {
     pub is_singled_out: bool,
     /// Cancelled if the call is not to be made after all.
     pub withdrawn: Option<CancellationToken>,
+    pub holder: Arc<Holder>,
     pub traceparent: Option<String>,
 }
 

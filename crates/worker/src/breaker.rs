@@ -35,6 +35,8 @@ struct State {
     is_announced: bool,
     recovered_at: Option<Timestamp>,
     no_quick_retries_until: Option<Instant>,
+    /// Whether the last failure came after the target had taken its event.
+    failed_after_target: bool,
 }
 
 /// Permission to make one attempt.
@@ -154,6 +156,15 @@ impl Permit<'_> {
         self.shared.follow(&mut state, event, health);
     }
 
+    /// An event that the target had taken earlier has got further. That made no new call to the
+    /// target, so it can only end an outage of what follows, such as a writeback.
+    pub fn resumed(&self, event: &Envelope, health: &Health) {
+        let failed_after_target = lock(&self.shared.state).failed_after_target;
+        if failed_after_target {
+            self.answered(event, health);
+        }
+    }
+
     /// Rules on a failure. See [`triage`].
     pub fn failed(
         &self,
@@ -178,6 +189,8 @@ impl Permit<'_> {
         if stage == Stage::Parent && failure.class != Class::Outage {
             return evidence.without_breaker(&attempt, failure);
         }
+        state.failed_after_target =
+            matches!(stage, Stage::Task | Stage::Remember | Stage::Writeback);
         let ruling = triage(&mut state.breaker, &attempt, evidence, failure);
         if self.sender == Sender::Journal
             && failure.class == Class::Retryable

@@ -5,6 +5,7 @@
 mod attempt;
 mod batch;
 mod breaker;
+mod holds;
 mod lane;
 mod metrics;
 mod ownership;

@@ -103,9 +103,10 @@ impl Pipeline {
         self.target.settle()
     }
 
-    /// The key's event that was last tried is not to be sent again as it was.
-    pub fn abandon(&self, sequence_key: &str) {
-        self.target.abandon(sequence_key);
+    /// The key's event that was last tried is not to be sent again as it was. Says whether it
+    /// would have been.
+    pub fn abandon(&self, sequence_key: &str) -> bool {
+        self.target.abandon(sequence_key)
     }
 
     pub fn slow_call(&self) -> Option<RunningCall> {
@@ -200,6 +201,8 @@ impl Pipeline {
             shard: shard.clone(),
             traceparent: attempt.traceparent,
             calls: attempt.calls,
+            holder: attempt.holder,
+            is_retry: attempt.is_retry,
             is_singled_out: attempt.is_singled_out,
             withdrawn: attempt.withdrawn,
         });

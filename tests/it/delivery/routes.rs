@@ -164,6 +164,7 @@ async fn a_consumer_that_is_reset_under_a_running_worker_replays() {
     burst(&world, 30);
     let mut expected = world.receiver.wait_for(30).await;
     let requests = world.receiver.requests();
+    let inspector = crate::support::Inspector::new(&world).await;
 
     // The last event alone is the hard case, since it looks like an ack that was lost.
     for from in [0, 29, 29, 10] {
@@ -172,6 +173,8 @@ async fn a_consumer_that_is_reset_under_a_running_worker_replays() {
             .unwrap()
             .parse()
             .unwrap();
+        // An event that is in flight at a reset counts as replayed.
+        inspector.drained().await;
         world.nats.reset_consumer("erp-0", sequence).await;
         expected.extend_from_within(from..30);
         assert_eq!(world.receiver.wait_for(expected.len()).await, expected);

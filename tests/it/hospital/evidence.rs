@@ -163,17 +163,34 @@ async fn a_record_that_hangs_costs_its_shard_one_timeout_and_shows_in_status() {
 }
 
 #[tokio::test]
-async fn a_retry_after_on_a_500_is_honoured() {
-    let world = World::new(&file("")).await;
-    let mut refusal = Some(Reply::status(500).header("retry-after", "2"));
-    world
-        .receiver
-        .respond(move |_| refusal.take().unwrap_or_else(Reply::ok));
+async fn a_retry_after_is_honoured_whatever_the_status() {
+    let run = async |status| {
+        let world = World::new(&file("")).await;
+        let mut refusal = Some(Reply::status(status).header("retry-after", "2"));
+        world
+            .receiver
+            .respond(move |_| refusal.take().unwrap_or_else(Reply::ok));
+        create(&world, 1);
+        let _handoff = world.run();
+        arrived(&world, &[1]).await;
+        let requests = world.receiver.requests();
+        assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(2));
+    };
+    tokio::join!(run(500), run(403), run(413));
+}
+
+#[tokio::test]
+async fn an_event_that_never_reaches_the_target_does_not_close_the_breaker() {
+    let more = "window: 8, transform: 'select(.fields.NumberOfEmployees != 1)'";
+    let world = World::new(&file(more)).await.with_short_timers();
+    refuse(&world, 503, |_| true);
+    create(&world, 0);
+    let mut handoff = world.run();
+    handoff.logged("breaker open").await;
     create(&world, 1);
-    let _handoff = world.run();
-    arrived(&world, &[1]).await;
-    let requests = world.receiver.requests();
-    assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(2));
+    let before = tries(&world, 0).len();
+    eventually("more probes", async || tries(&world, 0).len() >= before + 3).await;
+    assert!(!handoff.log().contains("breaker closed"));
 }
 
 fn deleting() -> String {

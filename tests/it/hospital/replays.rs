@@ -1,7 +1,7 @@
 //! What operators have decided lasts through a replay.
 
 use super::*;
-use crate::support::Inspector;
+use crate::support::{Inspector, Proxy};
 
 /// Resets the consumer behind the workers' backs, or runs `handoff replay` after a restart. Gives
 /// the changes that the target is then sent, accepted or not.
@@ -67,6 +67,33 @@ async fn a_replay_passes_over_what_was_skipped_or_discarded() {
         assert_replays("skip", &[1, 3, 11]),
         assert_replays("discard --reason wrong", &[1, 3, 11])
     );
+}
+
+#[tokio::test]
+async fn discarding_a_collapsed_case_discards_what_it_covered() {
+    let mut blocked = Blocked::new().await;
+    refuse(&blocked.world, 422, |number| (2..=3).contains(&number));
+    blocked.ask("collapse").await;
+    blocked.ask("discard --reason wrong").await.success();
+    assert_eq!(replay(&mut blocked, true).await, [1, 11]);
+}
+
+#[tokio::test]
+async fn a_reset_while_the_worker_is_cut_off_is_not_taken_for_a_lost_ack() {
+    let world = World::new(&file("")).await;
+    let inspector = Inspector::new(&world).await;
+    let proxy = Proxy::start(&world.nats, |_| false).await;
+    world.configure(&format!("{}nats: {{url: '{}'}}", file(""), proxy.url()));
+    let mut worker = world.run();
+    create(&world, 1);
+    arrived(&world, &[1]).await;
+    inspector.drained().await;
+
+    worker.freeze();
+    proxy.cut().await;
+    world.nats.reset_consumer("erp-0", 1).await;
+    worker.thaw();
+    arrived(&world, &[1, 1]).await;
 }
 
 #[tokio::test]

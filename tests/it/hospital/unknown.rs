@@ -164,6 +164,58 @@ async fn a_batch_that_times_out_is_sent_again_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_batch_that_is_sent_again_holds_the_keys_of_all_its_events() {
+    let settle = Duration::from_secs(4);
+    let http = "timeout: 2s, settle: 4s, batch: {}";
+    let world = World::new(&with_http(http, "window: 16, retry: {first: 1h}")).await;
+    let inspector = crate::support::Inspector::new(&world).await;
+    let records: Vec<String> = (0..3).map(|number| create(&world, number)).collect();
+    let _edge = world.edge();
+    inspector.wait_for(3).await;
+    let mut slow_calls = 0..2;
+    let mut delay = move || slow_calls.next().map_or(Duration::ZERO, |_| HANG);
+    world.receiver.respond(move |_| Reply::ok().after(delay()));
+    let _worker = world.worker();
+    let cases = cases(&world, "retryable_error", 3).await;
+    let case_of = |record: usize| {
+        let case = cases
+            .iter()
+            .find(|case| case["recordId"] == records[record]);
+        case.unwrap()["id"].to_string()
+    };
+
+    hospital(&world, &format!("retry {} --wait 0s", case_of(0))).await;
+    eventually("the second call", async || {
+        world.receiver.requests().len() == 2
+    })
+    .await;
+    update(&world, &records[1], 100);
+    hospital(&world, &format!("skip {}", case_of(1))).await;
+    let later = eventually_some("the later change", async || {
+        let mut requests = world.receiver.requests().into_iter();
+        requests.find(|request| batch_numbers(request) == [100])
+    });
+    let waited = later.await.arrived - world.receiver.requests()[1].arrived;
+    assert!(waited >= settle.mul_f64(0.9), "{waited:?}");
+}
+
+#[tokio::test]
+async fn a_target_that_is_down_is_not_hammered_with_the_halves_of_a_batch() {
+    let world = World::new(&with_http("batch: {}", "window: 100")).await;
+    let _edge = journal(&world, 100).await;
+    world.receiver.respond(|_| Reply::status(500));
+    let mut worker = world.worker();
+    worker.logged("breaker open").await;
+    let requests = world.receiver.requests();
+    let seconds = requests[0].arrived.elapsed().as_secs_f64();
+    let calls = requests.len();
+    assert!(
+        calls as f64 <= 40.0 + 20.0 * seconds,
+        "{calls} calls in {seconds} s"
+    );
+}
+
+#[tokio::test]
 async fn one_bad_event_in_a_batch_holds_up_no_other() {
     let run = async |status, state| {
         let world = World::new(&batched("")).await.with_short_timers();

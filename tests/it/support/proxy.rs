@@ -24,6 +24,7 @@ struct Shared {
     is_chosen: Mutex<Chooser>,
     holding: CancellationToken,
     released: CancellationToken,
+    connections: Mutex<JoinSet<io::Result<()>>>,
 }
 
 impl Proxy {
@@ -37,12 +38,13 @@ impl Proxy {
             is_chosen: Mutex::new(Box::new(is_chosen)),
             holding: CancellationToken::new(),
             released: CancellationToken::new(),
+            connections: Mutex::default(),
         });
         let relayed = shared.clone();
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-            let mut connections = JoinSet::new();
             while let Ok((program, _)) = listener.accept().await {
-                connections.spawn(relay(program, server.clone(), relayed.clone()));
+                let relay = relay(program, server.clone(), relayed.clone());
+                relayed.connections.lock().unwrap().spawn(relay);
             }
         }));
         Self {
@@ -64,6 +66,18 @@ impl Proxy {
     /// Lets the message through, late, whether or not its sender is still there.
     pub fn release(&self) {
         self.shared.released.cancel();
+    }
+
+    /// Breaks the connections that are open now.
+    pub async fn cut(&self) {
+        let mut connections = std::mem::take(&mut *self.shared.connections.lock().unwrap());
+        connections.shutdown().await;
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.connections.lock().unwrap().abort_all();
     }
 }
 

@@ -23,8 +23,16 @@ pub struct Hold {
 pub struct Holds(HashMap<String, Hold>);
 
 impl Holds {
-    pub fn add(&mut self, hold: Hold) {
-        self.0.insert(hold.sequence_key.clone(), hold);
+    /// Says whether the hold changes anything. While one event holds a key, no call is made for
+    /// another, so a hold for that other one is refused.
+    pub fn add(&mut self, hold: &Hold, now: Timestamp) -> bool {
+        let live = self.0.get(&hold.sequence_key).filter(|it| now < it.until);
+        let is_new = now < hold.until
+            && live.is_none_or(|live| live.event == hold.event && live.until < hold.until);
+        if is_new {
+            self.0.insert(hold.sequence_key.clone(), hold.clone());
+        }
+        is_new
     }
 
     pub fn expire(&mut self, now: Timestamp) {
@@ -41,5 +49,27 @@ impl Holds {
     pub(super) fn allow_from(&self, key: &str, event: Option<u64>) -> Timestamp {
         let hold = self.0.get(key).filter(|hold| Some(hold.event) != event);
         hold.map_or(Timestamp::MIN, |hold| hold.until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hold_is_only_ever_lengthened_until_it_ends() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let hold = |event, until| Hold {
+            sequence_key: "key".into(),
+            event,
+            until: at(until),
+        };
+        let mut holds = Holds::default();
+        assert!(holds.add(&hold(1, 60), at(0)));
+        assert!(!holds.add(&hold(2, 90), at(30)));
+        assert!(!holds.add(&hold(1, 50), at(30)));
+        assert_eq!(holds.allow_from("key", Some(2)), at(60));
+        assert!(holds.add(&hold(1, 70), at(30)));
+        assert!(holds.add(&hold(2, 130), at(70)));
     }
 }

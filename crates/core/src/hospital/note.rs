@@ -9,8 +9,7 @@ use super::request::Replacement;
 use crate::failure::{Blame, Effect, Failure};
 use crate::timing::scaled;
 
-/// For at least this long after a call with an unknown outcome, a server error is taken to be about
-/// the new call, and not the stored result of the old one.
+/// A call with an unknown outcome is taken to be running for at least this long, whatever `settle` is.
 pub const SHORTEST_DOUBT: Duration = Duration::from_secs(60);
 
 /// Kept for as long as the event can come again, so that a replay sends it as it was last sent.
@@ -19,6 +18,9 @@ pub const SHORTEST_DOUBT: Duration = Duration::from_secs(60);
 pub struct Note {
     pub calls: CallHistory,
     pub decision: Option<Decision>,
+    /// The key of the event that was sent for this one in a collapse. If that is withheld, so is this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collapsed_into: Option<String>,
 }
 
 /// What an operator, or the route's policy, has decided about an event.
@@ -47,12 +49,20 @@ impl CallHistory {
         self.unknown_until = Some(until.unwrap_or(Timestamp::MAX));
     }
 
+    /// Whether a call under the present key may be running still.
+    pub fn may_be_running(&self, now: Timestamp) -> bool {
+        self.unknown_until.is_some_and(|until| now < until)
+    }
+
     pub fn record(&mut self, failure: &Failure, settle: Duration, now: Timestamp) {
         match failure.call.effect {
             Effect::Unknown => self.record_unknown(failure.call.began.unwrap_or(now), settle),
             Effect::Refused | Effect::AlreadyGone => {
-                let is_in_doubt = self.unknown_until.is_some_and(|until| now < until);
-                if failure.blame() == Blame::Event || !is_in_doubt {
+                // A target that is down refuses a repeat too, though it has carried the call out.
+                let is_about_this_key = self.unknown_until.is_none()
+                    || failure.blame() == Blame::Event
+                    || !failure.is_ambiguous && !self.may_be_running(now);
+                if is_about_this_key {
                     self.refusals += 1;
                     self.unknown_until = None;
                 }
@@ -71,6 +81,10 @@ mod tests {
         let refused = |status| Failure::of_status(status, "").with_effect(Effect::Refused);
         let timeout = || Failure::retryable("").with_effect(Effect::Unknown);
         let unreachable = || Failure::outage("");
+        let proven = |failure| Failure {
+            is_ambiguous: false,
+            ..failure
+        };
         // Each failure comes with its second.
         #[rustfmt::skip]
         let cases = [
@@ -80,7 +94,8 @@ mod tests {
             ("timeouts", vec![(0, timeout()), (100, timeout())], 0),
             ("a server error while the first call may run", vec![(0, timeout()), (5, refused(500))], 0),
             ("a gateway's 404 meanwhile", vec![(0, timeout()), (5, refused(404))], 0),
-            ("a server error long after", vec![(0, timeout()), (100, refused(500))], 1),
+            ("an outage long after", vec![(0, timeout()), (100, refused(500))], 0),
+            ("the event's own error long after", vec![(0, timeout()), (100, proven(refused(500)))], 1),
             ("the first call's own refusal", vec![(0, timeout()), (5, refused(422))], 1),
         ];
         for (name, failures, refusals) in cases {

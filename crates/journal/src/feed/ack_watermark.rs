@@ -8,8 +8,8 @@ use handoff_core::lock;
 use tokio::time::Instant;
 
 use super::arrival::{EventId, Finished};
-use crate::Lease;
 use crate::leases::LastRevision;
+use crate::{ConsumerState, Lease};
 
 /// A server that has run for this long since an ack has written it to disk.
 const ACKS_ARE_WRITTEN: Duration = Duration::from_secs(3);
@@ -33,6 +33,8 @@ struct State {
     written_through: u64,
     /// The last finished sequence at some time. It becomes `written_through` once that is long ago.
     next_written: Option<(u64, Instant)>,
+    /// A message has arrived since this process last began to claim the consumer.
+    has_received: bool,
     /// When this process's last pull expires.
     pulling_until: Option<Instant>,
     /// The server that the consumer was last claimed through. A restart gives it a new id.
@@ -67,6 +69,23 @@ impl AckWatermark {
             state.under_way.pop_front();
         }
         state.under_way.push_back(event.sequence);
+    }
+
+    pub(super) fn received(&self) {
+        lock(&self.0).has_received = true;
+    }
+
+    /// Notices a reset that was made while nobody pulled, before the claim's own reset hides it.
+    pub(super) fn before_claim(&self, consumer: Option<&ConsumerState>, server_id: &str) {
+        let mut state = lock(&self.0);
+        let has_received = std::mem::take(&mut state.has_received);
+        // A server that has restarted may only have forgotten what it sent.
+        if has_received
+            && state.server_id == server_id
+            && consumer.is_some_and(ConsumerState::is_fresh)
+        {
+            state.forget();
+        }
     }
 
     pub(super) fn pulling_until(&self, expires: Instant) {

@@ -9,24 +9,24 @@ use tokio::time::timeout;
 
 use super::Delivery;
 use super::ack_watermark::AckWatermark;
-use crate::Connection;
+use crate::nats::Consumer;
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Sends a [`Feed`](super::Feed)'s acks, even while the feed waits for its next event.
 #[derive(Clone)]
 pub struct Acks {
-    connection: Connection,
+    consumer: Arc<Consumer>,
     watermark: AckWatermark,
     window: usize,
-    /// The subject of the last ack under the present claim.
-    last: Arc<Mutex<Option<Subject>>>,
+    /// The sequence and the subject of the newest ack under the present claim.
+    last: Arc<Mutex<Option<(u64, Subject)>>>,
 }
 
 impl Acks {
-    pub(super) fn new(connection: &Connection, watermark: &AckWatermark, window: usize) -> Self {
+    pub(super) fn new(consumer: &Arc<Consumer>, watermark: &AckWatermark, window: usize) -> Self {
         Self {
-            connection: connection.clone(),
+            consumer: consumer.clone(),
             watermark: watermark.clone(),
             window,
             last: Arc::default(),
@@ -39,18 +39,19 @@ impl Acks {
     /// is redelivered, and acknowledges it again.
     pub async fn send(&self, delivery: &Delivery) {
         self.watermark.advance(delivery.event, self.window);
-        *lock(&self.last) = Some(delivery.ack_subject.clone());
-        self.publish(delivery.ack_subject.clone()).await;
+        self.publish(delivery.sequence, delivery.ack_subject.clone())
+            .await;
     }
 
-    /// Acknowledges again an event that was finished earlier.
-    pub(super) async fn repeat(&self, subject: Subject) {
-        lock(&self.last).get_or_insert_with(|| subject.clone());
-        self.publish(subject).await;
-    }
-
-    async fn publish(&self, subject: Subject) {
-        if let Err(error) = self.connection.ack(subject).await {
+    /// Sends an ack, perhaps for an event that was finished earlier.
+    pub(super) async fn publish(&self, sequence: u64, subject: Subject) {
+        {
+            let mut last = lock(&self.last);
+            if last.as_ref().is_none_or(|(last, _)| *last <= sequence) {
+                *last = Some((sequence, subject.clone()));
+            }
+        }
+        if let Err(error) = self.consumer.stream.connection.ack(subject).await {
             tracing::debug!("an ack was not sent: {error}");
         }
     }
@@ -58,11 +59,20 @@ impl Acks {
     /// Whether the server has every ack that has been sent so far. It takes them in order, so only
     /// the last is asked about. It does not answer for an ack from before a reset.
     pub async fn confirm(&self) -> bool {
-        let Some(subject) = lock(&self.last).clone() else {
+        let Some((sequence, subject)) = lock(&self.last).clone() else {
             return true;
         };
-        let reply = self.connection.client.send_request(subject, Request::new());
-        matches!(timeout(CONFIRM_TIMEOUT, reply).await, Ok(Ok(_)))
+        let client = &self.consumer.stream.connection.client;
+        let reply = client.send_request(subject, Request::new());
+        if !matches!(timeout(CONFIRM_TIMEOUT, reply).await, Ok(Ok(_))) {
+            return false;
+        }
+        if self.window == 1 || client.server_info().cluster.is_none() {
+            return true;
+        }
+        // An earlier ack may have gone to a leader that was stepping down.
+        let state = self.consumer.state().await;
+        state.is_ok_and(|state| state.is_some_and(|state| state.floor() >= sequence))
     }
 
     pub(super) fn forget_last(&self) {

@@ -73,7 +73,7 @@ pub struct Feed {
     journal: Journal,
     route: RouteRecord,
     shard: u32,
-    consumer: Consumer,
+    consumer: Arc<Consumer>,
     lease: Lease,
     watermark: AckWatermark,
     limits: WindowLimits,
@@ -95,6 +95,8 @@ struct Claim {
     received: Received,
     /// The next event is larger than this much room.
     too_little: usize,
+    /// Acks have been sent again since the last new event.
+    has_repeated_acks: bool,
 }
 
 /// A pull request that the server is still serving.
@@ -125,12 +127,12 @@ impl Feed {
         watermark: AckWatermark,
         limits: WindowLimits,
     ) -> Self {
-        let consumer = Consumer {
+        let consumer = Arc::new(Consumer {
             label: "its consumer".to_owned(),
             ..journal.consumers().consumer(&route.name, shard)
-        };
+        });
         Self {
-            acks: Acks::new(journal.connection(), &watermark, limits.events),
+            acks: Acks::new(&consumer, &watermark, limits.events),
             journal: journal.clone(),
             route,
             shard,
@@ -201,14 +203,22 @@ impl Feed {
             };
             let verdict = arrival::classify(&arrival, claim.received, self.watermark.finished());
             claim.received.messages += 1;
+            self.watermark.received();
             claim.received.newest = claim.received.newest.max(event.sequence);
             match verdict {
                 Verdict::New => {
+                    // The caller knows nothing of those events, and one may have this event's key.
+                    if std::mem::take(&mut claim.has_repeated_acks) && !self.acks.confirm().await {
+                        return Ok(Pulled::OutOfStep);
+                    }
                     self.watermark
                         .new_event(event.sequence, self.connection().is_connected());
                     return Delivery::new(&message, event, info.ack_subject).map(Pulled::Event);
                 }
-                Verdict::LostAck => self.acks.repeat(info.ack_subject).await,
+                Verdict::LostAck => {
+                    claim.has_repeated_acks = true;
+                    self.acks.publish(event.sequence, info.ack_subject).await;
+                }
                 Verdict::Duplicate => {}
                 Verdict::Reset | Verdict::Gap => {
                     self.was_reset = verdict == Verdict::Reset;
@@ -224,9 +234,17 @@ impl Feed {
         let server_id = connection.client.server_info().server_id;
         self.lease.confirm().await?;
         self.watermark.use_lease(&self.lease);
+        let state = self.consumer.state().await?;
+        self.watermark.before_claim(state.as_ref(), &server_id);
         let consumers = self.journal.consumers();
         let claimed = consumers
-            .claim(&self.consumer, &self.route, self.shard, self.limits.events)
+            .claim(
+                &self.consumer,
+                state,
+                &self.route,
+                self.shard,
+                self.limits.events,
+            )
             .await?;
         self.watermark.claimed(match claimed {
             Claimed::AtAckFloor { last_sent } => Circumstances {
@@ -248,6 +266,7 @@ impl Feed {
             pull: None,
             received: Received::default(),
             too_little: 0,
+            has_repeated_acks: false,
         })
     }
 

@@ -79,6 +79,11 @@ impl ConsumerState {
         self.ack_floor.consumer_sequence
     }
 
+    /// Whether it has sent nothing since it was made or reset.
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.delivered.consumer_sequence == 0
+    }
+
     /// How long ago it last sent a message, if the server knows.
     pub(crate) fn last_sent(&self) -> Option<Duration> {
         let sent = self.delivered.last_active?.unix_timestamp_nanos();

@@ -20,13 +20,16 @@ struct Record {
     newest: u64,
     /// Whether the route's `when` wants any.
     is_wanted: bool,
+    /// The key of the event that reads it, if this collapse has chosen that.
+    read_by: Option<String>,
 }
 
 /// Gives the case of the key's first event, which now stands for its record's current state.
 pub(super) async fn collapse(events: ParkedEvents<'_>, key: &str, first: &Case) -> Result<Case> {
     let session = events.0;
     let plan = session.index().plan_collapse(key);
-    let records = survey(events, &plan.covered).await?;
+    let mut records = survey(events, &plan.covered).await?;
+    let mut readers = vec![(first.record_id.clone(), first.event_key.clone())];
     let is_wanted =
         |record: &Option<String>| records.get(record).is_some_and(|record| record.is_wanted);
     let first = events
@@ -47,6 +50,7 @@ pub(super) async fn collapse(events: ParkedEvents<'_>, key: &str, first: &Case) 
             continue;
         };
         let event_key = keys::digest([parked.envelope.event_key.as_str(), &id.to_string()]);
+        readers.push((parked.envelope.record_id.clone(), event_key.clone()));
         parked.envelope.become_refetch(event_key);
         let is_wanted = is_wanted(&parked.envelope.record_id);
         let mut stand_in = Parked {
@@ -63,6 +67,11 @@ pub(super) async fn collapse(events: ParkedEvents<'_>, key: &str, first: &Case) 
                 return Ok(first);
             }
             parked => parked?,
+        }
+    }
+    for (id, event_key) in readers {
+        if let Some(record) = records.get_mut(&id) {
+            record.read_by = Some(event_key);
         }
     }
     for id in plan.covered {
@@ -85,6 +94,7 @@ async fn survey(
             oldest: id,
             newest: id,
             is_wanted: false,
+            read_by: None,
         };
         let record = records
             .entry(parked.envelope.record_id.clone())
@@ -113,11 +123,18 @@ async fn cover(
     records: &HashMap<Option<String>, Record>,
     first: u64,
 ) -> Result<()> {
-    let Some(Stored { parked, case, note }) = events.read(id).await? else {
+    let Some(Stored {
+        parked,
+        case,
+        mut note,
+    }) = events.read(id).await?
+    else {
         return Ok(());
     };
     let event = &parked.envelope;
-    let decision = match records.get(&event.record_id) {
+    let record = records.get(&event.record_id);
+    note.collapsed_into = record.and_then(|record| record.read_by.clone());
+    let decision = match record {
         Some(record) if record.newest == id => Decision::Replace(Replacement {
             event_key: keys::digest([event.event_key.as_str(), &case.route, &id.to_string()]),
             refetch: true,

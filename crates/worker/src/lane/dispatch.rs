@@ -85,9 +85,11 @@ impl Outgoing {
             self.note
                 .calls
                 .record_unknown(since, session.notes.settle());
+            self.store_note(session).await?;
         }
+        let is_resumed = self.progress.is_some();
         let mut outcome = self.attempt(session, &permit).await;
-        let mut ruling = self.rule(session, &permit, &mut outcome);
+        let mut ruling = self.rule(session, &permit, &mut outcome, is_resumed);
         if ruling == Some(Ruling::Done) {
             // The stages after the target still run, with no answer.
             self.progress = Some(Progress::Answered(Value::Null));
@@ -120,6 +122,7 @@ impl Outgoing {
             calls: self.note.calls,
             is_singled_out: self.evidence.is_singled_out(),
             withdrawn: permit.withdrawn.clone(),
+            holder: session.holder.clone(),
             traceparent: self.traceparent.clone(),
         };
         let lane = session.lane;
@@ -132,12 +135,17 @@ impl Outgoing {
         session: &Session<'_>,
         permit: &Permit<'_>,
         outcome: &mut Outcome,
+        is_resumed: bool,
     ) -> Option<Ruling> {
         let health = &session.lane.health;
+        let got_through = || match is_resumed {
+            true => permit.resumed(&self.envelope, health),
+            false => permit.answered(&self.envelope, health),
+        };
         let (stage, failure, has_progress) = match outcome {
             Outcome::NotSent | Outcome::Filtered => return None,
             Outcome::Delivered | Outcome::Setback(Setback::Pending(_)) => {
-                permit.answered(&self.envelope, health);
+                got_through();
                 return None;
             }
             Outcome::Setback(Setback::Failed {
@@ -147,8 +155,9 @@ impl Outgoing {
             }) => (*stage, failure, progress.is_some()),
         };
         if failure.blame() == Blame::Event {
-            if has_progress || matches!(stage, Stage::Target | Stage::Task) {
-                permit.answered(&self.envelope, health);
+            // A request that could not be built says nothing of the target.
+            if has_progress || stage == Stage::Task || failure.call.began.is_some() {
+                got_through();
             }
             return Some(Ruling::Case);
         }
@@ -177,10 +186,16 @@ impl Outgoing {
         let earlier = self.note.calls;
         self.note.calls.record(failure, notes.settle(), now);
         if self.note.calls != earlier {
-            notes
-                .put(self.sequence, &self.original.event_key, &self.note)
-                .await?;
+            self.store_note(session).await?;
         }
         Ok(())
+    }
+
+    async fn store_note(&self, session: &Session<'_>) -> Result<()> {
+        let event_key = &self.original.event_key;
+        session
+            .notes
+            .put(self.sequence, event_key, &self.note)
+            .await
     }
 }

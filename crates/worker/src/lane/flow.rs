@@ -86,17 +86,23 @@ impl<'a, 'lane> Flow<'a, 'lane> {
             lane.watermark.clone(),
             self.limits,
         );
+        let mut key_changes = KeyChanges::new(lane);
         let mut result = Ok(());
         while result.is_ok() && !self.session.end.is_cancelled() {
-            result = self.run_window(&mut feed).await;
+            result = self.run_window(&mut feed, &mut key_changes).await;
             feed.close().await;
+            key_changes.start_again();
             self.session.index().clear_in_flight();
         }
         result
     }
 
     /// Delivers events under one claim of the consumer.
-    async fn run_window(&mut self, feed: &mut Feed) -> Result<()> {
+    async fn run_window(
+        &mut self,
+        feed: &mut Feed,
+        key_changes: &mut KeyChanges<'_>,
+    ) -> Result<()> {
         let session = self.session;
         let handler = Handler {
             session,
@@ -113,18 +119,15 @@ impl<'a, 'lane> Flow<'a, 'lane> {
         let room = AtomicUsize::new(0);
         // A pull that found too little room is not repeated until there is more.
         let mut too_little = None;
-        let pulls = stream::unfold(
-            (feed, KeyChanges::new(session.lane)),
-            |(feed, mut key_changes)| {
-                let room = room.load(Relaxed);
-                async move {
-                    Some((
-                        (room, pull(feed, &mut key_changes, room).await),
-                        (feed, key_changes),
-                    ))
-                }
-            },
-        );
+        let pulls = stream::unfold((feed, key_changes), |(feed, key_changes)| {
+            let room = room.load(Relaxed);
+            async move {
+                Some((
+                    (room, pull(feed, key_changes, room).await),
+                    (feed, key_changes),
+                ))
+            }
+        });
         let mut pulls = pin!(pulls);
         let mut ended = pin!(session.end.cancelled());
 
@@ -171,8 +174,13 @@ impl<'a, 'lane> Flow<'a, 'lane> {
                     too_little = None;
                     match pulled {
                         Ok(Pulled::Event(event)) => self.admit(&mut window, event),
-                        Ok(Pulled::Quiet) if window.is_empty() => self.sessions.succeeded(),
-                        Ok(Pulled::Quiet) => {}
+                        Ok(Pulled::Quiet) => {
+                            // Whatever the last owner left unacknowledged has come by now.
+                            self.may_be_redelivered = 0;
+                            if window.is_empty() {
+                                self.sessions.succeeded();
+                            }
+                        }
                         Ok(Pulled::NoRoom) => too_little = Some(room),
                         Ok(Pulled::OutOfStep) => break Ending::Drain,
                         Err(error) => break Ending::FeedFailed(error),
@@ -247,6 +255,8 @@ impl<'a, 'lane> Flow<'a, 'lane> {
                 Some(Handled::Finished) => None,
                 Some(Handled::Park(parking)) => Some(parking),
                 _ if entry.was_parked || handler.needs_nothing(&entry.event) => None,
+                // The hospital could send it while its key's last event can still be redelivered.
+                Some(Handled::Interrupted) | None if !acks.confirm().await => break,
                 Some(Handled::Interrupted) | None => {
                     handler
                         .doubt_if_left_in_flight(&entry.event.envelope, entry.event.sequence)
@@ -267,8 +277,10 @@ impl<'a, 'lane> Flow<'a, 'lane> {
 
 async fn pull(feed: &mut Feed, key_changes: &mut KeyChanges<'_>, room: usize) -> Result<Pulled> {
     let pulled = feed.next(room).await?;
-    if let Pulled::Event(event) = &pulled {
-        key_changes.wait_before(event.sequence).await?;
+    if let Pulled::Event(event) = &pulled
+        && !key_changes.wait_before(event.sequence).await?
+    {
+        return Ok(Pulled::OutOfStep);
     }
     Ok(pulled)
 }

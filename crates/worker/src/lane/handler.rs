@@ -48,7 +48,7 @@ impl Handler<'_> {
             return Ok(Handled::Finished);
         }
         let note = session.notes.get(&event.envelope.event_key).await?;
-        let decision = note.decision.clone();
+        let decision = session.notes.decision(&note).await?;
         let mut outgoing = Outgoing::new(
             event.envelope.clone(),
             event.sequence,

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use handoff_core::hospital::{Hold, Note, SHORTEST_DOUBT};
+use handoff_core::hospital::{Decision, Hold, Note, SHORTEST_DOUBT};
 use handoff_core::timing::scaled;
 use handoff_core::{Envelope, keys, lock};
 use handoff_journal::{CallMarker, Doubt, Error, NoteShard, Result};
@@ -19,7 +19,7 @@ use super::retry_reporter::keep_trying;
 
 pub(super) struct Notes<'a> {
     lane: &'a Lane,
-    store: NoteShard,
+    pub store: NoteShard,
     end: CancellationToken,
     /// The sequence that each note is stored under, by the hash of its event's key.
     noted: Mutex<HashMap<u64, u64>>,
@@ -163,8 +163,14 @@ impl<'a> Notes<'a> {
         .await
     }
 
-    pub async fn put_hold(&self, hold: &Hold) -> Result<()> {
-        keep_trying(self.lane, "notes", &self.end, || self.store.put_hold(hold)).await
+    /// What a replay is to do with the event that has this note.
+    pub async fn decision(&self, note: &Note) -> Result<Option<Decision>> {
+        if let Some(event_key) = &note.collapsed_into
+            && self.get(event_key).await?.decision == Some(Decision::Withhold)
+        {
+            return Ok(Some(Decision::Withhold));
+        }
+        Ok(note.decision.clone())
     }
 
     pub fn is_empty(&self) -> bool {

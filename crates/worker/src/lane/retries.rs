@@ -99,6 +99,10 @@ impl<'a> Retries<'a> {
         if let Ok(until_due) = Duration::try_from(event.due.duration_since(Timestamp::now())) {
             return Ok(Some(until_due));
         }
+        // The event's old batch may just have been sent again, and have held its key anew.
+        if event.collapse && session.lane.route.pipeline.abandon(&event.key) {
+            return Ok(None);
+        }
         let Ok(permit) = session.lane.route.breaker.try_admit(Sender::Hospital) else {
             return Ok(Some(Duration::MAX));
         };
@@ -197,7 +201,7 @@ impl<'a> Retries<'a> {
             self.session.index().observe(&case);
             return Ok(());
         }
-        if note.decision == Some(Decision::Withhold) && !due.has_case {
+        if !due.has_case && self.session.notes.decision(&note).await? == Some(Decision::Withhold) {
             return events.remove(due.id).await;
         }
         if due.collapse {

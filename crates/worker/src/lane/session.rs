@@ -1,11 +1,11 @@
 //! What a lane's two loops share: its part of the hospital, and the index of what is parked there.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use handoff_core::config::HospitalPayload;
 use handoff_core::failure::Class;
-use handoff_core::hospital::{Hold, Parked, ParkedIndex, Setback};
+use handoff_core::hospital::{Parked, ParkedIndex, Setback};
 use handoff_core::{Envelope, Incomplete, keys};
 use handoff_journal::{HospitalShard, Result};
 use jiff::Timestamp;
@@ -14,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Lane;
 use super::notes::Notes;
+use super::retry_reporter::keep_trying;
+use crate::holds::Holder;
 
 const CONCURRENT_WRITES: usize = 32;
 
@@ -22,7 +24,8 @@ pub(super) struct Session<'a> {
     pub lane: &'a Lane,
     pub hospital: HospitalShard,
     pub notes: Notes<'a>,
-    index: Mutex<ParkedIndex>,
+    index: Arc<Mutex<ParkedIndex>>,
+    pub holder: Arc<Holder>,
     /// Wakes the retry loop when something has been parked for it.
     pub index_changed: Notify,
     /// Asks both loops to finish what they have in flight, and end.
@@ -41,13 +44,21 @@ impl<'a> Session<'a> {
         let (notes, inherited) = Notes::load(lane, end.clone()).await?;
         let mut index = ParkedIndex::new(lane.route.settings.rules().policy, shard.journal.id());
         for hold in inherited.holds {
-            index.holds.add(hold);
+            index.holds.add(&hold, Timestamp::now());
         }
+        let index = Arc::new(Mutex::new(index));
+        let holder = Arc::new(Holder {
+            index: index.clone(),
+            store: notes.store.clone(),
+            settle: notes.settle(),
+            end: end.clone(),
+        });
         let session = Self {
             lane,
             hospital,
             notes,
-            index: Mutex::new(index),
+            index,
+            holder,
             index_changed: Notify::new(),
             end,
         };
@@ -71,9 +82,9 @@ impl<'a> Session<'a> {
     async fn doubt_parked(&self) -> Result<()> {
         let now = Timestamp::now();
         let sendable = self.index().sendable(now);
-        let holds = stream::iter(sendable).map(|(key, event)| {
+        let holds = stream::iter(sendable).map(|(key, event)| async move {
             self.notes.doubt(event);
-            self.hold_key(key, event, now)
+            self.hold_key(&key, event, now).await
         });
         holds
             .buffer_unordered(CONCURRENT_WRITES)
@@ -89,29 +100,17 @@ impl<'a> Session<'a> {
 
     /// Keeps the key's later events back until a call for this event can no longer be running.
     pub async fn hold(&self, event: &Envelope, began: Timestamp) -> Result<()> {
-        self.hold_key(
-            event.sequence_key.clone(),
-            keys::number(&event.event_key),
-            began,
-        )
-        .await
+        self.hold_key(&event.sequence_key, keys::number(&event.event_key), began)
+            .await
     }
 
-    async fn hold_key(&self, sequence_key: String, event: u64, began: Timestamp) -> Result<()> {
-        let until = began
-            .checked_add(self.notes.settle())
-            .unwrap_or(Timestamp::MAX);
-        let now = Timestamp::now();
-        if until <= now {
-            return Ok(());
+    async fn hold_key(&self, sequence_key: &str, event: u64, began: Timestamp) -> Result<()> {
+        match self.holder.place(sequence_key, event, began) {
+            Some(hold) => {
+                keep_trying(self.lane, "notes", &self.end, || self.holder.store(&hold)).await
+            }
+            None => Ok(()),
         }
-        let hold = Hold {
-            sequence_key,
-            event,
-            until,
-        };
-        self.index().holds.add(hold.clone());
-        self.notes.put_hold(&hold).await
     }
 
     pub fn index(&self) -> MutexGuard<'_, ParkedIndex> {

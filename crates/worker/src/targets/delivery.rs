@@ -10,6 +10,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::holds::Holder;
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
 
@@ -41,6 +42,8 @@ pub(crate) struct Delivery {
     pub shard: OwnedShard,
     pub traceparent: Option<String>,
     pub calls: CallHistory,
+    pub holder: Arc<Holder>,
+    pub is_retry: bool,
     /// It has gone on failing while other calls succeeded.
     pub is_singled_out: bool,
     /// Cancelled if the breaker opens. The call is then not made.

@@ -4,23 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use handoff_core::failure::{Blame, Class, Effect, Failure};
-use handoff_core::lock;
 use handoff_core::timing::scaled;
+use handoff_core::{keys, lock};
 use handoff_http::{Limits, Turn};
 use handoff_journal::RunningCall;
 use jiff::Timestamp;
 
 use super::super::contract::{Pacing, Rejection, Reply, Target};
 use super::super::delivery::Delivery;
-use super::unsettled::{BatchOutcome, UnsettledBatches};
+use super::unsettled::{BatchOutcome, UnsettledBatch, UnsettledBatches};
 use crate::shard::while_held;
 
 /// A call that takes this long to fail is not tried again at once.
 const SLOW_FAILURE: Duration = Duration::from_secs(1);
 /// Once this many of a batch's events have failed slowly by themselves, the rest would too.
 const MOST_SLOW_FAILURES: usize = 2;
+/// After so many calls have failed in a row, halving a batch would only hammer a target that is down.
+const MOST_FAILURES_IN_A_ROW: u32 = 16;
 /// A call that has been in flight for this long shows in `handoff status`.
 const SLOW_CALL: Duration = Duration::from_secs(5);
 
@@ -31,6 +33,7 @@ pub(super) struct Job<Item> {
 }
 
 type Jobs<T> = [Arc<Job<<T as Target>::Item>>];
+type Unsettled<T> = UnsettledBatch<Arc<Job<<T as Target>::Item>>>;
 
 pub(super) struct Caller<T: Target> {
     pub target: T,
@@ -47,6 +50,7 @@ struct Calls {
     in_flight: BTreeMap<u64, (Timestamp, Arc<Delivery>)>,
     /// When the newest call that succeeded began.
     last_success: Option<Instant>,
+    failures_in_a_row: u32,
 }
 
 /// Takes a call off the list of those in flight, even if it is dropped.
@@ -132,10 +136,9 @@ impl<T: Target> Caller<T> {
         are_due.into_iter().map(reply).collect()
     }
 
-    /// If the event was in a batch whose outcome is unknown, sends that batch again as it was. The
-    /// target can then tell by its key that it is a repeat.
-    pub async fn send_again(&self, delivery: &Delivery) -> Option<Reply> {
-        let (batch, place) = self.unsettled.find(&delivery.envelope)?;
+    /// Sends a batch whose outcome is unknown again as it was, so that the target can tell by its key
+    /// that it is a repeat. Gives the reply for one of its events, unless the batch is dissolved.
+    pub async fn send_again(&self, batch: &Arc<Unsettled<T>>, place: usize) -> Option<Reply> {
         let mut outcome = batch.outcome.lock().await;
         if !outcome.has_reply_for(place) && !batch.is_dissolved() {
             let leases: Vec<_> = batch
@@ -143,7 +146,7 @@ impl<T: Target> Caller<T> {
                 .iter()
                 .map(|job| job.delivery.shard.lease.clone())
                 .collect();
-            if while_held(&leases, self.resend(&batch.jobs, &mut outcome))
+            if while_held(&leases, self.resend(batch, &mut outcome))
                 .await
                 .is_none()
             {
@@ -151,27 +154,39 @@ impl<T: Target> Caller<T> {
             }
         }
         if outcome.is_final() || batch.is_dissolved() {
-            self.unsettled.leave(&batch, &delivery.envelope);
+            self.unsettled
+                .leave(batch, &batch.jobs[place].delivery.envelope);
         }
         outcome.take_reply(place)
     }
 
-    async fn resend(&self, jobs: &Jobs<T>, outcome: &mut BatchOutcome) {
-        let failure = match self.call(self.limits.turn().await, jobs).await {
+    async fn resend(&self, batch: &Unsettled<T>, outcome: &mut BatchOutcome) {
+        let jobs = &batch.jobs;
+        let turn = self.limits.turn().await;
+        // The other events' lanes may never hear of this call, so their keys are held beforehand.
+        if let Err(error) = try_join_all(jobs.iter().map(|job| hold(&job.delivery))).await {
+            return outcome.fail(&Failure::outage(error.to_string()), jobs.len());
+        }
+        if batch.is_dissolved()
+            || jobs
+                .iter()
+                .any(|job| job.delivery.holder.end.is_cancelled())
+        {
+            return batch.dissolve();
+        }
+        let failure = match self.call(turn, jobs).await {
             Ok(replies) => return outcome.settle(replies),
             Err(failure) => failure,
         };
         let last_success = lock(&self.calls).last_success;
-        let is_refused = match failure.blame() {
-            Blame::Event => true,
+        match failure.blame() {
+            Blame::Event if jobs.len() == 1 => outcome.settle(fail_all(1, &failure)),
+            Blame::Event => batch.dissolve(),
             // One of its events may be what makes it fail, and must not hold up the others for ever.
-            Blame::Either => outcome.has_failed_too_often(last_success) && jobs.len() > 1,
-            Blame::Target | Blame::ProbablyTarget => false,
-        };
-        if is_refused {
-            outcome.settle(self.split(jobs, failure).await);
-        } else {
-            outcome.fail(&failure, jobs.len());
+            Blame::Either if jobs.len() > 1 && outcome.has_failed_too_often(last_success) => {
+                batch.dissolve();
+            }
+            _ => outcome.fail(&failure, jobs.len()),
         }
     }
 
@@ -195,7 +210,12 @@ impl<T: Target> Caller<T> {
         // An outage is not split until it has been seen to spare other calls.
         let is_outage =
             failure.class == Class::Outage && !jobs.iter().any(|job| job.delivery.is_singled_out);
-        if jobs.len() == 1 || is_target_at_fault || is_outage || failure.needs_review {
+        // Events that fail twice may be judged bad, so those get a call of their own first.
+        let seems_down = failure.blame() == Blame::Either
+            && lock(&self.calls).failures_in_a_row >= MOST_FAILURES_IN_A_ROW
+            && !jobs.iter().any(|job| job.delivery.is_retry);
+        if jobs.len() == 1 || is_target_at_fault || is_outage || seems_down || failure.needs_review
+        {
             return fail_all(jobs.len(), &failure);
         }
         // Each halving of a slow failure would take as long again.
@@ -247,12 +267,19 @@ impl<T: Target> Caller<T> {
         let _in_flight = jobs.first().map(|job| self.enter(began_at, &job.delivery));
         let items: Vec<&T::Item> = jobs.iter().map(|job| &job.item).collect();
         let mut sent = self.target.send(&items).await;
+        let mut calls = lock(&self.calls);
         match &mut sent {
-            Ok(_) => {
-                let mut calls = lock(&self.calls);
+            Ok(replies) => {
                 calls.last_success = calls.last_success.max(Some(began));
+                calls.failures_in_a_row = 0;
+                for reply in replies {
+                    if let Err(Rejection::Failed(failure)) = reply {
+                        failure.call.began = Some(began_at);
+                    }
+                }
             }
             Err(failure) => {
+                calls.failures_in_a_row = calls.failures_in_a_row.saturating_add(1);
                 failure.call.began = Some(began_at);
                 failure.call.was_slow |= began.elapsed() >= SLOW_FAILURE;
             }
@@ -269,6 +296,17 @@ impl<T: Target> Caller<T> {
             calls: &self.calls,
             number,
         }
+    }
+}
+
+async fn hold(delivery: &Delivery) -> handoff_journal::Result<()> {
+    let Delivery {
+        envelope, holder, ..
+    } = delivery;
+    let event = keys::number(&envelope.event_key);
+    match holder.place(&envelope.sequence_key, event, Timestamp::now()) {
+        Some(hold) => holder.store(&hold).await,
+        None => Ok(()),
     }
 }
 

@@ -26,7 +26,8 @@ pub(crate) trait Driver: Send + Sync {
     /// See [`Pacing::settle`](super::contract::Pacing::settle).
     fn settle(&self) -> Option<Duration>;
     /// The event of this key that was last delivered is not to be sent again, even in a batch.
-    fn abandon(&self, sequence_key: &str);
+    /// Says whether it was in one.
+    fn abandon(&self, sequence_key: &str) -> bool;
     /// The call that has been in flight for longest, if that is unusually long.
     fn slow_call(&self) -> Option<RunningCall>;
 }
@@ -51,10 +52,15 @@ struct Driven<T: Target> {
 #[async_trait]
 impl<T: Target> Driver for Driven<T> {
     async fn deliver(&self, delivery: &Arc<Delivery>) -> Reply {
-        if self.batcher.is_some()
-            && let Some(reply) = self.caller.send_again(delivery).await
+        let mut batcher = self.batcher.as_ref();
+        if batcher.is_some()
+            && let Some((batch, place)) = self.caller.unsettled.find(&delivery.envelope)
         {
-            return reply;
+            match self.caller.send_again(&batch, place).await {
+                Some(reply) => return reply,
+                // Gathered again, the same events would fail together again.
+                None => batcher = None,
+            }
         }
         let item = match self.caller.target.prepare(delivery).await? {
             Prepared::Ready(item) => item,
@@ -64,7 +70,7 @@ impl<T: Target> Driver for Driven<T> {
             delivery: delivery.clone(),
             item,
         });
-        match &self.batcher {
+        match batcher {
             Some(batcher) => batcher.submit(job, &delivery.shard.lease).await?,
             None => self.caller.send_one(job).await,
         }
@@ -83,8 +89,8 @@ impl<T: Target> Driver for Driven<T> {
         self.caller.pacing.settle
     }
 
-    fn abandon(&self, sequence_key: &str) {
-        self.caller.unsettled.dissolve(sequence_key);
+    fn abandon(&self, sequence_key: &str) -> bool {
+        self.caller.unsettled.dissolve(sequence_key)
     }
 
     fn slow_call(&self) -> Option<RunningCall> {

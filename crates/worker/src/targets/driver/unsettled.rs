@@ -36,7 +36,7 @@ pub(super) struct UnsettledBatch<Job> {
     pub jobs: Vec<Job>,
     /// Held while the batch is being sent.
     pub outcome: tokio::sync::Mutex<BatchOutcome>,
-    /// One of its events must not be sent again, so the others go in new batches.
+    /// It was refused, or one of its events must not be sent again. Each then goes by itself.
     is_dissolved: AtomicBool,
 }
 
@@ -106,11 +106,10 @@ impl<Job> UnsettledBatches<Job> {
         }
     }
 
-    /// Dissolves the batch that this key's event is in, if there is one.
-    pub fn dissolve(&self, sequence_key: &str) {
-        if let Some(member) = lock(&self.0).remove(sequence_key) {
-            member.batch.dissolve();
-        }
+    /// Dissolves the batch that this key's event is in, and says whether there was one.
+    pub fn dissolve(&self, sequence_key: &str) -> bool {
+        let member = lock(&self.0).remove(sequence_key);
+        member.inspect(|member| member.batch.dissolve()).is_some()
     }
 }
 

@@ -1,15 +1,16 @@
 //! One request for many events.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::config::{self, ConfigError, Located, Piece};
 use handoff_core::failure::{Effect, Failure};
-use handoff_core::{Envelope, keys};
+use handoff_core::hospital::CallHistory;
+use handoff_core::{Envelope, keys, lock};
 use handoff_http::Method;
 use handoff_jq::Program;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::super::contract::{Pacing, Prepared, Reply, Target, Unfinished};
@@ -37,8 +38,8 @@ pub(super) struct Batched {
 /// One event of a batch.
 pub(super) struct Member {
     delivery: Arc<Delivery>,
-    /// It has been in a call whose outcome is unknown.
-    has_unknown_call: AtomicBool,
+    /// As the delivery's, with the calls that this batch has made since.
+    calls: Mutex<CallHistory>,
 }
 
 impl Batched {
@@ -77,7 +78,7 @@ impl Batched {
         let deliveries: Vec<&Delivery> = members.iter().map(|member| &*member.delivery).collect();
         let is_repeat = members
             .iter()
-            .all(|member| member.has_unknown_call.load(Relaxed));
+            .all(|member| lock(&member.calls).may_be_running(Timestamp::now()));
         let mut body = json!(deliveries);
         if let Some(wrap) = &self.body {
             body = wrap.run(&body, &[]).await?;
@@ -160,19 +161,20 @@ impl Target for Batched {
         delivery.check_body()?;
         Ok(Prepared::Ready(Member {
             delivery: delivery.clone(),
-            has_unknown_call: delivery.calls.unknown_until.is_some().into(),
+            calls: delivery.calls.into(),
         }))
     }
 
     async fn send(&self, members: &[&Member]) -> Result<Vec<Reply>, Failure> {
         let call = self.call(members).await?;
+        let began = Timestamp::now();
         let sent = self.server.send(&call).await;
         if sent
             .as_ref()
             .is_err_and(|failure| failure.call.effect == Effect::Unknown)
         {
             for member in members {
-                member.has_unknown_call.store(true, Relaxed);
+                lock(&member.calls).record_unknown(began, member.delivery.holder.settle);
             }
         }
         let reply = sent?;

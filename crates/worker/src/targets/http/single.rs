@@ -9,6 +9,7 @@ use handoff_core::config::{self, ConfigError};
 use handoff_core::failure::Failure;
 use handoff_http::header::CONTENT_TYPE;
 use handoff_http::{HeaderMap, HeaderValue, UrlTemplate};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::super::contract::{Pacing, Prepared, Reply, Target, Unfinished};
@@ -62,7 +63,7 @@ impl Target for Single {
             url: url.render(envelope, &variables).await?,
             headers,
             idempotency_key: delivery.idempotency_key(&self.server.route),
-            may_be_running: delivery.calls.unknown_until.is_some(),
+            may_be_running: delivery.calls.may_be_running(Timestamp::now()),
         }))
     }
 
