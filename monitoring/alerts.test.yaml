@@ -70,6 +70,7 @@ tests:
       - {series: 'handoff_problems{role="worker"}', values: 1x40}
       - {series: 'handoff_info{version="1",config="x"}', values: 1x40}
       - {series: 'handoff_info{version="1",config="y"}', values: 1x40}
+      - {series: 'handoff_losses{kind="source",owner="jobs"}', values: 1x40}
       - {series: handoff_journal_undelivered_ratio, values: 0.6x40}
       - {series: handoff_journal_fill_ratio, values: 0.95x40}
       - {series: 'handoff_store_fill_ratio{store="hospital"}', values: 0.85x40}
@@ -85,6 +86,7 @@ tests:
           - {labels: '{alertname="HandoffCasesNeedAnOperator"}', value: 1}
           - {labels: '{alertname="HandoffStuck"}', value: 1}
           - {labels: '{alertname="HandoffProgramsDiffer"}', value: 1}
+          - {labels: '{alertname="HandoffDataLost"}', value: 1}
           - {labels: '{alertname="HandoffJournalFilling"}', value: 1}
           - {labels: '{alertname="HandoffJournalFull"}', value: 1}
           - {labels: '{alertname="HandoffStoreFilling"}', value: 1}

@@ -87,6 +87,11 @@ groups:
 
   - name: handoff-storage
     rules:
+      - alert: HandoffDataLost
+        expr: handoff_losses > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.kind }} {{ $labels.owner }} has lost data, which `handoff losses list` names.
       - alert: HandoffJournalFilling
         expr: handoff_journal_undelivered_ratio > 0.5
         for: 5m

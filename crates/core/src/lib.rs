@@ -8,6 +8,7 @@ mod envelope;
 pub mod failure;
 pub mod hospital;
 pub mod keys;
+pub mod loss;
 pub mod notification;
 pub mod position;
 pub mod shards;

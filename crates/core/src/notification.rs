@@ -17,6 +17,8 @@ pub enum Kind {
     BreakerOpened,
     BreakerClosed,
     PositionLost,
+    /// See [`Loss`](crate::loss::Loss).
+    DataLost,
 }
 
 /// Something that happened `count` times, with one cause. It never holds a field value.
@@ -69,6 +71,7 @@ impl Notification {
                 format!("Route {about}: breaker closed{times}, and events flow again")
             }
             Kind::PositionLost => format!("Source {about}: position lost{times}: {cause}"),
+            Kind::DataLost => format!("Data lost{times} in {about}: {cause}"),
         };
         let case = self
             .case

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use handoff_core::config::Config;
 use handoff_core::hospital::State;
+use handoff_core::loss::Owner;
 use handoff_core::position::Position;
 use handoff_core::telemetry::{self, Observe};
 use handoff_core::time::seconds_between;
@@ -58,6 +59,7 @@ impl Gauges {
         gauges.register_source_gauges();
         gauges.register_route_gauges();
         gauges.register_store_gauges();
+        gauges.register_loss_gauge();
         gauges
     }
 
@@ -213,6 +215,28 @@ impl Gauges {
                 }
             },
         );
+    }
+
+    fn register_loss_gauge(&self) {
+        let help = "Losses of data that no operator has dismissed";
+        self.gauge("losses", help, |snapshot, observe| {
+            let losses = &snapshot.overview.losses;
+            let report = |owner: &Owner, count: usize| {
+                observe(
+                    count as f64,
+                    &[("kind", owner.kind()), ("owner", owner.name())],
+                );
+            };
+            for group in losses.by_owner() {
+                report(&group[0].owner, group.len());
+            }
+            for (source, _) in &snapshot.positions {
+                let source = Owner::Source(source.clone());
+                if losses.all.iter().all(|loss| loss.owner != source) {
+                    report(&source, 0);
+                }
+            }
+        });
     }
 
     fn per_source(&self, name: &str, help: &'static str, value: fn(&Position) -> f64) {

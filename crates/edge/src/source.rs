@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use handoff_core::config::{self, Config};
 use handoff_core::failure::Failure;
+use handoff_core::loss::{Loss, Owner};
 use handoff_core::notification::{Kind, Notification};
 use handoff_core::position::Position;
 use handoff_journal::{Connection, Health, Journal, Outgoing};
@@ -105,7 +106,18 @@ pub struct Context {
 }
 
 impl Context {
-    /// Tells operators, in the log and by notification, that events may have been missed.
+    /// A loss of this source's, for [`Context::report_loss`].
+    pub fn loss(&self, range: impl Into<String>, cause: impl Into<String>) -> Loss {
+        Loss::new(Owner::Source(self.name.clone()), range, cause)
+    }
+
+    /// Tells operators that events are gone: in `handoff status`, the log, the metrics and a
+    /// notification. Call it before the position moves past them.
+    pub async fn report_loss(&self, loss: &Loss) -> Result<(), SourceError> {
+        Ok(self.journal.losses().report(loss, &self.health).await?)
+    }
+
+    /// Tells operators, in the log and by notification, that the source cannot resume where it was.
     pub fn report_lost_position(&self, cause: &str) {
         tracing::error!("source {}: {cause}", self.name);
         let notification = Notification::new(Kind::PositionLost, &self.name, cause);

@@ -14,6 +14,7 @@ mod health;
 mod hospital;
 mod installation;
 mod leases;
+mod losses;
 mod members;
 mod memory;
 mod names;
@@ -38,6 +39,7 @@ pub use feed::{AckWatermark, Acks, Delivery, Feed, Pulled, WindowLimits};
 pub use health::{Component, Health, Problem, Reporter};
 pub use hospital::{Census, HospitalShard, HospitalStore, OpenCase};
 pub use leases::{LEASE, Lease, LeaseStore};
+pub use losses::{LossStore, Losses};
 pub use members::{Member, MemberStore, Role, RouteView, RunningCall};
 pub use memory::{Memory, MemoryStore};
 pub use names::Names;
@@ -49,7 +51,9 @@ pub use retention::{RetentionStore, Survey, Unfinished};
 pub use route_record::RouteRecord;
 pub use routes::{RouteStore, Standing};
 pub use seen::SeenStore;
-pub use sources::{BatchRoom, Outgoing, Queue, QueueMessage, Resumed, SourceStore, Writer};
+pub use sources::{
+    BatchRoom, Dropped, Outgoing, Queue, QueueMessage, Resumed, SourceStore, Taken, Writer,
+};
 
 use installation::Installation;
 
@@ -71,6 +75,7 @@ struct Stores {
     memory: MemoryStore,
     hospital: HospitalStore,
     leases: LeaseStore,
+    losses: LossStore,
     members: MemberStore,
     retention: RetentionStore,
 }
@@ -88,6 +93,7 @@ impl Journal {
             memory: MemoryStore::new(&installation),
             hospital: HospitalStore::new(&installation),
             leases: LeaseStore::new(&installation),
+            losses: LossStore::new(&installation),
             members: MemberStore::new(&installation),
             retention: RetentionStore::new(&installation),
             installation,
@@ -152,6 +158,11 @@ impl Journal {
     /// Which program captures, and which owns each shard.
     pub fn leases(&self) -> &LeaseStore {
         &self.0.leases
+    }
+
+    /// What has been lost.
+    pub fn losses(&self) -> &LossStore {
+        &self.0.losses
     }
 
     /// The programs that are running.

@@ -6,7 +6,9 @@ use handoff_core::time::seconds_between;
 use jiff::Timestamp;
 
 use crate::names::{BLOBS, CASES, HOSPITAL, STATE};
-use crate::{Census, Journal, OpenCase, Result, RouteRecord, Standing, StreamState, Survey};
+use crate::{
+    Census, Journal, Losses, OpenCase, Result, RouteRecord, Standing, StreamState, Survey,
+};
 
 /// The state of the stores and the routes, for `handoff status` and for metrics.
 pub struct Overview {
@@ -19,6 +21,7 @@ pub struct Overview {
     pub routes: Vec<RouteOverview>,
     /// The shards that have an owner.
     pub leased: BTreeSet<u32>,
+    pub losses: Losses,
 }
 
 /// One route's part of an [`Overview`].
@@ -72,6 +75,7 @@ impl Journal {
             stores,
             routes,
             leased: self.leases().leased_shards().await?,
+            losses: self.losses().list().await?,
         })
     }
 

@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use super::rig::{column, crash, jobs, journaled, send, through};
-use crate::support::{Nats, Proxy, World, eventually, eventually_some};
+use crate::support::{Nats, Port, Process, Proxy, World, eventually, eventually_some, http_client};
 
 const QUEUE: &str = "sources: {feed: {queue: {stream: JOBS}}}";
 const ROUTE: &str = "routes: {out: {from: [feed], to: {http: {url: $RECEIVER}}}}";
@@ -360,6 +360,7 @@ async fn it_waits_for_its_stream_and_reads_a_new_one_from_the_start() {
     jobs(&world, Limits).await;
     send(&world, "jobs.new", &numbered(4..=8)).await;
     assert_eq!(numbers(&world, 8).await, json!([1, 2, 3, 4, 5, 6, 7, 8]));
+    assert!(world.problem("data-lost").await.contains("after number 3"));
 }
 
 #[tokio::test]
@@ -457,4 +458,87 @@ async fn a_stream_that_has_lost_its_tail_and_grown_again_loses_no_new_message() 
     send(&world, "jobs.new", &numbered(4..=6)).await;
     let _edge = world.edge();
     assert_eq!(numbers(&world, 6).await, json!([1, 2, 3, 4, 5, 6]));
+}
+
+async fn limit_jobs(world: &World, limit: impl Fn(&mut async_nats::jetstream::stream::Config)) {
+    let mut config = jobs(world, Limits).await.cached_info().config.clone();
+    limit(&mut config);
+    let jetstream = world.nats.jetstream().await;
+    jetstream.update_stream(config).await.unwrap();
+}
+
+#[tokio::test]
+async fn messages_that_the_streams_limits_drop_are_reported_until_that_is_dismissed() {
+    let world = World::new(&format!("{QUEUE}\nnotify: {{url: $RECEIVER}}")).await;
+    limit_jobs(&world, |config| config.max_messages = 10).await;
+    // The first five are gone before the source begins, which is no loss.
+    send(&world, "jobs.new", &numbered(1..=15)).await;
+    let mut edge = world.edge();
+    journaled(&world, 10).await;
+    assert!(edge.terminate().await.success());
+    assert_eq!(world.losses().await, [] as [Value; 0]);
+
+    send(&world, "jobs.new", &numbered(16..=65)).await;
+    let port = Port::reserve();
+    let mut edge = Process::spawn(
+        world
+            .command("handoff-edge")
+            .args(["--listen", &port.to_string()]),
+    );
+    let gone = "messages 16 to 55 of stream JOBS (up to 40)";
+    edge.logged(&format!("source feed lost {gone}")).await;
+    journaled(&world, 20).await;
+    let notification = world.receiver.wait_for(1).await.remove(0);
+    assert!(notification["text"].as_str().unwrap().contains(gone));
+    assert!(world.problem("data-lost").await.contains(gone));
+    eventually("the metric", async || {
+        let metrics = http_client().get(format!("http://{port}/metrics")).send();
+        let metrics = metrics.await.unwrap().text().await.unwrap();
+        metrics.contains("handoff_losses{kind=\"source\",owner=\"feed\"} 1")
+    })
+    .await;
+
+    let dismissed = world.handoff(&["losses", "dismiss", "--yes"]).await;
+    assert!(dismissed.success().contains(gone));
+    assert!(edge.terminate().await.success());
+    let _edge = world.edge();
+    send(&world, "jobs.new", &numbered([66])).await;
+    journaled(&world, 21).await;
+    assert_eq!(world.losses().await, [] as [Value; 0]);
+}
+
+#[tokio::test]
+async fn messages_that_have_all_gone_are_reported_with_no_later_one_to_show_the_gap() {
+    let world = World::new(QUEUE).await;
+    let stream = jobs(&world, WorkQueue).await;
+    send(&world, "jobs.new", &numbered([1])).await;
+    let mut edge = world.edge();
+    emptied(&world).await;
+    assert!(edge.terminate().await.success());
+    send(&world, "jobs.new", &numbered(2..=4)).await;
+    stream.purge().await.unwrap();
+
+    world
+        .edge()
+        .logged("lost messages 2 to 4 of stream JOBS")
+        .await;
+}
+
+#[tokio::test]
+async fn other_subjects_are_a_possible_loss_only_once_they_have_left_unseen() {
+    let world = World::new("sources: {feed: {queue: {stream: JOBS, subject: jobs.a}}}").await;
+    limit_jobs(&world, |config| config.max_messages = 10).await;
+    let mut edge = world.edge();
+    for number in 1..=4 {
+        send(&world, "jobs.b", &numbered(1..=4)).await;
+        send(&world, "jobs.a", &numbered([number])).await;
+        journaled(&world, number as usize).await;
+    }
+    assert!(edge.terminate().await.success());
+    assert_eq!(world.losses().await, [] as [Value; 0]);
+
+    send(&world, "jobs.a", &numbered([5])).await;
+    send(&world, "jobs.b", &numbered(1..=12)).await;
+    let lost = "lost any with its subject among messages 21 to 23";
+    world.edge().logged(lost).await;
 }

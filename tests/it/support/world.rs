@@ -6,9 +6,10 @@ use std::time::Duration;
 use std::{env, fs};
 
 use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim};
+use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{Nats, Output, Postgres, Process, Receiver, eventually};
+use super::{Nats, Output, Postgres, Process, Receiver, eventually, eventually_some};
 
 /// A lease then lasts 3.3 seconds, and outlives a stall of 2.3. A larger factor would save little,
 /// and would let leases lapse on a busy machine.
@@ -145,6 +146,22 @@ impl World {
     /// Runs a `handoff` command to its end.
     pub async fn handoff(&self, arguments: &[&str]) -> Output {
         Process::run(self.command("handoff").args(arguments)).await
+    }
+
+    /// The losses that are on record.
+    pub async fn losses(&self) -> Vec<Value> {
+        serde_json::from_value(self.handoff(&["losses", "list", "--json"]).await.json()).unwrap()
+    }
+
+    /// Waits until `handoff status` has a problem of this kind, and gives all that it says of it.
+    pub async fn problem(&self, kind: &str) -> String {
+        eventually_some(&format!("the problem {kind}"), async || {
+            let status = self.handoff(&["status", "--json"]).await.stdout;
+            let status: Value = serde_json::from_str(&status).ok()?;
+            let mut problems = status["problems"].as_array()?.iter();
+            problems.find(|it| it["kind"] == kind).map(Value::to_string)
+        })
+        .await
     }
 
     /// Waits for this many open streams. A source that starts at `latest` misses what is changed before that.

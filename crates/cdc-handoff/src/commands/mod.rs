@@ -6,6 +6,7 @@ mod completions;
 mod events;
 mod hospital;
 mod init;
+mod losses;
 mod org;
 mod reconcile;
 mod replay;
@@ -54,6 +55,9 @@ pub enum Command {
     /// Look at failed events, and decide what becomes of them
     #[command(subcommand)]
     Hospital(Box<hospital::Command>),
+    /// Show what has been lost, or dismiss that
+    #[command(subcommand)]
+    Losses(losses::Command),
     /// Pause, resume or remove a route
     #[command(subcommand)]
     Route(route::Command),
@@ -79,6 +83,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Replay(args) => replay::run(common, args).await,
         Command::Transform(args) => transform::run(common, args).await,
         Command::Hospital(command) => hospital::run(common, *command).await,
+        Command::Losses(command) => losses::run(common, command).await,
         Command::Route(command) => route::run(common, command).await,
         Command::Reconcile(options) => reconcile::run(common, options).await,
         Command::Org(command) => org::run(common, command).await,

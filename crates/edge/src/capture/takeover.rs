@@ -1,6 +1,8 @@
 //! Taking a source over from whichever edge captured it before.
 
+use handoff_core::loss::{Loss, Remedy};
 use handoff_core::position::{Position, Reason, Run};
+use handoff_core::time;
 use handoff_journal::Lease;
 use jiff::Timestamp;
 
@@ -32,9 +34,9 @@ pub async fn take_over(context: &Context, lease: &Lease) -> Result<TakenOver, So
     }
     let position = match resumed.ahead {
         Some(checkpoint) => {
-            context.report_lost_position(
-                "the journal is behind its checkpoint, so NATS has lost data; reconciling",
-            );
+            context
+                .report_loss(&lost_tail(context, resumed.position.as_ref(), &checkpoint))
+                .await?;
             recover(resumed.position, checkpoint, now)
         }
         None => resumed
@@ -43,6 +45,27 @@ pub async fn take_over(context: &Context, lease: &Lease) -> Result<TakenOver, So
     };
     let writer = PositionWriter::fence(resumed.writer, position, context.metrics.clone()).await?;
     Ok(TakenOver { writer, is_new })
+}
+
+/// What the journal lacks, if its last position is older than the checkpoint.
+fn lost_tail(context: &Context, in_journal: Option<&Position>, checkpoint: &Position) -> Loss {
+    let until = time::format(checkpoint.reached());
+    let range = match in_journal.map(|position| time::format(position.reached())) {
+        Some(from) => format!("its events from {from} to {until}"),
+        None => format!("its undelivered events up to {until}"),
+    };
+    let cause = "the journal is behind its checkpoint, so NATS has lost data";
+    let remedy = if context.settings.has_records() {
+        Remedy::Reconcile
+    } else if in_journal.is_none() && context.settings.topic().is_some() {
+        Remedy::None
+    } else {
+        Remedy::ReadAgain
+    };
+    Loss {
+        remedy,
+        ..context.loss(range, cause)
+    }
 }
 
 /// The position to go on from when the journal has lost data, with a reconcile for what was lost.

@@ -20,4 +20,4 @@ pub use consumer::ConsumerState;
 pub(crate) use consumer::{Consumer, durable_config};
 pub use publish::Published;
 pub use stream::StreamState;
-pub(crate) use stream::{Stream, fenced_on};
+pub(crate) use stream::{Stream, StreamInfo, fenced_on};

@@ -2,6 +2,7 @@
 
 mod batch;
 mod checkpoint;
+mod dropped;
 mod key_changes;
 mod org;
 mod queue;
@@ -16,7 +17,8 @@ use serde::de::DeserializeOwned;
 
 pub use self::batch::BatchRoom;
 use self::checkpoint::Checkpoint;
-pub use self::queue::{Queue, QueueMessage};
+pub use self::dropped::Dropped;
+pub use self::queue::{Queue, QueueMessage, Taken};
 use self::writer::PositionMessage;
 pub use self::writer::{Outgoing, Writer};
 use crate::installation::Installation;

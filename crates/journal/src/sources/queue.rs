@@ -1,5 +1,6 @@
 //! Reading one of the user's own streams, for the queue source.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull::BatchConfig;
@@ -11,6 +12,7 @@ use handoff_core::timing::scaled;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
+use super::dropped::{self, Dropped};
 use crate::installation::Installation;
 use crate::nats::{Consumer, Stream, durable_config};
 use crate::{Error, Outage, Result};
@@ -36,6 +38,18 @@ pub struct Queue {
     pulls: u64,
     /// How many more messages the last pull may bring.
     awaited: usize,
+    /// The source had read all that the stream held at this time, or at a later one.
+    caught_up_at: Timestamp,
+}
+
+/// What [`Queue::take`] found.
+#[derive(Default)]
+pub struct Taken {
+    pub messages: Vec<QueueMessage>,
+    /// What is missing before and between those messages.
+    pub dropped: Vec<Dropped>,
+    /// The stream holds nothing else for the source, through this sequence.
+    pub through: u64,
 }
 
 /// A message of the user's stream. Pass it to [`Queue::ack`] once it is journaled.
@@ -75,6 +89,7 @@ impl Queue {
             inbox,
             pulls: 0,
             awaited: 0,
+            caught_up_at: position.newest,
         };
 
         // The consumer is made before the stream is examined. If the stream is made again after
@@ -85,17 +100,18 @@ impl Queue {
             error => error,
         })?;
         let info = queue.consumer.stream.info().await?;
+        let is_new_filter = !position.through.contains_key(&queue.filter);
         if position.created != info.created {
-            if !position.through.is_empty() {
-                tracing::warn!(
-                    "source {source}: stream {stream} has been made again, and is read from its start"
-                );
-            }
             *position = QueueCursor {
                 created: info.created,
                 ..QueueCursor::default()
             };
         }
+        // What left the stream before the source began to read it is no loss.
+        let before_first = info.state.first_sequence.saturating_sub(1);
+        let start = if is_new_filter { before_first } else { 0 };
+        let through = position.through.entry(queue.filter.clone());
+        through.or_insert(start);
         let last_sequence = info.state.last_sequence;
         queue
             .rewind_if_lost(source, position, last_sequence)
@@ -143,12 +159,12 @@ impl Queue {
         &self.filter
     }
 
-    /// The next messages after the sequence `after`, in order and with none missing. There may be
-    /// none. `most` is how many to ask the server for.
+    /// The next messages after the sequence `after`, in order and with none passed over. There may
+    /// be none. `most` is how many to ask the server for.
     ///
     /// Earlier messages that are redelivered are acknowledged here. After an error, open the queue
     /// again.
-    pub async fn take(&mut self, after: u64, most: usize) -> Result<Vec<QueueMessage>> {
+    pub async fn take(&mut self, after: u64, most: usize) -> Result<Taken> {
         if self.awaited == 0 {
             self.pull(most).await?;
         }
@@ -159,8 +175,41 @@ impl Queue {
             .into_iter()
             .partition(|message| message.sequence <= after);
         self.ack(old).await?;
-        self.check_gaps(after, &new).await?;
-        Ok(new)
+        let Some(last) = new.last() else {
+            return self.take_nothing(after).await;
+        };
+        let gaps = gaps(after, &new);
+        self.check_gaps(&gaps).await?;
+        let mut dropped = Vec::new();
+        if !gaps.is_empty() {
+            let info = self.consumer.stream.info().await?;
+            let judge = |gap| dropped::in_gap(gap, &self.filter, &info, self.caught_up_at);
+            dropped.extend(gaps.into_iter().filter_map(judge));
+        }
+        self.caught_up_at = last.time;
+        Ok(Taken {
+            through: last.sequence,
+            messages: new,
+            dropped,
+        })
+    }
+
+    /// Messages can also have come and gone, with none left to show the gap.
+    async fn take_nothing(&mut self, after: u64) -> Result<Taken> {
+        let stream = &self.consumer.stream;
+        let now = Timestamp::now();
+        let info = stream.info().await?;
+        let through = info.state.last_sequence;
+        if through > after && stream.first_after(after, &self.filter).await?.is_some() {
+            return Ok(Taken::default());
+        }
+        let dropped = dropped::in_gap(after + 1..=through, &self.filter, &info, self.caught_up_at);
+        self.caught_up_at = now;
+        Ok(Taken {
+            messages: Vec::new(),
+            dropped: dropped.into_iter().collect(),
+            through,
+        })
     }
 
     /// Does not wait for the server to confirm. If an acknowledgement is lost, the message is
@@ -175,17 +224,9 @@ impl Queue {
 
     /// Most gaps between sequences are other subjects' messages, or deleted ones. But a message
     /// that the server sent to an earlier edge leaves a gap too, and must not be passed over.
-    async fn check_gaps(&self, after: u64, messages: &[QueueMessage]) -> Result<()> {
-        let mut gaps = Vec::new();
-        let mut previous = after;
-        for message in messages {
-            if previous + 1 < message.sequence {
-                gaps.push((previous, message.sequence));
-            }
-            previous = message.sequence;
-        }
-        stream::iter(gaps)
-            .map(|(earlier, later)| self.check_nothing_between(earlier, later))
+    async fn check_gaps(&self, gaps: &[RangeInclusive<u64>]) -> Result<()> {
+        stream::iter(gaps.to_vec())
+            .map(|gap| self.check_nothing_between(gap.start() - 1, gap.end() + 1))
             .buffer_unordered(CONCURRENT_READS)
             .try_for_each(future::ok)
             .await
@@ -267,6 +308,16 @@ impl Queue {
             ack_subject: info.ack_subject,
         })
     }
+}
+
+/// The runs of sequences after `after` that lie before and between these messages.
+fn gaps(after: u64, messages: &[QueueMessage]) -> Vec<RangeInclusive<u64>> {
+    let sequences = messages.iter().map(|message| message.sequence);
+    let previous = std::iter::once(after).chain(sequences.clone());
+    let between = previous
+        .zip(sequences)
+        .map(|(previous, next)| previous + 1..=next - 1);
+    between.filter(|gap| !gap.is_empty()).collect()
 }
 
 /// Whether a status only says that a pull has expired, or has reached one of its limits. The limits

@@ -18,6 +18,7 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
+    DataLost,
     OldCheckpoint,
     NoEdge,
     UnownedShards,

@@ -4,6 +4,7 @@
 //! turn their part of it into figures and problems.
 
 mod finding;
+mod losses;
 mod programs;
 mod rates;
 mod routes;
@@ -107,7 +108,8 @@ impl<'a> Watcher<'a> {
 
 /// What threatens data comes first, then what stops delivery, then the rest.
 fn problems(snapshot: &Snapshot) -> Vec<Finding> {
-    let mut all = sources::old_checkpoints(snapshot);
+    let mut all = losses::undismissed(snapshot);
+    all.extend(sources::old_checkpoints(snapshot));
     all.extend(programs::no_edge(snapshot));
     all.extend(programs::unowned_shards(snapshot));
     all.extend(storage::journal_filling(&snapshot.overview));

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use handoff_core::loss::Loss;
 use handoff_core::position::{Position, QueueCursor};
-use handoff_core::{Fields, config, keys};
-use handoff_journal::{BatchRoom, Error, Outgoing, Queue, QueueMessage};
+use handoff_core::{Fields, config, keys, time};
+use handoff_journal::{BatchRoom, Dropped, Error, Outgoing, Queue, QueueMessage};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -35,6 +36,11 @@ pub struct QueueReader {
     unacked: Vec<QueueMessage>,
     /// How many of those the last `read` moved the cursor past.
     read_count: usize,
+    /// What the stream has dropped among or before those messages, until that is reported.
+    dropped: Vec<Dropped>,
+    /// Besides those messages, the stream has nothing to read through this sequence. The cursor
+    /// follows this only now and then, since other subjects' messages move it too.
+    taken_through: u64,
 }
 
 impl QueueReader {
@@ -51,6 +57,8 @@ impl QueueReader {
             queue: None,
             unacked: Vec::new(),
             read_count: 0,
+            dropped: Vec::new(),
+            taken_through: 0,
         })
     }
 
@@ -58,18 +66,52 @@ impl QueueReader {
         let Context { name, journal, .. } = &*self.context;
         let stream = &self.settings.stream;
         let filter = self.settings.subject.as_ref().map(config::Subject::as_str);
+        let earlier = cursor.clone();
         match journal
             .sources()
             .open_queue(name, stream, filter, cursor)
             .await
         {
-            Ok(queue) => Ok(queue),
+            Ok(queue) => {
+                if !earlier.through.is_empty() && earlier.created != cursor.created {
+                    let range = format!(
+                        "any messages after number {} of the stream {} that was made at {}",
+                        earlier.after(queue.filter()),
+                        stream.value,
+                        time::format(earlier.created),
+                    );
+                    let cause = "that stream has been deleted and made again";
+                    self.context
+                        .report_loss(&self.context.loss(range, cause))
+                        .await?;
+                }
+                Ok(queue)
+            }
             Err(error @ Error::Missing(_)) => {
                 let message = format!("{error}; the source begins when it is made");
                 Err(SourceError::new(SourceErrorKind::Transient, message).caused_by(error))
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// One loss for all that a turn has found, since a limit for each subject leaves many gaps.
+    fn loss(&self) -> Option<Loss> {
+        let (oldest, newest) = (self.dropped.first()?, self.dropped.last()?);
+        let (first, last) = (oldest.sequences.start(), newest.sequences.end());
+        let which = match (oldest.is_certain, self.dropped.len()) {
+            (true, 1) => "",
+            (true, _) => "some of ",
+            (false, _) => "any with its subject among ",
+        };
+        let stream = &self.settings.stream.value;
+        let range = format!("{which}messages {first} to {last} of stream {stream}");
+        let cause = "they left the stream before they were read, as by its own limits";
+        let size = |dropped: &Dropped| dropped.sequences.end() - dropped.sequences.start() + 1;
+        Some(Loss {
+            events: Some(self.dropped.iter().map(size).sum()),
+            ..self.context.loss(range, cause)
+        })
     }
 
     async fn event_of(&self, message: &QueueMessage) -> Result<Outgoing, SourceError> {
@@ -114,12 +156,17 @@ impl QueueReader {
 impl Reader for QueueReader {
     async fn ready(&mut self, position: &Position, credit: u32) -> Result<(), SourceError> {
         if self.unacked.is_empty()
+            && self.dropped.is_empty()
             && let Some(queue) = &mut self.queue
             && let Some(cursor) = position.cursor::<QueueCursor>()?
         {
-            let after = cursor.after(queue.filter());
+            let after = cursor.after(queue.filter()).max(self.taken_through);
             match queue.take(after, credit as usize).await {
-                Ok(messages) => self.unacked = messages,
+                Ok(taken) => {
+                    self.unacked = taken.messages;
+                    self.dropped = taken.dropped;
+                    self.taken_through = taken.through.max(after);
+                }
                 Err(error) => {
                     self.context.metrics.reconnects.add(1);
                     self.queue = None;
@@ -134,9 +181,15 @@ impl Reader for QueueReader {
         let mut cursor: QueueCursor = position.cursor()?.unwrap_or_default();
         let Some(queue) = &self.queue else {
             self.queue = Some(self.connect(&mut cursor).await?);
+            self.taken_through = 0;
             position.set_cursor(&cursor)?;
             return Ok(None);
         };
+        let loss = self.loss();
+        if let Some(loss) = &loss {
+            self.context.report_loss(loss).await?;
+            self.dropped.clear();
+        }
         let mut events = Vec::new();
         let mut room = self.room;
         let mut read_count = 0;
@@ -155,13 +208,17 @@ impl Reader for QueueReader {
             cursor.newest = cursor.newest.max(message.time);
             read_count += 1;
         }
-        position.set_cursor(&cursor)?;
-
         let now = Timestamp::now();
         let silence = position.heard.map(|heard| now.duration_since(heard));
-        if read_count > 0 || silence.is_none_or(|silence| silence > NOTE_SILENCE_EVERY) {
+        let has_news = read_count > 0 || loss.is_some();
+        if has_news || silence.is_none_or(|silence| silence > NOTE_SILENCE_EVERY) {
             position.heard = Some(now);
+            if self.unacked.is_empty() {
+                let through = cursor.after(queue.filter()).max(self.taken_through);
+                cursor.through.insert(queue.filter().to_owned(), through);
+            }
         }
+        position.set_cursor(&cursor)?;
         self.read_count = read_count;
         Ok(Some(Box::new(events.into_iter())))
     }

@@ -83,11 +83,15 @@ impl Reader for LossReporter {
         let runs = std::mem::take(&mut position.reconciles.pending);
         let earliest = runs.iter().filter_map(|run| run.deleted_since).min();
         let since = earliest.unwrap_or(position.since).max(position.since);
-        self.context.report_lost_position(&format!(
-            "events published after {} may be missing, and platform events cannot be reconciled; \
-             publish them again",
-            time::format(since)
-        ));
+        let range = format!(
+            "some or all events that were published between {} and {}",
+            time::format(since),
+            time::format(Timestamp::now())
+        );
+        let cause = "the source lost its place, and platform events cannot be reconciled";
+        self.context
+            .report_loss(&self.context.loss(range, cause))
+            .await?;
         Ok(None)
     }
 }
