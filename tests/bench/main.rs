@@ -3,6 +3,7 @@
 
 mod bare;
 mod camel;
+mod idle;
 mod rig;
 mod scale;
 mod speed;
@@ -22,7 +23,15 @@ const QUICK: [&str; 6] = [
     "latency_p99_ms",
     "binary_mib",
 ];
-const SLOW: [&str; 9] = [
+const SLOW: [&str; 17] = [
+    "window_drain",
+    "window_three_nodes",
+    "window_slow_target",
+    "window_mirror",
+    "window_memory_mib",
+    "idle_one_route",
+    "idle_thirty_routes",
+    "restart_seconds",
     "three_nodes_capture",
     "three_nodes_drain",
     "three_nodes_latency_p99_ms",
@@ -103,14 +112,22 @@ async fn median(name: &str, events: usize, runs: usize) -> Value {
 async fn measure(name: &str, events: usize) -> Value {
     match name {
         "capture" => speed::capture(1, events).await,
-        "drain" => speed::drain(1, 1, events).await,
-        "mirror" => speed::mirror(events / 2).await,
-        "slow_target" => speed::slow_target(events / 4).await,
+        "drain" => speed::drain(1, 1, 1, events).await,
+        "mirror" => speed::mirror(1, events / 2, 0).await,
+        "slow_target" => speed::slow_target(20, 1, events / 4).await,
+        "window_drain" => speed::drain(1, 1, 64, events * 2).await,
+        "window_three_nodes" => speed::drain(3, 1, 64, events / 2).await,
+        "window_slow_target" => speed::slow_target(200, 32, events / 2).await,
+        "window_mirror" => speed::mirror(64, events / 2, events / 2).await,
+        "window_memory_mib" => scale::window_memory().await,
+        "idle_one_route" => idle::one_route().await,
+        "idle_thirty_routes" => idle::thirty_routes().await,
+        "restart_seconds" => speed::restart().await,
         "latency_p99_ms" => speed::latency(1, events / 12).await,
         "three_nodes_capture" => speed::capture(3, events / 2).await,
-        "three_nodes_drain" => speed::drain(3, 1, events / 12).await,
+        "three_nodes_drain" => speed::drain(3, 1, 1, events / 12).await,
         "three_nodes_latency_p99_ms" => speed::latency(3, events / 12).await,
-        "eight_routes" => speed::drain(1, 8, events / 6).await,
+        "eight_routes" => speed::drain(1, 8, 1, events / 6).await,
         "failover_seconds" => speed::failover().await,
         "memory_mib" => scale::memory(events / 3).await,
         "backfill" => scale::backfill().await,

@@ -63,6 +63,20 @@ pub fn create(world: &World, numbers: std::ops::Range<usize>) {
     }
 }
 
+/// Spreads the updates evenly among the creates. Each changes two fields of some earlier record.
+pub fn create_and_update(world: &World, creates: usize, updates: usize) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut records = Vec::new();
+    for number in 0..creates {
+        records.push(world.sim.create("Account", fields(number)).unwrap());
+        for update in number * updates / creates..(number + 1) * updates / creates {
+            let record = &records[random.usize(..records.len())];
+            let changed = json!({"Phone": format!("555{update:07}"), "AnnualRevenue": update});
+            world.sim.update(record, changed).unwrap();
+        }
+    }
+}
+
 pub async fn stream(world: &World, name: &str) -> Stream {
     let jetstream = world.nats.jetstream().await;
     eventually_some("the stream", async || jetstream.get_stream(name).await.ok()).await

@@ -1,7 +1,7 @@
 //! What happens as backlogs, backfills and cases grow.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Map, Value, json};
 
@@ -21,6 +21,27 @@ pub async fn memory(events: usize) -> Value {
         let (_, edge) = rig::capture(&world, events).await;
         let (_, worker) = speed::printed(&world, events).await;
         peaks.insert(events.to_string(), json!({"edge": edge, "worker": worker}));
+    }
+    peaks.into()
+}
+
+/// The worker's peak with the widest window full, behind a slow target, for usual and for large events.
+pub async fn window_memory() -> Value {
+    let mut peaks = Map::new();
+    for (name, text_bytes, events) in [("usual", 0, 40_000), ("large", 30_000, 5_000)] {
+        let world = rig::world(1, 1, &format!("{HTTP}, window: 1024"), "earliest").await;
+        for number in 0..events {
+            let mut fields = rig::fields(number);
+            fields["Description"] = "x".repeat(text_bytes).into();
+            world.sim.create("Account", fields).unwrap();
+        }
+        rig::capture(&world, events).await;
+        let done = speed::counting(&world, |_| {
+            Some(Reply::ok().after(Duration::from_millis(200)))
+        });
+        let worker = world.worker();
+        rig::rate(events, async || done.load(Relaxed)).await;
+        peaks.insert(name.to_owned(), rig::peak_mib(worker.id()).into());
     }
     peaks.into()
 }

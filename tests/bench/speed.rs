@@ -41,23 +41,31 @@ pub async fn printed(world: &World, total: usize) -> (f64, f64) {
     (rate, rig::peak_mib(worker.id().unwrap()))
 }
 
-pub async fn drain(nodes: usize, routes: usize, events: usize) -> Value {
-    let world = backlog(nodes, routes, STDOUT, events).await;
+/// The bare client has one message in flight on each shard, whatever the window.
+pub async fn drain(nodes: usize, routes: usize, window: usize, events: usize) -> Value {
+    let world = backlog(
+        nodes,
+        routes,
+        &format!("{STDOUT}, window: {window}"),
+        events,
+    )
+    .await;
     let (handoff, _) = printed(&world, events * routes).await;
     let bare = Bare::beside(&world).await;
     bare.capture(events).await;
     beside(handoff, bare.drain(routes, events).await)
 }
 
-pub async fn mirror(events: usize) -> Value {
+pub async fn mirror(window: usize, creates: usize, updates: usize) -> Value {
     let postgres = Postgres::start().await;
-    let world = backlog(
-        1,
-        1,
-        &format!("{{postgres: {{url: '{}'}}}}", postgres.url()),
-        events,
-    )
-    .await;
+    let to = format!(
+        "{{postgres: {{url: '{}'}}}}, window: {window}",
+        postgres.url()
+    );
+    let world = rig::world(1, 1, &to, "earliest").await;
+    let events = creates + updates;
+    rig::create_and_update(&world, creates, updates);
+    rig::capture(&world, events).await;
     let mut worker = world.worker();
     let journal = rig::stream(&world, "crm-journal").await;
     // Counting the table's rows this often would slow PostgreSQL down, and one shard stands for all.
@@ -70,11 +78,11 @@ pub async fn mirror(events: usize) -> Value {
     postgres
         .shows(
             "SELECT count(*) FROM account",
-            serde_json::json!([{"count": events}]),
+            serde_json::json!([{"count": creates}]),
         )
         .await;
     worker.terminate().await;
-    beside(handoff, bare::upserts(&postgres, events / 3).await)
+    beside(handoff, bare::upserts(&postgres, creates / 3).await)
 }
 
 /// Counts the requests that `reply` accepts.
@@ -92,16 +100,15 @@ pub fn counting(
     accepted
 }
 
-/// The target's timer rounds up, so it is asked for a millisecond less and takes from 19 to 21.
-pub async fn slow_target(events: usize) -> Value {
-    let world = backlog(1, 1, HTTP, events).await;
-    let done = counting(&world, |_| {
-        Some(Reply::ok().after(Duration::from_millis(19)))
-    });
+/// The target's timer rounds up, so it is asked for a millisecond less.
+pub async fn slow_target(milliseconds: u64, window: usize, events: usize) -> Value {
+    let world = backlog(1, 1, &format!("{HTTP}, window: {window}"), events).await;
+    let delay = Duration::from_millis(milliseconds - 1);
+    let done = counting(&world, move |_| Some(Reply::ok().after(delay)));
     let _worker = world.worker();
     beside(
         rig::rate(events, async || done.load(Relaxed)).await,
-        SHARDS as f64 / 0.020,
+        SHARDS as f64 * 1000.0 / milliseconds as f64,
     )
 }
 
@@ -155,4 +162,23 @@ pub async fn failover() -> Value {
         );
     }
     seconds.into()
+}
+
+/// From a kill -9 of `handoff run`, with a server of its own, until changes to every shard arrive.
+pub async fn restart() -> Value {
+    let world = rig::world(1, 1, HTTP, "earliest").await;
+    world.configure(&format!(
+        "nats: {{}}\nsources: {{accounts: {{topic: /data/AccountChangeEvent, start: earliest}}}}\n\
+         routes: {{r0: {{from: [accounts], to: {HTTP}}}}}"
+    ));
+    let delivered = counting(&world, |_| Some(Reply::ok()));
+    let mut handoff = world.run();
+    rig::create(&world, 0..500);
+    eventually("the first changes", async || delivered.load(Relaxed) >= 500).await;
+    handoff.kill();
+    let began = Instant::now();
+    let _handoff = world.run();
+    rig::create(&world, 0..500);
+    eventually("every change", async || delivered.load(Relaxed) >= 1000).await;
+    rounded(began.elapsed().as_secs_f64(), 1).into()
 }

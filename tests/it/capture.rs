@@ -218,6 +218,43 @@ async fn crashes_between_siblings_skip_nothing_and_repeat_nothing() {
 }
 
 #[tokio::test]
+async fn an_event_that_was_stored_without_its_position_is_not_journaled_again() {
+    let source = "sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}\n";
+    let world = World::new(source).await;
+    let inspector = Inspector::new(&world).await;
+    let mut has_event = false;
+    let proxy = crate::support::Proxy::start(&world.nats, move |subject| {
+        has_event |= subject.starts_with("crm.journal.");
+        has_event && subject.starts_with("crm.position.")
+    });
+    let proxy = proxy.await;
+    world.configure(&format!("{source}nats: {{url: '{}'}}", proxy.url()));
+    let create = || {
+        world
+            .sim
+            .create("Account", json!({"Name": "Acme"}))
+            .unwrap()
+    };
+    create();
+    let mut edge = world.edge();
+    inspector.wait_for(1).await;
+    edge.kill();
+
+    // The server has forgotten the event's id by the time that an edge is back.
+    let journal = inspector.jetstream.get_stream("crm-journal").await.unwrap();
+    let mut settings = journal.cached_info().config.clone();
+    settings.duplicate_window = Duration::from_secs(1);
+    inspector.jetstream.update_stream(settings).await.unwrap();
+    world.configure(&format!("{source}journal: {{dedupe_window: 1s}}"));
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    create();
+    let _edge = world.edge();
+    inspector.settled("accounts").await;
+    inspector.wait_for(2).await;
+    assert_journaled_once(&world, &inspector).await;
+}
+
+#[tokio::test]
 async fn a_frozen_edge_that_is_replaced_and_woken_writes_nothing() {
     let world = World::new(ACCOUNTS).await.with_short_timers();
     let (inspector, mut frozen) = start_capture(&world).await;

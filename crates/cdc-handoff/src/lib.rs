@@ -11,6 +11,7 @@ mod load;
 mod nats_address;
 mod notify;
 mod own_server;
+mod predecessors;
 mod serve;
 mod signals;
 mod telemetry;

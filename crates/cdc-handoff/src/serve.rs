@@ -18,7 +18,7 @@ use crate::listen::{self, Probe};
 use crate::nats_address::NatsAddress;
 use crate::notify::NotificationSender;
 use crate::signals::{StopSignals, stop_when_stdout_closes};
-use crate::{Exit, Result, export, load};
+use crate::{Exit, Result, export, load, predecessors};
 
 /// NATS may be starting beside us, so failures are not reported for this long.
 const QUIET_START: Duration = Duration::from_secs(1);
@@ -111,7 +111,13 @@ impl Service {
             probe.connection.get_or_init(|| connection.clone());
             let version = env!("CARGO_PKG_VERSION");
             tracing::info!("{program} {version} is running on journal {}", config.name);
-            let member = Member::new(role, &load::host_name(), &config.hash);
+            let member = Member {
+                process_space: predecessors::process_space(),
+                ..Member::new(role, &load::host_name(), &config.hash)
+            };
+            if let Err(error) = predecessors::take_over_from_dead(&journal, &member).await {
+                tracing::debug!("old leases are left to run out: {error}");
+            }
             self.run_on(&journal, member, health, stop.child_token())
                 .await;
         }

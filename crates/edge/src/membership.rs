@@ -6,9 +6,10 @@ use std::time::Duration;
 use handoff_core::timing::scaled;
 use handoff_journal::{Component, Health, Journal, Lease, Member};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-const ANNOUNCE_EVERY: Duration = Duration::from_secs(1);
+const LOOK_FOR_NEWS_EVERY: Duration = Duration::from_millis(500);
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
 
 /// Stands by until no other edge holds the lease, and takes it.
@@ -38,12 +39,19 @@ pub async fn announce(
     health: &Health,
     mut is_active: watch::Receiver<bool>,
 ) {
+    let mut announced: Option<(Member, Instant)> = None;
     loop {
         member.active = *is_active.borrow_and_update();
         member.problems = health.problems();
-        if let Err(error) = journal.members().announce(&member).await {
-            tracing::debug!("could not announce this edge: {error}");
+        let is_current = |(last, at): &(Member, Instant)| {
+            *last == member && at.elapsed() < scaled(ANNOUNCE_EVERY)
+        };
+        if !announced.as_ref().is_some_and(is_current) {
+            match journal.members().announce(&member).await {
+                Ok(()) => announced = Some((member.clone(), Instant::now())),
+                Err(error) => tracing::debug!("could not announce this edge: {error}"),
+            }
         }
-        drop(timeout(scaled(ANNOUNCE_EVERY), is_active.changed()).await);
+        drop(timeout(scaled(LOOK_FOR_NEWS_EVERY), is_active.changed()).await);
     }
 }

@@ -31,6 +31,19 @@ pub struct ConsumerStore {
     floors: Floors,
 }
 
+/// All of the journal's consumers. The server can only list them all, however few are wanted.
+pub(crate) struct Listing(Vec<ConsumerState>);
+
+impl Listing {
+    /// Takes the route's consumers, by shard. Those that are not yet placed are left out.
+    pub fn take(&mut self, route: &RouteRecord) -> BTreeMap<u32, ConsumerState> {
+        self.0
+            .extract_if(.., |state| is_placed_for(state, route))
+            .filter_map(|state| Some((names::consumer_shard(&state.name)?, state)))
+            .collect()
+    }
+}
+
 /// Where a consumer goes on from, after a shard's owner has claimed it.
 #[derive(PartialEq)]
 pub(crate) enum Claimed {
@@ -51,12 +64,11 @@ impl ConsumerStore {
 
     /// The route's consumers, by shard. Those that are missing or not yet placed are left out.
     pub async fn list(&self, route: &RouteRecord) -> Result<BTreeMap<u32, ConsumerState>> {
-        let consumers = Consumer::list(&self.journal).await?;
-        Ok(consumers
-            .into_iter()
-            .filter(|state| is_placed_for(state, route))
-            .filter_map(|state| Some((names::consumer_shard(&state.name)?, state)))
-            .collect())
+        Ok(self.listing().await?.take(route))
+    }
+
+    pub(crate) async fn listing(&self) -> Result<Listing> {
+        Consumer::list(&self.journal).await.map(Listing)
     }
 
     /// `None` if there is no such consumer.

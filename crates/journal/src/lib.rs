@@ -40,7 +40,7 @@ pub use health::{Component, Health, Problem, Reporter};
 pub use hospital::{Census, HospitalShard, HospitalStore, OpenCase};
 pub use leases::{LEASE, Lease, LeaseStore};
 pub use losses::{LossStore, Losses};
-pub use members::{Member, MemberStore, Role, RouteView, RunningCall};
+pub use members::{Member, MemberStore, Role, Roster, RouteView, RunningCall};
 pub use memory::{Memory, MemoryStore};
 pub use names::Names;
 pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState};

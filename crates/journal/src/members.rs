@@ -1,14 +1,16 @@
 //! Which programs are running, and what each says is wrong.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use handoff_core::shards::ShardSet;
+use handoff_core::timing::scaled;
 use serde::{Deserialize, Serialize};
 
 use crate::installation::Installation;
 use crate::names::LEASES;
-use crate::nats::Bucket;
-use crate::{Problem, Result, RouteRecord};
+use crate::nats::{Bucket, Entry};
+use crate::{LEASE, Problem, Result, RouteRecord};
 
 /// What a running edge or worker says of itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +21,9 @@ pub struct Member {
     pub role: Role,
     pub host: String,
     pub pid: u32,
+    /// Equal for programs that can see each other's process ids.
+    #[serde(default)]
+    pub process_space: Option<String>,
     pub version: String,
     /// Equal for programs that run the same configuration.
     pub config_hash: String,
@@ -70,6 +75,7 @@ impl Member {
             role,
             host: host.to_owned(),
             pid: std::process::id(),
+            process_space: None,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             config_hash: config_hash.to_owned(),
             active: false,
@@ -78,6 +84,23 @@ impl Member {
             routes: BTreeMap::new(),
             problems: Vec::new(),
         }
+    }
+}
+
+/// The running programs, as far as one of them knows. See [`MemberStore::update_roster`].
+#[derive(Default)]
+pub struct Roster(HashMap<String, Listed>);
+
+struct Listed {
+    member: Member,
+    revision: u64,
+    /// When that revision was first read.
+    since: Instant,
+}
+
+impl Roster {
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.0.values().map(|listed| &listed.member)
     }
 }
 
@@ -108,17 +131,29 @@ impl MemberStore {
 
     /// Adds to `roster` the programs that have started, and removes those that have gone.
     ///
-    /// The others are not read again, so they stay as they were first seen. That makes this cheap
-    /// enough for every worker to call several times a second.
-    pub async fn update_roster(&self, roster: &mut HashMap<String, Member>) -> Result<()> {
+    /// One that has lately announced itself is not read again. That makes this cheap enough for
+    /// every worker to call several times a second.
+    pub async fn update_roster(&self, Roster(roster): &mut Roster) -> Result<()> {
         let keys = self.bucket.keys(&key("*")).await?;
         roster.retain(|key, _| keys.contains(key));
         for key in keys {
-            if !roster.contains_key(&key)
-                && let Some(member) = self.bucket.get(&key).await?
-            {
-                roster.insert(key, member);
+            let known = roster.get(&key);
+            if known.is_some_and(|known| known.since.elapsed() < scaled(LEASE) / 4) {
+                continue;
             }
+            let Entry { value, revision } = self.bucket.entry(&key).await?;
+            match value {
+                Some(_) if known.is_some_and(|known| known.revision == revision) => None,
+                Some(member) => roster.insert(
+                    key,
+                    Listed {
+                        member,
+                        revision,
+                        since: Instant::now(),
+                    },
+                ),
+                None => roster.remove(&key),
+            };
         }
         Ok(())
     }

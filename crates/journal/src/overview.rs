@@ -81,9 +81,14 @@ impl Journal {
 
     async fn route_overviews(&self, last: u64, census: &mut Census) -> Result<Vec<RouteOverview>> {
         let mut routes = Vec::new();
-        for record in self.routes().list_not_removed().await? {
+        let records = self.routes().list_not_removed().await?;
+        let mut listing = self.consumers().listing().await?;
+        for record in records {
             routes.push(RouteOverview {
-                shards: self.routes().standings(&record, last).await?,
+                shards: self
+                    .routes()
+                    .standings_in(&mut listing, &record, last)
+                    .await?,
                 record,
                 cases: Vec::new(),
                 parked: 0,

@@ -6,6 +6,7 @@ use handoff_core::Envelope;
 use handoff_core::position::{OVERLAP, before};
 use jiff::Timestamp;
 
+use crate::consumers::Listing;
 use crate::events::{Blobs, done_through};
 use crate::installation::Installation;
 use crate::names::JOURNAL;
@@ -76,9 +77,13 @@ impl RetentionStore {
     pub async fn survey(&self) -> Result<Survey> {
         // First, because an idle consumer is done only with what was stored before it was asked.
         let usage = self.events.usage().await?;
+        let records = self.routes.list_not_removed().await?;
+        let mut consumers = self.consumers.listing().await?;
         let mut routes = Vec::new();
-        for route in self.routes.list_not_removed().await? {
-            let floors = self.progress(&route, usage.last_sequence).await?;
+        for route in records {
+            let floors = self
+                .progress(&route, &mut consumers, usage.last_sequence)
+                .await?;
             routes.push((route, floors));
         }
         Ok(Survey { usage, routes })
@@ -86,9 +91,14 @@ impl RetentionStore {
 
     /// For each shard, the sequence through which a route is done. Where the route has no consumer,
     /// that is the recorded floor.
-    async fn progress(&self, route: &RouteRecord, last: u64) -> Result<Vec<u64>> {
+    async fn progress(
+        &self,
+        route: &RouteRecord,
+        consumers: &mut Listing,
+        last: u64,
+    ) -> Result<Vec<u64>> {
         let mut floors = self.routes.floors(route).await?;
-        for (shard, consumer) in self.consumers.list(route).await? {
+        for (shard, consumer) in consumers.take(route) {
             let Some(floor) = floors.get_mut(shard as usize) else {
                 continue;
             };
@@ -124,7 +134,7 @@ impl RetentionStore {
         }
         // Read in the order in which an event moves, so that one which is moving is not missed.
         if self
-            .progress(route, last)
+            .progress(route, &mut self.consumers.listing().await?, last)
             .await?
             .iter()
             .any(|done| *done < sequence)

@@ -59,10 +59,13 @@ impl<In: Send + 'static, Out: Send + 'static> Batcher<In, Out> {
                 if batch.is_empty() {
                     continue;
                 }
-                let (inputs, leases, replies): (Vec<_>, Vec<_>, Vec<_>) = batch
+                let (inputs, mut leases, replies): (Vec<_>, Vec<_>, Vec<_>) = batch
                     .into_iter()
                     .map(|job| (job.input, job.lease, job.reply))
                     .collect();
+                // Each is checked whenever the call wakes.
+                leases.sort_unstable_by_key(Lease::token);
+                leases.dedup_by(|one, other| one.tenure() == other.tenure());
                 calls.spawn(run(call(inputs), leases, replies));
             }
         });

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use handoff_core::shards::{ShardSet, Share, share};
 use handoff_core::timing::scaled;
 use handoff_journal::{
-    AckWatermark, Component, Health, Journal, Lease, Member, Result, Role, RouteRecord, RouteView,
+    AckWatermark, Component, Health, Journal, Lease, Member, Result, Role, Roster, RouteRecord,
+    RouteView,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -21,6 +22,8 @@ use crate::shard::OwnedShard;
 
 const REBALANCE_EVERY: Duration = Duration::from_millis(400);
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
+/// Every shard's key is looked at once in so many rounds, which is less than a lease.
+const AUDIT_ROUNDS: u32 = 16;
 /// Longer than a target's default timeout.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(35);
 const SHUTDOWN_POLL: Duration = Duration::from_millis(20);
@@ -36,10 +39,14 @@ pub(crate) struct Owner<'a> {
     member: Member,
     next_announcement: Instant,
     reclaim_grace_ends: Instant,
-    /// The running programs, by their key in NATS.
-    roster: HashMap<String, Member>,
+    roster: Roster,
     /// What NATS holds of each route, by name.
     records: HashMap<String, RouteRecord>,
+    /// The revision of the state bucket before they were read.
+    records_revision: Option<u64>,
+    /// The lease that those of the shards depend on.
+    session: Option<Lease>,
+    audit_round: u32,
     shards: BTreeMap<u32, HeldShard>,
     /// They outlive a lapsed lease, because that is when a killed server forgets acks.
     watermarks: HashMap<LaneId, AckWatermark>,
@@ -88,8 +95,11 @@ impl<'a> Owner<'a> {
             member,
             next_announcement: Instant::now(),
             reclaim_grace_ends: Instant::now(),
-            roster: HashMap::new(),
+            roster: Roster::default(),
             records: HashMap::new(),
+            records_revision: None,
+            session: None,
+            audit_round: 0,
             shards: BTreeMap::new(),
             watermarks: HashMap::new(),
         }
@@ -102,6 +112,7 @@ impl<'a> Owner<'a> {
                 Ok(()) => reporter.clear(),
                 Err(error) => {
                     self.reclaim_grace_ends = Instant::now() + scaled(RECLAIM_GRACE);
+                    self.records_revision = None;
                     reporter.raise(error);
                 }
             }
@@ -116,6 +127,7 @@ impl<'a> Owner<'a> {
     async fn rebalance(&mut self) -> Result<()> {
         self.announce().await?;
         self.refresh().await?;
+        self.audit().await?;
         let share = self.share();
         let mut kept = 0;
         for (number, shard) in &mut self.shards {
@@ -133,10 +145,16 @@ impl<'a> Owner<'a> {
     }
 
     async fn refresh(&mut self) -> Result<()> {
-        let (records, (), org) = tokio::try_join!(
-            self.journal.routes().list(),
+        let (revision, ()) = tokio::try_join!(
+            self.journal.routes().revision(),
             self.journal.members().update_roster(&mut self.roster),
-            self.journal.sources().pinned_org(),
+        )?;
+        if self.records_revision.replace(revision) == Some(revision) {
+            return Ok(());
+        }
+        let (records, org) = tokio::try_join!(
+            self.journal.routes().list(),
+            self.journal.sources().pinned_org()
         )?;
         self.records = records
             .into_iter()
@@ -148,9 +166,40 @@ impl<'a> Owner<'a> {
         Ok(())
     }
 
+    /// Shards' keys are not renewed, so only looking shows one that is gone, or one that names this
+    /// worker by mistake.
+    async fn audit(&mut self) -> Result<()> {
+        self.audit_round = (self.audit_round + 1) % AUDIT_ROUNDS;
+        let Some(session) = &self.session else {
+            return Ok(());
+        };
+        let shards = &self.shards;
+        let leases = self.journal.leases();
+        let due = (self.audit_round..self.journal.shards()).step_by(AUDIT_ROUNDS as usize);
+        let looks = due.map(|number| async move {
+            match shards.get(&number) {
+                Some(shard) => shard.lease.verify().await,
+                None => leases.free_stray(number, session).await,
+            }
+        });
+        try_join_all(looks).await.map(drop)
+    }
+
+    /// The session that is held now. Releasing one that has ended frees its shards at once.
+    async fn session(&mut self) -> Result<Lease> {
+        if let Some(ended) = self.session.take_if(|session| !session.is_held()) {
+            ended.release().await;
+        }
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => self.journal.leases().open_session(&self.member.id).await?,
+        };
+        Ok(self.session.insert(session).clone())
+    }
+
     fn share(&self) -> Share {
         let is_peer = |other: &&Member| other.role == Role::Worker && other.id != self.member.id;
-        let peers = self.roster.values().filter(is_peer);
+        let peers = self.roster.members().filter(is_peer);
         let peers: Vec<_> = peers
             .map(|peer| (peer.id.as_str(), peer.pinned.as_ref()))
             .collect();
@@ -164,6 +213,7 @@ impl<'a> Owner<'a> {
 
     /// Tries for the leases of up to `wanted` free shards.
     async fn acquire(&mut self, share: &Share, wanted: usize) -> Result<()> {
+        let session = &self.session().await?;
         let leases = self.journal.leases();
         let leased = leases.leased_shards().await?;
         // Only a shard's last owner knows which acks a killed server has forgotten.
@@ -172,10 +222,10 @@ impl<'a> Owner<'a> {
         let may_take =
             |shard: &u32| !self.shards.contains_key(shard) && (!only_former || was_ours(*shard));
         let free = share.eligible.difference(&leased).copied().filter(may_take);
-        let owner = self.member.id.as_str();
+
         let attempts = free
             .take(wanted)
-            .map(|shard| async move { (shard, leases.acquire_shard(shard, owner).await) });
+            .map(|shard| async move { (shard, leases.acquire_shard(shard, session).await) });
         let mut outcome = Ok(());
         for (number, lease) in join_all(attempts).await {
             match lease {
@@ -329,6 +379,9 @@ impl<'a> Owner<'a> {
         while !self.shards.is_empty() && Instant::now() < deadline {
             sleep(SHUTDOWN_POLL).await;
             self.update_lanes().await;
+        }
+        if let Some(session) = self.session.as_ref().filter(|_| self.shards.is_empty()) {
+            session.release().await;
         }
         for lane in self.shards.values().flat_map(|shard| shard.lanes.values()) {
             tracing::warn!(

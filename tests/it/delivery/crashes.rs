@@ -168,13 +168,9 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
 async fn a_lease_that_the_server_has_forgotten_is_not_confirmed() {
     let world = World::new(&file(ERP)).await;
     let inspector = Inspector::new(&world).await;
-    let lease = inspector
-        .journal
-        .leases()
-        .acquire_shard(0, "paused")
-        .await
-        .unwrap()
-        .unwrap();
+    let leases = inspector.journal.leases();
+    let session = leases.open_session("paused").await.unwrap();
+    let lease = leases.acquire_shard(0, &session).await.unwrap().unwrap();
     lease.confirm().await.unwrap();
     inspector
         .jetstream
@@ -185,4 +181,95 @@ async fn a_lease_that_the_server_has_forgotten_is_not_confirmed() {
         .await
         .unwrap();
     assert!(lease.confirm().await.is_err() && !lease.is_held());
+}
+
+#[tokio::test]
+async fn a_shard_is_its_owners_for_as_long_as_the_session_lasts() {
+    let mut world = World::new(&file(ERP)).await.with_short_timers();
+    let mut first = world.worker();
+    first.owning("4 of 4").await;
+    let inspector = Inspector::new(&world).await;
+    let leases = inspector.journal.leases();
+    let bucket = inspector
+        .jetstream
+        .get_stream("KV_crm-leases")
+        .await
+        .unwrap();
+    let shard_key = async || {
+        let key = bucket.get_last_raw_message_by_subject("$KV.crm-leases.shard.0");
+        key.await.unwrap().sequence
+    };
+    let written = shard_key().await;
+    let acquired = std::time::Instant::now();
+    let session = leases.open_session("other").await.unwrap();
+    eventually("two leases' time", async || {
+        assert!(leases.acquire_shard(0, &session).await.unwrap().is_none());
+        acquired.elapsed() > 2 * world.lease()
+    })
+    .await;
+    assert_eq!(shard_key().await, written, "a shard's key is never renewed");
+
+    first.kill();
+    session.release().await;
+    world.nats.nodes[0].process.terminate().await;
+    world.nats.nodes[0].restart().await;
+    let session = crate::support::eventually_some("a session", async || {
+        leases.open_session("other").await.ok()
+    })
+    .await;
+    assert_eq!(
+        shard_key().await,
+        written,
+        "a server that starts must keep it"
+    );
+    eventually("the shard to be free", async || {
+        leases.acquire_shard(0, &session).await.unwrap().is_some()
+    })
+    .await;
+    // That lease has been dropped, and its key still names a live session.
+    assert_eq!(Vec::from_iter(leases.leased_shards().await.unwrap()), [0]);
+    leases.free_stray(0, &session).await.unwrap();
+    assert!(leases.leased_shards().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_worker_notices_that_a_shards_key_is_gone() {
+    let world = World::new(&file(ERP)).await.with_short_timers();
+    let worker = world.worker();
+    worker.owning("4 of 4").await;
+    let inspector = Inspector::new(&world).await;
+    world.expire_leases("shard.2").await;
+    eventually("the shard to be taken again", async || {
+        inspector
+            .journal
+            .leases()
+            .leased_shards()
+            .await
+            .unwrap()
+            .len()
+            == 4
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn only_a_program_that_is_dead_loses_its_leases_to_a_new_one() {
+    let world = World::new(&file(ERP)).await;
+    let mut first = world.run();
+    first.owning("4 of 4").await;
+    first.logged("this edge is active").await;
+    first.freeze();
+    let mut standby = world.edge();
+    standby.logged("standing by").await;
+    standby.terminate().await;
+
+    first.kill();
+    let mut second = world.run();
+    second.logged("this edge is active").await;
+    second.owning("4 of 4").await;
+    let log = second.log();
+    assert!(
+        !log.contains("standing by") && !log.contains("owning 2 of"),
+        "{log}"
+    );
 }

@@ -1,5 +1,9 @@
 //! Cases through the loss or the restoring of what NATS stores.
 
+use std::future::ready;
+
+use futures_util::StreamExt;
+
 use super::*;
 
 async fn remake(world: &World, handoff: &mut Process, stream: &str) -> Process {
@@ -38,9 +42,16 @@ async fn an_event_that_was_parked_after_the_copy_is_parked_again_when_the_server
         .get_key_value("crm-leases")
         .await
         .unwrap();
+    let mut keys = leases
+        .keys()
+        .await
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|key| ready(key.starts_with("shard.session")));
+    let session = keys.next().await.unwrap();
     let revision = async || {
         leases
-            .entry("shard.0")
+            .entry(&session)
             .await
             .unwrap()
             .map(|entry| entry.revision)

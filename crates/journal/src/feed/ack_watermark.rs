@@ -39,8 +39,14 @@ struct State {
     pulling_until: Option<Instant>,
     /// The server that the consumer was last claimed through. A restart gives it a new id.
     server_id: String,
-    /// The revision of the lease that the shard was last held under.
-    lease_revision: Option<LastRevision>,
+    /// The lease that the shard was last held under.
+    lease: Option<UsedLease>,
+}
+
+struct UsedLease {
+    tenure: String,
+    token: u64,
+    session: LastRevision,
 }
 
 /// What a feed found when it claimed its consumer.
@@ -166,11 +172,20 @@ impl AckWatermark {
     /// may no longer be parked, so all that the server redelivers must be handled again.
     pub(super) fn use_lease(&self, lease: &Lease) {
         let mut state = lock(&self.0);
-        let current = lease.last_revision();
-        let Some(previous) = state.lease_revision.replace(current.clone()) else {
+        let session = lease.last_revision();
+        let current = UsedLease {
+            tenure: lease.tenure().to_owned(),
+            token: lease.token(),
+            session: session.clone(),
+        };
+        let previous = state.lease.replace(current);
+        let Some(previous) = previous.filter(|previous| previous.tenure != lease.tenure()) else {
             return;
         };
-        if !previous.is_of_same_lease(current) && previous.get().shows_rollback(lease.token()) {
+        let is_new_session = !previous.session.is_of_same_lease(session);
+        if lease.token() <= previous.token
+            || is_new_session && previous.session.get().shows_rollback(lease.token())
+        {
             state.forget();
         }
     }

@@ -23,7 +23,9 @@ use crate::consumers::Claimed;
 use crate::nats::Consumer;
 use crate::{Connection, Journal, Lease, Outage, Result, RouteRecord};
 
+/// A pull that is lost delays events by its length, so only a quiet consumer gets longer ones.
 const PULL_LASTS: Duration = Duration::from_secs(3);
+const SHORTEST_PULL: Duration = Duration::from_millis(10);
 /// So many that no pull ends for that. The consumer's `max_ack_pending` paces the server.
 const PULL_EVENTS: usize = 1_000_000;
 /// How late the server may be in saying that a pull has expired.
@@ -97,6 +99,8 @@ struct Claim {
     too_little: usize,
     /// Acks have been sent again since the last new event.
     has_repeated_acks: bool,
+    /// The last pull brought nothing.
+    is_quiet: bool,
 }
 
 /// A pull request that the server is still serving.
@@ -267,6 +271,7 @@ impl Feed {
             received: Received::default(),
             too_little: 0,
             has_repeated_acks: false,
+            is_quiet: false,
         })
     }
 
@@ -287,10 +292,12 @@ impl Feed {
             match reply.status {
                 None | Some(StatusCode::OK) => {
                     claim.too_little = 0;
+                    claim.is_quiet = false;
                     claim.pull = pull.count(&reply).then_some(pull);
                     return Ok(Reply::Message(reply));
                 }
                 Some(StatusCode::TIMEOUT) => {
+                    claim.is_quiet = pull.is_empty;
                     if pull.is_empty {
                         self.watermark.quiet(pull.last_finished);
                     }
@@ -318,7 +325,13 @@ impl Feed {
             return Ok(None);
         };
         self.lease.check()?;
-        let lasts = scaled(PULL_LASTS).min(self.lease.term().longest_pull());
+        // A pull that outlasted the lease could take events from the next owner.
+        let longest = self.lease.time_left().max(SHORTEST_PULL);
+        let lasts = if claim.is_quiet {
+            longest
+        } else {
+            scaled(PULL_LASTS).min(longest)
+        };
         let request = BatchConfig {
             batch: events,
             max_bytes: bytes.unwrap_or(0),

@@ -22,23 +22,34 @@ use crate::{Error, Result};
 pub struct Lease(Arc<Held>);
 
 struct Held {
-    renewal: Renewal,
+    key: String,
+    holder: Holder,
     token: u64,
-    _stop_renewing: DropGuard,
+    /// Its own, or its session's.
+    renewal: Renewal,
+    session: Option<Lease>,
+    ended: CancellationToken,
+    _end_when_dropped: DropGuard,
 }
 
 impl Lease {
     /// `None` if another program holds it.
     pub(crate) async fn acquire(bucket: &Bucket, key: &str, owner: &str) -> Result<Option<Self>> {
+        // A key that has just expired leaves a marker with a revision.
+        let entry = bucket.entry::<Holder>(key).await?;
+        if entry.value.is_some() {
+            return Ok(None);
+        }
         let holder = Holder {
             owner: owner.to_owned(),
             tenure: keys::random_id(),
+            session: None,
         };
         let settings = bucket.stream.settings().await?;
         let max_age = settings["max_age"].as_u64().unwrap_or(0);
         let term = Term::within(Duration::from_nanos(max_age));
         let deadline = term.deadline_from_now();
-        let token = match bucket.swap(key, &holder, Bucket::ABSENT).await {
+        let token = match bucket.swap(key, &holder, entry.revision).await {
             Ok(revision) => revision,
             Err(Error::Conflict) => return Ok(None),
             Err(error) => return Err(error),
@@ -47,19 +58,49 @@ impl Lease {
         let renewal = Renewal {
             bucket: bucket.clone(),
             key: key.to_owned(),
-            holder,
+            holder: holder.clone(),
             term,
             last_revision: LastRevision::new(token),
             deadline: watch::Sender::new(deadline),
             ended: ended.clone(),
         };
         tokio::spawn(renewal.clone().run());
-        let held = Held {
-            renewal,
+        Ok(Some(Self(Arc::new(Held {
+            key: key.to_owned(),
+            holder,
             token,
-            _stop_renewing: ended.drop_guard(),
-        };
-        Ok(Some(Self(Arc::new(held))))
+            renewal,
+            session: None,
+            ended: ended.clone(),
+            _end_when_dropped: ended.drop_guard(),
+        }))))
+    }
+
+    /// The value for the key of a lease that is to last no longer than this one.
+    pub(super) fn new_dependant(&self) -> Holder {
+        Holder {
+            owner: self.0.holder.owner.clone(),
+            tenure: keys::random_id(),
+            session: Some(self.0.key.clone()),
+        }
+    }
+
+    /// That lease, once its key has been written at revision `token`.
+    pub(super) fn with_dependant(&self, key: String, holder: Holder, token: u64) -> Self {
+        let ended = self.0.ended.child_token();
+        Self(Arc::new(Held {
+            key,
+            holder,
+            token,
+            renewal: self.0.renewal.clone(),
+            session: Some(self.clone()),
+            ended: ended.clone(),
+            _end_when_dropped: ended.drop_guard(),
+        }))
+    }
+
+    pub(super) fn key(&self) -> &str {
+        &self.0.key
     }
 
     /// A fencing token: it is higher for each new owner, as long as NATS is not rebuilt.
@@ -69,12 +110,12 @@ impl Lease {
 
     /// An id for this one holding of the lease, which is unique even if NATS is rebuilt.
     pub fn tenure(&self) -> &str {
-        &self.0.renewal.holder.tenure
+        &self.0.holder.tenure
     }
 
     /// Judged by this host's clocks, so it is right as soon as a frozen process wakes.
     pub fn is_held(&self) -> bool {
-        self.0.renewal.is_held()
+        self.0.renewal.is_held() && !self.0.ended.is_cancelled()
     }
 
     /// Fails with [`Error::Fenced`] unless the lease [is held](Lease::is_held).
@@ -90,28 +131,58 @@ impl Lease {
     /// Clocks cannot show that a virtual machine was paused, or that the server was restored.
     pub async fn confirm(&self) -> Result<()> {
         while self.is_held() {
-            match self.0.renewal.revision_if_ours().await {
-                Ok(Some(_)) => break,
-                Ok(None) => self.0.renewal.ended.cancel(),
+            match self.verify().await {
+                Ok(()) => break,
                 Err(_) => sleep(self.term().retry_every()).await,
             }
         }
         self.check()
     }
 
+    /// Asks the server once, and ends the lease if the server denies it.
+    pub async fn verify(&self) -> Result<()> {
+        let renewal = &self.0.renewal;
+        if renewal.revision_if_ours().await?.is_none() {
+            renewal.ended.cancel();
+        } else if self.0.session.is_some() && self.revision_if_ours().await?.is_none() {
+            self.0.ended.cancel();
+        }
+        Ok(())
+    }
+
+    async fn revision_if_ours(&self) -> Result<Option<u64>> {
+        if self.0.session.is_none() {
+            return self.0.renewal.revision_if_ours().await;
+        }
+        let entry = self.0.renewal.bucket.entry::<Holder>(&self.0.key).await?;
+        Ok((entry.value.as_ref() == Some(&self.0.holder)).then_some(entry.revision))
+    }
+
     /// Waits until the lease has ended, for any reason.
     pub async fn lost(&self) {
-        self.0.renewal.ended.cancelled().await;
+        self.0.ended.cancelled().await;
     }
 
     /// Ends the lease, so that another program can acquire it at once. If the server cannot be
-    /// told, the lease runs out by itself.
+    /// told, the lease runs out by itself, or with its session.
     pub async fn release(&self) {
-        let renewal = &self.0.renewal;
-        renewal.ended.cancel();
-        if let Err(error) = renewal.remove_key().await {
-            tracing::debug!("could not release {}: {error}", renewal.key);
+        self.0.ended.cancel();
+        let Held { key, renewal, .. } = &*self.0;
+        let remove = async {
+            match self.revision_if_ours().await? {
+                Some(revision) => renewal.bucket.remove_through(key, revision).await,
+                None => Ok(()),
+            }
+        };
+        if let Err(error) = remove.await {
+            tracing::debug!("could not release {key}: {error}");
         }
+    }
+
+    /// How much longer it is sure to be held.
+    pub(crate) fn time_left(&self) -> Duration {
+        let deadline = self.0.renewal.deadline.borrow().monotonic;
+        deadline.duration_since(tokio::time::Instant::now())
     }
 
     pub(crate) fn last_revision(&self) -> &LastRevision {

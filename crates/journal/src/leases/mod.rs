@@ -3,17 +3,19 @@
 mod lease;
 mod renewal;
 mod revision;
+mod shards;
 mod term;
 
-use std::collections::BTreeSet;
-
 pub use self::lease::Lease;
+use self::renewal::Holder;
 pub(crate) use self::revision::LastRevision;
 pub use self::term::LEASE;
 use crate::Result;
 use crate::installation::Installation;
 use crate::names::LEASES;
 use crate::nats::Bucket;
+
+const EDGE: &str = "edge";
 
 /// Hands out the lease to capture, and one lease for each shard.
 ///
@@ -32,20 +34,21 @@ impl LeaseStore {
 
     /// `None` while another edge is active.
     pub async fn acquire_edge(&self, owner: &str) -> Result<Option<Lease>> {
-        Lease::acquire(&self.bucket, "edge", owner).await
+        Lease::acquire(&self.bucket, EDGE, owner).await
     }
 
-    /// `None` while another worker owns the shard.
-    pub async fn acquire_shard(&self, shard: u32, owner: &str) -> Result<Option<Lease>> {
-        Lease::acquire(&self.bucket, &format!("shard.{shard}"), owner).await
-    }
-
-    /// The shards that have an owner.
-    pub async fn leased_shards(&self) -> Result<BTreeSet<u32>> {
-        let keys = self.bucket.keys("shard.*").await?;
-        Ok(keys
+    /// Ends the leases of a program that is known to be dead, and with its session its shards'.
+    pub async fn revoke(&self, owner: &str) -> Result<()> {
+        let sessions = self.bucket.keys("shard.*").await?;
+        let sessions = sessions
             .iter()
-            .filter_map(|key| key.strip_prefix("shard.")?.parse().ok())
-            .collect())
+            .filter(|key| key.starts_with(shards::SESSION));
+        for key in sessions.map(String::as_str).chain([EDGE]) {
+            let entry = self.bucket.entry::<Holder>(key).await?;
+            if entry.value.is_some_and(|holder| holder.owner == owner) {
+                self.bucket.remove_through(key, entry.revision).await?;
+            }
+        }
+        Ok(())
     }
 }

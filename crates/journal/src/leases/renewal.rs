@@ -18,6 +18,9 @@ pub(super) struct Holder {
     pub owner: String,
     /// Random, and new each time that the lease is acquired, even by the same owner.
     pub tenure: String,
+    /// The key of the lease that this one lasts as long as. Without one, it is renewed itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
 }
 
 /// The state that a lease shares with the task that renews it.
@@ -105,13 +108,5 @@ impl Renewal {
         }
         let is_ours = entry.value.as_ref() == Some(&self.holder);
         Ok(is_ours.then_some(entry.revision))
-    }
-
-    /// Removes the key, unless another program has acquired it.
-    pub async fn remove_key(&self) -> Result<()> {
-        match self.revision_if_ours().await? {
-            Some(revision) => self.bucket.remove_through(&self.key, revision).await,
-            None => Ok(()),
-        }
     }
 }

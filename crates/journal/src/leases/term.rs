@@ -47,12 +47,6 @@ impl Term {
     pub(super) fn retry_every(self) -> Duration {
         self.0 / 40
     }
-
-    /// A pull must expire well before the lease does. Otherwise a dead owner's pull could still
-    /// take events when the next owner begins.
-    pub fn longest_pull(self) -> Duration {
-        self.0 * 3 / 10
-    }
 }
 
 impl Deadline {

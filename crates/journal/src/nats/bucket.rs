@@ -121,6 +121,18 @@ impl Bucket {
         self.write(key, value, expecting(revision)).await
     }
 
+    /// Like [`Bucket::swap`], for a value that outlasts the bucket's `max_age`.
+    pub async fn swap_for_good<T: Serialize>(
+        &self,
+        key: &str,
+        value: &T,
+        revision: u64,
+    ) -> Result<u64> {
+        let mut headers = expecting(revision);
+        headers.insert("Nats-TTL", "never");
+        self.write(key, value, headers).await
+    }
+
     /// Reads, changes and writes a value, and starts again if somebody else wrote in between.
     ///
     /// `change` returns the value to write, or `None` to leave the key alone. The result is what

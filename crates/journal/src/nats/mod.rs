@@ -13,7 +13,7 @@ mod publish;
 mod scan;
 mod stream;
 
-pub(crate) use bucket::Bucket;
+pub(crate) use bucket::{Bucket, Entry};
 pub use connect::MINIMUM_SERVER;
 pub use connection::Connection;
 pub use consumer::ConsumerState;

@@ -33,8 +33,13 @@ impl Layout {
         };
         let expiring_keys = json!({"allow_msg_ttl": true});
         let lease_age = json!({"max_age": scaled(LEASE).as_nanos() as u64});
+        let mut leases = planner.bucket(LEASES, &lease_age, DefaultLimit::new(8 * MIB, 1));
+        // Without delete markers, a server that starts drops every old key, even one that is never to expire.
+        let lasting_keys =
+            json!({"allow_msg_ttl": true, "subject_delete_marker_ttl": 1_000_000_000});
+        leases.configured = merged(leases.configured, &lasting_keys);
         Self {
-            leases: planner.bucket(LEASES, &lease_age, DefaultLimit::new(8 * MIB, 1)),
+            leases,
             others: vec![
                 // First, for the sake of the erase guard.
                 planner.bucket(CHECKPOINTS, &json!({}), DefaultLimit::new(64 * MIB, 100)),

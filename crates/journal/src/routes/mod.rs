@@ -44,6 +44,11 @@ impl RouteStore {
         self.state.list(&key("*")).await
     }
 
+    /// While this stays the same, so do the records and the pinned org.
+    pub async fn revision(&self) -> Result<u64> {
+        self.state.last_revision().await
+    }
+
     pub(crate) async fn list_not_removed(&self) -> Result<Vec<RouteRecord>> {
         let mut routes = self.list().await?;
         routes.retain(|route| !route.removed);

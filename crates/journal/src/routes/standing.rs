@@ -4,6 +4,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
 use super::RouteStore;
+use crate::consumers::Listing;
 use crate::events::done_through;
 use crate::{ConsumerState, Result, RouteRecord};
 
@@ -23,8 +24,18 @@ pub struct Standing {
 impl RouteStore {
     /// One standing for each shard. `last` is the journal's last sequence, read before this call.
     pub async fn standings(&self, route: &RouteRecord, last: u64) -> Result<Vec<Standing>> {
-        let (floors, mut consumers) =
-            tokio::try_join!(self.floors(route), self.consumers.list(route))?;
+        let mut listing = self.consumers.listing().await?;
+        self.standings_in(&mut listing, route, last).await
+    }
+
+    pub(crate) async fn standings_in(
+        &self,
+        listing: &mut Listing,
+        route: &RouteRecord,
+        last: u64,
+    ) -> Result<Vec<Standing>> {
+        let floors = self.floors(route).await?;
+        let mut consumers = listing.take(route);
         let standings = (0..).zip(floors).map(|(shard, floor)| {
             let consumer = consumers.remove(&shard);
             self.standing(route, shard, consumer, floor, last)

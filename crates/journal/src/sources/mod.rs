@@ -1,5 +1,6 @@
 //! What is kept for each source, and the way in which its events enter the journal.
 
+mod ahead;
 mod batch;
 mod checkpoint;
 mod dropped;
@@ -10,6 +11,7 @@ mod reconciles;
 mod writer;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use handoff_core::position::QueueCursor;
 use jiff::Timestamp;
@@ -19,12 +21,12 @@ pub use self::batch::BatchRoom;
 use self::checkpoint::Checkpoint;
 pub use self::dropped::Dropped;
 pub use self::queue::{Queue, QueueMessage, Taken};
-use self::writer::PositionMessage;
 pub use self::writer::{Outgoing, Writer};
+use self::writer::{PositionMessage, Start};
 use crate::installation::Installation;
 use crate::names::{CHECKPOINTS, JOURNAL, STATE};
 use crate::nats::{Bucket, Stream};
-use crate::{Health, Lease, Result};
+use crate::{Health, LEASE, Lease, Result};
 
 /// Each source's position, the reconciles that operators have asked of it, and the pinned org.
 ///
@@ -91,17 +93,33 @@ impl SourceStore {
         let subject = self.installation.names.position(source);
         let last = self.journal.last(&subject).await?;
         let fence = last.as_ref().map_or(0, |message| message.sequence);
-        let position = match last {
-            Some(message) => Some(message.decode::<PositionMessage<P>>()?.position),
-            None => None,
+        let (position, mut events_ahead) = match last {
+            Some(message) => {
+                let stored = message.decode::<PositionMessage<P>>()?;
+                (Some(stored.position), stored.ahead)
+            }
+            None => Default::default(),
         };
+        if position.is_some() {
+            let events = self.installation.names.source_events(source);
+            events_ahead.find(&self.journal, &events, fence).await?;
+        }
         let journal_id = &self.installation.journal_id;
         let ahead = checkpoint
             .filter(|checkpoint| checkpoint.is_ahead_of(journal_id, fence))
             .map(|checkpoint| checkpoint.position);
-        let room = self.batch_room().await?;
+        let settings = self.journal.settings().await?;
+        // Only the dedupe window keeps a single write whose reply was lost from being stored twice.
+        let dedupe_window =
+            Duration::from_nanos(settings["duplicate_window"].as_u64().unwrap_or(0));
+        let start = Start {
+            fence,
+            events_ahead,
+            empty_batch: self.batch_room().await?,
+            writes_singly: settings["num_replicas"] == 1 && dedupe_window > LEASE,
+        };
         Ok(Resumed {
-            writer: Writer::new(&self.installation, source, lease, health, fence, room),
+            writer: Writer::new(&self.installation, source, lease, health, start),
             position,
             ahead,
         })

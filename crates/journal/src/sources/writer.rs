@@ -1,4 +1,4 @@
-//! Writing one source's events in atomic batches, each of which ends with the source's position.
+//! Writing one source's events in batches, each of which ends with the source's position.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::ahead::EventsAhead;
 use super::batch::BatchRoom;
 use super::checkpoint::{Checkpoint, Checkpointer};
 use crate::events::Blobs;
@@ -18,6 +19,10 @@ use crate::installation::Installation;
 use crate::names::{CHECKPOINTS, JOURNAL};
 use crate::nats::{Stream, fenced_on};
 use crate::{Component, Error, Health, Lease, Outage, Reporter, Result};
+
+/// A lone server makes and removes files for each atomic batch, which costs more than so many
+/// single writes.
+const SMALL_BATCH: usize = 6;
 
 /// An event on its way into the journal.
 pub struct Outgoing {
@@ -35,6 +40,18 @@ pub(super) struct PositionMessage<P> {
     #[serde(rename = "write")]
     write_id: String,
     pub position: P,
+    #[serde(default, skip_serializing_if = "EventsAhead::is_empty")]
+    pub ahead: EventsAhead,
+}
+
+/// What a writer must know of the journal.
+pub(super) struct Start {
+    /// The sequence of the source's last position.
+    pub fence: u64,
+    pub events_ahead: EventsAhead,
+    pub empty_batch: BatchRoom,
+    /// Whether small batches are better written one message at a time.
+    pub writes_singly: bool,
 }
 
 /// Appends one source's events and positions to the journal.
@@ -50,7 +67,9 @@ pub struct Writer {
     position_subject: String,
     /// The sequence of the source's last position.
     fence: u64,
+    events_ahead: EventsAhead,
     empty_batch: BatchRoom,
+    writes_singly: bool,
     checkpointer: Checkpointer,
 }
 
@@ -62,10 +81,11 @@ struct EventMessage {
     payload: Bytes,
 }
 
-/// The outcome of storing a batch.
-struct Written {
-    position_sequence: u64,
-    new_events: u64,
+/// How many of a batch's events have been written one by one, so that a retry goes on from there.
+#[derive(Default)]
+struct Progress {
+    written: usize,
+    duplicates: usize,
 }
 
 impl Writer {
@@ -74,8 +94,7 @@ impl Writer {
         source: &str,
         lease: &Lease,
         health: &Health,
-        fence: u64,
-        empty_batch: BatchRoom,
+        start: Start,
     ) -> Self {
         let checkpoints = installation.bucket(CHECKPOINTS);
         Self {
@@ -85,8 +104,10 @@ impl Writer {
             lease: lease.clone(),
             reporter: health.reporter(Component::source(source).part("journal")),
             position_subject: installation.names.position(source),
-            fence,
-            empty_batch,
+            fence: start.fence,
+            events_ahead: start.events_ahead,
+            empty_batch: start.empty_batch,
+            writes_singly: start.writes_singly,
             checkpointer: Checkpointer::start(checkpoints, source, lease, health),
         }
     }
@@ -105,7 +126,11 @@ impl Writer {
         let mut batch = Vec::new();
         let mut room = self.empty_batch;
         let mut new_events = 0;
+        let mut still_ahead = self.events_ahead.clone();
         for event in events {
+            if event.dedupe && still_ahead.take(&event.envelope.event_key) {
+                continue;
+            }
             let message = self.prepare(event).await?;
             while !room.admit_bytes(message.payload.len()) {
                 // Only the last batch may move the position, so this one repeats the old position.
@@ -116,6 +141,7 @@ impl Writer {
             }
             batch.push(message);
         }
+        self.events_ahead = still_ahead;
         new_events += self.store(&batch, position).await?;
         Ok(new_events)
     }
@@ -149,41 +175,53 @@ impl Writer {
         let ending = PositionMessage {
             write_id: keys::random_id(),
             position,
+            ahead: self.events_ahead.clone(),
         };
         let payload = encode(&ending)?;
         let mut backoff = Backoff::default();
-        let written = loop {
+        let mut progress = Progress::default();
+        self.fence = loop {
             self.lease.check()?;
-            match self.try_store(batch, &payload, &ending.write_id).await {
-                Ok(written) => break written,
+            match self
+                .try_store(batch, &mut progress, &payload, &ending.write_id)
+                .await
+            {
+                Ok(sequence) => break sequence,
                 Err(error) => self.wait_to_retry(error, &mut backoff).await?,
             }
         };
-        self.fence = written.position_sequence;
+
         self.reporter.clear();
         self.checkpointer.update(Checkpoint {
             journal_id: self.installation.journal_id.clone(),
-            journal_sequence: written.position_sequence,
+            journal_sequence: self.fence,
             position: ending.position,
         });
-        Ok(written.new_events)
+        Ok((batch.len() - progress.duplicates) as u64)
     }
 
+    /// Gives the position's sequence.
     async fn try_store(
         &self,
         batch: &[EventMessage],
+        progress: &mut Progress,
         position: &Bytes,
         write_id: &str,
-    ) -> Result<Written> {
-        let written = match self.write_atomically(batch, position).await {
-            Err(Error::Duplicate) => self.write_one_by_one(batch, position).await,
-            written => written,
+    ) -> Result<u64> {
+        let is_small = self.writes_singly
+            && batch.len() <= SMALL_BATCH
+            && batch.iter().all(|message| message.dedupe_id.is_some());
+        let written = if is_small || progress.written > 0 {
+            self.write_one_by_one(batch, progress, position).await
+        } else {
+            match self.write_atomically(batch, position).await {
+                // The server refuses such a batch as a whole, but of single messages only the duplicate.
+                Err(Error::Duplicate) => self.write_one_by_one(batch, progress, position).await,
+                written => written,
+            }
         };
         match written {
-            Err(Error::Conflict) => Ok(Written {
-                position_sequence: self.find_own_write(write_id).await?,
-                new_events: batch.len() as u64,
-            }),
+            Err(Error::Conflict) => self.find_own_write(write_id).await,
             written => written,
         }
     }
@@ -202,7 +240,7 @@ impl Writer {
     }
 
     /// The events get no replies. The position commits the batch, and its reply speaks for all.
-    async fn write_atomically(&self, batch: &[EventMessage], position: &Bytes) -> Result<Written> {
+    async fn write_atomically(&self, batch: &[EventMessage], position: &Bytes) -> Result<u64> {
         let connection = &self.journal.connection;
         connection.check_connected()?;
         let batch_id = keys::random_id();
@@ -227,32 +265,27 @@ impl Writer {
         }
         let subject = self.position_subject.clone();
         let stored = self.journal.publish(subject, headers, position.clone());
-        Ok(Written {
-            position_sequence: stored.await?.sequence,
-            new_events: batch.len() as u64,
-        })
+        Ok(stored.await?.sequence)
     }
 
-    /// For a batch with a duplicate in it. The server refuses such a batch as a whole, but of
-    /// single messages it drops only the duplicate.
-    async fn write_one_by_one(&self, batch: &[EventMessage], position: &Bytes) -> Result<Written> {
-        let mut new_events = 0;
-        for message in batch {
+    /// Each write waits for the one before, so that one which is refused is not overtaken.
+    async fn write_one_by_one(
+        &self,
+        batch: &[EventMessage],
+        progress: &mut Progress,
+        position: &Bytes,
+    ) -> Result<u64> {
+        for message in &batch[progress.written..] {
             let mut headers = self.fence_headers();
             message.add_headers(&mut headers);
             let stored = self
                 .journal
                 .publish(message.subject.clone(), headers, message.payload.clone())
                 .await?;
-            if !stored.duplicate {
-                new_events += 1;
-            }
+            progress.written += 1;
+            progress.duplicates += usize::from(stored.duplicate);
         }
-        let written = self.write_atomically(&[], position).await?;
-        Ok(Written {
-            new_events,
-            ..written
-        })
+        self.write_atomically(&[], position).await
     }
 
     /// After a conflict: either an earlier try of this write was stored and its reply lost, or
