@@ -29,7 +29,10 @@ routes:
         requests: [{when: $remembered.id, method: PATCH, url: "${ERP_URL}/customers/{{ $remembered.id }}"}]
         auth: &oauth
           oauth: {token_url: "${ERP_URL}/token", client_id: "${ERP_CLIENT_ID}", client_secret: "${ERP_CLIENT_SECRET}"}
-    remember: {values: {id: .id}, seed: {id: ERP_Id__c}}
+    remember:
+      values: {id: .id}
+      seed: {id: ERP_Id__c} # adopts a customer that the ERP has already, and follows a correction
+      forget_on: [404, 410] # a customer that is deleted in the ERP is created again
     writeback: &outcome
       on_success: {ERP_Id__c: $remembered.id, ERP_Error__c: null}
       on_failure: {ERP_Error__c: "[.error, .response // empty] | join(\": \") | .[:255]"}
@@ -55,6 +58,7 @@ routes:
     remember:
       values: {id: .data.orderId}
       seed: {id: ERP_Id__c}
+      forget_on: [404, 410]
       parent: {field: AccountId, route: customers}
     writeback: *outcome
     on_failure: collapse
@@ -76,6 +80,7 @@ routes:
     remember:
       values: {id: .id}
       seed: {id: ERP_Id__c}
+      forget_on: [404, 410]
       parent: {field: OpportunityId, route: orders}
     writeback: *outcome
     on_failure: collapse

@@ -45,10 +45,10 @@ pub async fn serve(
     if let Some(address) = serving.listen {
         listen::listen(address, probes.clone()).await?;
     }
-    let healths = probes.iter().map(|probe| probe.health.clone()).collect();
+
     let all_ended = CancellationToken::new();
-    let sender = NotificationSender::new(config)?;
-    let notifying = sender.map(|sender| tokio::spawn(sender.run(healths, all_ended.clone())));
+    let sender = NotificationSender::new(config, &probes)?;
+    let notifying = sender.map(|sender| tokio::spawn(sender.run(all_ended.clone())));
 
     let mut running = JoinSet::new();
     for (service, probe) in services.into_iter().zip(probes) {

@@ -62,11 +62,23 @@ pub struct Failure {
     pub is_ambiguous: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Duration>,
+    /// Only a case stores it. Beside a parked event it could double that event's size.
+    #[serde(skip)]
+    pub request: Option<Box<FailedRequest>>,
     #[serde(skip)]
     pub call: Call,
     /// An object with more for a route's failure writeback, such as a task's last status.
     #[serde(skip)]
     pub detail: Option<Box<serde_json::Value>>,
+}
+
+/// The request that failed, as a case may show it: without secrets, and without field values where
+/// the configuration keeps those out of cases.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedRequest {
+    pub method: String,
+    pub url: String,
+    pub body: Option<String>,
 }
 
 /// What is known of the call to the target that failed.
@@ -76,6 +88,8 @@ pub struct Call {
     pub began: Option<Timestamp>,
     /// It timed out or took long, so trying again at once would hold its shard up as long again.
     pub was_slow: bool,
+    /// The HTTP status with which the target refused it.
+    pub status: Option<u16>,
 }
 
 /// What a failed call did in the target.
@@ -90,6 +104,8 @@ pub enum Effect {
     Unknown,
     /// The call was to delete something, and the target says that it has no such thing.
     AlreadyGone,
+    /// The target says that it has lost the record, which the route will create again if that holds.
+    Lost,
 }
 
 /// Whose fault a failure is, going by the failure alone.
@@ -110,6 +126,7 @@ impl Failure {
             needs_review: false,
             is_ambiguous: false,
             retry_after: None,
+            request: None,
             call: Call::default(),
             detail: None,
         }

@@ -1,14 +1,14 @@
 //! Notifications for operators. They are grouped by cause, so that a flood of failures makes one
 //! short message.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::text;
 
 const MOST_CAUSES: usize = 20;
 
 /// What a notification reports.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Kind {
     CasesOpened,
@@ -22,7 +22,7 @@ pub enum Kind {
 }
 
 /// Something that happened `count` times, with one cause. It never holds a field value.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notification {
     pub kind: Kind,
@@ -86,7 +86,7 @@ impl Notification {
 }
 
 /// The notifications that wait to be sent as one message.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Digest {
     /// The latest last, so that a breaker's last line is its present state.
     items: Vec<Notification>,

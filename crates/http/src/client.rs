@@ -14,6 +14,8 @@ use url::Url;
 
 use crate::auth::Credentials;
 use crate::headers::HeaderTemplates;
+use crate::secrets::Secrets;
+use crate::shown::without_credentials;
 use crate::transport::Transport;
 use crate::{CallError, Reply, UrlTemplate};
 
@@ -79,6 +81,14 @@ impl Client {
         variables: &[&Value],
     ) -> Result<HeaderMap, Failure> {
         self.headers.render(input, variables).await
+    }
+
+    /// The start of a request's body, without the configured secrets, and without the values of keys
+    /// such as `password`.
+    pub fn redact(&self, body: &str, limit: usize) -> String {
+        let mut secrets = Secrets::clone(&self.transport.secrets);
+        secrets.add_request(self.url.sample(), &self.headers.sample());
+        without_credentials(&secrets.redact(body, limit))
     }
 
     /// Resolves a `link` from the reply to a request for `from`. A link to another server is

@@ -37,6 +37,14 @@ impl HeaderTemplates {
         Ok(Self(templates))
     }
 
+    /// The headers with `_` for each placeholder.
+    pub(crate) fn sample(&self) -> HeaderMap {
+        let sample = |(name, template): &(HeaderName, Template)| {
+            Some((name.clone(), sensitive_value(&template.sample("_"))?))
+        };
+        self.0.iter().filter_map(sample).collect()
+    }
+
     pub async fn render(
         &self,
         input: &impl Serialize,

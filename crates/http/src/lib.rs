@@ -2,6 +2,7 @@
 //! treated as secrets: errors name the host alone.
 
 mod auth;
+mod body;
 mod client;
 mod headers;
 mod limits;
@@ -9,12 +10,15 @@ mod notifier;
 mod oauth;
 mod reply;
 mod secrets;
+mod shown;
 mod signature;
 #[cfg(test)]
 mod tests;
 mod transport;
 mod url_template;
+mod xml;
 
+pub use body::encode_body;
 pub use client::{Client, Settings};
 pub use handoff_jq::{Escape, Template};
 pub use headers::{HeaderTemplates, escape as escape_in_header};
@@ -23,6 +27,7 @@ pub use notifier::Notifier;
 pub use reply::Reply;
 pub use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 pub use reqwest::{Method, StatusCode, Url};
+pub use shown::ShownUrl;
 pub use signature::Signer;
 pub use transport::CallError;
 pub use url_template::{UrlTemplate, escape as escape_in_url};

@@ -8,11 +8,13 @@ use handoff_core::failure::Failure;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
-use reqwest::header::{DATE, HeaderMap, HeaderName, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, DATE, HeaderMap, HeaderName, RETRY_AFTER};
 use serde_json::Value;
 use url::Url;
 
+use crate::body::media_type;
 use crate::secrets::Secrets;
+use crate::xml;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// Enough for an excerpt, whatever its alphabet.
@@ -60,9 +62,30 @@ impl Reply {
         self.json_within(usize::MAX)
     }
 
-    /// Like [`Self::json`], but refuses a body that is nested too deeply to store in a case.
+    /// The body as JSON, be it written as that or as XML. It refuses a body that is nested too deeply
+    /// to store in a case.
     pub fn answer(&self) -> Result<Value, Failure> {
-        self.json_within(DEEPEST)
+        self.json_within(DEEPEST).or_else(|failure| {
+            if self.is_cut || !self.is_xml() {
+                return Err(failure);
+            }
+            let unreadable =
+                |problem| self.quoted_in(Failure::permanent(format!("the reply {problem}")));
+            xml::to_json(&self.body, self.charset()).map_err(unreadable)
+        })
+    }
+
+    fn is_xml(&self) -> bool {
+        let names_xml = |kind: String| kind.ends_with("xml") && !kind.contains("html");
+        media_type(&self.headers).is_some_and(names_xml)
+            || self.body.trim_ascii().starts_with(b"<?xml")
+    }
+
+    fn charset(&self) -> Option<&str> {
+        let kind = self.headers.get(CONTENT_TYPE)?.to_str().ok()?;
+        let mut parameters = kind.split(';').filter_map(|part| part.split_once('='));
+        let (_, name) = parameters.find(|(key, _)| key.trim().eq_ignore_ascii_case("charset"))?;
+        Some(name.trim().trim_matches('"'))
     }
 
     fn json_within(&self, deepest: usize) -> Result<Value, Failure> {
@@ -87,7 +110,7 @@ impl Reply {
     }
 
     /// `failure`, with the body as its excerpt.
-    fn quoted_in(&self, failure: Failure) -> Failure {
+    pub fn quoted_in(&self, failure: Failure) -> Failure {
         failure.quoting(&self.redact(&String::from_utf8_lossy(&self.body)))
     }
 

@@ -9,7 +9,9 @@ use crate::url_template::encoded;
 /// them would garble the text.
 const SHORTEST_VALUE: usize = 6;
 /// A word of a path or a query that is this long is likely to be a token.
-const SHORTEST_TOKEN: usize = 12;
+pub(crate) const SHORTEST_TOKEN: usize = 12;
+
+pub(crate) const REDACTED: &str = "[redacted]";
 
 /// The strings to hide when a reply is quoted.
 #[derive(Clone, Default)]
@@ -74,7 +76,7 @@ impl Secrets {
             && let Some(next) = rest.chars().next()
         {
             if let Some(length) = self.secret_at_start(rest) {
-                redacted.push_str("[redacted]");
+                redacted.push_str(REDACTED);
                 rest = &rest[length..];
             } else {
                 redacted.push(next);

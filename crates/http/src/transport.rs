@@ -50,7 +50,7 @@ pub(crate) struct Transport {
     pub host: String,
     timeout: Duration,
     reply_limit: usize,
-    secrets: Arc<Secrets>,
+    pub secrets: Arc<Secrets>,
 }
 
 impl Transport {

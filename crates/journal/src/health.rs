@@ -109,6 +109,16 @@ impl Health {
             .send_modify(|digest| digest.add(notification));
     }
 
+    /// Completes once a notification is queued.
+    pub async fn notified(&self) {
+        drop(
+            self.notifications
+                .subscribe()
+                .wait_for(|digest| !digest.is_empty())
+                .await,
+        );
+    }
+
     /// Hands over the queued notifications, and empties the queue.
     pub fn take_notifications(&self) -> Digest {
         self.notifications.send_replace(Digest::default())

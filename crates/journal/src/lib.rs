@@ -21,6 +21,7 @@ mod names;
 mod nats;
 mod notes;
 mod open;
+mod outbox;
 mod overview;
 mod parents;
 mod provision;
@@ -41,10 +42,11 @@ pub use hospital::{Census, HospitalShard, HospitalStore, OpenCase};
 pub use leases::{LEASE, Lease, LeaseStore};
 pub use losses::{LossStore, Losses};
 pub use members::{Member, MemberStore, Role, Roster, RouteView, RunningCall};
-pub use memory::{Memory, MemoryStore};
+pub use memory::{Memory, MemoryStore, Seed};
 pub use names::Names;
 pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState};
 pub use notes::{CallMarker, Doubt, NoteShard, StoredNotes};
+pub use outbox::Outbox;
 pub use overview::{Overview, RouteOverview};
 pub use parents::ParentStore;
 pub use retention::{RetentionStore, Survey, Unfinished};
@@ -52,7 +54,8 @@ pub use route_record::RouteRecord;
 pub use routes::{RouteStore, Standing};
 pub use seen::SeenStore;
 pub use sources::{
-    BatchRoom, Dropped, Outgoing, Queue, QueueMessage, Resumed, SourceStore, Taken, Writer,
+    BatchRoom, Dropped, MissingParent, Outgoing, Queue, QueueMessage, Resumed, SourceStore, Taken,
+    Writer,
 };
 
 use installation::Installation;

@@ -1,9 +1,12 @@
 //! What each route remembers about each record, from one event to the next.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use handoff_core::{Fields, keys};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::Result;
 use crate::installation::Installation;
@@ -23,11 +26,59 @@ pub struct Memory {
     pub refreshed: Option<String>,
     /// For each field, a digest of what was last written back to it.
     pub written: BTreeMap<String, String>,
+    /// For each seeded name, what its field was last known to hold. Anything else is a correction.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub seeds: BTreeMap<String, Seed>,
+    /// How often the record has been unlinked, or linked to another record in the target. It is part
+    /// of the idempotency key, since the target must not take a create for a repeated update.
+    #[serde(default)]
+    pub link: u32,
+    /// The target has been sent the record's deletion, and nothing since.
+    #[serde(default, rename = "deletedInTarget")]
+    pub deleted_in_target: bool,
+    /// Set while the record is deleted in its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
 }
 
-/// A [`Memory`] for each route and record, kept until the route is removed.
-///
-/// The last write wins. Only the owner of the record's shard should write.
+/// What is known of a seed field's value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Seed {
+    Digest(String),
+    /// An operator has set the value, whatever the field holds.
+    Overridden,
+}
+
+impl Seed {
+    /// A target's 7 is the same as a text field's "7" and a number field's 7.0.
+    pub fn of(value: &Value) -> Self {
+        let json = value.to_string();
+        let text = value.as_str().or(json.strip_suffix(".0")).unwrap_or(&json);
+        Self::Digest(keys::digest([text]))
+    }
+}
+
+impl Memory {
+    /// Forgets the values, so that the record is created again. Its seed fields then count only once
+    /// they have changed.
+    pub fn forget(&mut self) {
+        for (name, value) in std::mem::take(&mut self.values) {
+            self.seeds.entry(name).or_insert_with(|| Seed::of(&value));
+        }
+        self.link += 1;
+    }
+
+    /// Sets values for an operator. They hold until a seed field is corrected.
+    pub fn set(&mut self, values: &Fields) {
+        self.seeds
+            .extend(values.keys().map(|name| (name.clone(), Seed::Overridden)));
+        self.values.extend(values.clone());
+        self.link += 1;
+    }
+}
+
+/// A [`Memory`] for each route and record, kept until it expires or the route is removed.
 pub struct MemoryStore {
     state: Bucket,
 }
@@ -45,8 +96,39 @@ impl MemoryStore {
         Ok(memory.unwrap_or_default())
     }
 
-    pub async fn put(&self, route: &str, record: &str, memory: &Memory) -> Result<()> {
-        self.state.put(&key(route, record), memory).await
+    /// Stores what `change` makes of the record's memory, and returns that. It is called again if
+    /// somebody else writes first.
+    pub async fn change(
+        &self,
+        route: &str,
+        record: &str,
+        change: impl Fn(Memory) -> Memory,
+    ) -> Result<Memory> {
+        let time_left = |memory: &Memory| {
+            let left = memory.expires?.duration_since(Timestamp::now());
+            Some(Duration::try_from(left).unwrap_or_default())
+        };
+        let changed = |stored: Option<&Memory>| Some(change(stored.cloned().unwrap_or_default()));
+        let key = key(route, record);
+        Ok(self
+            .state
+            .update_with_ttl(&key, time_left, changed)
+            .await?
+            .unwrap_or_default())
+    }
+
+    /// The names that a route's records are stored under, in order. [`Self::get_stored`] takes them.
+    pub async fn stored_names(&self, route: &str) -> Result<Vec<String>> {
+        // The lanes' notes have longer keys, which this does not match.
+        let keys = self.state.keys(&format!("memory.{route}.*")).await?;
+        Ok(keys
+            .iter()
+            .filter_map(|key| Some(key.rsplit_once('.')?.1.to_owned()))
+            .collect())
+    }
+
+    pub async fn get_stored(&self, route: &str, name: &str) -> Result<Option<Memory>> {
+        self.state.get(&format!("memory.{route}.{name}")).await
     }
 
     /// Forgets all of a route's records, and its lanes' notes.

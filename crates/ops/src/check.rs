@@ -127,6 +127,7 @@ impl Checker {
             login(config, journal.as_ref()),
             self.edge.check_sources(connection.as_ref())
         );
+        let is_logged_in = login.is_ok();
         if let Some(login) = login.transpose() {
             report.add("login", login);
         }
@@ -134,6 +135,11 @@ impl Checker {
             report.add_trial(&format!("source {name}"), result);
         }
 
+        if is_logged_in {
+            for (name, result) in self.worker.check_fields().await {
+                report.add_trial(&format!("route {name}, fields"), result);
+            }
+        }
         for (name, result) in self.worker.check_targets().await {
             let check = format!("route {name}");
             match result {

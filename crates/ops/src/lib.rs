@@ -6,6 +6,7 @@ pub mod check;
 mod error;
 pub mod events;
 pub mod hospital;
+pub mod memory;
 pub mod org;
 pub mod reconcile;
 pub mod replay;

@@ -20,6 +20,8 @@ pub(crate) struct Attempt<'a> {
     /// How far an earlier attempt got, if starting again would repeat something.
     pub progress: Option<Progress>,
     pub is_retry: bool,
+    /// Its case has stopped retrying, so somebody may have mended the record since.
+    pub was_stuck: bool,
     pub calls: CallHistory,
     /// It has gone on failing while other calls succeeded.
     pub is_singled_out: bool,

@@ -5,6 +5,7 @@
 mod attempt;
 mod batch;
 mod breaker;
+mod field_check;
 mod holds;
 mod lane;
 mod metrics;
@@ -89,6 +90,15 @@ impl Worker {
             .iter()
             .map(async |route| (route.name.as_str(), route.pipeline.check_target().await));
         join_all(checks).await
+    }
+
+    /// For each route that names fields, whether its events have them.
+    pub async fn check_fields(&self) -> Vec<(&str, Result<String, Failure>)> {
+        let checks = self.routes.iter().map(async |route| {
+            let found = field_check::check(&route.config, &self.org, &route.settings).await;
+            Some((route.name.as_str(), found.transpose()?))
+        });
+        join_all(checks).await.into_iter().flatten().collect()
     }
 
     /// Whether some route prints its events.

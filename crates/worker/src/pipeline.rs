@@ -1,19 +1,21 @@
 //! One attempt at one event: each stage in turn, until one fails.
 //!
-//! refetch → `when` → parent → lookups → `transform` → target → `remember` → writeback
+//! refetch → seeds → `when` → completion → parent → lookups → `transform` → target → `remember` → writeback
+
+mod answers;
+mod sending;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use handoff_core::config::{self, Config, ConfigError, HospitalPayload, Payload, Record};
+use handoff_core::config::{self, Config, ConfigError, Record};
 use handoff_core::failure::{Failure, Stage};
-use handoff_core::hospital::{Edit, Progress, Setback};
-use handoff_core::{ChangeType, Envelope, Fields, Incomplete};
+use handoff_core::hospital::{Edit, Setback};
+use handoff_core::{ChangeType, Envelope, Incomplete};
 use handoff_journal::RunningCall;
 use handoff_salesforce::FieldSet;
-use serde_json::{Value, json};
 use tracing::Instrument;
 
 use crate::attempt::{Attempt, Outcome};
@@ -21,14 +23,22 @@ use crate::batch::panic_failure;
 use crate::metrics::RouteMetrics;
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
+use crate::stages::completion::Completion;
 use crate::stages::lookup::Lookups;
 use crate::stages::mapping::Mapping;
 use crate::stages::memory::RecordMemory;
-use crate::stages::refetch::Refetcher;
+use crate::stages::named::Named;
+use crate::stages::records::Records;
 use crate::stages::remember::Remember;
+use crate::stages::searches::SearchRules;
+use crate::stages::seeds::Seeds;
 use crate::stages::store_failure;
 use crate::stages::writeback::Writeback;
-use crate::targets::{self, Answer, Context, Delivery, Driver, Rejection, Unfinished};
+use crate::targets::{self, Context, Driver, Rejection};
+use answers::{accepted, keeping};
+
+/// A deleted record can be restored for 15 days, or for 30 in some orgs.
+const RECYCLE_BIN_KEEPS: Duration = Duration::from_hours(30 * 24);
 
 /// A route's stages and its target. All of the route's lanes share one.
 pub(crate) struct Pipeline {
@@ -36,9 +46,12 @@ pub(crate) struct Pipeline {
     config: Arc<Config>,
     settings: config::Route,
     metrics: RouteMetrics,
-    refetcher: Arc<Refetcher>,
+    records: Records,
+    seeds: Seeds,
+    completion: Completion,
     mapping: Mapping,
     lookups: Arc<Lookups>,
+    search_rules: SearchRules,
     target: Box<dyn Driver>,
     remember: Option<Remember>,
     writeback: Option<Writeback>,
@@ -52,20 +65,35 @@ impl Pipeline {
             route,
             org,
         } = *context;
-        let refetcher = Arc::new(Refetcher::new(config, org));
-        let remember = |settings| Remember::compile(settings, name, config, &refetcher);
-        let writeback = |settings| Writeback::new(config, settings, org);
+        let mapping = Mapping::compile(route)?;
+        let named = Named::by(route)?;
+        let seeds = Seeds::of(name, route);
+        let parent = route
+            .remember
+            .iter()
+            .filter_map(|remember| remember.parent.as_ref());
+        let needed = named
+            .fields
+            .iter()
+            .map(String::as_str)
+            .chain(seeds.fields());
+        let needed = FieldSet::new(needed.chain(parent.map(|parent| &*parent.field)));
+        let remember = |settings| Remember::compile(settings, config);
+        let writeback = |settings| Writeback::new(config, settings, &seeds, org);
         Ok(Self {
             route: name.to_owned(),
             config: config.clone(),
             settings: route.value.clone(),
             metrics: RouteMetrics::new(name),
-            mapping: Mapping::compile(route)?,
+            mapping,
             lookups: lookups.clone(),
             target: targets::build(context)?,
             remember: route.remember.as_ref().map(remember).transpose()?,
             writeback: route.writeback.as_ref().map(writeback).transpose()?,
-            refetcher,
+            search_rules: Lookups::search_rules(config, route, &named.choosing_lookups)?,
+            records: Records::new(config, org, needed),
+            completion: Completion::new(route, &named.fields),
+            seeds,
         })
     }
 
@@ -89,9 +117,7 @@ impl Pipeline {
 
     /// Whether a case may hold what the target said, which can repeat any field's value.
     pub fn keeps_answers(&self, source: &str) -> bool {
-        let source = self.config.sources.get(source);
-        self.config.hospital.payload == HospitalPayload::Keep
-            && source.is_some_and(|source| source.payload == Payload::Full)
+        self.config.cases_hold_values(source)
     }
 
     pub async fn check_target(&self) -> Option<Result<String, Failure>> {
@@ -118,11 +144,7 @@ impl Pipeline {
         if self.settings.when.is_none() {
             return false;
         }
-        let record = envelope
-            .record_id
-            .as_deref()
-            .filter(|_| self.settings.reads_answers());
-        let memory = RecordMemory::load(shard, &self.route, record).await;
+        let memory = self.recall(shard, envelope).await;
         let scope = Scope {
             remembered: memory.map(|memory| memory.values()).unwrap_or_default(),
             ..Scope::default()
@@ -137,10 +159,12 @@ impl Pipeline {
             route = self.route,
             correlationId = attempt.envelope.correlation_id
         );
+        // Here and in the stages, what only some events need is boxed. Otherwise every attempt would
+        // carry its state, and a debug build would run out of stack.
         let stages = async {
             match attempt.progress.take() {
                 None => self.begin(shard, attempt).await,
-                Some(progress) => self.resume(shard, attempt, progress).await,
+                Some(progress) => Box::pin(self.resume(shard, attempt, progress)).await,
             }
         };
         // A bug that one event sets off must not stop its shard. The panic's message is in the log.
@@ -153,115 +177,112 @@ impl Pipeline {
         outcome
     }
 
-    async fn begin(&self, shard: &OwnedShard, attempt: Attempt<'_>) -> Result<Outcome, Setback> {
-        let mut envelope = attempt.envelope;
-        self.complete(shard, &mut envelope, attempt.edit).await?;
-        let mut memory = self
-            .recall(shard, &envelope)
-            .await
-            .map_err(at(Stage::Refetch))?;
-        let mut scope = Scope {
-            remembered: memory.values(),
-            ..Scope::default()
-        };
-        // A record that has been deleted since is news, which the route may not want.
-        let is_known_wanted = attempt.is_wanted && envelope.change_type != ChangeType::Delete;
-        let is_wanted = self.settings.takes(&envelope.entity)
-            && (is_known_wanted
-                || self
-                    .mapping
-                    .wants(&envelope, &scope)
-                    .await
-                    .map_err(at(Stage::Filter))?);
+    async fn begin(
+        &self,
+        shard: &OwnedShard,
+        mut attempt: Attempt<'_>,
+    ) -> Result<Outcome, Setback> {
+        self.complete(shard, &mut attempt.envelope, attempt.edit)
+            .await?;
+        let memory = self.recall(shard, &attempt.envelope).await;
+        let mut memory = memory.map_err(at(Stage::Refetch))?;
+        let mut is_wanted = self.seed_and_filter(&attempt, &mut memory).await?;
+        if is_wanted {
+            let completed = self.completion.apply(
+                &self.records,
+                &mut attempt.envelope,
+                attempt.edit,
+                &mut memory,
+            );
+            if !completed.await.map_err(at(Stage::Refetch))? {
+                let envelope = Arc::make_mut(&mut attempt.envelope);
+                envelope.change_type = ChangeType::Delete;
+                envelope.fields.clear();
+                envelope.changed.clear();
+                is_wanted = self.wants(&attempt, &memory).await?;
+            }
+        }
+        // A deletion that waits in the hospital still needs the values, so they expire only later.
+        if !is_wanted || attempt.envelope.change_type != ChangeType::Delete {
+            memory.follow_deletion(&attempt.envelope, self.keep_deleted());
+        }
+        memory.save().await.map_err(at(Stage::Refetch))?;
         if !is_wanted {
             return Ok(Outcome::Filtered);
         }
-        if let Some(remember) = &self.remember {
-            scope.parent = remember
-                .parent(&envelope, &mut memory)
-                .await
-                .map_err(at(Stage::Parent))?;
-        }
-        let keys = self
-            .mapping
-            .lookup_keys(&envelope, &scope)
-            .await
-            .map_err(at(Stage::Lookup))?;
-        scope.lookups = self.lookups.answer(keys).await.map_err(at(Stage::Lookup))?;
-        let body = self
-            .mapping
-            .body(&envelope, &scope)
-            .await
-            .map_err(at(Stage::Transform))?;
-        let delivery = Arc::new(Delivery {
-            envelope,
-            body,
-            scope,
-            sequence: attempt.sequence,
-            shard: shard.clone(),
-            traceparent: attempt.traceparent,
-            calls: attempt.calls,
-            holder: attempt.holder,
-            is_retry: attempt.is_retry,
-            is_singled_out: attempt.is_singled_out,
-            withdrawn: attempt.withdrawn,
-        });
-        let reply = self.metrics.time(self.send(&delivery)).await;
+        let Some(reply) = self.deliver(&mut attempt, &mut memory).await? else {
+            return Ok(Outcome::Filtered);
+        };
         if matches!(reply, Err(Rejection::NotSent)) {
             return Ok(Outcome::NotSent);
         }
         let answer = accepted(reply)?;
-        let finished = self.use_answer(&delivery.envelope, &answer, memory).await;
+        let finished = self.use_answer(&attempt.envelope, &answer, memory).await;
         finished.map_err(keeping(&answer))
     }
 
-    /// Sends the event. If the target needs the whole record instead, reads that and sends it.
-    async fn send(&self, delivery: &Arc<Delivery>) -> Result<Answer, Rejection> {
-        let answer = self.target.deliver(delivery).await?;
-        if !matches!(answer, Answer::NeedsRecord) {
-            return Ok(answer);
+    /// Whether the route wants the event. Seeds can cost API calls, so they come after `when` unless
+    /// that reads them, or the event corrects one.
+    async fn seed_and_filter(
+        &self,
+        attempt: &Attempt<'_>,
+        memory: &mut RecordMemory<'_>,
+    ) -> Result<bool, Setback> {
+        let event = &attempt.envelope;
+        if self.seeds.is_empty() || !self.settings.takes(&event.entity) {
+            return self.wants(attempt, memory).await;
         }
-        let mut whole = Delivery::clone(delivery);
-        let envelope = Arc::make_mut(&mut whole.envelope);
-        self.refetcher
-            .complete(envelope, Incomplete::Gap, &delivery.shard.lease)
-            .await?;
-        self.target.deliver(&Arc::new(whole)).await
+        let is_corrected = self.seeds.are_corrected_by(event);
+        let seeds_first = is_corrected || self.mapping.when_reads_memory;
+        if !seeds_first && !self.wants(attempt, memory).await? {
+            return Ok(false);
+        }
+        let seeded = Box::pin(
+            self.seeds
+                .apply(&self.records, event, attempt.was_stuck, memory),
+        );
+        let conflict = seeded.await.map_err(at(Stage::Refetch))?;
+        let is_wanted = !seeds_first || self.wants(attempt, memory).await?;
+        match conflict {
+            Some(failure) if is_wanted || is_corrected => Err(at(Stage::Remember)(failure)),
+            _ => Ok(is_wanted),
+        }
     }
 
-    /// Goes on with an event that the target has already been sent.
-    async fn resume(
+    async fn wants(
         &self,
-        shard: &OwnedShard,
-        attempt: Attempt<'_>,
-        progress: Progress,
-    ) -> Result<Outcome, Setback> {
-        let mut envelope = attempt.envelope;
-        let ask_target =
-            async |unfinished| accepted(self.target.resume(unfinished, &envelope).await);
-        let answer = match progress {
-            Progress::Answered(answer) => answer,
-            Progress::Unread(answer) => ask_target(Unfinished::Unread(answer)).await?,
-            Progress::Task(task) => ask_target(Unfinished::Task(task)).await?,
-            Progress::Unwritten(fields) => {
-                return self.resume_writeback(shard, &envelope, fields).await;
-            }
-        };
-        if !self.settings.reads_answers() {
-            return Ok(Outcome::Delivered);
+        attempt: &Attempt<'_>,
+        memory: &RecordMemory<'_>,
+    ) -> Result<bool, Setback> {
+        let event = &attempt.envelope;
+        if !self.settings.takes(&event.entity) {
+            return Ok(false);
         }
-        let finish = async {
-            self.complete(shard, &mut envelope, attempt.edit).await?;
-            let mut memory = self
-                .recall(shard, &envelope)
-                .await
-                .map_err(at(Stage::Remember))?;
-            if let Some(remember) = &self.remember {
-                remember.note_parent(&envelope, &mut memory);
-            }
-            self.use_answer(&envelope, &answer, memory).await
+        // A record that has been deleted since is news, which the route may not want.
+        if attempt.is_wanted && event.change_type != ChangeType::Delete {
+            return Ok(true);
+        }
+        let scope = Scope {
+            remembered: memory.values(),
+            ..Scope::default()
         };
-        finish.await.map_err(keeping(&answer))
+        self.mapping
+            .wants(event, &scope)
+            .await
+            .map_err(at(Stage::Filter))
+    }
+
+    /// Until then the record can be restored, or its events can be replayed.
+    fn keep_deleted(&self) -> Duration {
+        let configured = self
+            .settings
+            .remember
+            .as_ref()
+            .and_then(|remember| remember.keep_deleted);
+        configured.map_or(
+            RECYCLE_BIN_KEEPS + self.config.journal.retention.0,
+            |period| period.0,
+        )
     }
 
     /// Makes the envelope what a target may see: whole, repaired, and without excluded fields.
@@ -290,7 +311,8 @@ impl Pipeline {
             .incomplete
             .filter(|why| *why != Incomplete::Undecodable)
         {
-            self.refetcher
+            self.records
+                .refetcher
                 .complete(envelope, why, &shard.lease)
                 .await
                 .map_err(at(Stage::Refetch))?;
@@ -316,7 +338,7 @@ impl Pipeline {
         Ok(())
     }
 
-    /// What the route remembers of the event's record, with any seeds filled in.
+    /// What the route remembers of the event's record.
     async fn recall<'a>(
         &'a self,
         shard: &'a OwnedShard,
@@ -326,102 +348,7 @@ impl Pipeline {
             .record_id
             .as_deref()
             .filter(|_| self.settings.reads_answers());
-        let mut memory = RecordMemory::load(shard, &self.route, record).await?;
-        if let Some(remember) = &self.remember {
-            remember.seed(envelope, &mut memory).await?;
-        }
-        Ok(memory)
-    }
-
-    /// Runs `remember`, and then writeback. Once the remembered values are stored, a crash can no
-    /// longer make the target create the record twice.
-    async fn use_answer(
-        &self,
-        envelope: &Envelope,
-        answer: &Value,
-        mut memory: RecordMemory<'_>,
-    ) -> Result<Outcome, Setback> {
-        if !self.settings.reads_answers() {
-            return Ok(Outcome::Delivered);
-        }
-        let event = json!(envelope);
-        if let Some(remember) = self
-            .remember
-            .as_ref()
-            .filter(|_| envelope.record_id.is_some())
-        {
-            let is_delete = envelope.change_type == ChangeType::Delete;
-            remember
-                .learn(answer, &event, is_delete, &mut memory)
-                .await
-                .map_err(at(Stage::Remember))?;
-            memory.save().await.map_err(at(Stage::Remember))?;
-        }
-        if let Some(writeback) = &self.writeback {
-            let fields = writeback
-                .success_fields(envelope, answer, &event, &mut memory)
-                .await;
-            let fields = fields.map_err(at(Stage::Writeback))?;
-            // Keeping the answer is better than keeping these values: a retry can then work them
-            // out again, with a corrected configuration.
-            let progress = (!self.keeps_answers(&envelope.source))
-                .then(|| Progress::Unwritten(fields.clone()));
-            let written = writeback.write(envelope, fields, &mut memory).await;
-            written.map_err(|failure| Setback::Failed {
-                stage: Stage::Writeback,
-                failure,
-                progress,
-            })?;
-        }
-        Ok(Outcome::Delivered)
-    }
-
-    async fn resume_writeback(
-        &self,
-        shard: &OwnedShard,
-        envelope: &Envelope,
-        fields: Fields,
-    ) -> Result<Outcome, Setback> {
-        let Some(writeback) = &self.writeback else {
-            return Ok(Outcome::Delivered);
-        };
-        let write = async {
-            let mut memory =
-                RecordMemory::load(shard, &self.route, envelope.record_id.as_deref()).await?;
-            writeback.write(envelope, fields.clone(), &mut memory).await
-        };
-        match write.await {
-            Ok(()) => Ok(Outcome::Delivered),
-            Err(failure) => Err(Setback::Failed {
-                stage: Stage::Writeback,
-                failure,
-                progress: Some(Progress::Unwritten(fields)),
-            }),
-        }
-    }
-
-    pub fn writes_back_failures(&self) -> bool {
-        self.writeback
-            .as_ref()
-            .is_some_and(Writeback::reports_failures)
-    }
-
-    /// Runs `writeback.on_failure` over `failure`, for the event's record.
-    pub async fn write_back_failure(
-        &self,
-        shard: &OwnedShard,
-        envelope: &Envelope,
-        failure: &Value,
-    ) -> Result<(), Failure> {
-        let Some(writeback) = &self.writeback else {
-            return Ok(());
-        };
-        let mut memory =
-            RecordMemory::load(shard, &self.route, envelope.record_id.as_deref()).await?;
-        let fields = writeback
-            .failure_fields(failure, &json!(envelope), &memory)
-            .await?;
-        writeback.write(envelope, fields, &mut memory).await
+        RecordMemory::load(shard, &self.route, record).await
     }
 }
 
@@ -430,42 +357,5 @@ fn at(stage: Stage) -> impl Fn(Failure) -> Setback {
         stage,
         failure,
         progress: None,
-    }
-}
-
-/// The answer of a target that has accepted the event. Anything else stops the attempt.
-fn accepted(result: Result<Answer, Rejection>) -> Result<Value, Setback> {
-    match result {
-        Ok(Answer::Accepted(answer)) => Ok(answer),
-        Ok(Answer::Pending(task)) => Err(Setback::Pending(task)),
-        Ok(Answer::NeedsRecord) => Err(at(Stage::Target)(Failure::permanent(
-            "the target asks for the whole record, which it was sent",
-        ))),
-        Err(Rejection::NotSent) => Err(at(Stage::Target)(Failure::outage("the breaker is open"))),
-        Err(Rejection::Failed(failure)) => Err(at(Stage::Target)(failure)),
-        Err(Rejection::Task {
-            failure,
-            unfinished,
-        }) => {
-            let progress = unfinished.map(|unfinished| match unfinished {
-                Unfinished::Task(task) => Progress::Task(task),
-                Unfinished::Unread(answer) => Progress::Unread(answer),
-            });
-            Err(Setback::Failed {
-                stage: Stage::Task,
-                failure,
-                progress,
-            })
-        }
-    }
-}
-
-/// Keeps the target's answer with any later failure, so that a retry does not send the event again.
-fn keeping(answer: &Value) -> impl Fn(Setback) -> Setback {
-    |mut setback| {
-        if let Setback::Failed { progress, .. } = &mut setback {
-            progress.get_or_insert_with(|| Progress::Answered(answer.clone()));
-        }
-        setback
     }
 }

@@ -2,12 +2,14 @@
 
 use handoff_core::config::{self, ConfigError};
 use handoff_core::failure::Failure;
-use handoff_core::{Envelope, Incomplete, Verdict};
+use handoff_core::{ChangeType, Envelope, Incomplete, Verdict};
 use handoff_jq::Program;
 use serde_json::{Value, json};
 
 use crate::scope::Scope;
+use crate::stages::completion::Completion;
 use crate::stages::mapping::Mapping;
+use crate::stages::named::Named;
 use crate::stages::writeback;
 use crate::targets::{self, RequestPreview};
 
@@ -15,6 +17,7 @@ use crate::targets::{self, RequestPreview};
 pub struct Preview {
     route: config::Route,
     mapping: Mapping,
+    completion: Completion,
     request: Box<dyn RequestPreview>,
     /// Whether `when` gives the same answer today as it gave at delivery.
     is_repeatable: bool,
@@ -36,6 +39,7 @@ impl Preview {
         Ok(Self {
             route: route.clone(),
             mapping: Mapping::compile(route)?,
+            completion: Completion::new(route, &Named::by(route)?.fields),
             request,
             is_repeatable,
         })
@@ -43,8 +47,7 @@ impl Preview {
 
     /// Whether the route wanted a journaled event, as far as that can be told now.
     pub async fn verdict(&self, envelope: &Envelope) -> Verdict {
-        let writeback = self.route.writeback.as_ref();
-        if writeback.is_some_and(|settings| writeback::is_echo(settings, envelope)) {
+        if writeback::is_echo(&self.route, envelope) {
             return Verdict::Dropped("it only echoes the route's writeback");
         }
         if self.route.when.is_none() {
@@ -65,6 +68,14 @@ impl Preview {
             Ok(false) => Verdict::Dropped("the route's when drops it"),
             Err(_) => Verdict::Unknown("when fails on it now"),
         }
+    }
+
+    /// The fields that a worker would read from the record before it sent this update.
+    pub fn lacking(&self, envelope: &Envelope) -> Vec<&str> {
+        let mut names = self.completion.lacking(envelope);
+        names
+            .retain(|_| envelope.change_type == ChangeType::Update && envelope.record_id.is_some());
+        names
     }
 
     /// The request that the event would make, or null if the route drops it.

@@ -280,6 +280,9 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
         &show,
         &reconcile,
         replay,
+        &format!("memory set erp {id} id=8"),
+        "memory show erp",
+        &format!("memory forget erp {id}"),
         "route pause erp",
         "route resume erp",
     ] {

@@ -166,3 +166,16 @@ async fn a_missing_table_and_a_crashed_server_open_no_case_and_commits_are_durab
     );
     assert!(!worker.log().contains(Postgres::PASSWORD));
 }
+
+#[tokio::test]
+async fn an_update_is_completed_with_the_fields_that_params_name() {
+    let (world, database) = logging().await;
+    let _capture = capture(&world).await;
+    let _worker = world.worker();
+    let id = create(&world, "Acme");
+    world.sim.update(&id, json!({"AnnualRevenue": 7})).unwrap();
+    let query = "SELECT name, whole FROM log WHERE verb = 'UPDATE'";
+    database
+        .shows(query, json!([{"name": "Acme", "whole": 7}]))
+        .await;
+}

@@ -3,20 +3,11 @@
 use handoff_sim::{Call, Change};
 use serde_json::json;
 
-use super::{account, cases, configured, running, start, written};
+use super::{account, calls, cases, configured, running, start, written};
 use crate::support::{Received, Reply, World, eventually};
 
 const UPSERT: &str = "to: {http: {url: $RECEIVER/new, requests: [{when: $remembered.id, method: PATCH, url: '$RECEIVER/{{ $remembered.id }}'}]}}";
 const TASK: &str = "task: {id: .task, url: '$RECEIVER/tasks/{{ .taskId }}', succeeded: .done, failed: .broken, every: 100ms";
-
-fn calls(world: &World) -> Vec<String> {
-    world
-        .receiver
-        .requests()
-        .iter()
-        .map(|request| format!("{} {}", request.method, request.path))
-        .collect()
-}
 
 fn posts(world: &World) -> usize {
     calls(world)

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Call};
 use serde_json::{Value, json};
 
-use super::{account, written};
+use super::{account, calls, cases, drained, existing, written};
 use crate::support::{Process, Received, Receiver, Reply, World, eventually, repository};
 
 #[derive(Default)]
@@ -14,6 +14,7 @@ struct Erp {
     /// By path, such as `/customers/c1`.
     records: BTreeMap<String, Value>,
     polls: usize,
+    created: usize,
 }
 
 impl Erp {
@@ -41,7 +42,8 @@ impl Erp {
                 })
             }
             ("POST", _) => {
-                let id = format!("{}{}", &path[1..2], self.records.len() + 1);
+                self.created += 1;
+                let id = format!("{}{}", &path[1..2], self.created);
                 self.records.insert(format!("{path}/{id}"), body);
                 Reply::status(201).json(if path == "/orders" {
                     json!({"taskId": id})
@@ -49,7 +51,8 @@ impl Erp {
                     json!({"id": id})
                 })
             }
-            ("PATCH", _) if self.records.insert(path.to_owned(), body).is_some() => {
+            ("PATCH", _) if self.records.contains_key(path) => {
+                self.records.insert(path.to_owned(), body);
                 Reply::status(204)
             }
             ("DELETE", _) if self.records.remove(path).is_some() => Reply::status(204),
@@ -58,8 +61,8 @@ impl Erp {
     }
 }
 
-#[tokio::test]
-async fn the_example_keeps_an_erp_in_step() {
+/// The example, running, with its ERP and its chat channel.
+async fn example() -> (World, Process, Arc<Mutex<Erp>>, Receiver) {
     let world = World::new("").await;
     let chat = Receiver::start().await;
     world.write(
@@ -71,7 +74,7 @@ async fn the_example_keeps_an_erp_in_step() {
     world
         .receiver
         .respond(move |request| answering.lock().unwrap().answer(request));
-    let _handoff = Process::spawn(world.command("handoff").arg("run").envs([
+    let handoff = Process::spawn(world.command("handoff").arg("run").envs([
         ("SF_LOGIN_URL", world.sim.login_url()),
         ("SF_PUBSUB_URL", world.sim.pubsub_url()),
         ("SF_CLIENT_ID", CLIENT_ID.to_owned()),
@@ -82,6 +85,12 @@ async fn the_example_keeps_an_erp_in_step() {
         ("ERP_CLIENT_SECRET", "erp-secret".to_owned()),
     ]));
     world.subscribed(1).await;
+    (world, handoff, erp, chat)
+}
+
+#[tokio::test]
+async fn the_example_keeps_an_erp_in_step() {
+    let (world, _handoff, erp, chat) = example().await;
     let record = |path: &str| erp.lock().unwrap().records.get(path).cloned();
 
     let product = world
@@ -165,4 +174,117 @@ async fn the_examples_own_test_passes_without_secrets_or_servers() {
     .await
     .json();
     assert_eq!(request["method"], "POST");
+}
+
+/// Puts a record in the ERP, and in the org with its id, as if from before Handoff.
+fn adopted(world: &World, erp: &Mutex<Erp>, object: &str, path: &str) -> String {
+    erp.lock()
+        .unwrap()
+        .records
+        .insert(path.to_owned(), json!({"name": "untouched"}));
+    existing(world, object, json!({"ERP_Id__c": path.rsplit('/').next()}))
+}
+
+async fn linked(world: &World, id: &str, to: &str) {
+    eventually(&format!("a link to {to}"), async || {
+        world.sim.record(id).unwrap().get("ERP_Id__c") == Some(&json!(to))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_line_that_never_passed_through_is_deleted_but_not_by_deleting_its_clone() {
+    let (world, _handoff, erp, _chat) = example().await;
+    let line = adopted(&world, &erp, "OpportunityLineItem", "/lines/old");
+    let clone = existing(&world, "OpportunityLineItem", json!({"ERP_Id__c": "old"}));
+    world.sim.delete(&clone).unwrap();
+    drained(&world).await;
+    assert!(calls(&world).is_empty());
+    world.sim.delete(&line).unwrap();
+    eventually("the line to be deleted", async || {
+        erp.lock().unwrap().records.is_empty()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_clone_is_a_case_until_its_id_is_cleared() {
+    let (world, _handoff, erp, _chat) = example().await;
+    let original = adopted(&world, &erp, "Account", "/customers/old");
+    let clone = world
+        .sim
+        .create("Account", json!({"Name": "Clone", "ERP_Id__c": "old"}))
+        .unwrap();
+    let error = written(&world, &clone, "ERP_Error__c").await.to_string();
+    assert!(
+        error.contains("the same ERP_Id__c") && error.contains(&original),
+        "{error}"
+    );
+    cases(&world, "permanent_error", 1).await;
+    let order = world
+        .sim
+        .create("Opportunity", json!({"AccountId": clone, "Name": "Deal"}))
+        .unwrap();
+    cases(&world, "retryable_error", 1).await;
+
+    world
+        .sim
+        .update(&clone, json!({"ERP_Id__c": null}))
+        .unwrap();
+    linked(&world, &order, "o2").await;
+    let records = erp.lock().unwrap().records.clone();
+    assert_eq!(records["/customers/old"]["name"], "untouched");
+    assert_eq!(records["/customers/c1"]["name"], "Clone");
+    assert_eq!(records["/orders/o2"]["customer"], "c1");
+}
+
+#[tokio::test]
+async fn a_customer_is_created_again_when_the_erp_loses_it_and_follows_a_corrected_id() {
+    let (world, _handoff, erp, _chat) = example().await;
+    let acme = account(&world, "Acme");
+    linked(&world, &acme, "c1").await;
+    erp.lock().unwrap().records.clear();
+    world.sim.update(&acme, json!({"Phone": "1"})).unwrap();
+    linked(&world, &acme, "c2").await;
+
+    erp.lock()
+        .unwrap()
+        .records
+        .insert("/customers/c1".to_owned(), json!({}));
+    world.sim.update(&acme, json!({"ERP_Id__c": "c1"})).unwrap();
+    eventually("the restored customer to be updated", async || {
+        erp.lock().unwrap().records["/customers/c1"]["name"] == "Acme"
+    })
+    .await;
+    drained(&world).await;
+    assert_eq!(world.sim.record(&acme).unwrap()["ERP_Id__c"], "c1");
+}
+
+#[tokio::test]
+async fn parents_that_were_never_sent_are_sent_and_an_undeleted_line_returns() {
+    let (world, _handoff, erp, _chat) = example().await;
+    let acme = existing(&world, "Account", json!({"Name": "Acme"}));
+    let deal = existing(
+        &world,
+        "Opportunity",
+        json!({"AccountId": acme, "Name": "Deal"}),
+    );
+    let line = world
+        .sim
+        .create(
+            "OpportunityLineItem",
+            json!({"OpportunityId": deal, "Quantity": 1}),
+        )
+        .unwrap();
+    linked(&world, &line, "l3").await;
+    assert_eq!(erp.lock().unwrap().records["/orders/o2"]["customer"], "c1");
+
+    world.sim.delete(&line).unwrap();
+    eventually("the line to be deleted", async || {
+        erp.lock().unwrap().records.len() == 2
+    })
+    .await;
+    world.sim.undelete(&line).unwrap();
+    linked(&world, &line, "l4").await;
+    assert_eq!(erp.lock().unwrap().records["/lines/l4"]["order"], "o2");
 }

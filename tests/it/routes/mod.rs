@@ -1,13 +1,18 @@
 //! What routes do: jq, lookups, HTTP and NATS targets, tasks, writeback and notifications.
 
 mod answers;
+mod completion;
 mod erp;
+mod links;
 mod mapping;
+mod replies;
+mod reports;
 mod targets;
 
+use handoff_sim::Change;
 use serde_json::{Value, json};
 
-use crate::support::{Process, World, eventually_some};
+use crate::support::{Process, World, eventually, eventually_some};
 
 /// A world with the source `accounts` and the route `erp`, running. `route` is the inside of a YAML flow mapping.
 async fn running(route: &str, more: &str) -> (World, Process) {
@@ -33,6 +38,42 @@ async fn configured(route: &str, more: &str) -> World {
 
 fn account(world: &World, name: &str) -> String {
     world.sim.create("Account", json!({"Name": name})).unwrap()
+}
+
+/// A record that was in the org before Handoff was.
+fn existing(world: &World, object: &str, fields: Value) -> String {
+    world
+        .sim
+        .commit(Change::create(object, fields).silent())
+        .unwrap()
+}
+
+/// Each request so far, as its method and path.
+fn calls(world: &World) -> Vec<String> {
+    let requests = world.receiver.requests();
+    requests
+        .iter()
+        .map(|request| format!("{} {}", request.method, request.path))
+        .collect()
+}
+
+/// Waits until the edge has journaled every change so far, and the routes have finished with them.
+async fn drained(world: &World) {
+    let marker = world
+        .sim
+        .create("Product2", json!({"Name": "marker"}))
+        .unwrap();
+    let is_journaled = async || world.handoff(&["events", "show", &marker]).await.code == Some(0);
+    eventually("the marker to be journaled", is_journaled).await;
+    eventually("the backlogs to empty", async || {
+        let status = world.handoff(&["status", "--json"]).await.stdout;
+        let status: Value = serde_json::from_str(&status).unwrap();
+        let routes = status["routes"].as_array().unwrap();
+        routes
+            .iter()
+            .all(|route| route["backlog"] == 0 && route["parkedEvents"] == 0)
+    })
+    .await;
 }
 
 /// Waits for exactly this many cases in a state.

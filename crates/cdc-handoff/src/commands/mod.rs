@@ -7,6 +7,7 @@ mod events;
 mod hospital;
 mod init;
 mod losses;
+mod memory;
 mod org;
 mod reconcile;
 mod replay;
@@ -61,6 +62,9 @@ pub enum Command {
     /// Pause, resume or remove a route
     #[command(subcommand)]
     Route(route::Command),
+    /// Show or correct what a route remembers of its records
+    #[command(subcommand)]
+    Memory(memory::Command),
     /// Read records from Salesforce again, and send their current state to the routes
     Reconcile(reconcile::Options),
     /// Say which org the journal belongs to
@@ -85,6 +89,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Hospital(command) => hospital::run(common, *command).await,
         Command::Losses(command) => losses::run(common, command).await,
         Command::Route(command) => route::run(common, command).await,
+        Command::Memory(command) => memory::run(common, command).await,
         Command::Reconcile(options) => reconcile::run(common, options).await,
         Command::Org(command) => org::run(common, command).await,
     }

@@ -64,6 +64,10 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
             "This event is incomplete: a worker would first read its record from Salesforce."
         );
     }
+    let lacking = preview.lacking(&envelope).join(", ");
+    if !lacking.is_empty() && envelope.incomplete.is_none() {
+        eprintln!("This update lacks {lacking}: a worker would first read that from Salesforce.");
+    }
     let request = preview.request(&envelope, &scope).await?;
     print_json(&request)?;
     if request.is_null() {

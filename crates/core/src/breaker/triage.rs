@@ -180,7 +180,8 @@ fn when_either_may_be_bad(
     {
         return Ruling::Done;
     }
-    if is_delete || is_open && !evidence.is_proven {
+    let is_lost = failure.call.effect == Effect::Lost;
+    if is_delete || is_lost || is_open && !evidence.is_proven {
         let is_recent = evidence
             .first_failure
             .is_none_or(|first| now < first + scaled(PATIENCE));

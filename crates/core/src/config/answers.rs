@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ApiName, Expression, Located, Name};
+use super::{ApiName, Expression, Located, Name, Period};
 
 /// Values to keep from the target's response, such as the id that it gave the record.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -16,11 +16,18 @@ pub struct Remember {
     #[serde(default)]
     pub values: BTreeMap<String, Expression>,
     /// For each name, the Salesforce field that has its value when nothing is remembered yet.
+    /// Correcting the field links the record anew.
     #[serde(default)]
     pub seed: BTreeMap<String, ApiName>,
     /// The record whose remembered values are `$parent`. By default it is the record that the
     /// sequence key names, on this route.
     pub parent: Option<Parent>,
+    /// HTTP statuses, such as 404, which mean that the target has lost the record. It is then
+    /// created again.
+    #[serde(default)]
+    pub forget_on: Vec<u16>,
+    /// How long a deleted record's values are kept. The default is 30d more than `journal.retention`.
+    pub keep_deleted: Option<Period>,
 }
 
 /// A parent record that another route delivers.

@@ -160,5 +160,21 @@ fn check_statuses(route: &Located<Route>) -> Result<(), ConfigError> {
             return Err(route.error(format!("{status} is in both retry_on and success_on")));
         }
     }
+    for status in route
+        .remember
+        .iter()
+        .flat_map(|remember| &remember.forget_on)
+    {
+        if !(400..500).contains(status) || matches!(status, 401 | 408 | 429) {
+            return Err(route.error(format!(
+                "{status} cannot mean that the target has lost a record; forget_on takes statuses such as 404 and 410"
+            )));
+        }
+        if route.success_on.contains(status) || route.retry_on.contains(status) {
+            return Err(route.error(format!(
+                "{status} is in forget_on, so it cannot be in retry_on or success_on"
+            )));
+        }
+    }
     Ok(())
 }

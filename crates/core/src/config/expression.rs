@@ -120,6 +120,16 @@ impl Setting {
         pieces.push(text(rest)?);
         Ok(pieces)
     }
+
+    /// The jq of each placeholder. No variable is resolved.
+    pub fn placeholders(&self) -> Result<Vec<String>, ConfigError> {
+        let pieces = self.as_written().pieces()?.into_iter();
+        let jq = pieces.filter_map(|piece| match piece {
+            Piece::Jq(jq) => Some(jq),
+            Piece::Text(_) => None,
+        });
+        Ok(jq.collect())
+    }
 }
 
 /// The first `}}` that belongs to none of the expression's own objects or strings.

@@ -45,6 +45,11 @@ pub struct Http {
     /// How long after its start such a call can still take effect. The key's later events wait that
     /// long. The default is twice `timeout`; use `0s` if the target honours idempotency keys.
     pub settle: Option<Period>,
+    /// jq over the answer, with `$status`: true if the target has refused the event although its
+    /// status says success.
+    pub failed_when: Option<Expression>,
+    /// jq over the answer, with `$status`: true if the event has failed and is worth trying again.
+    pub retry_when: Option<Expression>,
     pub batch: Option<Located<Batch>>,
     pub task: Option<Tasks>,
 }

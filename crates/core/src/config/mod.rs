@@ -24,7 +24,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use answers::{Remember, Writeback};
+pub use answers::{Parent, Remember, Writeback};
 pub use endpoint::{Auth, ClientAuth, OAuth, Rate};
 pub use expression::{Expression, Piece};
 pub use file::Includer;
@@ -71,6 +71,13 @@ impl Config {
 
     pub fn enabled_routes(&self) -> impl Iterator<Item = (&Name, &Located<Route>)> {
         self.routes.iter().filter(|(_, route)| route.enabled)
+    }
+
+    /// Whether a case of this source may hold field values, or text that can repeat them.
+    pub fn cases_hold_values(&self, source: &str) -> bool {
+        let source = self.sources.get(source);
+        self.hospital.payload == HospitalPayload::Keep
+            && source.is_some_and(|source| source.payload == Payload::Full)
     }
 
     /// How often a source reads what has changed, in case an event was lost. Zero is never.

@@ -126,8 +126,10 @@ impl Route {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Record {
-    /// What the event carries.
+    /// What the event carries, and from the record any other field that the route's jq names.
     #[default]
+    Completed,
+    /// Only what the event carries.
     Changes,
     /// The whole record, read at delivery.
     Current,

@@ -25,6 +25,9 @@ pub struct Entry {
     pub what: Action,
     /// For people to read. Code asks the other fields.
     pub why: Option<String>,
+    /// What a repair changed. It holds names and no values, because it outlasts the case's event.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
     /// Set on the entry that resolves a case. It is stored as `why`.
     #[serde(skip)]
     pub resolution: Option<Resolution>,
@@ -65,6 +68,8 @@ struct StoredEntry {
     who: String,
     what: Action,
     why: Option<String>,
+    #[serde(default)]
+    changed: Vec<String>,
 }
 
 impl Entry {
@@ -75,6 +80,7 @@ impl Entry {
             who: HANDOFF.to_owned(),
             what,
             why: Some(why.to_owned()),
+            changed: Vec::new(),
             resolution: None,
         }
     }
@@ -85,6 +91,10 @@ impl Entry {
             who: request.who.clone(),
             what: Action::from(&request.verb),
             why: request.why.clone(),
+            changed: match &request.verb {
+                Verb::Repair(edit) => edit.names(),
+                _ => Vec::new(),
+            },
             resolution: None,
         }
     }
@@ -108,6 +118,7 @@ impl From<StoredEntry> for Entry {
             who: stored.who,
             what: stored.what,
             why: stored.why,
+            changed: stored.changed,
             resolution,
         }
     }

@@ -12,7 +12,7 @@ use super::state::{Policy, Rules, State};
 use crate::backoff::Backoff;
 use crate::breaker::PATIENCE;
 use crate::config::Retry;
-use crate::failure::{Class, Failure, Stage};
+use crate::failure::{Class, FailedRequest, Failure, Stage};
 use crate::timing::scaled;
 use crate::{ChangeType, keys};
 
@@ -43,6 +43,8 @@ pub struct Case {
     pub error: String,
     /// An excerpt of the target's answer.
     pub response: Option<String>,
+    #[serde(default)]
+    pub failed_request: Option<Box<FailedRequest>>,
     /// The target may have acted on the event, so only an operator can say whether to send it
     /// again.
     pub needs_review: bool,
@@ -97,6 +99,7 @@ impl Case {
             class: None,
             error: String::new(),
             response: None,
+            failed_request: None,
             needs_review: false,
             may_be_outage: false,
             attempts: 0,
@@ -172,6 +175,7 @@ impl Case {
         self.class = Some(failure.class);
         self.error = failure.error;
         self.response = failure.excerpt;
+        self.failed_request = failure.request;
         self.needs_review = failure.needs_review;
         self.may_be_outage = failure.is_ambiguous && !failure.needs_review;
         self.next_attempt = None;
@@ -238,6 +242,7 @@ impl Case {
         self.next_attempt = None;
         self.progress = None;
         self.response = None;
+        self.failed_request = None;
         if let Some(replacement) = &mut self.replacement {
             replacement.edit = None;
         }

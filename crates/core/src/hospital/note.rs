@@ -57,7 +57,9 @@ impl CallHistory {
     pub fn record(&mut self, failure: &Failure, settle: Duration, now: Timestamp) {
         match failure.call.effect {
             Effect::Unknown => self.record_unknown(failure.call.began.unwrap_or(now), settle),
-            Effect::Refused | Effect::AlreadyGone => {
+            // The call in doubt may be the create that followed an earlier such answer.
+            Effect::Lost if self.unknown_until.is_some() => {}
+            Effect::Refused | Effect::AlreadyGone | Effect::Lost => {
                 // A target that is down refuses a repeat too, though it has carried the call out.
                 let is_about_this_key = self.unknown_until.is_none()
                     || failure.blame() == Blame::Event

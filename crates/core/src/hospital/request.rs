@@ -104,6 +104,21 @@ impl Edit {
         }
     }
 
+    /// The envelope's keys and the fields that it changes.
+    pub fn names(&self) -> Vec<String> {
+        let keys = [
+            self.entity.as_ref().map(|_| "entity"),
+            self.record_id.as_ref().map(|_| "recordId"),
+            self.change_type.map(|_| "changeType"),
+        ];
+        let fields = self.set.keys().chain(&self.unset).cloned();
+        keys.into_iter()
+            .flatten()
+            .map(str::to_owned)
+            .chain(fields)
+            .collect()
+    }
+
     /// One edit with the effect of this one followed by `next`.
     pub(super) fn then(mut self, next: Self) -> Self {
         self.set.retain(|name, _| !next.unset.contains(name));

@@ -55,6 +55,8 @@ pub enum Reason {
     Schedule,
     /// An operator asked for it.
     Operator,
+    /// A record waits for a parent that its route has never delivered.
+    Parent,
     /// It is an ordinary run of a polled object.
     Poll,
 }

@@ -159,6 +159,13 @@ impl HospitalStore {
         Ok(sequences)
     }
 
+    /// Whether a route has parked any event of this key.
+    pub async fn holds_key(&self, route: &str, sequence_key: &str) -> Result<bool> {
+        let shard = handoff_core::keys::shard(sequence_key, self.installation.shards);
+        let subject = self.installation.names.parked(route, shard, sequence_key);
+        Ok(self.stream.last(&subject).await?.is_some())
+    }
+
     /// The subject that the events of a case's key are parked on.
     pub fn parked_subject(&self, case: &Case) -> String {
         let names = &self.installation.names;

@@ -9,6 +9,7 @@ use handoff_salesforce::ids;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::repair::{Change, changes};
 use crate::{Error, Result, route};
 
 /// How many of a key's parked events [`detail`] reads.
@@ -59,6 +60,8 @@ pub struct Detail {
     pub listed: Listed,
     /// Gone once the case is closed.
     pub event: Option<Envelope>,
+    /// How repairs have changed the event.
+    pub repaired: Vec<Change>,
     /// In the order in which they will be sent.
     pub waiting: Vec<Envelope>,
 }
@@ -171,7 +174,13 @@ pub async fn detail(journal: &Journal, id: u64) -> Result<Detail> {
             }
         }
     }
+    let edit = case.replacement.as_ref().and_then(|new| new.edit.as_ref());
+    let repaired = event
+        .as_ref()
+        .zip(edit)
+        .map(|(event, edit)| changes(event, edit));
     Ok(Detail {
+        repaired: repaired.unwrap_or_default(),
         listed: Listed {
             case,
             parked_behind,

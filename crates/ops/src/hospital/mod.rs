@@ -17,4 +17,4 @@ pub use find::{Detail, Filter, Listed, Selection, by_id, detail, list, select};
 pub use group::{Group, ResponseKind, group};
 pub use outcome::{Ending, Outcome, Report};
 pub use remedy::{Remedy, remedies};
-pub use repair::Repair;
+pub use repair::{Change, Repair};

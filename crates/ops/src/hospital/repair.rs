@@ -3,6 +3,7 @@
 use handoff_core::hospital::{Case, Edit};
 use handoff_core::{Envelope, Fields};
 use handoff_journal::Journal;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::find::event_of;
@@ -14,6 +15,37 @@ const EDITABLE: [&str; 4] = ["entity", "recordId", "changeType", "fields"];
 /// A case's event, as earlier repairs have left it, from which the next edit is worked out.
 pub struct Repair {
     event: Envelope,
+}
+
+/// A field, or a key of the envelope, that a repair changes. `None` means that it is absent.
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Value>,
+}
+
+pub(super) fn changes(event: &Envelope, edit: &Edit) -> Vec<Change> {
+    let mut edited = event.clone();
+    edit.apply(&mut edited);
+    let change = |name: String| {
+        let is_field = edit.set.contains_key(&name) || edit.unset.contains(&name);
+        let value_in = |event: &Envelope| {
+            if is_field {
+                event.fields.get(&name).cloned()
+            } else {
+                json!(event).get(&name).cloned()
+            }
+        };
+        Change {
+            before: value_in(event),
+            after: value_in(&edited),
+            name,
+        }
+    };
+    edit.names().into_iter().map(change).collect()
 }
 
 impl Repair {
@@ -84,6 +116,10 @@ impl Repair {
         edit.set
             .keys()
             .filter(move |name| is_complete && !self.event.fields.contains_key(*name))
+    }
+
+    pub fn changes(&self, edit: &Edit) -> Vec<Change> {
+        changes(&self.event, edit)
     }
 
     /// The part of the event that may be changed, to show in an editor.

@@ -1,5 +1,6 @@
 //! How delivery is going, route by route.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
@@ -265,23 +266,34 @@ pub fn open_cases(route: &RouteOverview) -> Vec<Finding> {
     let name = &route.record.name;
     let mut findings = Vec::new();
     for group in CASE_GROUPS {
-        let mut cases = route
+        let mut by_error: BTreeMap<&str, Vec<u64>> = BTreeMap::new();
+        for case in route
             .cases
             .iter()
-            .filter(|case| group.states.contains(&case.state));
-        let number = cases.clone().count();
-        let Some(oldest) = cases.next() else {
+            .filter(|case| group.states.contains(&case.state))
+        {
+            by_error.entry(&case.error).or_default().push(case.id);
+        }
+        let number: usize = by_error.values().map(Vec::len).sum();
+        // Of causes that are equally common, the oldest is named.
+        let commonest = by_error
+            .iter()
+            .max_by_key(|(_, ids)| (ids.len(), Reverse(ids[0])));
+        let Some((error, ids)) = commonest else {
             continue;
         };
         let cases = count(number, group.noun);
-        let error = &oldest.error;
+        let cause = match ids.len() {
+            all if all == number => "Their cause".to_owned(),
+            some => format!("The commonest cause, of {some}"),
+        };
         let finding = |what: String| Finding::new(FindingKind::Cases, what, group.advice);
         findings.push(if number == 1 {
-            let command = format!("handoff hospital show {}", oldest.id);
+            let command = format!("handoff hospital show {}", ids[0]);
             finding(format!("Route {name} has {cases}: {error}")).with_command(command)
         } else {
             let command = format!("handoff hospital list --route {name}{}", group.list_options);
-            finding(format!("Route {name} has {cases}. The oldest: {error}")).with_command(command)
+            finding(format!("Route {name} has {cases}. {cause}: {error}")).with_command(command)
         });
     }
     findings

@@ -98,6 +98,11 @@ impl<'a> RoutePreview<'a> {
         Ok(envelope)
     }
 
+    /// The fields that a worker would read from the record before it sent this update.
+    pub fn lacking(&self, envelope: &Envelope) -> Vec<&str> {
+        self.preview.lacking(envelope)
+    }
+
     /// The request that the event would make, or null if the route drops it. It is a conflict if
     /// the route's expressions fail on this event.
     pub async fn request(&self, envelope: &Envelope, scope: &Scope) -> Result<Value> {

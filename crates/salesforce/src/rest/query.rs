@@ -14,6 +14,7 @@ use crate::{Error, ErrorKind, Org, ids};
 pub(super) const LONGEST_PATH: usize = 14_000;
 const IDS_PER_QUERY: usize = 400;
 const MOST_EMPTY_BATCHES: usize = 100;
+const MOST_HOLDERS: usize = 2000;
 const LONGEST_VALUE: usize = 4000;
 
 /// One reply to a query.
@@ -104,6 +105,53 @@ impl Org {
             .into_iter()
             .filter_map(|row| Some((row.id, row.fields.into_values().next()?)))
             .collect())
+    }
+
+    /// A few fields of several records, Recycle Bin included. One that cannot be read is left out.
+    pub async fn few_fields(
+        &self,
+        object: &str,
+        ids: &[String],
+        selection: &Selection,
+    ) -> Result<Vec<Row>, Error> {
+        let ids = &Vec::from_iter(ids.iter().filter_map(|id| ids::to_18(id)));
+        self.described(object, |describe| async move {
+            self.rows_by_id(&Columns::new(&describe, describe.selected(selection))?, ids)
+                .await
+        })
+        .await
+    }
+
+    /// The records, Recycle Bin included, in which each of these fields has one of its values. The
+    /// rows have those fields and `CreatedDate`.
+    pub async fn rows_holding(
+        &self,
+        object: &str,
+        wanted: &[(String, Vec<String>)],
+    ) -> Result<Vec<Row>, Error> {
+        self.described(object, |describe| async move {
+            let mut fields = Vec::from_iter(describe.field("CreatedDate"));
+            let mut conditions = Vec::new();
+            for (name, values) in wanted {
+                let field = describe.required(name)?;
+                let literals = values
+                    .iter()
+                    .filter_map(|value| soql::literal(value, field.field_type));
+                let literals = Vec::from_iter(literals).join(",");
+                if literals.is_empty() {
+                    return Ok(Vec::new());
+                }
+                conditions.push(format!("{} IN ({literals})", field.name));
+                if !fields.iter().any(|known| known.name == field.name) {
+                    fields.push(field);
+                }
+            }
+            let columns = Columns::new(&describe, fields)?;
+            let query = format!("{} WHERE {}", columns.select(), conditions.join(" AND "));
+            self.rows(&columns, soql::path("queryAll", &query), MOST_HOLDERS)
+                .await
+        })
+        .await
     }
 
     /// The live record whose `field` equals `value`. More than one is an error.

@@ -27,6 +27,7 @@ pub(super) struct Outgoing {
     pub is_wanted: bool,
     pub progress: Option<Progress>,
     pub is_retry: bool,
+    pub was_stuck: bool,
     pub note: Note,
     pub evidence: Evidence,
 }
@@ -59,6 +60,7 @@ impl Outgoing {
             is_wanted: false,
             progress: None,
             is_retry: false,
+            was_stuck: false,
             note,
             evidence: Evidence::default(),
         }
@@ -119,6 +121,7 @@ impl Outgoing {
             is_wanted: self.is_wanted,
             progress: self.progress.take(),
             is_retry: self.is_retry,
+            was_stuck: self.was_stuck,
             calls: self.note.calls,
             is_singled_out: self.evidence.is_singled_out(),
             withdrawn: permit.withdrawn.clone(),

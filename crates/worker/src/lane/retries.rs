@@ -129,6 +129,7 @@ impl<'a> Retries<'a> {
         };
         match (chore, parked.setback) {
             (Chore::OpenCase, Some(setback)) if case.history.is_empty() => {
+                let setback = self.session.with_request(id, setback);
                 self.record_setback(&case, &parked.envelope, setback)
                     .await?;
             }
@@ -217,6 +218,7 @@ impl<'a> Retries<'a> {
         );
         outgoing.evidence = evidence;
         outgoing.is_wanted = parked.is_wanted;
+        outgoing.was_stuck = case.state.is_stuck();
         outgoing.is_retry =
             parked.failed_at.is_some() || case.attempts > 0 && case.state != State::Pending;
         if let Some(replacement) = &case.replacement {

@@ -1,10 +1,11 @@
 //! What a lane's two loops share: its part of the hospital, and the index of what is parked there.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use handoff_core::config::HospitalPayload;
-use handoff_core::failure::Class;
+use handoff_core::failure::{Class, FailedRequest};
 use handoff_core::hospital::{Parked, ParkedIndex, Setback};
 use handoff_core::{Envelope, Incomplete, keys};
 use handoff_journal::{HospitalShard, Result};
@@ -26,6 +27,8 @@ pub(super) struct Session<'a> {
     pub notes: Notes<'a>,
     index: Arc<Mutex<ParkedIndex>>,
     pub holder: Arc<Holder>,
+    /// By id, the requests of parked failures, until their cases are opened.
+    failed_requests: Mutex<HashMap<u64, Box<FailedRequest>>>,
     /// Wakes the retry loop when something has been parked for it.
     pub index_changed: Notify,
     /// Asks both loops to finish what they have in flight, and end.
@@ -59,6 +62,7 @@ impl<'a> Session<'a> {
             notes,
             index,
             holder,
+            failed_requests: Mutex::default(),
             index_changed: Notify::new(),
             end,
         };
@@ -155,8 +159,20 @@ impl<'a> Session<'a> {
             parked.envelope.raw = None;
         }
         let id = self.hospital.park(parked).await?;
+        if let Some(Setback::Failed { failure, .. }) = &mut parked.setback {
+            handoff_core::lock(&self.failed_requests)
+                .extend(failure.request.take().map(|request| (id, request)));
+        }
         self.index().park(id, parked);
         Ok(())
+    }
+
+    /// Gives a parked event's setback its request again, if this session parked it.
+    pub fn with_request(&self, id: u64, mut setback: Setback) -> Setback {
+        if let Setback::Failed { failure, .. } = &mut setback {
+            failure.request = handoff_core::lock(&self.failed_requests).remove(&id);
+        }
+        setback
     }
 
     /// Takes the target's words out of a setback, where the configuration keeps values out of NATS.

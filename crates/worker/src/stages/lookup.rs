@@ -1,6 +1,6 @@
 //! Reference data, cached for all of a worker's routes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -9,16 +9,19 @@ use futures_util::future::try_join_all;
 use handoff_core::config::{self, Config, ConfigError, Located, RecordLookup};
 use handoff_core::failure::Failure;
 use handoff_core::{Envelope, Fields, keys};
-use handoff_http::{Client, Method, Settings, StatusCode};
+use handoff_http::{Client, Method, Settings, StatusCode, UrlTemplate};
 use handoff_salesforce::{FieldSet, Org, Selection, ids};
 use moka::future::Cache;
 use serde_json::Value;
 
+use super::searches::{Search, SearchRules, Searches, finds_nothing};
 use crate::metrics::CacheMetrics;
+use crate::scope::VARIABLES;
 
 const LARGEST_ANSWER: usize = 1 << 20;
 const LONGEST_KEY: usize = 1024;
 const GENERATIONS: usize = 4096;
+const TURNS: usize = 512;
 
 /// Every lookup that a route uses, by name.
 pub struct Lookups(HashMap<String, Lookup>);
@@ -30,6 +33,8 @@ struct Lookup {
     /// Counters that are part of the cache's keys. Raising one invalidates the answers that hash to
     /// it, even those that are still being fetched.
     generations: Vec<AtomicU64>,
+    /// Events that have searched for one key in vain take turns, so that only the first creates it.
+    turns: Vec<tokio::sync::Mutex<()>>,
     metrics: CacheMetrics,
 }
 
@@ -64,20 +69,76 @@ impl Lookups {
         lookups.collect::<Result<_, _>>().map(Self)
     }
 
-    /// An object with each lookup's answer to its key. A null key has a null answer.
-    pub async fn answer(&self, keys: Fields) -> Result<Value, Failure> {
-        let answers = keys.into_iter().filter_map(|(name, key)| {
-            let lookup = self.0.get(&name)?;
-            Some(async move {
-                let named = |failure: Failure| Failure {
-                    error: format!("lookup {name}: {}", failure.error),
-                    ..failure
-                };
-                let answer = lookup.get(key).await.map_err(named)?;
-                Ok::<_, Failure>((name, answer))
-            })
-        });
-        Ok(try_join_all(answers).await?.into_iter().collect())
+    /// Which of a route's lookups may search its target. `choosing` are those that choose its request.
+    pub fn search_rules(
+        config: &Config,
+        route: &config::Route,
+        choosing: &BTreeSet<String>,
+    ) -> Result<SearchRules, ConfigError> {
+        let mut rules = SearchRules::default();
+        let config::Target::Http(target) = &route.to else {
+            return Ok(rules);
+        };
+        let server = |url| UrlTemplate::compile(url, &VARIABLES).map(|url| url.sample().origin());
+        for name in route.lookups.keys() {
+            let Some(http) = config
+                .lookups
+                .get(name)
+                .and_then(|lookup| lookup.http.as_ref())
+            else {
+                continue;
+            };
+            if choosing.contains(&**name) {
+                rules.choosing.insert(name.to_string());
+            } else if server(&http.url)? == server(&target.url)? {
+                rules.on_target.insert(name.to_string());
+            }
+        }
+        Ok(rules)
+    }
+
+    /// An object with each lookup's answer to its key. A null key has a null answer. The searches
+    /// among them are dropped from the cache when the second value is.
+    pub async fn answer(
+        &self,
+        keys: Fields,
+        rules: &SearchRules,
+    ) -> Result<(Value, Searches<'_>), Failure> {
+        let mut wanted = Vec::new();
+        for (name, key) in keys {
+            if let Some(lookup) = self.0.get(&name) {
+                let key = lookup
+                    .key_text(key)
+                    .map_err(|failure| named(&name, failure))?;
+                wanted.push((name, lookup, key));
+            }
+        }
+        let first_answers = wanted
+            .iter()
+            .map(|(name, lookup, key)| lookup.get(name, key.as_deref()));
+        let first_answers = try_join_all(Vec::from_iter(first_answers)).await?;
+        let mut answers = Fields::new();
+        let mut searches = Searches::default();
+        // Turns are taken in the order of the lookups' names, so two events cannot wait for each other.
+        for ((name, lookup, key), mut answer) in wanted.into_iter().zip(first_answers) {
+            let is_choosing = rules.choosing.contains(&name);
+            if let Some(key) = key
+                && (is_choosing || rules.on_target.contains(&name) && finds_nothing(&answer))
+            {
+                let mut turn = None;
+                if is_choosing && finds_nothing(&answer) {
+                    turn = Some(
+                        lookup.turns[keys::number(&key) as usize % TURNS]
+                            .lock()
+                            .await,
+                    );
+                    answer = lookup.get(&name, Some(&key)).await?;
+                }
+                searches.add(Search::new(lookup.generation(&key), &answer, turn));
+            }
+            answers.insert(name, answer);
+        }
+        Ok((answers.into(), searches))
     }
 
     /// Forgets the cached answers that this event may have changed.
@@ -126,16 +187,17 @@ impl Lookup {
             });
         // An event names only its record's id. So if the key is another field, a change to any record
         // must invalidate every answer.
-        let generations = if matches!(origin, Origin::Salesforce { by: None, .. }) {
-            GENERATIONS
-        } else {
+        let generations = if matches!(origin, Origin::Salesforce { by: Some(_), .. }) {
             1
+        } else {
+            GENERATIONS
         };
         let generations = (0..generations).map(|_| AtomicU64::new(0)).collect();
         Ok(Self {
             origin,
             cache: cache.build(),
             generations,
+            turns: (0..TURNS).map(|_| Default::default()).collect(),
             metrics: CacheMetrics::new(name),
         })
     }
@@ -144,9 +206,9 @@ impl Lookup {
         &self.generations[keys::number(key) as usize % self.generations.len()]
     }
 
-    async fn get(&self, key: Value) -> Result<Value, Failure> {
+    fn key_text(&self, key: Value) -> Result<Option<String>, Failure> {
         let key = match key {
-            Value::Null => return Ok(Value::Null),
+            Value::Null => return Ok(None),
             Value::String(text) if text.len() <= LONGEST_KEY => text,
             Value::Number(_) | Value::Bool(_) => key.to_string(),
             _ => {
@@ -161,11 +223,25 @@ impl Lookup {
             }
             _ => key,
         };
-        let fetch =
-            async { Ok::<Arc<str>, Failure>(self.origin.fetch(&key).await?.to_string().into()) };
+        Ok(Some(key))
+    }
+
+    async fn get(&self, name: &str, key: Option<&str>) -> Result<Value, Failure> {
+        match key {
+            Some(key) => Box::pin(self.get_cached(key))
+                .await
+                .map_err(|failure| named(name, failure)),
+            None => Ok(Value::Null),
+        }
+    }
+
+    async fn get_cached(&self, key: &str) -> Result<Value, Failure> {
+        let fetch = async {
+            Ok::<Arc<str>, Failure>(Box::pin(self.origin.fetch(key)).await?.to_string().into())
+        };
         let entry = self
             .cache
-            .entry((self.generation(&key).load(Ordering::Relaxed), key.clone()));
+            .entry((self.generation(key).load(Ordering::Relaxed), key.to_owned()));
         let json = entry.or_try_insert_with(fetch).await;
         self.metrics
             .count(json.as_ref().is_ok_and(|json| !json.is_fresh()));
@@ -175,19 +251,19 @@ impl Lookup {
     }
 }
 
+fn named(lookup: &str, failure: Failure) -> Failure {
+    Failure {
+        error: format!("lookup {lookup}: {}", failure.error),
+        ..failure
+    }
+}
+
 impl Origin {
     fn salesforce(config: &Config, record: &RecordLookup, org: &Org) -> Self {
-        let may_carry_it = |source: &&Located<config::Source>| {
-            let objects = source.objects();
-            objects.is_empty()
-                || objects
-                    .iter()
-                    .any(|object| object.eq_ignore_ascii_case(&record.object))
-        };
         let excluded = config
             .sources
             .values()
-            .filter(may_carry_it)
+            .filter(|source| source.may_carry(&record.object))
             .flat_map(|source| &source.exclude);
         let selection = Selection {
             exclude: FieldSet::new(excluded.map(|name| &**name)),
@@ -232,7 +308,7 @@ impl Origin {
                 let reply = client.send(Method::GET, &url, headers, None).await?;
                 match reply.status {
                     StatusCode::NOT_FOUND => Ok(Value::Null),
-                    status if status.is_success() => reply.json(),
+                    status if status.is_success() => reply.answer(),
                     _ => Err(reply.failure()),
                 }
             }

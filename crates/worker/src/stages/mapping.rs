@@ -12,6 +12,8 @@ use crate::scope::{Scope, VARIABLES, is_truthy};
 /// The jq expressions that a route runs before it calls its target.
 pub struct Mapping {
     when: Option<Program>,
+    /// Whether `when` uses `$remembered`.
+    pub when_reads_memory: bool,
     lookup_keys: NamedPrograms,
     transform: Option<Program>,
 }
@@ -25,6 +27,10 @@ impl Mapping {
                 .as_ref()
                 .map(|when| Program::compile(when, &VARIABLES[..1]))
                 .transpose()?,
+            when_reads_memory: route
+                .when
+                .as_ref()
+                .is_some_and(|when| Program::compile(when, &[]).is_err()),
             lookup_keys: NamedPrograms::compile(&route.lookups, &VARIABLES[..2])?,
             transform: route
                 .transform

@@ -1,8 +1,11 @@
 //! What a route has stored about one record, while one attempt reads and changes it.
 
-use handoff_core::Fields;
+use std::time::Duration;
+
 use handoff_core::failure::Failure;
+use handoff_core::{ChangeType, Envelope, Fields};
 use handoff_journal::Memory;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::store_failure;
@@ -17,8 +20,8 @@ pub struct RecordMemory<'a> {
     pub current: Memory,
     /// What NATS holds, so that an unchanged copy costs no write.
     stored: Memory,
-    /// The record's fields in Salesforce, if this attempt has had to read them.
-    pub fetched: Option<Fields>,
+    /// What Salesforce had of the record, if this attempt has had to ask.
+    pub fetched: Option<Option<Fields>>,
 }
 
 impl<'a> RecordMemory<'a> {
@@ -50,14 +53,37 @@ impl<'a> RecordMemory<'a> {
         if let Some(record) = &self.record
             && self.current != self.stored
         {
-            let store = self.shard.journal.memory();
-            store
-                .put(self.route, record, &self.current)
-                .await
-                .map_err(store_failure)?;
-            self.stored = self.current.clone();
+            let merged = |found: Memory| {
+                let mut memory = self.current.clone();
+                // An operator has set or forgotten the values meanwhile, and has the last word.
+                if found.link > self.stored.link {
+                    memory.values = found.values;
+                    memory.seeds = found.seeds;
+                    memory.link = found.link;
+                }
+                memory
+            };
+            let saved = Box::pin(
+                self.shard
+                    .journal
+                    .memory()
+                    .change(self.route, record, merged),
+            )
+            .await;
+            self.stored = saved.map_err(store_failure)?;
+            self.current = self.stored.clone();
         }
         Ok(())
+    }
+
+    /// Makes the memory of a deleted record expire after `keep`, and that of any other record last.
+    pub fn follow_deletion(&mut self, event: &Envelope, keep: Duration) {
+        let is_deleted =
+            event.change_type == ChangeType::Delete && self.current != Memory::default();
+        self.current.expires = Timestamp::now()
+            .checked_add(keep)
+            .ok()
+            .filter(|_| is_deleted);
     }
 
     /// The value of `$remembered`.

@@ -1,10 +1,17 @@
 //! What a route does to an event before and after its target.
 
+pub mod completion;
 pub mod lookup;
+pub mod lost;
 pub mod mapping;
 pub mod memory;
+pub mod named;
+pub mod parent;
+pub mod records;
 pub mod refetch;
 pub mod remember;
+pub mod searches;
+pub mod seeds;
 pub mod writeback;
 
 use std::collections::BTreeMap;

@@ -5,10 +5,12 @@ use std::time::Duration;
 use handoff_core::config::{self, Config, ConfigError};
 use handoff_core::failure::Failure;
 use handoff_core::{ChangeType, Envelope, Fields, field, keys};
+use handoff_journal::Memory;
 use handoff_salesforce::{FieldSet, Org, Update};
 use serde_json::Value;
 
 use super::memory::RecordMemory;
+use super::seeds::Seeds;
 use super::{ANSWER_VARIABLES, NamedPrograms};
 use crate::batch::{BatchLimits, Batcher};
 
@@ -30,6 +32,7 @@ pub struct Writeback {
     own_fields: FieldSet,
     /// The fields that any route's writes change.
     all_fields: FieldSet,
+    seeds: Seeds,
     writes: Batcher<Update, Result<(), Failure>>,
 }
 
@@ -37,6 +40,7 @@ impl Writeback {
     pub fn new(
         config: &Config,
         settings: &config::Writeback,
+        seeds: &Seeds,
         org: &Org,
     ) -> Result<Self, ConfigError> {
         let org = org.clone();
@@ -54,13 +58,14 @@ impl Writeback {
                     .flat_map(config::Writeback::fields)
                     .chain(AUDIT_FIELDS),
             ),
+            seeds: seeds.clone(),
             writes: Batcher::spawn(BATCH, move |updates| update(org.clone(), updates)),
         })
     }
 
     /// Whether the event says nothing but what this route has written.
     pub fn is_echo(&self, envelope: &Envelope) -> bool {
-        changes_only(envelope, &self.own_fields)
+        changes_only(envelope, &self.own_fields) && !self.seeds.are_corrected_by(envelope)
     }
 
     pub fn reports_failures(&self) -> bool {
@@ -81,11 +86,7 @@ impl Writeback {
             .await?;
         // Another route's write, or a trigger's addition to ours, is delivered. Answering it with a
         // new value, such as the time, would cause another such event, and so on for ever.
-        let is_ours = envelope
-            .transaction
-            .as_ref()
-            .is_some_and(|transaction| transaction.origin.ends_with(OUR_ORIGIN));
-        if is_ours
+        if is_ours(envelope)
             || self.repeats_last_refresh(envelope, memory)
             || changes_only(envelope, &self.all_fields)
         {
@@ -170,9 +171,13 @@ impl Writeback {
             .object
             .clone()
             .unwrap_or_else(|| envelope.entity.clone());
-        self.writes
-            .submit(Update { object, id, fields }, &memory.shard.lease)
-            .await??;
+        let update = Update {
+            object,
+            id,
+            fields: fields.clone(),
+        };
+        self.writes.submit(update, &memory.shard.lease).await??;
+        self.seeds.note_written(&fields, &mut memory.current);
         memory.current.written.extend(digests);
         memory.save().await
     }
@@ -198,9 +203,23 @@ fn digest(value: &Value) -> String {
     keys::digest([value.to_string().as_str()])
 }
 
+/// Whether Handoff made the change.
+pub fn is_ours(envelope: &Envelope) -> bool {
+    let transaction = envelope.transaction.as_ref();
+    transaction.is_some_and(|transaction| transaction.origin.ends_with(OUR_ORIGIN))
+}
+
+/// Whether this is the value that Handoff last wrote to the field.
+pub fn has_written(memory: &Memory, field: &str, value: &Value) -> bool {
+    let mut written = memory.written.iter();
+    written.any(|(name, known)| name.eq_ignore_ascii_case(field) && *known == digest(value))
+}
+
 /// As [`Writeback::is_echo`], for a caller that has only the settings.
-pub fn is_echo(settings: &config::Writeback, envelope: &Envelope) -> bool {
-    changes_only(envelope, &own_fields(settings))
+pub fn is_echo(route: &config::Route, envelope: &Envelope) -> bool {
+    let writeback = route.writeback.as_ref();
+    writeback.is_some_and(|settings| changes_only(envelope, &own_fields(settings)))
+        && !Seeds::of("", route).are_corrected_by(envelope)
 }
 
 fn own_fields(settings: &config::Writeback) -> FieldSet {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use handoff_core::Envelope;
 use handoff_core::config::{self, Config, Located, Rate};
-use handoff_core::failure::Failure;
+use handoff_core::failure::{FailedRequest, Failure};
 use handoff_core::hospital::Task;
 use handoff_salesforce::Org;
 use serde_json::{Value, json};
@@ -49,6 +49,11 @@ pub(crate) trait Target: Send + Sync + 'static {
     /// Goes on with an event for which it answered [`Answer::Pending`] or [`Rejection::Task`].
     async fn resume(&self, unfinished: Unfinished, _envelope: &Envelope) -> Reply {
         unfinished.without_tasks()
+    }
+
+    /// For a case: the request that was made for this event.
+    async fn show_request(&self, _delivery: &Delivery) -> Option<FailedRequest> {
+        None
     }
 
     /// For `handoff check`: what it finds when it tries itself without changing anything. `None` if
@@ -156,6 +161,16 @@ impl RequestPreview for BodyPreview {
     async fn show(&self, _: &Envelope, _: &Scope, body: Value) -> Result<Value, Failure> {
         Ok(json!({"body": body}))
     }
+}
+
+/// The jq in a target's settings that reads the event. Updates are completed with the fields that it names.
+#[derive(Default)]
+pub(crate) struct Jq {
+    pub over_envelope: Vec<String>,
+    /// Its input is the transform's result or, without a transform, the envelope.
+    pub over_body: Vec<String>,
+    /// It is over the envelope too, and chooses between requests such as a create and an update.
+    pub choosing_request: Vec<String>,
 }
 
 /// The form of a target's messages, for `handoff asyncapi`.

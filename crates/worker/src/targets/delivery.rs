@@ -1,6 +1,6 @@
 //! One event on its way to a target.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use handoff_core::failure::Failure;
 use handoff_core::hospital::CallHistory;
@@ -44,6 +44,10 @@ pub(crate) struct Delivery {
     pub calls: CallHistory,
     pub holder: Arc<Holder>,
     pub is_retry: bool,
+    /// See [`Memory::link`](handoff_journal::Memory::link).
+    pub link: u32,
+    /// Set by a target that can tell whether its request changes a record which exists already.
+    pub is_update: OnceLock<bool>,
     /// It has gone on failing while other calls succeeded.
     pub is_singled_out: bool,
     /// Cancelled if the breaker opens. The call is then not made.
@@ -64,7 +68,12 @@ impl Delivery {
     /// The key by which a target can tell a repeat from a new try. Two routes may share a target,
     /// which must not take the second's call for a repeat of the first's.
     pub fn idempotency_key(&self, route: &str) -> String {
-        let suffix = keys::digest([route, &self.calls.refusals.to_string()]);
+        let refusals = self.calls.refusals;
+        let tries = match self.link {
+            0 => refusals.to_string(),
+            link => format!("{refusals}.{link}"),
+        };
+        let suffix = keys::digest([route, &tries]);
         format!("{}-{suffix:.KEY_SUFFIX_CHARS$}", self.envelope.event_key)
     }
 

@@ -13,7 +13,7 @@ mod stdout;
 
 use handoff_core::config::{self, ConfigError};
 
-pub(crate) use contract::{Answer, Context, Rejection, RequestPreview, Unfinished};
+pub(crate) use contract::{Answer, Context, Jq, Rejection, RequestPreview, Unfinished};
 pub use contract::{Description, Payload};
 pub(crate) use delivery::Delivery;
 pub(crate) use driver::Driver;
@@ -28,6 +28,10 @@ trait Kind {
     /// Compiles the settings' jq, with variables left as they are written.
     fn preview(&self) -> Result<Box<dyn RequestPreview>, ConfigError> {
         Ok(Box::new(BodyPreview))
+    }
+
+    fn jq(&self) -> Result<Jq, ConfigError> {
+        Ok(Jq::default())
     }
 
     fn describe(&self) -> Description {
@@ -50,6 +54,10 @@ pub(crate) fn build(context: &Context<'_>) -> Result<Box<dyn Driver>, ConfigErro
 
 pub(crate) fn preview(route: &config::Route) -> Result<Box<dyn RequestPreview>, ConfigError> {
     kind_of(route).preview()
+}
+
+pub(crate) fn jq(route: &config::Route) -> Result<Jq, ConfigError> {
+    kind_of(route).jq()
 }
 
 /// What the route's target is sent.

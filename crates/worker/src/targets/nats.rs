@@ -38,6 +38,13 @@ impl Kind for config::NatsTarget {
         }))
     }
 
+    fn jq(&self) -> Result<super::Jq, ConfigError> {
+        Ok(super::Jq {
+            over_envelope: self.subject.placeholders()?,
+            ..Default::default()
+        })
+    }
+
     fn preview(&self) -> Result<Box<dyn RequestPreview>, ConfigError> {
         Ok(Box::new(NatsPreview(compile_subject(
             &self.subject.as_written(),

@@ -76,6 +76,8 @@ pub async fn run(
         Selection::Ids(options.cases.into_iter().collect())
     };
     let listed = hospital::select(journal, selection).await?;
+    let chosen = listed.iter().map(|listed| listed.case.clone()).collect();
+    let cases = intent.for_each(journal, chosen).await?;
     // Whoever names cases by id is not asked again.
     if (options.all || options.consent.dry_run) && !listed.is_empty() {
         let preview = list_view::list(&listed, false);
@@ -89,9 +91,8 @@ pub async fn run(
         }
     }
 
-    let cases = listed.into_iter().map(|listed| listed.case).collect();
     let command = Command {
-        cases: intent.for_each(journal, cases).await?,
+        cases,
         who: operator(),
         why: options.reason,
         patience: options.wait.0,

@@ -4,7 +4,9 @@ use handoff_core::Envelope;
 use handoff_core::hospital::Case;
 use handoff_core::text::printable;
 use handoff_core::time;
-use handoff_ops::hospital::{self, Detail};
+use handoff_ops::hospital::{self, Change, Detail};
+
+use serde_json::Value;
 
 use crate::terminal::{age, count, table};
 
@@ -16,6 +18,9 @@ pub fn detail(detail: &Detail) -> String {
     let case = &detail.listed.case;
     let mut sections = vec![facts(case), history(case)];
     sections.extend(detail.event.as_ref().map(fields));
+    if !detail.repaired.is_empty() {
+        sections.push(repair(&detail.repaired));
+    }
     if detail.listed.parked_behind > 0 {
         sections.push(waiting(detail.listed.parked_behind, &detail.waiting));
     }
@@ -55,6 +60,12 @@ fn facts(case: &Case) -> String {
     if let Some(class) = case.class {
         let stage = format!("{:?}", case.stage).to_lowercase();
         add("Error", &format!("{error} ({class:?}, at stage {stage})"));
+    }
+    if let Some(request) = &case.failed_request {
+        add("Request", &format!("{} {}", request.method, request.url));
+        if let Some(body) = &request.body {
+            add("Body", body);
+        }
     }
     if let Some(response) = &case.response {
         add("Response", response);
@@ -96,10 +107,14 @@ fn facts(case: &Case) -> String {
 
 fn history(case: &Case) -> String {
     let rows = case.history.iter().map(|entry| {
+        let what = match &entry.changed[..] {
+            [] => entry.what.as_str().to_owned(),
+            names => format!("{} of {}", entry.what.as_str(), names.join(", ")),
+        };
         [
             time::format(entry.at),
             entry.who.clone(),
-            entry.what.as_str().to_owned(),
+            what,
             entry.why.clone().unwrap_or_default(),
         ]
     });
@@ -115,6 +130,18 @@ fn fields(event: &Envelope) -> String {
         .iter()
         .map(|(name, value)| [name.clone(), value.to_string()]);
     table(["FIELD", "VALUE"], rows)
+}
+
+pub fn repair(changes: &[Change]) -> String {
+    let shown = |value: &Option<Value>| value.as_ref().map_or("-".to_owned(), Value::to_string);
+    let rows = changes.iter().map(|change| {
+        [
+            change.name.clone(),
+            shown(&change.before),
+            shown(&change.after),
+        ]
+    });
+    table(["REPAIRED", "BEFORE", "AFTER"], rows)
 }
 
 /// The first few of the events that are parked behind the case.

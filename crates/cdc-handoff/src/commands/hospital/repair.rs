@@ -12,7 +12,10 @@ use handoff_journal::Journal;
 use handoff_ops::hospital::Repair;
 use serde_json::Value;
 
+use super::case_view;
 use crate::{Exit, Result, load, terminal};
+
+const REPAIRS_SHOWN: usize = 5;
 
 #[derive(Args)]
 pub struct Changes {
@@ -28,7 +31,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// Each case with its repair.
+    /// Each case with its repair. It shows what the first few repairs change.
     pub async fn for_each(&self, journal: &Journal, cases: Vec<Case>) -> Result<Vec<(Case, Verb)>> {
         let by_options = !self.set.is_empty() || !self.unset.is_empty();
         if !by_options && cases.len() > 1 {
@@ -46,6 +49,13 @@ impl Changes {
                 None => repair.edit_into(in_editor(&repair.editable())?)?,
             };
             added.extend(repair.added_by(&edit).map(|name| printable(name, 100)));
+            if repairs.len() < REPAIRS_SHOWN {
+                eprintln!(
+                    "Case {}:\n{}",
+                    case.id,
+                    case_view::repair(&repair.changes(&edit))
+                );
+            }
             repairs.push((case, Verb::Repair(edit)));
         }
         if !added.is_empty() {

@@ -60,6 +60,12 @@ impl Source {
         self.origin.object().into_iter().chain(listed).collect()
     }
 
+    /// Whether it names this object, or names none.
+    pub fn may_carry(&self, object: &str) -> bool {
+        let objects = self.objects();
+        objects.is_empty() || objects.iter().any(|name| name.eq_ignore_ascii_case(object))
+    }
+
     /// Whether its events are changes to Salesforce records.
     pub fn has_records(&self) -> bool {
         self.capabilities().content == Content::Records

@@ -1,12 +1,14 @@
-//! Starts the reconciles that no event starts: an operator's, a new route's, and the schedule's.
+//! Starts the reconciles that no event starts: an operator's, a worker's, a new route's, and the
+//! schedule's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use handoff_core::position::{Position, Reason, Reconciles, Run};
+use handoff_core::position::{Position, Reason, Reconciles, Run, Scope};
+use handoff_journal::MissingParent;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
@@ -15,6 +17,7 @@ use crate::polling::PollCursor;
 use crate::source::{Context, Events, Reader, no_events};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const PARENTS_AT_A_TIME: usize = 100;
 
 /// A reader that gives no events, and only adds pending runs to the position.
 pub struct ReconcileTriggers {
@@ -24,6 +27,7 @@ pub struct ReconcileTriggers {
     next_look: Option<Instant>,
     /// The ids of requests that the position has. Once it is stored, the state bucket can drop them.
     taken_requests: Vec<String>,
+    taken_parents: Vec<MissingParent>,
 }
 
 impl ReconcileTriggers {
@@ -33,6 +37,7 @@ impl ReconcileTriggers {
             caught_up,
             next_look: None,
             taken_requests: Vec::new(),
+            taken_parents: Vec::new(),
         }
     }
 
@@ -79,6 +84,31 @@ impl ReconcileTriggers {
         Ok(())
     }
 
+    /// Reads the records that workers have asked for, each for the one route that lacks it.
+    async fn take_parents(&mut self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
+        let Context { name, journal, .. } = &*self.context;
+        self.taken_parents.clear();
+        if reconciles.is_pending(Reason::Parent) {
+            return Ok(());
+        }
+        self.taken_parents = journal
+            .sources()
+            .parent_requests(name, PARENTS_AT_A_TIME)
+            .await?;
+        let mut runs: BTreeMap<_, Vec<String>> = BTreeMap::new();
+        for MissingParent { route, object, id } in self.taken_parents.iter().cloned() {
+            runs.entry((route, object)).or_default().push(id);
+        }
+        for ((route, object), ids) in runs {
+            reconciles.add(Run {
+                object,
+                only: Some(route),
+                ..Run::new(Reason::Parent, Scope::Ids(ids), None)
+            });
+        }
+        Ok(())
+    }
+
     /// Adds the scheduled run when it is due and the subscription has caught up. Before that, an old
     /// event could follow a row, and undo the very change whose event was lost.
     fn follow_schedule(&self, reconciles: &mut Reconciles) {
@@ -117,6 +147,7 @@ impl Reader for ReconcileTriggers {
         }
         self.backfill_new_routes(position).await?;
         self.take_requests(&mut position.reconciles).await?;
+        self.take_parents(&mut position.reconciles).await?;
         self.follow_schedule(&mut position.reconciles);
         Ok(Some(no_events()))
     }
@@ -127,6 +158,12 @@ impl Reader for ReconcileTriggers {
             journal
                 .sources()
                 .remove_reconcile_request(name, &id)
+                .await?;
+        }
+        for parent in std::mem::take(&mut self.taken_parents) {
+            journal
+                .sources()
+                .remove_parent_request(name, &parent)
                 .await?;
         }
         Ok(())

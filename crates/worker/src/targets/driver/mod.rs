@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::Envelope;
-use handoff_core::failure::Failure;
+use handoff_core::failure::{FailedRequest, Failure};
 use handoff_journal::RunningCall;
 
 use super::contract::{Answer, Prepared, Reply, Target, Unfinished};
@@ -22,6 +22,7 @@ use caller::{Caller, Job};
 pub(crate) trait Driver: Send + Sync {
     async fn deliver(&self, delivery: &Arc<Delivery>) -> Reply;
     async fn resume(&self, unfinished: Unfinished, envelope: &Envelope) -> Reply;
+    async fn show_request(&self, delivery: &Delivery) -> Option<FailedRequest>;
     async fn check(&self) -> Option<Result<String, Failure>>;
     /// See [`Pacing::settle`](super::contract::Pacing::settle).
     fn settle(&self) -> Option<Duration>;
@@ -79,6 +80,10 @@ impl<T: Target> Driver for Driven<T> {
     async fn resume(&self, unfinished: Unfinished, envelope: &Envelope) -> Reply {
         let _turn = self.caller.limits.turn().await;
         self.caller.target.resume(unfinished, envelope).await
+    }
+
+    async fn show_request(&self, delivery: &Delivery) -> Option<FailedRequest> {
+        self.caller.target.show_request(delivery).await
     }
 
     async fn check(&self) -> Option<Result<String, Failure>> {

@@ -4,11 +4,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use handoff_core::config::{self, ConfigError, Located, Piece};
-use handoff_core::failure::{Effect, Failure};
+use handoff_core::failure::{Effect, FailedRequest, Failure};
 use handoff_core::hospital::CallHistory;
 use handoff_core::{Envelope, keys, lock};
-use handoff_http::Method;
+use handoff_http::{Method, encode_body};
 use handoff_jq::Program;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -89,11 +90,12 @@ impl Batched {
             .map(|delivery| delivery.idempotency_key(&self.server.route))
             .collect();
         let idempotency_key = keys::digest(own_keys.iter().map(String::as_str));
+        let mut headers = client.headers(&(), &[]).await?;
         Ok(Call {
             method: self.method.clone(),
             url: client.url(&(), &[]).await?,
-            headers: client.headers(&(), &[]).await?,
-            body: Some(body.to_string().into()),
+            body: Some(encode_body(&body, &mut headers)?),
+            headers,
             idempotency_key,
             may_be_running: is_repeat,
         })
@@ -109,10 +111,9 @@ impl Batched {
             return Ok(vec![Ok(Value::Null); count]);
         };
         match results.run(&reply.answer()?, &[]).await? {
-            Value::Array(items) if items.len() == count => Ok(items
-                .into_iter()
-                .map(|item| self.judge(item, reply))
-                .collect()),
+            Value::Array(items) if items.len() == count => {
+                Ok(join_all(items.into_iter().map(|item| self.judge(item, reply))).await)
+            }
             _ => {
                 let place = results.place();
                 Err(Failure::permanent(format!(
@@ -122,14 +123,16 @@ impl Batched {
         }
     }
 
-    fn judge(&self, item: Value, reply: &handoff_http::Reply) -> Result<Value, Failure> {
+    async fn judge(&self, item: Value, reply: &handoff_http::Reply) -> Result<Value, Failure> {
         let status = item["status"]
             .as_u64()
             .and_then(|status| u16::try_from(status).ok());
         let failure = match status {
             Some(status) => {
                 let usual = || Failure::of_status(status, format!("status {status} in a batch"));
-                let Some(failure) = self.server.failure_of(status, usual) else {
+                let by_status = self.server.failure_of(status, usual);
+                let Some(failure) = self.server.conditions.judge(status, &item, by_status).await
+                else {
                     return Ok(item);
                 };
                 // The batch has been answered, so its key is spent whatever this event's status.
@@ -192,5 +195,9 @@ impl Target for Batched {
 
     async fn resume(&self, unfinished: Unfinished, envelope: &Envelope) -> Reply {
         self.tasks.resume(&self.server, unfinished, envelope).await
+    }
+
+    async fn show_request(&self, delivery: &Delivery) -> Option<FailedRequest> {
+        self.server.shown.show(&self.server.client, delivery).await
     }
 }

@@ -8,6 +8,7 @@ use handoff_http::{Escape, Template, escape_in_header, escape_in_url};
 use serde_json::{Value, json};
 
 use super::super::contract::RequestPreview;
+use super::conditions::Conditions;
 use super::requests::{Requests, has_body};
 use crate::scope::{Scope, VARIABLES};
 
@@ -18,6 +19,7 @@ pub(super) struct HttpPreview {
 
 impl HttpPreview {
     pub fn new(settings: &config::Http) -> Result<Self, ConfigError> {
+        Conditions::compile(settings)?;
         let mut headers = Vec::new();
         for (name, value) in &settings.headers {
             let template = as_written(value, escape_in_header)?;

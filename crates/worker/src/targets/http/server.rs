@@ -13,6 +13,8 @@ use serde_json::Value;
 
 use super::super::contract::{Context, Pacing};
 use super::super::delivery::IDEMPOTENCY_KEY;
+use super::conditions::Conditions;
+use super::shown::ShownRequests;
 use crate::scope::VARIABLES;
 
 /// An answer must fit in a case, beside its event.
@@ -26,6 +28,10 @@ pub(super) struct Server {
     pub route: String,
     pub client: Client,
     pub pacing: Pacing,
+    pub conditions: Conditions,
+    pub shown: ShownRequests,
+    /// The conditions are for each event's result in a batch, and not for the whole reply.
+    has_results: bool,
     signer: Option<Signer>,
     on_unknown: OnUnknown,
     retry_on: Vec<u16>,
@@ -74,6 +80,12 @@ impl Server {
                 .as_ref()
                 .map(Signer::new)
                 .transpose()?,
+            conditions: Conditions::compile(settings)?,
+            shown: ShownRequests::compile(settings, context)?,
+            has_results: settings
+                .batch
+                .as_ref()
+                .is_some_and(|batch| batch.results.is_some()),
             on_unknown: settings.on_unknown,
             retry_on: route.retry_on.clone(),
             success_on: route.success_on.clone(),
@@ -95,7 +107,7 @@ impl Server {
         Ok(url)
     }
 
-    /// Gives the reply if its status counts as success.
+    /// Gives the reply if it counts as success.
     pub async fn send(&self, call: &Call) -> Result<Reply, Failure> {
         let mut headers = call.headers.clone();
         if let Some(signer) = &self.signer {
@@ -119,7 +131,11 @@ impl Server {
                 });
             }
         };
-        let Some(failure) = self.failure_of(reply.status.as_u16(), || reply.failure()) else {
+        let mut failure = self.failure_of(reply.status.as_u16(), || reply.failure());
+        if failure.is_some() || !self.has_results {
+            failure = self.conditions.judge_reply(&reply, failure).await;
+        }
+        let Some(failure) = failure else {
             return Ok(reply);
         };
         Err(match reply.status {
@@ -166,7 +182,7 @@ impl Server {
 
     /// The failure that a status is under the route's settings, or `None` for a success.
     pub fn failure_of(&self, status: u16, usual: impl FnOnce() -> Failure) -> Option<Failure> {
-        let failure = if self.retry_on.contains(&status) {
+        let mut failure = if self.retry_on.contains(&status) {
             Failure {
                 class: Class::Retryable,
                 ..usual()
@@ -182,6 +198,7 @@ impl Server {
         } else {
             Effect::Refused
         };
+        failure.call.status = Some(status);
         Some(failure.with_effect(effect))
     }
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+
 use handoff_core::Envelope;
 use handoff_core::config::{self, ConfigError};
-use handoff_core::failure::Failure;
-use handoff_http::header::CONTENT_TYPE;
-use handoff_http::{HeaderMap, HeaderValue, UrlTemplate};
+use handoff_core::failure::{FailedRequest, Failure};
+use handoff_http::{HeaderValue, Method, UrlTemplate, encode_body};
+use handoff_jq::lookups_named;
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::super::contract::{Pacing, Prepared, Reply, Target, Unfinished};
 use super::super::delivery::{Delivery, IDEMPOTENCY_KEY};
@@ -21,14 +20,29 @@ use crate::scope::VARIABLES;
 
 pub(super) struct Single {
     server: Server,
-    requests: Requests<UrlTemplate>,
+    requests: Requests<Address>,
     tasks: Tasks,
+}
+
+struct Address {
+    url: UrlTemplate,
+    /// It holds something that a lookup has found, such as a record's id.
+    uses_lookup: bool,
 }
 
 impl Single {
     pub fn new(server: Server, settings: &config::Http) -> Result<Self, ConfigError> {
+        let address = |url: &config::Setting| {
+            Ok(Address {
+                url: server.url(url, &VARIABLES)?,
+                uses_lookup: url
+                    .placeholders()?
+                    .iter()
+                    .any(|jq| !lookups_named(jq).is_empty()),
+            })
+        };
         Ok(Self {
-            requests: Requests::compile(settings, |url| server.url(url, &VARIABLES))?,
+            requests: Requests::compile(settings, address)?,
             tasks: Tasks::new(&server, settings)?,
             server,
         })
@@ -46,7 +60,9 @@ impl Target for Single {
     async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Call>, Failure> {
         let envelope = &delivery.envelope;
         let variables = delivery.scope.variables();
-        let (method, url) = self.requests.choose(envelope, &variables).await?;
+        let (method, address) = self.requests.choose(envelope, &variables).await?;
+        let is_update = method == Method::PATCH || address.uses_lookup && method != Method::DELETE;
+        delivery.is_update.get_or_init(|| is_update);
         let mut headers = self.server.client.headers(envelope, &variables).await?;
         for (name, value) in delivery.headers(&self.server.route) {
             // The route's own `headers` may set this one. The server adds it if they do not.
@@ -56,11 +72,14 @@ impl Target for Single {
                 headers.insert(name, value);
             }
         }
-        let body = has_body(method).then(|| encode(delivery, &headers));
+        let body = has_body(method).then(|| {
+            delivery.check_body()?;
+            encode_body(&**delivery, &mut headers)
+        });
         Ok(Prepared::Ready(Call {
             method: method.clone(),
             body: body.transpose()?,
-            url: url.render(envelope, &variables).await?,
+            url: address.url.render(envelope, &variables).await?,
             headers,
             idempotency_key: delivery.idempotency_key(&self.server.route),
             may_be_running: delivery.calls.may_be_running(Timestamp::now()),
@@ -81,14 +100,8 @@ impl Target for Single {
     async fn resume(&self, unfinished: Unfinished, envelope: &Envelope) -> Reply {
         self.tasks.resume(&self.server, unfinished, envelope).await
     }
-}
 
-/// The body is JSON, unless the transform gives text under another content type.
-fn encode(delivery: &Delivery, headers: &HeaderMap) -> Result<Bytes, Failure> {
-    let names_json = |kind: &HeaderValue| kind.to_str().is_ok_and(|kind| kind.contains("json"));
-    let is_json = headers.get(CONTENT_TYPE).is_none_or(names_json);
-    match &delivery.body {
-        Some(Value::String(text)) if !is_json => Ok(text.clone().into()),
-        _ => Ok(delivery.json()?.into()),
+    async fn show_request(&self, delivery: &Delivery) -> Option<FailedRequest> {
+        self.server.shown.show(&self.server.client, delivery).await
     }
 }

@@ -44,6 +44,15 @@ struct Identity {
 }
 
 impl Kind for config::Postgres {
+    fn jq(&self) -> Result<super::Jq, ConfigError> {
+        let mut jq = super::Jq::default();
+        for param in &self.params {
+            jq.over_body
+                .push(param.text(std::fs::read_to_string)?.value);
+        }
+        Ok(jq)
+    }
+
     fn build(&self, context: &Context<'_>) -> Result<Box<dyn Driver>, ConfigError> {
         let identity = Identity {
             installation: context.config.name.to_string(),

@@ -1,0 +1,94 @@
+//! Gives an event the fields that its route names and it lacks. jq would read those as null, and
+//! the target would take that to mean that they were cleared.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::{Arc, Mutex};
+
+use handoff_core::config::{self, Record};
+use handoff_core::failure::Failure;
+use handoff_core::hospital::Edit;
+use handoff_core::{ChangeType, Envelope, lock};
+
+use super::memory::RecordMemory;
+use super::records::Records;
+
+pub struct Completion {
+    names: BTreeSet<String>,
+    /// Each object and name that the log has warned of.
+    warned: Mutex<HashSet<(String, String)>>,
+}
+
+impl Completion {
+    pub fn new(route: &config::Route, named: &BTreeSet<String>) -> Self {
+        let names = named.iter().filter(|_| route.record == Record::Completed);
+        Self {
+            names: names.cloned().collect(),
+            warned: Mutex::default(),
+        }
+    }
+
+    /// The names that an event lacks, and that its record may have.
+    pub fn lacking<'a>(&'a self, event: &Envelope) -> Vec<&'a str> {
+        let is_partial = matches!(
+            event.change_type,
+            ChangeType::Create | ChangeType::Update | ChangeType::Undelete
+        );
+        let names = self
+            .names
+            .iter()
+            .filter(|name| is_partial && !event.fields.contains_key(*name));
+        names.map(String::as_str).collect()
+    }
+
+    /// False if an update cannot be completed, because its record is gone for good.
+    pub async fn apply(
+        &self,
+        records: &Records,
+        event: &mut Arc<Envelope>,
+        edit: Option<&Edit>,
+        memory: &mut RecordMemory<'_>,
+    ) -> Result<bool, Failure> {
+        let mut lacking = self.lacking(event);
+        lacking
+            .retain(|name| edit.is_none_or(|edit| !edit.unset.iter().any(|unset| unset == name)));
+        if lacking.is_empty() || !records.can_read(event) {
+            return Ok(true);
+        }
+        let is_update = event.change_type == ChangeType::Update;
+        let describe = Box::pin(records.org.describe(&event.entity)).await?;
+        let selection = records.selection(&event.source);
+        let mut wanted = Vec::new();
+        for field in describe.selected(&selection) {
+            // A create leaves out only what is empty, and what events never carry.
+            if lacking.contains(&field.name.as_str()) && (is_update || !field.in_events) {
+                wanted.push(&field.name);
+            }
+        }
+        for name in lacking.iter().filter(|name| {
+            describe
+                .field(name)
+                .is_none_or(|field| field.name != **name)
+        }) {
+            self.warn_once(&event.entity, name);
+        }
+        if wanted.is_empty() {
+            return Ok(true);
+        }
+        let Some(record) = Box::pin(records.of_event(event, memory)).await? else {
+            return Ok(!is_update);
+        };
+        let values = wanted
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), record.get(name)?.clone())));
+        Arc::make_mut(event).fields.extend(values);
+        Ok(true)
+    }
+
+    fn warn_once(&self, object: &str, name: &str) {
+        if lock(&self.warned).insert((object.to_owned(), name.to_owned())) {
+            tracing::warn!(
+                "{object} has no field {name} that the user can read, so jq gets null for it"
+            );
+        }
+    }
+}
