@@ -288,3 +288,27 @@ async fn parents_that_were_never_sent_are_sent_and_an_undeleted_line_returns() {
     linked(&world, &line, "l4").await;
     assert_eq!(erp.lock().unwrap().records["/lines/l4"]["order"], "o2");
 }
+
+#[tokio::test]
+async fn a_restored_record_does_not_write_over_the_one_that_took_its_id() {
+    let (world, _handoff, erp, _chat) = example().await;
+    let merged = account(&world, "Merged");
+    linked(&world, &merged, "c1").await;
+    world.sim.delete(&merged).unwrap();
+    drained(&world).await;
+    world
+        .sim
+        .create("Account", json!({"Name": "Survivor", "ERP_Id__c": "c1"}))
+        .unwrap();
+    let name = || erp.lock().unwrap().records["/customers/c1"]["name"].clone();
+    eventually("the survivor to take over", async || name() == "Survivor").await;
+
+    world.sim.undelete(&merged).unwrap();
+    cases(&world, "permanent_error", 1).await;
+    world
+        .sim
+        .update(&merged, json!({"ERP_Id__c": null}))
+        .unwrap();
+    linked(&world, &merged, "c2").await;
+    assert_eq!(name(), "Survivor");
+}

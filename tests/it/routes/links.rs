@@ -242,3 +242,43 @@ async fn an_operator_shows_sets_and_forgets() {
         .fails(2, "not a record id");
     memory("forget erp >").await.fails(2, "not a record id");
 }
+
+#[tokio::test]
+async fn a_create_whose_answer_is_lost_is_repeated_under_its_own_key() {
+    let (world, _handoff, _) = customers("forget_on: [404]", "").await;
+    let ids = accounts(&world, 1).await;
+    let mut creates = 0;
+    world.receiver.respond(move |request| {
+        creates += usize::from(request.method == "POST");
+        match (request.method.as_str(), creates) {
+            ("POST", 1) => Reply::status(502),
+            ("POST", _) => Reply::ok().json(json!({"id": "again"})),
+            _ => Reply::status(404),
+        }
+    });
+    touch(&world, &ids);
+    linked(&world, &ids[0], "again").await;
+    let requests = world.receiver.requests();
+    let keys_of = |method: &str| {
+        let sent = requests[1..]
+            .iter()
+            .filter(|request| request.method == method);
+        BTreeSet::from_iter(sent.map(|request| request.header("idempotency-key")))
+    };
+    assert_eq!(keys_of("POST").len(), 1);
+    assert!(keys_of("POST").is_disjoint(&keys_of("PATCH")));
+}
+
+#[tokio::test]
+async fn forget_on_takes_only_statuses_that_can_mean_a_loss() {
+    for (settings, said) in [
+        ("remember: {forget_on: [500]}", "500 cannot mean"),
+        (
+            "remember: {forget_on: [404]}, success_on: [404]",
+            "404 is in forget_on",
+        ),
+    ] {
+        let world = configured(&format!("to: {{http: {{url: $RECEIVER}}}}, {settings}"), "").await;
+        world.handoff(&["check"]).await.fails(2, said);
+    }
+}

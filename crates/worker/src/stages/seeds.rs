@@ -93,6 +93,9 @@ impl Seeds {
         if !can_read {
             return self.adopt(records, &owner, &event.fields, memory).await;
         }
+        if memory.current.expires.is_some() {
+            self.give_up_taken_link(records, &owner, memory).await?;
+        }
         // An event may be old, or a replay. So it can give a first link, but only the record as it
         // is now can replace one. Even a CREATE that lacks the field may be of a record that has it.
         let is_enough = |(name, seed_field): &(String, String)| {
@@ -122,6 +125,31 @@ impl Seeds {
         let conflict = self.adopt(records, &owner, &fields, memory).await?;
         // The target has nothing of a clone that was never sent, so there is nothing to delete.
         Ok(conflict.filter(|_| event.change_type != ChangeType::Delete))
+    }
+
+    /// While a record was deleted, another may have taken its link, as in a merge. An undelete or a
+    /// replay must not then write over that one.
+    async fn give_up_taken_link(
+        &self,
+        records: &Records,
+        owner: &Owner<'_>,
+        memory: &mut RecordMemory<'_>,
+    ) -> Result<(), Failure> {
+        let linked_by = |(name, field): &(String, String)| {
+            Some((field.clone(), memory.current.values.get(name)?.clone()))
+        };
+        let fields = self.fields.iter().filter_map(linked_by).collect();
+        if self
+            .rightful_owner(records, owner, &fields, memory)
+            .await?
+            .is_some()
+        {
+            memory.current.forget();
+            memory.current.seeds.clear();
+            memory.current.written.clear();
+            memory.save().await?;
+        }
+        Ok(())
     }
 
     /// Each seed that is not empty, as its name, its field and its value.
