@@ -79,7 +79,7 @@ async fn list(memory: &RouteMemory<'_>, limit: usize, format: Format) -> Result<
     let listing = memory.list(limit).await?;
     if format.json {
         print_json(&listing.records)?;
-    } else if listing.records.is_empty() {
+    } else if listing.records.is_empty() && !listing.has_more {
         print("Nothing is remembered.");
     } else {
         let rows = listing.records.iter().map(|it| {
