@@ -60,6 +60,8 @@ tests:
       - {series: 'handoff_ingestion_lag_seconds{source="accounts"}', values: 1000x40}
       - {series: 'handoff_salesforce_api_used{role="edge"}', values: 95x40}
       - {series: 'handoff_salesforce_api_allowed{role="edge"}', values: 100x40}
+      - {series: 'handoff_salesforce_deliveries_used{role="edge"}', values: 85x40}
+      - {series: 'handoff_salesforce_deliveries_allowed{role="edge"}', values: 100x40}
       - {series: handoff_unowned_shards, values: 8x40}
       - {series: 'handoff_route_running{route="erp"}', values: 1x40}
       - {series: 'handoff_backlog{route="erp",shard="3"}', values: 50x40}
@@ -80,6 +82,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="HandoffIngestionLag"}', value: 1}
           - {labels: '{alertname="HandoffApiAllocation"}', value: 1}
+          - {labels: '{alertname="HandoffDeliveryAllocation"}', value: 1}
           - {labels: '{alertname="HandoffUnownedShards"}', value: 1}
           - {labels: '{alertname="HandoffProcessingLag"}', value: 1}
           - {labels: '{alertname="HandoffBreakerOpen"}', value: 1}

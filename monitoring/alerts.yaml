@@ -45,6 +45,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The org has used over 90% of its daily API calls.
+      - alert: HandoffDeliveryAllocation
+        expr: max(handoff_salesforce_deliveries_used / handoff_salesforce_deliveries_allowed) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The org has used 80% of its daily event deliveries. Capture stops when all are used.
 
   - name: handoff-delivery
     rules:

@@ -12,6 +12,7 @@ mod hospital;
 mod operations;
 mod postgres;
 mod programs;
+mod real_orgs;
 mod release;
 mod retention;
 mod routes;

@@ -87,6 +87,9 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads((cores / 2).clamp(1, 4))
+        // A debug build keeps copies of nested futures on the stack, and needs more than the usual
+        // 2 MiB. Only the part that is used takes memory.
+        .thread_stack_size(8 << 20)
         .enable_all()
         .build()
 }

@@ -16,6 +16,7 @@ pub mod telemetry;
 pub mod text;
 pub mod time;
 pub mod timing;
+pub mod usage;
 mod verdict;
 pub mod window;
 

@@ -19,6 +19,7 @@ pub enum Kind {
     PositionLost,
     /// See [`Loss`](crate::loss::Loss).
     DataLost,
+    DeliveriesRunningOut,
 }
 
 /// Something that happened `count` times, with one cause. It never holds a field value.
@@ -69,6 +70,9 @@ impl Notification {
             }
             Kind::BreakerClosed => {
                 format!("Route {about}: breaker closed{times}, and events flow again")
+            }
+            Kind::DeliveriesRunningOut => {
+                format!("Salesforce: {cause}; capture stops when all are")
             }
             Kind::PositionLost => format!("Source {about}: position lost{times}: {cause}"),
             Kind::DataLost => format!("Data lost{times} in {about}: {cause}"),

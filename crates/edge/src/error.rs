@@ -51,6 +51,11 @@ impl SourceError {
         self
     }
 
+    /// The cause, if it is of this type.
+    pub fn cause<E: Error + 'static>(&self) -> Option<&E> {
+        self.cause.as_ref()?.downcast_ref()
+    }
+
     pub fn kind(&self) -> SourceErrorKind {
         self.kind
     }

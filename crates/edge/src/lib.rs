@@ -47,7 +47,7 @@ impl Edge {
     /// Resolves what an edge uses of the configuration. Connects to nothing.
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
         let org = Org::configured(&config)?;
-        org.serve_api_usage("edge");
+        org.serve_usage("edge");
         let janitor = Janitor::new(&config)?;
         let gauges = Gauges::new(&config);
         let mut sources = Vec::new();
@@ -73,6 +73,7 @@ impl Edge {
         connection: Option<&Connection>,
     ) -> Vec<(&str, Result<String, Failure>)> {
         let reachable = Reachable {
+            config: &self.config,
             nats: connection,
             salesforce: self.is_org_usable(connection).await,
         };
@@ -126,7 +127,7 @@ impl Edge {
         };
         tokio::select! {
             () = serve => {}
-            () = membership::announce(journal, member.clone(), health, is_active) => {}
+            () = membership::announce(journal, member.clone(), health, &self.org, is_active) => {}
         }
         if let Err(error) = journal.members().depart(&member).await {
             tracing::debug!("could not depart: {error}");
@@ -165,12 +166,17 @@ impl Edge {
             };
             captures.spawn(capture.run(end.clone()));
         }
+        let has_topics = self
+            .config
+            .enabled_sources()
+            .any(|(_, source)| source.topic().is_some());
         tokio::select! {
             () = end.cancelled() => {}
             () = lease.lost() => tracing::warn!("this edge has lost its lease, and stands by"),
             () = self.janitor.run(journal, health, fill_sender) => {}
             () = self.follow_rollouts(journal, health) => {}
             () = self.gauges.run(journal, health) => {}
+            () = sources::watch_deliveries(&self.org, health), if has_topics => {}
             // Only a panic ends a capture early. Passing it on keeps a source from stopping unseen.
             Some(Err(crash)) = captures.join_next() => std::panic::resume_unwind(crash.into_panic()),
         }

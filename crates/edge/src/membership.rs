@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use handoff_core::timing::scaled;
 use handoff_journal::{Component, Health, Journal, Lease, Member};
+use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -37,6 +38,7 @@ pub async fn announce(
     journal: &Journal,
     mut member: Member,
     health: &Health,
+    org: &Org,
     mut is_active: watch::Receiver<bool>,
 ) {
     let mut announced: Option<(Member, Instant)> = None;
@@ -47,6 +49,8 @@ pub async fn announce(
             *last == member && at.elapsed() < scaled(ANNOUNCE_EVERY)
         };
         if !announced.as_ref().is_some_and(is_current) {
+            // It changes with every event, so it is no reason to announce sooner.
+            member.usage = org.usage();
             match journal.members().announce(&member).await {
                 Ok(()) => announced = Some((member.clone(), Instant::now())),
                 Err(error) => tracing::debug!("could not announce this edge: {error}"),

@@ -90,6 +90,7 @@ pub fn no_events() -> Events {
 /// What `handoff check` could connect to. It reports a failure to connect once, so sources do not.
 #[derive(Clone, Copy)]
 pub struct Reachable<'a> {
+    pub config: &'a Config,
     pub nats: Option<&'a Connection>,
     /// The login works, and leads to the journal's org.
     pub salesforce: bool,

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use handoff_core::shards::ShardSet;
 use handoff_core::timing::scaled;
+use handoff_core::usage::OrgUsage;
 use serde::{Deserialize, Serialize};
 
 use crate::installation::Installation;
@@ -36,6 +37,9 @@ pub struct Member {
     /// The routes that a worker runs, by name.
     pub routes: BTreeMap<String, RouteView>,
     pub problems: Vec<Problem>,
+    /// What Salesforce last told this program.
+    #[serde(default)]
+    pub usage: OrgUsage,
 }
 
 /// An edge captures events into the journal. A worker delivers them.
@@ -83,6 +87,7 @@ impl Member {
             shards: ShardSet::default(),
             routes: BTreeMap::new(),
             problems: Vec::new(),
+            usage: OrgUsage::default(),
         }
     }
 }

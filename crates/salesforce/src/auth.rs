@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use url::Url;
 
+use crate::clock::Clock;
 use crate::{Error, ErrorKind, http, ids, jwt};
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -54,10 +55,15 @@ pub(crate) struct Login {
     client_id: String,
     credential: Credential,
     latest: Mutex<Option<Attempt>>,
+    clock: Arc<Clock>,
 }
 
 impl Login {
-    pub fn new(client: Client, access: &SalesforceAccess) -> Result<Self, Error> {
+    pub fn new(
+        client: Client,
+        access: &SalesforceAccess,
+        clock: Arc<Clock>,
+    ) -> Result<Self, Error> {
         let credential = match &access.grant {
             Grant::ClientCredentials { secret } => Credential::Secret(secret.clone()),
             Grant::Jwt {
@@ -79,6 +85,7 @@ impl Login {
             client_id: access.client_id.clone(),
             credential,
             latest: Mutex::default(),
+            clock,
         })
     }
 
@@ -134,6 +141,7 @@ impl Login {
             .await
             .map_err(http::no_answer)
             .map_err(outage)?;
+        self.clock.observe(response.headers());
         let status = response.status();
         let body = http::body(response).await.map_err(outage)?;
         if !status.is_success() {
@@ -151,7 +159,10 @@ impl Login {
             error_description: Option<String>,
         }
         let origin = self.token_url.origin().ascii_serialization();
-        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+        if status.is_server_error()
+            || status == StatusCode::TOO_MANY_REQUESTS
+            || status == http::NO_ROUTE
+        {
             return Error::new(
                 ErrorKind::Unavailable,
                 format!("cannot log in: {origin} answers HTTP {status}"),

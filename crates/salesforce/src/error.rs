@@ -8,6 +8,8 @@ use handoff_core::failure::{Class, Failure};
 use handoff_core::text::{causes, printable};
 
 const LONGEST_MESSAGE: usize = 600;
+/// Stands for Salesforce's code when a call outlasts its time limit.
+pub(crate) const NO_ANSWER_IN_TIME: &str = "NO_ANSWER_IN_TIME";
 
 /// What went wrong in a call to Salesforce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +68,8 @@ pub struct Error {
     /// Salesforce's words on a refused write, which may quote values. Only a [`Failure`] shows
     /// them.
     excerpt: Option<Secret>,
+    /// Salesforce's words on a refused call, which may quote its query.
+    reason: Option<Box<Secret>>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -78,6 +82,7 @@ impl Error {
             retry_after: None,
             message,
             excerpt: None,
+            reason: None,
             source: None,
         }
     }
@@ -104,6 +109,49 @@ impl Error {
             excerpt: text.map(|text| Secret::new(printable(&text, LONGEST_MESSAGE))),
             ..self
         }
+    }
+
+    pub(crate) fn keeping_reason(self, text: Option<&str>) -> Self {
+        // The last line follows the quoted query and a pointer into it.
+        let last_line = text.and_then(|text| text.lines().last());
+        Self {
+            reason: last_line.map(|line| Secret::new(line.to_owned()).into()),
+            ..self
+        }
+    }
+
+    /// Adds Salesforce's own words to the message. Only for a call that was sent no field's value.
+    pub(crate) fn with_reason(mut self) -> Self {
+        if let Some(reason) = self.reason.take() {
+            let message = format!("{}. Salesforce says: {}", self.message, reason.expose());
+            self.message = printable(&message, LONGEST_MESSAGE);
+        }
+        self
+    }
+
+    /// The call was too much work, and would be again.
+    pub fn is_timeout(&self) -> bool {
+        let codes = [
+            "QUERY_TIMEOUT",
+            "REQUEST_RUNNING_TOO_LONG",
+            "OPERATION_TOO_LARGE",
+            NO_ANSWER_IN_TIME,
+        ];
+        codes.contains(&self.code())
+    }
+
+    /// The same call with fewer records may work.
+    pub(crate) fn is_too_much(&self) -> bool {
+        self.is_timeout() || self.kind == ErrorKind::TooLarge
+    }
+
+    pub(crate) fn is_too_complicated(&self) -> bool {
+        self.code == "QUERY_TOO_COMPLICATED"
+    }
+
+    /// The object does not offer this kind of call.
+    pub(crate) fn is_unsupported(&self) -> bool {
+        self.code == "INVALID_TYPE_FOR_OPERATION"
     }
 
     pub(crate) fn with_code(self, code: &str) -> Self {

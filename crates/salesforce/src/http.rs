@@ -5,12 +5,15 @@ use std::time::Duration;
 use handoff_core::config::{SalesforceAccess, is_loopback};
 use reqwest::{Certificate, Client, Response};
 
+use crate::error::NO_ANSWER_IN_TIME;
 use crate::{Error, ErrorKind};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Salesforce lets a query run for two minutes.
 const CALL_TIMEOUT: Duration = Duration::from_secs(130);
 const LARGEST_REPLY: usize = 16 << 20;
+/// The status with which Salesforce's edge says that it has no route to the org, as during a move.
+pub(crate) const NO_ROUTE: u16 = 420;
 
 pub(crate) fn client(access: &SalesforceAccess) -> Result<Client, Error> {
     let mut builder = Client::builder()
@@ -59,10 +62,10 @@ pub(crate) async fn body(mut response: Response) -> Result<Vec<u8>, Error> {
 /// The error for a call that got no complete reply. A timeout after connecting may be this one
 /// call's fault; anything else is an outage.
 pub(crate) fn no_answer(cause: reqwest::Error) -> Error {
-    let kind = if cause.is_timeout() && !cause.is_connect() {
-        ErrorKind::Transient
+    let (kind, code) = if cause.is_timeout() && !cause.is_connect() {
+        (ErrorKind::Transient, NO_ANSWER_IN_TIME)
     } else {
-        ErrorKind::Unavailable
+        (ErrorKind::Unavailable, "")
     };
     let place = cause
         .url()
@@ -74,6 +77,7 @@ pub(crate) fn no_answer(cause: reqwest::Error) -> Error {
         &format!("no answer from Salesforce{place}"),
         cause.without_url(),
     )
+    .with_code(code)
 }
 
 #[cfg(test)]

@@ -64,10 +64,7 @@ impl Org {
                     .collect(),
             });
         }
-        let selection = Selection {
-            exclude: FieldSet::excluded_by(source),
-            only: None,
-        };
+        let selection = Selection::of(source);
         for object in source.objects() {
             let describe = self.describe(&object).await?;
             let captured = describe.selected(&selection);

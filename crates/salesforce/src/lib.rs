@@ -2,6 +2,7 @@
 //! [`Org`].
 
 mod auth;
+mod clock;
 mod decode;
 mod error;
 mod http;
@@ -23,6 +24,6 @@ pub use names::FieldSet;
 pub use org::Org;
 pub use pubsub::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription, Topic};
 pub use rest::{
-    Current, Cursor, Deletion, Deletions, Describe, Field, FieldType, Page, PageQuery, Row,
-    Selection, Update,
+    Current, Cursor, Deletion, Deletions, Describe, EventFields, Field, FieldType, Page, PageQuery,
+    Row, SaveRules, Selection, Update,
 };

@@ -1,30 +1,40 @@
 //! Metrics about the org.
 
 use handoff_core::telemetry::gauge;
+use handoff_core::usage::OrgUsage;
 
 use crate::Org;
 
 impl Org {
-    /// Serves the org's daily API allocation as gauges, once a REST reply to this program has named
-    /// it.
-    pub fn serve_api_usage(&self, role: &'static str) {
-        let serve = |name, help, pick: fn((u64, u64)) -> u64| {
+    /// Serves the org's daily allowances as gauges, once Salesforce has told this program of them.
+    pub fn serve_usage(&self, role: &'static str) {
+        let serve = |name, help, pick: fn(OrgUsage) -> Option<u64>| {
             let org = self.clone();
             gauge(name, help, move |observe| {
-                if let Some(usage) = org.api_usage() {
-                    observe(pick(usage) as f64, &[("role", role)]);
+                if let Some(value) = pick(org.usage()) {
+                    observe(value as f64, &[("role", role)]);
                 }
             });
         };
         serve(
             "salesforce_api_used",
             "REST calls that the whole org has made in 24 hours",
-            |(used, _)| used,
+            |usage| Some(usage.api_calls?.used),
         );
         serve(
             "salesforce_api_allowed",
             "REST calls that the org may make in 24 hours",
-            |(_, allowed)| allowed,
+            |usage| Some(usage.api_calls?.allowed),
+        );
+        serve(
+            "salesforce_deliveries_used",
+            "Events that the org has delivered to all subscribers in 24 hours",
+            |usage| Some(usage.deliveries?.used),
+        );
+        serve(
+            "salesforce_deliveries_allowed",
+            "Events that the org may deliver in 24 hours",
+            |usage| Some(usage.deliveries?.allowed),
         );
     }
 }

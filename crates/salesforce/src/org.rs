@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use handoff_core::config::{Config, ConfigError, SalesforceAccess};
 use handoff_core::lock;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use crate::auth::{Login, Session};
+use crate::clock::Clock;
 use crate::pubsub::PubSub;
 use crate::rest::Rest;
 use crate::{Error, ErrorKind, http, ids};
@@ -29,6 +31,7 @@ struct Clients {
     login: Login,
     pubsub: PubSub,
     rest: Rest,
+    clock: Arc<Clock>,
 }
 
 /// The only org that calls may go to.
@@ -41,10 +44,12 @@ impl Org {
     /// Checks the key and the certificates. Connects to nothing.
     pub fn new(access: SalesforceAccess) -> Result<Self, Error> {
         let client = http::client(&access)?;
+        let clock = Arc::new(Clock::default());
         let clients = Clients {
-            login: Login::new(client.clone(), &access)?,
+            login: Login::new(client.clone(), &access, clock.clone())?,
             pubsub: PubSub::new(&access)?,
-            rest: Rest::new(client, &access.api_version),
+            rest: Rest::new(client, &access.api_version, clock.clone()),
+            clock,
         };
         Ok(Self(Arc::new(Shared {
             pin: Mutex::default(),
@@ -68,6 +73,19 @@ impl Org {
     /// The 18-character id of the org that the credentials lead to, pinned or not.
     pub async fn org_id(&self) -> Result<String, Error> {
         Ok(self.clients()?.login.session().await?.org_id.clone())
+    }
+
+    /// How far the org's clock is ahead of this machine's. It is known from the first login on.
+    pub fn clock_ahead(&self) -> SignedDuration {
+        self.clients()
+            .map(|clients| clients.clock.ahead())
+            .unwrap_or_default()
+    }
+
+    /// The time by the org's clock.
+    pub fn now(&self) -> Timestamp {
+        self.clients()
+            .map_or_else(|_| Timestamp::now(), |clients| clients.clock.now())
     }
 
     /// From now on, a call that would reach any other org fails with [`ErrorKind::WrongOrg`] and is

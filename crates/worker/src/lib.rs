@@ -36,6 +36,7 @@ pub use targets::{Description, Payload, describe};
 use ownership::Owner;
 use route::Route;
 use stages::lookup::Lookups;
+use stages::refetch::Refetcher;
 
 /// Delivers every enabled route's events, on its share of the shards.
 pub struct Worker {
@@ -58,12 +59,13 @@ impl Worker {
             )));
         }
         let org = Org::configured(config)?;
-        org.serve_api_usage("worker");
+        org.serve_usage("worker");
         // A disabled route's jq is checked too, but its variables need not be set.
         for route in config.routes.values().filter(|route| !route.enabled) {
             Preview::new(route)?;
         }
         let lookups = Arc::new(Lookups::new(config, &org)?);
+        let refetcher = Arc::new(Refetcher::new(config, &org));
         let mut routes = Vec::new();
         for (name, route) in config.enabled_routes() {
             let context = targets::Context {
@@ -72,7 +74,7 @@ impl Worker {
                 route,
                 org: &org,
             };
-            routes.push(Arc::new(Route::new(&context, &lookups)?));
+            routes.push(Arc::new(Route::new(&context, &lookups, &refetcher)?));
         }
         Ok(Self {
             routes,

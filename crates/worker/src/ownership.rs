@@ -251,15 +251,18 @@ impl<'a> Owner<'a> {
             .routes
             .iter()
             .map(|route| (route.name.clone(), self.view_of(route)));
-        let member = Member {
+        let mut member = Member {
             shards: ShardSet(self.shards.keys().copied().collect()),
             problems: self.health.problems(),
+
             routes: views.collect(),
             ..self.member.clone()
         };
         if member == self.member && Instant::now() < self.next_announcement {
             return Ok(());
         }
+        // It changes with every API call, so it is no reason to announce sooner.
+        member.usage = self.worker.org.usage();
         self.worker.announced.send_replace(Some(member.clone()));
         self.journal.members().announce(&member).await?;
         if member.shards != self.member.shards {

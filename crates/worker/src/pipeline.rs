@@ -29,6 +29,7 @@ use crate::stages::mapping::Mapping;
 use crate::stages::memory::RecordMemory;
 use crate::stages::named::Named;
 use crate::stages::records::Records;
+use crate::stages::refetch::Refetcher;
 use crate::stages::remember::Remember;
 use crate::stages::searches::SearchRules;
 use crate::stages::seeds::Seeds;
@@ -58,7 +59,11 @@ pub(crate) struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(context: &Context<'_>, lookups: &Arc<Lookups>) -> Result<Self, ConfigError> {
+    pub fn new(
+        context: &Context<'_>,
+        lookups: &Arc<Lookups>,
+        refetcher: &Arc<Refetcher>,
+    ) -> Result<Self, ConfigError> {
         let Context {
             config,
             name,
@@ -91,7 +96,7 @@ impl Pipeline {
             remember: route.remember.as_ref().map(remember).transpose()?,
             writeback: route.writeback.as_ref().map(writeback).transpose()?,
             search_rules: Lookups::search_rules(config, route, &named.choosing_lookups)?,
-            records: Records::new(config, org, needed),
+            records: Records::new(config, org, refetcher, needed),
             completion: Completion::new(route, &named.fields),
             seeds,
         })
@@ -162,6 +167,9 @@ impl Pipeline {
         // Here and in the stages, what only some events need is boxed. Otherwise every attempt would
         // carry its state, and a debug build would run out of stack.
         let stages = async {
+            if attempt.is_retry {
+                self.records.refetcher.forget(&attempt.envelope).await;
+            }
             match attempt.progress.take() {
                 None => self.begin(shard, attempt).await,
                 Some(progress) => Box::pin(self.resume(shard, attempt, progress)).await,
@@ -182,7 +190,7 @@ impl Pipeline {
         shard: &OwnedShard,
         mut attempt: Attempt<'_>,
     ) -> Result<Outcome, Setback> {
-        self.complete(shard, &mut attempt.envelope, attempt.edit)
+        self.complete(shard, &mut attempt.envelope, attempt.sequence, attempt.edit)
             .await?;
         let memory = self.recall(shard, &attempt.envelope).await;
         let mut memory = memory.map_err(at(Stage::Refetch))?;
@@ -191,6 +199,7 @@ impl Pipeline {
             let completed = self.completion.apply(
                 &self.records,
                 &mut attempt.envelope,
+                attempt.sequence,
                 attempt.edit,
                 &mut memory,
             );
@@ -290,6 +299,7 @@ impl Pipeline {
         &self,
         shard: &OwnedShard,
         envelope: &mut Arc<Envelope>,
+        sequence: u64,
         edit: Option<&Edit>,
     ) -> Result<(), Setback> {
         let source = self.config.sources.get(envelope.source.as_str());
@@ -313,7 +323,7 @@ impl Pipeline {
         {
             self.records
                 .refetcher
-                .complete(envelope, why, &shard.lease)
+                .complete(envelope, why, sequence, shard)
                 .await
                 .map_err(at(Stage::Refetch))?;
         }

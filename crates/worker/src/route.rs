@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use crate::breaker::SharedBreaker;
 use crate::pipeline::Pipeline;
 use crate::stages::lookup::Lookups;
+use crate::stages::refetch::Refetcher;
 use crate::targets::Context;
 
 /// A configured route, compiled and ready to run.
@@ -24,13 +25,17 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    pub fn new(context: &Context<'_>, lookups: &Arc<Lookups>) -> Result<Self, ConfigError> {
+    pub fn new(
+        context: &Context<'_>,
+        lookups: &Arc<Lookups>,
+        refetcher: &Arc<Refetcher>,
+    ) -> Result<Self, ConfigError> {
         Ok(Self {
             name: context.name.to_owned(),
             config: context.config.clone(),
             settings: context.route.value.clone(),
             breaker: SharedBreaker::new(context.name),
-            pipeline: Pipeline::new(context, lookups)?,
+            pipeline: Pipeline::new(context, lookups, refetcher)?,
             last_key_change_look: Mutex::default(),
         })
     }

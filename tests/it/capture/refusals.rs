@@ -46,7 +46,6 @@ async fn errors_that_need_an_operator_are_shown_and_tried_again() {
     let mut traffic = Traffic::new(7, 5);
     for (error, code) in [
         (AuthHeaders, "auth.headers.invalid"),
-        (ReplayIdMissing, "replayid.validation.failed"),
         (InvalidCredit, "requested.events.invalid"),
         (TopicMismatch, "topic.mismatch"),
         (BlankSchemaId, "schema.validation.failed"),

@@ -78,6 +78,7 @@ async fn all_that_the_alerts_the_dashboard_and_the_manual_name_is_served() {
     handoff
         .reaches("cache_misses_total{lookup=\"self\"}", 1)
         .await;
+    handoff.until("salesforce_deliveries_used", |_| true).await;
     let later = handoff.text().await;
 
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
@@ -88,7 +89,7 @@ async fn all_that_the_alerts_the_dashboard_and_the_manual_name_is_served() {
     assert!(named.len() > 25, "{named:?}");
     for name in named {
         // Only a REST reply tells the allocation.
-        let served = if name.contains("salesforce_api") {
+        let served = if name.contains("salesforce_") {
             &later
         } else {
             &at_start

@@ -98,6 +98,12 @@ fn estimate(plan: &Plan) -> String {
         ]
     });
     let mut text = table(["SOURCE", "OBJECTS", "RECORDS", "API CALLS"], rows);
+    for object in plan.sources.iter().flat_map(|request| &request.uncounted) {
+        text += &format!(
+            "\n{} could not be counted, and comes on top.",
+            printable(object, 255)
+        );
+    }
     if let Some(left) = plan.api_calls_left {
         text += &format!("\nThe org has {} left today.", count(left, "API call"));
     }

@@ -52,6 +52,12 @@ pub struct Writeback {
     /// Fields to write after a failure, each a jq expression over `{error, response, case}`.
     #[serde(default)]
     pub on_failure: BTreeMap<ApiName, Expression>,
+    /// Run the org's assignment rules, which can give the record another owner.
+    #[serde(default)]
+    pub assignment_rules: bool,
+    /// Let a duplicate rule that only alerts refuse the write. One that blocks always does.
+    #[serde(default)]
+    pub duplicate_alerts: bool,
 }
 
 impl Writeback {

@@ -80,6 +80,43 @@ impl Config {
             && source.is_some_and(|source| source.payload == Payload::Full)
     }
 
+    /// The routes that take an object's events from a source. The journal waits for those that are
+    /// not enabled, so they count too.
+    pub fn routes_from<'a>(
+        &'a self,
+        source: &'a str,
+        object: &'a str,
+    ) -> impl Iterator<Item = (&'a str, &'a Route)> {
+        let routes = self
+            .routes
+            .iter()
+            .map(|(name, route)| (&**name, &route.value));
+        routes.filter(move |(_, route)| {
+            route.takes(object) && route.sources().any(|name| name == source)
+        })
+    }
+
+    /// The only formulas of an object that the source's routes use. `None` if they may use any.
+    pub fn formulas_used<'a>(&'a self, source: &'a str, object: &'a str) -> Option<Vec<&'a str>> {
+        let mut used = Vec::from_iter(self.sources.get(source)?.key.parent_field(object));
+        for (_, route) in self.routes_from(source, object) {
+            if !route.is_mirror() || route.when.is_some() {
+                return None;
+            }
+            used.extend(route.derived());
+        }
+        Some(used)
+    }
+
+    /// The percentage of the org's daily API calls past which Handoff saves calls.
+    pub fn api_share(&self) -> u8 {
+        let share = self
+            .salesforce
+            .as_ref()
+            .map_or(100, |section| section.api_share);
+        share.min(crate::usage::API_RESERVE_FROM)
+    }
+
     /// How often a source reads what has changed, in case an event was lost. Zero is never.
     pub fn reconcile_every(&self, source: &str) -> Duration {
         let Some(settings) = self.sources.get(source) else {

@@ -72,6 +72,19 @@ impl Route {
         matches!(&self.to, Target::Postgres(postgres) if postgres.sql.is_none())
     }
 
+    /// The formulas and derived fields that it mirrors.
+    pub fn derived(&self) -> impl Iterator<Item = &str> {
+        let names = match &self.to {
+            Target::Postgres(postgres) => &postgres.derived[..],
+            _ => &[],
+        };
+        names.iter().map(|name| &*name.value)
+    }
+
+    pub fn mirrors_derived(&self, field: &str) -> bool {
+        self.derived().any(|name| name.eq_ignore_ascii_case(field))
+    }
+
     pub fn window(&self) -> usize {
         self.window.unwrap_or(1).into()
     }

@@ -32,7 +32,8 @@ pub struct Salesforce {
     #[serde(default = "api_version")]
     #[schemars(with = "super::schema::Scalar")]
     pub api_version: String,
-    /// Reconciles pause once the org has used this percentage of its daily API calls.
+    /// Once the org has used this percentage of its daily API calls, reconciles and polls pause, and
+    /// other reads are gathered into few calls.
     #[serde(default = "api_share")]
     pub api_share: u8,
     /// A stream that says nothing for this long is opened again.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cursor::{CursorError, SourceCursor};
 pub use queue::QueueCursor;
-pub use reconcile::{Bookmark, FinishedRun, Reason, Reconciles, Run, Scope, Tally};
+pub use reconcile::{Bookmark, FinishedRun, Narrowing, Reason, Reconciles, Run, Scope, Tally};
 pub use replay::{Arrival, ReplayCursor, SubscriptionState};
 pub use seen::SeenRow;
 
@@ -102,6 +102,14 @@ impl Position {
             reconciles: Reconciles::new(now),
             cursors: BTreeMap::new(),
         }
+    }
+
+    /// Moves a first position, which was made by this machine's clock, onto the org's.
+    pub fn shift_start(&mut self, by: SignedDuration) {
+        let shifted = |time: Timestamp| time.checked_add(by).unwrap_or(time);
+        self.since = shifted(self.since);
+        self.reconciles.scheduled = shifted(self.reconciles.scheduled);
+        self.replay.drop_before = self.replay.drop_before.map(shifted);
     }
 
     /// The time through which the stream has been journaled.

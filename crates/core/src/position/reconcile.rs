@@ -1,6 +1,6 @@
 //! The reconciles that a source owes, how far each has got, and the last few that it finished.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,10 @@ pub struct Reconciles {
     pub unwatched: Option<Timestamp>,
     /// Targets may hold records that were deleted after this time, too long ago for Salesforce to report.
     pub unreported_deletes: Option<Timestamp>,
+    /// For each object, the oldest change after which mirrors may still lack the columns that
+    /// events do not carry.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unfollowed: BTreeMap<String, Timestamp>,
 }
 
 /// Why a reconcile runs. Its rows carry this as their `reason`.
@@ -59,6 +63,8 @@ pub enum Reason {
     Parent,
     /// It is an ordinary run of a polled object.
     Poll,
+    /// Changed records have values that a mirror needs, and that their events do not carry.
+    Followup,
 }
 
 impl Reason {
@@ -93,6 +99,12 @@ pub struct Run {
     pub done: Vec<String>,
     pub bookmark: Option<Bookmark>,
     pub tally: Tally,
+    /// Those of `done` that it could not read, and left to runs of their own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
+    /// On such a run, why its object could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
 }
 
 /// Where a run goes on within an object. It reads the rows first and then the log of deletions,
@@ -103,6 +115,30 @@ pub struct Bookmark {
     pub object: String,
     pub in_deletions: bool,
     pub after: Option<(Timestamp, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub narrowing: Option<Narrowing>,
+}
+
+/// How much less a page asks for, once one has timed out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Narrowing {
+    /// The span of stamps that one query covers.
+    pub seconds: i64,
+    /// Whether the query asks only for ids, by which the fields are then read.
+    pub by_id: bool,
+    pub rows: usize,
+}
+
+impl Bookmark {
+    pub fn at_start(object: &str) -> Self {
+        Self {
+            object: object.to_owned(),
+            in_deletions: false,
+            after: None,
+            narrowing: None,
+        }
+    }
 }
 
 /// How many records a reconcile has read.
@@ -121,6 +157,8 @@ pub struct FinishedRun {
     pub reason: Reason,
     pub at: Timestamp,
     pub tally: Tally,
+    #[serde(default, rename = "setAside", skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
 }
 
 impl Run {
@@ -135,6 +173,8 @@ impl Run {
             done: Vec::new(),
             bookmark: None,
             tally: Tally::default(),
+            set_aside: Vec::new(),
+            failure: None,
         }
     }
 
@@ -165,6 +205,22 @@ impl Run {
         self.bookmark.is_some() || !self.done.is_empty()
     }
 
+    /// Makes it read what `other` would, too. False if either names its records.
+    fn widen(&mut self, other: &Self) -> bool {
+        let (Scope::Changed(since), Scope::Changed(wanted)) = (&mut self.scope, &other.scope)
+        else {
+            return false;
+        };
+        // `None` reads every record, and sorts first.
+        *since = (*since).min(*wanted);
+        self.deleted_since = self
+            .deleted_since
+            .into_iter()
+            .chain(other.deleted_since)
+            .min();
+        true
+    }
+
     /// An operator's run is never merged, because the command waits for that run's id.
     fn can_absorb(&self, other: &Self) -> bool {
         !self.has_begun()
@@ -192,6 +248,7 @@ impl Reconciles {
             backfilled_routes: BTreeSet::new(),
             unwatched: None,
             unreported_deletes: None,
+            unfollowed: BTreeMap::new(),
         }
     }
 
@@ -199,17 +256,38 @@ impl Reconciles {
     /// already be past the records that are wanted.
     pub fn add(&mut self, run: Run) {
         let similar = self.pending.iter_mut().find(|other| other.can_absorb(&run));
-        if let Some(similar) = similar
-            && let Scope::Changed(since) = &mut similar.scope
-            && let Scope::Changed(wanted) = run.scope
-        {
-            // `None` reads every record, and sorts first.
-            *since = (*since).min(wanted);
-            let deleted_since = similar.deleted_since.into_iter().chain(run.deleted_since);
-            similar.deleted_since = deleted_since.min();
-        } else {
+        if !similar.is_some_and(|similar| similar.widen(&run)) {
             self.pending.push(run);
         }
+    }
+
+    /// Lets the pending run at `index` go on without an object that cannot be read. What is left of
+    /// the object waits in a run of its own, or widens the one that is waiting already.
+    pub fn set_aside(&mut self, index: usize, object: &str, failure: String) {
+        let run = &mut self.pending[index];
+        if run.failure.is_some() {
+            run.failure = Some(failure);
+            return;
+        }
+        run.done.push(object.to_owned());
+        run.set_aside.push(object.to_owned());
+        let rest = Run {
+            object: Some(object.to_owned()),
+            only: run.only.clone(),
+            bookmark: run.bookmark.take(),
+            failure: Some(failure),
+            ..Run::new(run.reason, run.scope.clone(), run.deleted_since)
+        };
+        for waiting in &mut self.pending {
+            let is_alike = waiting.failure.is_some()
+                && waiting.object == rest.object
+                && waiting.only == rest.only;
+            if is_alike && waiting.widen(&rest) {
+                waiting.bookmark = None;
+                return;
+            }
+        }
+        self.pending.push(rest);
     }
 
     /// Moves the pending run at `index` to the finished ones.
@@ -220,13 +298,17 @@ impl Reconciles {
             reason: run.reason,
             at,
             tally: run.tally,
+            set_aside: run.set_aside,
         });
         let surplus = self.finished.len().saturating_sub(FINISHED_RUNS_REMEMBERED);
         self.finished.drain(..surplus);
     }
 
+    /// An object that is set aside does not count, since it may never be read.
     pub fn is_pending(&self, reason: Reason) -> bool {
-        self.pending.iter().any(|run| run.reason == reason)
+        self.pending
+            .iter()
+            .any(|run| run.reason == reason && run.failure.is_none())
     }
 
     /// Whether the run with this id is pending, or has finished lately.
@@ -257,11 +339,7 @@ mod tests {
             )
         );
 
-        run.bookmark = Some(Bookmark {
-            object: "Account".into(),
-            in_deletions: false,
-            after: None,
-        });
+        run.bookmark = Some(Bookmark::at_start("Account"));
         reconciles.add(Run::since(Reason::Overflow, at(9)));
         assert_eq!(reconciles.pending.len(), 2);
     }

@@ -19,7 +19,7 @@ pub struct ReplayCursor {
     /// The id after it, of which more events may come.
     open: Option<OpenId>,
     /// Older events are dropped, until one is not older.
-    drop_before: Option<Timestamp>,
+    pub(super) drop_before: Option<Timestamp>,
 }
 
 /// The newest replay id, with the keys of its events that are journaled.

@@ -4,6 +4,8 @@ mod http_poll;
 mod queue;
 mod salesforce;
 
+pub use salesforce::watch_deliveries;
+
 use std::sync::Arc;
 
 use handoff_core::config::{self, Config, ConfigError, Origin};
@@ -21,7 +23,7 @@ pub fn build(
 ) -> Result<Arc<dyn Source>, ConfigError> {
     match &settings.origin {
         Origin::Changes(_) | Origin::PlatformEvents(_) => salesforce::topic(name, settings, org),
-        Origin::Object(poll) => salesforce::object(settings, poll, org),
+        Origin::Object(poll) => salesforce::object(name, settings, poll, org),
         Origin::Queue(queue) => queue::build(name, settings, queue, config),
         Origin::Http(poll) => http_poll::build(name, settings, poll),
     }

@@ -1,8 +1,9 @@
 //! Waiting for the edge to carry out a reconcile.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use handoff_core::position::{Position, Tally};
+use handoff_core::position::{Position, Run, Tally};
 use handoff_core::text::count;
 use handoff_journal::{Journal, LEASE, Member, Role};
 use jiff::Timestamp;
@@ -26,6 +27,9 @@ pub struct Completed {
     pub tally: Tally,
     /// Targets may hold records that were deleted after this time.
     pub unreported_deletes: Option<Timestamp>,
+    /// The objects that could not be read, and why. The edge goes on trying them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread: BTreeMap<String, String>,
 }
 
 impl Request {
@@ -55,6 +59,7 @@ impl Request {
                         run: id.clone(),
                         tally: outcome.tally,
                         unreported_deletes: reconciles.unreported_deletes,
+                        unread: unread(&outcome.set_aside, &reconciles.pending),
                     });
                 }
                 pending = reconciles.pending;
@@ -91,6 +96,20 @@ impl Request {
     }
 }
 
+fn unread(set_aside: &[String], pending: &[Run]) -> BTreeMap<String, String> {
+    let with_cause = |object: &String| {
+        let own = pending
+            .iter()
+            .filter(|run| run.object.as_ref() == Some(object));
+        let cause = own.filter_map(|run| run.failure.clone()).next();
+        (
+            object.clone(),
+            cause.unwrap_or_else(|| format!("{object} failed at first, and is read apart")),
+        )
+    };
+    set_aside.iter().map(with_cause).collect()
+}
+
 /// What keeps the edge from reading a source, if that is known.
 fn obstacle<'a>(active_edge: Option<&'a Member>, source: &str) -> Option<&'a str> {
     let Some(edge) = active_edge else {
@@ -101,8 +120,14 @@ fn obstacle<'a>(active_edge: Option<&'a Member>, source: &str) -> Option<&'a str
     Some(&problem.cause)
 }
 
-/// Fails if Salesforce accounted for fewer records than were asked for by id.
+/// Fails if an object could not be read, or Salesforce accounted for fewer records than were asked
+/// for by id.
 pub fn require_all_read(runs: &[Completed]) -> Result<()> {
+    if let Some(cause) = runs.iter().flat_map(|run| run.unread.values()).next() {
+        return Err(Error::unavailable(format!(
+            "{cause}; the edge goes on trying"
+        )));
+    }
     let missed: u64 = runs.iter().map(|run| run.tally.unreadable).sum();
     if missed == 0 {
         return Ok(());

@@ -1,13 +1,15 @@
 //! Which sources a reconcile covers, and how many records and API calls it takes.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use handoff_core::config::{Config, Payload, Source};
+use handoff_core::failure::Class;
 use handoff_core::keys;
-use handoff_core::position::{Position, Reason, Run, Scope};
+use handoff_core::position::{Position, Reason, Run, Scope, before};
 use handoff_journal::{Journal, RouteRecord};
-use handoff_salesforce::{FieldSet, Org, Selection, ids};
-use jiff::Timestamp;
+use handoff_salesforce::{Org, Selection, ids};
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::{Error, Result, route};
@@ -16,6 +18,8 @@ use crate::{Error, Result, route};
 const MOST_IDS: usize = 1000;
 /// The last page, the describe and the deletes take a call each.
 const EXTRA_CALLS_PER_OBJECT: u64 = 3;
+/// Salesforce would go on counting for two minutes, and the count is only for the estimate.
+const LONGEST_COUNT: Duration = Duration::from_secs(20);
 
 /// The records to read again.
 pub enum Records {
@@ -42,6 +46,9 @@ pub struct Request {
     pub objects: Vec<String>,
     pub records: u64,
     pub api_calls: u64,
+    /// The objects that could not be counted, which `records` and `api_calls` leave out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub uncounted: Vec<String>,
     #[serde(skip)]
     pub(super) run: Run,
 }
@@ -61,7 +68,7 @@ pub async fn plan(
     };
     let sources = choose_sources(config, source, route.and(routes.first()))?;
     let org = Org::configured(config)?;
-    let mut run = records.into_run()?;
+    let mut run = records.into_run(&org).await?;
     run.only = route.map(str::to_owned);
     if let Some(pinned) = journal.sources().pinned_org().await? {
         org.pin(&pinned);
@@ -75,16 +82,16 @@ pub async fn plan(
             objects: objects(journal, name, source).await?,
             records: 0,
             api_calls: 0,
+            uncounted: Vec::new(),
             run: Run {
                 id: keys::random_id(),
                 ..run.clone()
             },
         };
-        request.estimate(&org, source, &mut matched_ids).await?;
-        if source.payload != Payload::Full {
-            // Each route reads each record again, at best one from every shard in a call.
-            let readers = routes.iter().filter(|route| reads(route, name)).count() as u64;
-            request.api_calls += readers * request.records.div_ceil(journal.shards().into());
+        request.estimate(&org, config, &mut matched_ids).await?;
+        if source.payload != Payload::Full && routes.iter().any(|route| reads(route, name)) {
+            // Workers read each record again, at best one from every shard in a call.
+            request.api_calls += request.records.div_ceil(journal.shards().into());
         }
         requests.push(request);
     }
@@ -96,9 +103,7 @@ pub async fn plan(
         }
         requests.retain(|request| request.records > 0);
     }
-    let api_calls_left = org
-        .api_usage()
-        .map(|(used, allowed)| allowed.saturating_sub(used));
+    let api_calls_left = org.usage().api_calls.map(|calls| calls.left());
     Ok(Plan {
         sources: requests,
         api_calls_left,
@@ -153,13 +158,18 @@ async fn objects(journal: &Journal, name: &str, source: &Source) -> Result<Vec<S
 }
 
 impl Records {
-    fn into_run(self) -> Result<Run> {
+    async fn into_run(self, org: &Org) -> Result<Run> {
         let now = Timestamp::now();
         match self {
             Self::Since(time) if time > now => Err(Error::bad_request(format!(
                 "--since {time} is in the future"
             ))),
-            Self::Since(time) => Ok(Run::since(Reason::Operator, time)),
+            Self::Since(time) => {
+                // A time such as `2h` was worked out by this machine's clock. A login tells the org's.
+                org.org_id().await?;
+                let fast_by = (-org.clock_ahead()).max(SignedDuration::ZERO);
+                Ok(Run::since(Reason::Operator, before(time, fast_by)))
+            }
             Self::All => Ok(Run::all(Reason::Operator, now)),
             Self::Ids(ids) => Ok(Run::new(
                 Reason::Operator,
@@ -202,27 +212,41 @@ impl Request {
     async fn estimate(
         &mut self,
         org: &Org,
-        source: &Source,
+        config: &Config,
         matched_ids: &mut BTreeSet<String>,
     ) -> Result<()> {
-        let selection = Selection {
-            exclude: FieldSet::excluded_by(source),
-            only: None,
-        };
         for object in &self.objects {
-            let describe = org.describe(object).await?;
             let records = match &self.run.scope {
-                Scope::Changed(since) => org.count(object, *since).await?,
+                Scope::Changed(since) => count(org, object, *since).await?,
                 Scope::Ids(ids) => {
+                    let describe = org.describe(object).await?;
                     let own = ids.iter().filter(|id| describe.owns(id));
                     matched_ids.extend(own.clone().cloned());
-                    own.count() as u64
+                    Some(own.count() as u64)
                 }
             };
-            let full_pages = records / describe.rows_per_call(&selection) as u64;
+            let Some(records) = records else {
+                self.uncounted.push(object.clone());
+                continue;
+            };
+            let selection = Selection::for_routes(config, &self.source, object);
             self.records += records;
-            self.api_calls += full_pages + EXTRA_CALLS_PER_OBJECT;
+            self.api_calls += org
+                .describe(object)
+                .await?
+                .calls_to_read(records, &selection)
+                + EXTRA_CALLS_PER_OBJECT;
         }
         Ok(())
+    }
+}
+
+/// `None` if the count is slow or refused. The edge reports what is wrong with such an object, and
+/// reads the others.
+async fn count(org: &Org, object: &str, since: Option<Timestamp>) -> Result<Option<u64>> {
+    match tokio::time::timeout(LONGEST_COUNT, org.count(object, since)).await {
+        Ok(Err(error)) if error.class() == Class::Outage => Err(error.into()),
+        Ok(Ok(count)) => Ok(Some(count)),
+        Ok(Err(_)) | Err(_) => Ok(None),
     }
 }

@@ -39,6 +39,8 @@ pub enum FindingKind {
     ConfigDiffers,
     VersionsDiffer,
     UnreportedDeletes,
+    DeliveriesRunningOut,
+    ApiCallsRunningOut,
 }
 
 impl Finding {

@@ -11,9 +11,11 @@ mod routes;
 mod snapshot;
 mod sources;
 mod storage;
+mod usage;
 
 use handoff_core::config::Config;
 use handoff_core::shards::ShardSet;
+use handoff_core::usage::OrgUsage;
 use handoff_journal::{Census, Journal, Member};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -38,6 +40,8 @@ pub struct Status {
     pub config_hash: String,
     /// The id of the org that the journal belongs to.
     pub org: Option<String>,
+    /// The org's API calls and event deliveries of the last 24 hours.
+    pub usage: OrgUsage,
     /// The gravest first.
     pub problems: Vec<Finding>,
     /// What is not wrong, but could be better.
@@ -94,6 +98,7 @@ impl<'a> Watcher<'a> {
             at: snapshot.overview.at,
             config_hash: config.hash.clone(),
             org: journal.sources().pinned_org().await?,
+            usage: usage::latest(&snapshot.members),
             problems: problems(&snapshot),
             suggestions: routes::limited_by_round_trips(config, &routes),
             sources,
@@ -116,6 +121,7 @@ fn problems(snapshot: &Snapshot) -> Vec<Finding> {
     all.extend(storage::stores_filling(snapshot));
     all.extend(programs::stuck(&snapshot.members, snapshot.overview.at));
     all.extend(sources::silent(snapshot));
+    all.extend(usage::running_out(snapshot));
     all.extend(routes::held_up(snapshot));
     all.extend(routes::not_started(snapshot));
     all.extend(snapshot.overview.routes.iter().flat_map(routes::open_cases));

@@ -148,6 +148,18 @@ impl EventSchema {
         })
     }
 
+    /// The flat names of the fields that events carry. A compound whose parts `exist` comes as
+    /// those, like a person account's `Name`, so its own name is left out.
+    pub(crate) fn flat_names(&self, exists: impl Fn(&str) -> bool) -> impl Iterator<Item = &str> {
+        self.columns.iter().flat_map(move |column| {
+            let parts = column.parts.iter().flatten();
+            let is_whole = column.plain && !parts.clone().any(|part| exists(part));
+            parts
+                .chain(is_whole.then_some(&column.member.name))
+                .map(String::as_str)
+        })
+    }
+
     /// Whether the schema has a `long` that could be a number, a date or a time.
     pub(crate) fn has_untyped_fields(&self) -> bool {
         self.columns

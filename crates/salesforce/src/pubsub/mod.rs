@@ -12,6 +12,7 @@ mod wire {
 }
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use handoff_core::config::SalesforceAccess;
@@ -36,6 +37,8 @@ pub(crate) struct PubSub {
     endpoint: Endpoint,
     silence_timeout: Duration,
     schemas: Cache<String, Arc<EventSchema>>,
+    /// How many events have come, on all subscriptions.
+    pub received: Arc<AtomicU64>,
 }
 
 /// What Salesforce says about a topic.
@@ -67,6 +70,7 @@ impl PubSub {
             endpoint,
             silence_timeout: access.silence_timeout,
             schemas: Cache::new(CACHED_SCHEMAS),
+            received: Arc::default(),
         })
     }
 

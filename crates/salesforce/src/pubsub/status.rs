@@ -45,9 +45,11 @@ fn meaning(status: Code, code: &str) -> (ErrorKind, &'static str) {
             Login,
             "Salesforce did not get the session's headers; check pubsub_url and any proxy",
         ),
-        (_, "subscription.fetch.replayid.corrupted") => {
-            (ReplayRefused, "the position has expired or is not valid")
-        }
+        (
+            _,
+            "subscription.fetch.replayid.corrupted"
+            | "subscription.fetch.replayid.validation.failed",
+        ) => (ReplayRefused, "the position has expired or is not valid"),
         (_, "topic.meta.permission") => (
             Denied,
             "no access to the topic; check its spelling and the user's permissions",
@@ -103,7 +105,7 @@ mod tests {
             (
                 Code::InvalidArgument,
                 "subscription.fetch.replayid.validation.failed",
-                Operator,
+                ReplayRefused,
             ),
             (Code::NotFound, "topic.not.found", Operator),
             (Code::PermissionDenied, "topic.meta.permission", Operator),

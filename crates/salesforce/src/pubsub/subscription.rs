@@ -2,6 +2,7 @@
 //! requested and not yet received is the stream's *credit*.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -55,6 +56,8 @@ pub struct Subscription {
     responses: Option<Streaming<FetchResponse>>,
     /// Events that have been requested and not yet received.
     outstanding: u32,
+    /// Counts towards the org's deliveries.
+    received: Arc<AtomicU64>,
     silence_timeout: Duration,
     waiting_since: Instant,
 }
@@ -81,6 +84,7 @@ impl Org {
             opening,
             responses: None,
             outstanding: 0,
+            received: self.pubsub()?.received.clone(),
             silence_timeout: self.pubsub()?.silence_timeout,
             waiting_since: Instant::now(),
         };
@@ -122,6 +126,7 @@ impl Subscription {
         self.waiting_since = Instant::now();
         let received = response.events.len().try_into().unwrap_or(u32::MAX);
         self.outstanding = self.outstanding.saturating_sub(received);
+        self.received.fetch_add(received.into(), Relaxed);
         self.top_up(credit, FetchRequest::default());
         let events = response.events.into_iter().map(|consumed| {
             let event = consumed.event.unwrap_or_default();

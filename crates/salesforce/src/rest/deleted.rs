@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::{soql, unexpected};
-use crate::{Error, ErrorKind, Org, ids};
+use crate::{Error, Org, ids};
 
 /// How far back Salesforce keeps the log.
 pub(super) const LOG_REACH: SignedDuration = SignedDuration::from_hours(15 * 24);
@@ -59,7 +59,7 @@ impl Org {
                 next,
             })
         };
-        let now = self.server_time().unwrap_or_else(Timestamp::now);
+        let now = self.now();
         let oldest = minute_of(now) - LOG_REACH.as_mins() + 1;
         let last = minute_of(until.max(since)) + 1;
         let mut start = minute_of(since).max(oldest);
@@ -84,9 +84,10 @@ impl Org {
                 }
                 Err(error) => error,
             };
-            let too_many =
-                error.code() == "EXCEEDED_ID_LIMIT" || error.kind() == ErrorKind::TooLarge;
-            if !too_many && error.code() != "INVALID_REPLICATION_DATE" {
+            let too_many = error.code() == "EXCEEDED_ID_LIMIT" || error.is_too_much();
+            if error.is_unsupported() {
+                return incomplete(None);
+            } else if !too_many && error.code() != "INVALID_REPLICATION_DATE" {
                 return Err(error);
             } else if end - start == 1 {
                 return incomplete(next);

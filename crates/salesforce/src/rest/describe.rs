@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 
+use super::learned::Learned;
 use crate::names::{api_name, is_api_name};
 use crate::{Error, ErrorKind, Org};
 
-/// Standard fields that change without an event, although describe does not call them calculated.
+/// Standard fields that change by themselves, although describe does not call them calculated.
 const DERIVED: [&str; 15] = [
     "AgeInDays",
     "HasOpenActivity",
@@ -65,13 +66,25 @@ pub struct Field {
     pub precision: u32,
     #[serde(default)]
     pub scale: i32,
-    /// Whether events reliably carry its changes. They do not for formulas and derived fields.
+    /// A formula, or a value that Salesforce works out when it is read. Events carry none of these;
+    /// for the other fields, ask [`Org::event_fields`].
     #[serde(skip)]
-    pub in_events: bool,
+    pub is_derived: bool,
+    #[serde(default = "yes")]
+    pub(super) filterable: bool,
+    #[serde(default = "yes")]
+    sortable: bool,
+    #[serde(default)]
+    length: u32,
+    extra_type_info: Option<String>,
     pub(super) compound_field_name: Option<String>,
     /// A roll-up summary is calculated, but its formula is null.
     #[serde(default, rename = "calculatedFormula", deserialize_with = "is_null")]
     null_formula: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn is_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
@@ -79,7 +92,7 @@ fn is_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error>
 }
 
 /// An object's fields, from Salesforce's describe call.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Describe {
     /// As Salesforce spells it.
     pub name: String,
@@ -88,6 +101,7 @@ pub struct Describe {
     pub fields: Vec<Field>,
     /// Whether Salesforce logs its deletions.
     pub(super) replicateable: bool,
+    pub(super) learned: Learned,
 }
 
 /// The describe call's reply, as it arrives.
@@ -114,11 +128,8 @@ impl Describe {
         for field in &mut fields {
             // A Contact's Name is put together from its parts. An Account's can be written.
             let assembled = parents.contains(&field.name) && !field.updateable;
-            let formula = field.calculated && !field.null_formula;
-            field.in_events = field.in_records()
-                && !assembled
-                && !formula
-                && !DERIVED.contains(&field.name.as_str());
+            field.is_derived =
+                assembled || field.is_formula() || DERIVED.contains(&field.name.as_str());
         }
         let name = described
             .name
@@ -129,6 +140,7 @@ impl Describe {
             key_prefix: described.key_prefix,
             fields,
             replicateable: described.replicateable.unwrap_or(true),
+            learned: Learned::default(),
         }
     }
 
@@ -137,6 +149,46 @@ impl Describe {
         self.key_prefix
             .as_ref()
             .is_none_or(|prefix| id.starts_with(prefix))
+    }
+
+    /// Whether the log of deletions mixes its records with others'. History objects share one log,
+    /// and one prefix, so nothing tells whose a purged record was.
+    pub fn shares_deletion_log(&self) -> bool {
+        self.name.ends_with("History")
+            && self
+                .key_prefix
+                .as_ref()
+                .is_none_or(|prefix| prefix == "017")
+    }
+
+    pub(super) fn has_recycle_bin(&self) -> bool {
+        self.field("IsDeleted").is_some()
+    }
+
+    /// The field that says when a record last changed, if there is one. `CreatedDate` says so only of
+    /// an object that has neither of the others, whose records never change.
+    pub fn stamp(&self) -> Option<&Field> {
+        let stamps = ["SystemModstamp", "LastModifiedDate"].map(|name| self.field(name));
+        let mut stamps = stamps.into_iter().flatten();
+        let usable = stamps
+            .clone()
+            .find(|stamp| stamp.filterable && stamp.sortable);
+        usable
+            .or_else(|| stamps.next())
+            .or_else(|| self.field("CreatedDate"))
+    }
+
+    /// The stamp's name, if pages can follow it.
+    pub(super) fn ordered_stamp(&self) -> Option<&str> {
+        let stamp = self
+            .stamp()
+            .filter(|stamp| stamp.filterable && stamp.sortable)?;
+        Some(&stamp.name)
+    }
+
+    /// Whether a query can ask for only the records that have changed.
+    pub fn can_filter_by_stamp(&self) -> bool {
+        self.stamp().is_some_and(|stamp| stamp.filterable)
     }
 
     /// The field with this name, in any case.
@@ -159,6 +211,18 @@ impl Describe {
 }
 
 impl Field {
+    pub(super) fn is_formula(&self) -> bool {
+        self.calculated && !self.null_formula
+    }
+
+    pub(super) fn is_custom_long_text(&self) -> bool {
+        let is_text_area = self
+            .extra_type_info
+            .as_ref()
+            .is_some_and(|it| it.ends_with("textarea"));
+        is_text_area && self.length > 255 && self.name.contains("__")
+    }
+
     /// Whether it appears in a [`Row`](super::Row)'s `fields`.
     pub fn in_records(&self) -> bool {
         !matches!(self.field_type, FieldType::Compound | FieldType::Base64)
@@ -182,6 +246,12 @@ impl Org {
             .try_get_with(key, fetch)
             .await
             .map_err(Arc::unwrap_or_clone)
+    }
+
+    /// The object's fields as they are now.
+    pub async fn describe_afresh(&self, object: &str) -> Result<Arc<Describe>, Error> {
+        self.forget_describe(object).await;
+        self.describe(object).await
     }
 
     /// Drops the cached description, so that the next call sees new fields.

@@ -2,6 +2,8 @@
 
 mod deleted;
 mod describe;
+mod event_fields;
+mod learned;
 mod page;
 mod query;
 mod refusal;
@@ -11,27 +13,30 @@ mod soql;
 #[cfg(test)]
 pub(crate) mod tests;
 mod update;
+mod usage;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use moka::future::Cache;
-use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
+use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use deleted::{Deletion, Deletions};
 pub use describe::{Describe, Field, FieldType};
+pub use event_fields::EventFields;
 pub use page::{Cursor, Page, PageQuery};
 pub use retrieve::Current;
 pub use row::{Row, Selection};
-pub use update::Update;
+pub use update::{SaveRules, Update};
 
 use crate::auth::Session;
+use crate::clock::Clock;
 use crate::{Error, ErrorKind, Org, http};
 use handoff_core::lock;
+use usage::{Usage, api_usage};
 
 const CACHED_DESCRIBES: u64 = 256;
 const DESCRIBE_LIFETIME: Duration = Duration::from_mins(15);
@@ -41,14 +46,8 @@ pub(crate) struct Rest {
     root: String,
     /// By org id and lower-cased object name.
     describes: Cache<(String, String), Arc<Describe>>,
-    observed: Mutex<Observed>,
-}
-
-/// What the headers of the latest replies said.
-#[derive(Default)]
-struct Observed {
-    api_usage: Option<(u64, u64)>,
-    server_time: Option<Timestamp>,
+    usage: Mutex<Usage>,
+    clock: Arc<Clock>,
 }
 
 struct Call<'a> {
@@ -57,11 +56,12 @@ struct Call<'a> {
     method: Method,
     /// Below the API's root, unless it is a link from Salesforce.
     path: &'a str,
+    headers: &'a [(&'static str, &'static str)],
     body: Option<&'a Value>,
 }
 
 impl Rest {
-    pub fn new(client: Client, api_version: &str) -> Self {
+    pub fn new(client: Client, api_version: &str, clock: Arc<Clock>) -> Self {
         let describes = Cache::builder()
             .max_capacity(CACHED_DESCRIBES)
             .time_to_live(DESCRIBE_LIFETIME)
@@ -70,7 +70,8 @@ impl Rest {
             client,
             root: format!("/services/data/v{api_version}/"),
             describes,
-            observed: Mutex::default(),
+            usage: Mutex::default(),
+            clock,
         }
     }
 
@@ -85,6 +86,9 @@ impl Rest {
             .request(call.method.clone(), url)
             .bearer_auth(session.token.expose())
             .header("Sforce-Call-Options", "client=handoff");
+        for (name, value) in call.headers {
+            request = request.header(*name, *value);
+        }
         if let Some(body) = call.body {
             request = request.json(body);
         }
@@ -99,31 +103,23 @@ impl Rest {
         if status.is_success() {
             return Ok(body);
         }
+        if status == http::NO_ROUTE {
+            // A new login tells where the org is now.
+            session.end();
+        }
         let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(3600)));
         Err(refusal::of_call(call.what, status, &body).with_retry_after(retry_after))
     }
 
     fn observe(&self, headers: &HeaderMap) {
-        let text = |name: &str| headers.get(name)?.to_str().ok();
-        let date = |date| {
-            jiff::fmt::rfc2822::DateTimeParser::new()
-                .parse_timestamp(date)
-                .ok()
-        };
-        let mut observed = lock(&self.observed);
-        observed.api_usage = text("Sforce-Limit-Info")
-            .and_then(api_usage)
-            .or(observed.api_usage);
-        observed.server_time = text(DATE.as_str()).and_then(date);
+        self.clock.observe(headers);
+        let limit_info = headers
+            .get("Sforce-Limit-Info")
+            .and_then(|value| value.to_str().ok());
+        if let Some(calls) = limit_info.and_then(api_usage) {
+            lock(&self.usage).api_calls = Some((calls, self.clock.now()));
+        }
     }
-}
-
-fn api_usage(limit_info: &str) -> Option<(u64, u64)> {
-    let usage = limit_info
-        .split([',', ';'])
-        .find_map(|entry| entry.trim().strip_prefix("api-usage="))?;
-    let (used, allowed) = usage.split_once('/')?;
-    Some((used.parse().ok()?, allowed.parse().ok()?))
 }
 
 /// The error for a reply that does not have the documented form.
@@ -135,16 +131,6 @@ fn unexpected(what: &str, problem: &str) -> Error {
 }
 
 impl Org {
-    /// API calls used and allowed in 24 hours, as of the latest reply that said.
-    pub fn api_usage(&self) -> Option<(u64, u64)> {
-        lock(&self.rest().ok()?.observed).api_usage
-    }
-
-    /// Salesforce's clock, to the second, when it sent its latest REST reply.
-    pub fn server_time(&self) -> Option<Timestamp> {
-        lock(&self.rest().ok()?.observed).server_time
-    }
-
     async fn call<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, Error> {
         let rest = self.rest()?;
         let body = self.authorised(|session| rest.send(session, &call)).await?;
@@ -168,6 +154,7 @@ impl Org {
             what,
             method: Method::GET,
             path,
+            headers: &[],
             body: None,
         })
         .await

@@ -5,7 +5,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 
 use crate::names::is_api_name;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, http};
 
 /// One error in a REST reply.
 #[derive(Default, Deserialize)]
@@ -31,33 +31,51 @@ pub(super) fn of_call(what: &str, status: StatusCode, body: &[u8]) -> Error {
             NotFound,
             "check the object's API name, the user's access to it, and api_version",
         ),
+        http::NO_ROUTE => (
+            Unavailable,
+            "Salesforce has no route to the org, as while it moves",
+        ),
         429 => (Throttled, "too many calls at once"),
         502..=504 => (Unavailable, "Salesforce is unavailable"),
         408 | 500.. => (Transient, "the call may work later"),
         _ => (Rejected, "Salesforce refused the request"),
     };
     let first = refusals.into_iter().next().unwrap_or_default();
-    first.error(what, &format!("HTTP {} ", status.as_u16()), by_status)
+    first
+        .error(what, &format!("HTTP {} ", status.as_u16()), by_status)
+        .keeping_reason(first.message.as_deref())
 }
 
 /// One record's failure within a write.
 pub(super) fn of_record(what: &str, refusals: Vec<Refusal>) -> Error {
     let otherwise = (ErrorKind::Rejected, "the org does not accept these values");
-    let mut refusal = refusals.into_iter().next().unwrap_or_default();
-    let detail = refusal.message.take();
-    refusal.error(what, "", otherwise).with_excerpt(detail)
+    let refusal = refusals.into_iter().next().unwrap_or_default();
+    refusal
+        .error(what, "", otherwise)
+        .with_excerpt(refusal.message)
 }
 
 impl Refusal {
     /// Salesforce's error code decides the kind and the advice. For other codes, `otherwise` does.
-    fn error(self, what: &str, status: &str, otherwise: (ErrorKind, &str)) -> Error {
+    fn error(&self, what: &str, status: &str, otherwise: (ErrorKind, &str)) -> Error {
         use ErrorKind::*;
         let code = if is_api_name(&self.code) {
             self.code.as_str()
         } else {
             ""
         };
+        let says = |words| self.message.as_ref().is_some_and(|it| it.contains(words));
         let (kind, advice) = match code {
+            "REQUEST_LIMIT_EXCEEDED" if says("Concurrent") => {
+                (Throttled, "the org is running too many long calls at once")
+            }
+            // A trigger or a flow that meets a lock fails with a code of its own, and quotes the lock's.
+            _ if says("UNABLE_TO_LOCK_ROW") || says("unable to obtain exclusive access") => {
+                (Transient, "another transaction holds a record")
+            }
+            "QUERY_TOO_COMPLICATED" => {
+                (Rejected, "a formula is too complicated to read; exclude it")
+            }
             "REQUEST_LIMIT_EXCEEDED" => (
                 Limit,
                 "the org's API calls are spent; wait, or raise the allocation",
@@ -80,9 +98,10 @@ impl Refusal {
         };
         let fields: Vec<String> = self
             .fields
-            .into_iter()
+            .iter()
             .flatten()
             .filter(|field| is_api_name(field))
+            .cloned()
             .collect();
         let fields = if fields.is_empty() {
             String::new()

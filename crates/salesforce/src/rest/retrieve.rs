@@ -1,18 +1,19 @@
 //! The current state of records, by id.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
 
 use handoff_core::Fields;
 use handoff_core::failure::Class;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use reqwest::Method;
+use serde_json::Value;
 
 use super::deleted::LOG_REACH;
+use super::query::join;
 use super::row::Columns;
 use super::{Call, Describe, Row, Selection};
-use crate::{Error, ErrorKind, Org, ids};
-
-const MOST_ROUNDS: usize = 8;
+use crate::{Error, Org, ids};
 
 /// A record's state in the org now.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,64 +33,21 @@ impl Org {
         ids: &[String],
         selection: &Selection,
     ) -> Result<Vec<Current>, Error> {
-        let asked: Vec<Option<String>> = ids.iter().map(|id| ids::to_18(id)).collect();
-        let distinct = &Vec::from_iter(asked.iter().flatten().cloned().collect::<BTreeSet<_>>());
-        let known = self.described(object, |describe| async move {
-            self.states(&describe, distinct, selection).await
-        });
-        let known = known.await?;
-        let state_of = |id: &Option<String>| known.get(id.as_ref()?).cloned();
-        let states = asked
-            .iter()
-            .map(|id| state_of(id).unwrap_or(Current::Unreadable));
-        Ok(states.collect())
-    }
-
-    /// Collections returns nothing for a deleted record and for one that the user cannot see. To
-    /// tell them apart, missing ids are looked for in the Recycle Bin, then in the log of
-    /// deletions.
-    async fn states(
-        &self,
-        describe: &Describe,
-        ids: &[String],
-        selection: &Selection,
-    ) -> Result<HashMap<String, Current>, Error> {
-        let columns = Columns::new(describe, describe.selected(selection))?;
-        let per_call = describe.rows_per_call(selection);
-        let id_columns = Columns::new(describe, [])?;
         let mut known = HashMap::new();
-        let mut unexplained = HashSet::new();
-        let mut wanted = ids.to_vec();
-        // A record can be restored between the two calls, and be deleted again before the next.
-        for _ in 0..MOST_ROUNDS {
-            for row in self.read(&columns, &wanted, per_call).await? {
-                let id = row.id.clone();
-                let state = if row.deleted {
+        for row in self.existing(object, ids, selection).await? {
+            let id = row.id.clone();
+            known.insert(
+                id,
+                if row.deleted {
                     Current::Deleted
                 } else {
                     Current::Found(row)
-                };
-                known.insert(id, state);
-            }
-            let missing: Vec<String> = wanted
-                .drain(..)
-                .filter(|id| !known.contains_key(id))
-                .collect();
-            unexplained.extend(missing.iter().cloned());
-            for row in self.rows_by_id(&id_columns, &missing).await? {
-                unexplained.remove(&row.id);
-                if row.deleted {
-                    known.insert(row.id, Current::Deleted);
-                } else {
-                    wanted.push(row.id);
-                }
-            }
-            if wanted.is_empty() {
-                break;
-            }
+                },
+            );
         }
-
-        match self.purged(&describe.name, unexplained).await {
+        let asked: Vec<Option<String>> = ids.iter().map(|id| ids::to_18(id)).collect();
+        let missing = asked.iter().flatten().filter(|id| !known.contains_key(*id));
+        match self.purged(object, missing.cloned().collect()).await {
             Ok(purged) => known.extend(purged.into_iter().map(|id| (id, Current::Deleted))),
             // The records that were found are good, whether or not the log can be read.
             Err(error) if error.class() == Class::Permanent => {
@@ -97,13 +55,130 @@ impl Org {
             }
             Err(error) => return Err(error),
         }
-        Ok(known)
+        let state_of = |id: &Option<String>| known.get(id.as_ref()?).cloned();
+        let states = asked
+            .iter()
+            .map(|id| state_of(id).unwrap_or(Current::Unreadable));
+        Ok(states.collect())
+    }
+
+    /// Those of the records that Salesforce returns, Recycle Bin included, in no order.
+    pub async fn existing(
+        &self,
+        object: &str,
+        ids: &[String],
+        selection: &Selection,
+    ) -> Result<Vec<Row>, Error> {
+        let distinct = BTreeSet::from_iter(ids.iter().filter_map(|id| ids::to_18(id)));
+        let ids = &Vec::from_iter(distinct);
+        self.described(object, |describe| async move {
+            self.keep_reserve().await?;
+            self.read_all(&describe, selection, ids).await
+        })
+        .await
+    }
+
+    pub(super) async fn read_all(
+        &self,
+        describe: &Describe,
+        selection: &Selection,
+        mut ids: &[String],
+    ) -> Result<Vec<Row>, Error> {
+        let mut rows = Vec::new();
+        let mut count = describe.rows_per_call(selection);
+        while !ids.is_empty() {
+            count = count.min(ids.len());
+            match self.read(describe, selection, &ids[..count]).await {
+                Err(error) if error.is_too_much() && count > 1 => count /= 2,
+                read => {
+                    rows.extend(read?);
+                    ids = &ids[count..];
+                }
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Reads no more ids than one call takes. Formulas expand in a query, so the fields may have to
+    /// be spread over several calls.
+    pub(super) async fn read(
+        &self,
+        describe: &Describe,
+        selection: &Selection,
+        ids: &[String],
+    ) -> Result<Vec<Row>, Error> {
+        loop {
+            let step = describe.learned.simplification();
+            let calls = step.calls();
+            let columns = describe.columns(selection);
+            let records = match self.read_in_parts(describe, &columns, calls, ids).await {
+                Err(error) if error.is_too_complicated() && calls < columns.most_parts() => {
+                    describe.learned.simplify_beyond(step);
+                    continue;
+                }
+                records => records?,
+            };
+            return records
+                .into_iter()
+                .map(|record| columns.row(record))
+                .collect();
+        }
+    }
+
+    /// A record that some part lacks is left out.
+    async fn read_in_parts(
+        &self,
+        describe: &Describe,
+        columns: &Columns<'_>,
+        parts: usize,
+        ids: &[String],
+    ) -> Result<Vec<Fields>, Error> {
+        let mut whole = Vec::new();
+        for (index, part) in columns.split(parts).iter().enumerate() {
+            let records = self.records(describe, part, ids).await?;
+            if index == 0 {
+                whole = records;
+            } else {
+                join(&mut whole, records);
+            }
+        }
+        Ok(whole)
+    }
+
+    /// Collections takes the most ids in one call. But it leaves out deleted records and archived
+    /// activities, and some objects refuse it, so a query looks for the rest.
+    async fn records(
+        &self,
+        describe: &Describe,
+        columns: &Columns<'_>,
+        ids: &[String],
+    ) -> Result<Vec<Fields>, Error> {
+        let refuses = &describe.learned.refuses_collections;
+        let mut records = Vec::new();
+        if !ids.is_empty() && !refuses.load(Relaxed) {
+            let body = serde_json::json!({"ids": ids, "fields": columns.names()});
+            let call = Call {
+                what: &format!("read {}", describe.name),
+                method: Method::POST,
+                path: &format!("composite/sobjects/{}", describe.name),
+                headers: &[],
+                body: Some(&body),
+            };
+            match self.call::<Vec<Option<Fields>>>(call).await {
+                Err(error) if error.is_unsupported() => refuses.store(true, Relaxed),
+                found => records.extend(found?.into_iter().flatten()),
+            }
+        }
+        let found: HashSet<_> = records.iter().filter_map(id_of).collect();
+        let missing = Vec::from_iter(ids.iter().filter(|id| !found.contains(*id)).cloned());
+        records.extend(self.records_by_id(describe, columns, &missing).await?);
+        Ok(records)
     }
 
     /// Those of the ids that are in the log of deletions. The last hour usually has them, and is
     /// far less to read.
     async fn purged(&self, object: &str, mut ids: HashSet<String>) -> Result<Vec<String>, Error> {
-        let now = self.server_time().unwrap_or_else(Timestamp::now);
+        let now = self.now();
         let mut purged = Vec::new();
         for reach in [SignedDuration::from_hours(1), LOG_REACH] {
             let mut next = now.checked_sub(reach).ok();
@@ -121,38 +196,11 @@ impl Org {
         }
         Ok(purged)
     }
+}
 
-    /// The records that Collections returns, in the order of their ids.
-    pub(super) async fn read(
-        &self,
-        columns: &Columns<'_>,
-        mut ids: &[String],
-        mut per_call: usize,
-    ) -> Result<Vec<Row>, Error> {
-        let what = format!("read {}", columns.object);
-        let path = format!("composite/sobjects/{}", columns.object);
-        let mut rows = Vec::new();
-        while !ids.is_empty() {
-            let (chunk, later) = ids.split_at(per_call.min(ids.len()));
-            let body = serde_json::json!({"ids": chunk, "fields": columns.names()});
-            let call = Call {
-                what: &what,
-                method: Method::POST,
-                path: &path,
-                body: Some(&body),
-            };
-            match self.call::<Vec<Option<Fields>>>(call).await {
-                Err(error) if error.kind() == ErrorKind::TooLarge && chunk.len() > 1 => {
-                    per_call = chunk.len() / 2
-                }
-                records => {
-                    for record in records?.into_iter().flatten() {
-                        rows.push(columns.row(record)?);
-                    }
-                    ids = later;
-                }
-            }
-        }
-        Ok(rows)
-    }
+pub(super) fn id_of(record: &Fields) -> Option<String> {
+    record
+        .get("Id")
+        .and_then(Value::as_str)
+        .and_then(ids::to_18)
 }

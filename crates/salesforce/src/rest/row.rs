@@ -1,6 +1,7 @@
 //! Which fields to read from a record, and how REST's values are converted to the form that events
 //! use.
 
+use handoff_core::config::{Config, Source};
 use handoff_core::{Fields, time};
 use jiff::Timestamp;
 use serde_json::{Number, Value};
@@ -19,13 +20,35 @@ pub struct Selection {
     pub exclude: FieldSet,
     /// If given, nothing else is requested. An empty set reads only ids and stamps.
     pub only: Option<FieldSet>,
+    /// If given, other formulas are left out where they make a query too complicated.
+    pub used_formulas: Option<FieldSet>,
+}
+
+impl Selection {
+    /// Every field that the source does not exclude.
+    pub fn of(source: &Source) -> Self {
+        Self {
+            exclude: FieldSet::excluded_by(source),
+            ..Self::default()
+        }
+    }
+
+    /// The same, for a read on behalf of the source's routes.
+    pub fn for_routes(config: &Config, source: &str, object: &str) -> Self {
+        let all = config.sources.get(source).map(|source| Self::of(source));
+        Self {
+            used_formulas: config.formulas_used(source, object).map(FieldSet::new),
+            ..all.unwrap_or_default()
+        }
+    }
 }
 
 /// A record as REST returned it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub id: String,
-    /// `SystemModstamp` or, on an object without one, the nearest thing to it.
+    /// `SystemModstamp` or, on an object without one, the nearest thing to it. On an object
+    /// without any such field, when the row was read.
     pub stamp: Timestamp,
     /// In the Recycle Bin. Such a row has no fields.
     pub deleted: bool,
@@ -47,7 +70,7 @@ impl Describe {
         self.fields.iter().filter(move |field| {
             field.in_records()
                 && !selection.exclude.contains(&field.name)
-                && (field.in_events || !revealing.contains(&&field.name))
+                && (!field.is_derived || !revealing.contains(&&field.name))
                 && selection
                     .only
                     .as_ref()
@@ -60,43 +83,60 @@ impl Describe {
         (MOST_VALUES / self.selected(selection).count().max(1)).clamp(1, MOST_ROWS)
     }
 
-    /// The field that says when a record last changed.
-    pub(super) fn stamp_field(&self) -> Result<&str, Error> {
-        let found = ["SystemModstamp", "LastModifiedDate", "CreatedDate"]
-            .into_iter()
-            .find_map(|name| self.field(name));
-        let field = match found {
-            Some(field) => field,
-            None => self.required("SystemModstamp")?,
+    /// What to ask for.
+    pub(super) fn columns<'a>(&'a self, selection: &'a Selection) -> Columns<'a> {
+        let drops_unused = self.learned.simplification().drops_unused_formulas();
+        let used = selection.used_formulas.as_ref().filter(|_| drops_unused);
+        let is_wanted = |field: &&Field| {
+            !field.is_formula() || used.is_none_or(|used| used.contains(&field.name))
         };
-        Ok(&field.name)
+        Columns::new(self, self.selected(selection).filter(is_wanted))
     }
 }
 
 /// What to ask of one object, and how to read the answer.
 pub(super) struct Columns<'a> {
-    pub object: &'a str,
-    pub stamp: &'a str,
+    object: &'a str,
+    stamp: Option<&'a str>,
     has_recycle_bin: bool,
     fields: Vec<&'a Field>,
 }
 
 impl<'a> Columns<'a> {
-    pub fn new(
-        describe: &'a Describe,
-        fields: impl IntoIterator<Item = &'a Field>,
-    ) -> Result<Self, Error> {
-        Ok(Self {
+    pub fn new(describe: &'a Describe, fields: impl IntoIterator<Item = &'a Field>) -> Self {
+        Self {
             object: &describe.name,
-            stamp: describe.stamp_field()?,
-            has_recycle_bin: describe.field("IsDeleted").is_some(),
+            stamp: describe.stamp().map(|stamp| stamp.name.as_str()),
+            has_recycle_bin: describe.has_recycle_bin(),
             fields: fields.into_iter().collect(),
-        })
+        }
+    }
+
+    /// Deals the fields out to at most this many calls, with the formulas spread evenly.
+    pub fn split(&self, parts: usize) -> Vec<Self> {
+        let mut fields = self.fields.clone();
+        fields.sort_by_key(|field| field.is_formula());
+        let parts = parts.min(fields.len()).max(1);
+        let part = |first| Self {
+            fields: fields.iter().copied().skip(first).step_by(parts).collect(),
+            ..*self
+        };
+        (0..parts).map(part).collect()
+    }
+
+    /// Beyond this, no part has more than one formula, or many other fields.
+    pub fn most_parts(&self) -> usize {
+        self.fields
+            .iter()
+            .filter(|field| field.is_formula())
+            .count()
+            .max(8)
     }
 
     /// The fields to request. Salesforce refuses a name that is listed twice.
     pub fn names(&self) -> Vec<&'a str> {
-        let mut always = vec!["Id", self.stamp];
+        let mut always = vec!["Id"];
+        always.extend(self.stamp);
         if self.has_recycle_bin {
             always.push("IsDeleted");
         }
@@ -123,9 +163,12 @@ impl<'a> Columns<'a> {
         let id = text("Id")
             .and_then(ids::to_18)
             .ok_or_else(|| unreadable("Id"))?;
-        let stamp = text(self.stamp)
-            .and_then(|stamp| stamp.parse().ok())
-            .ok_or_else(|| unreadable(self.stamp))?;
+        let stamp = match self.stamp {
+            Some(name) => text(name)
+                .and_then(|stamp| stamp.parse().ok())
+                .ok_or_else(|| unreadable(name))?,
+            None => Timestamp::now(),
+        };
         let deleted = record.get("IsDeleted") == Some(&Value::Bool(true));
         let mut fields = Fields::with_capacity(self.fields.len());
         for field in &self.fields {

@@ -2,10 +2,10 @@ use handoff_core::failure::{Class, Failure};
 use reqwest::StatusCode;
 use serde_json::json;
 
-use super::row::Columns;
 use super::update::{Write, fitting};
 use super::*;
 use crate::FieldSet;
+use jiff::Timestamp;
 
 pub(crate) fn describe(fields: Value) -> Describe {
     Describe::new(
@@ -32,11 +32,11 @@ fn contact() -> Describe {
 }
 
 #[test]
-fn formulas_and_derived_fields_are_not_in_events() {
+fn formulas_and_assembled_names_are_derived() {
     let carried: Vec<String> = contact()
         .fields
         .into_iter()
-        .filter(|field| field.in_events)
+        .filter(|field| field.in_records() && !field.is_derived)
         .map(|field| field.name)
         .collect();
     assert_eq!(carried, ["LastName", "MailingCity", "Total__c", "Opens__c"]);
@@ -45,16 +45,12 @@ fn formulas_and_derived_fields_are_not_in_events() {
 #[test]
 fn what_is_excluded_is_not_requested() {
     let contact = contact();
-    let select = |selection| {
-        Columns::new(&contact, contact.selected(&selection))
-            .unwrap()
-            .select()
-    };
+    let select = |selection| contact.columns(&selection).select();
     let exclude = FieldSet::new(["mailingaddress", "LastName", "SystemModstamp"]);
     assert_eq!(
         select(Selection {
             exclude,
-            only: None
+            ..Default::default()
         }),
         "SELECT Id,SystemModstamp,IsDeleted,Age__c,Total__c,Opens__c FROM Contact"
     );
@@ -74,8 +70,8 @@ fn values_look_as_they_do_in_events() {
     let all = Selection::default();
     let record = r#"{"attributes": {}, "Id": "001Dp00000JJkji", "IsDeleted": false, "MailingCity": null, "Age__c": 41.0,
         "SystemModstamp": "2013-05-07T22:07:19.000+0100", "Total__c": 3.233E3, "Opens__c": "09:30:00Z"}"#;
-    let row = Columns::new(&contact, contact.selected(&all))
-        .unwrap()
+    let row = contact
+        .columns(&all)
         .row(serde_json::from_str(record).unwrap())
         .unwrap();
     assert_eq!(
@@ -112,12 +108,13 @@ fn a_page_starts_after_its_cursor() {
     });
     let query = PageQuery {
         since: Some(at("2026-01-01T00:00:00.7Z")),
-        until: None,
         after,
-        limit: 1,
+        ..Default::default()
     };
     assert_eq!(
-        query.filter("S"),
+        query
+            .filter(&contact(), None)
+            .replace("SystemModstamp", "S"),
         r" WHERE S >= 2026-01-01T00:00:00Z AND S >= 2026-01-02T00:00:00Z AND (S > 2026-01-02T00:00:00Z OR Id > 'a\'')"
     );
 }
@@ -128,6 +125,7 @@ fn refusals_have_classes_and_quote_nothing() {
         (401, "INVALID_SESSION_ID", Class::Outage),
         (403, "REQUEST_LIMIT_EXCEEDED", Class::Outage),
         (503, "", Class::Outage),
+        (420, "", Class::Outage),
         (500, "UNKNOWN_EXCEPTION", Class::Retryable),
         (400, "QUERY_TIMEOUT", Class::Retryable),
         (403, "INSUFFICIENT_ACCESS", Class::Permanent),
@@ -153,6 +151,36 @@ fn refusals_have_classes_and_quote_nothing() {
         assert_eq!(
             (failure.class, failure.excerpt.as_deref()),
             (class, Some("private"))
+        );
+    }
+}
+
+#[test]
+fn the_message_tells_a_passing_limit_from_a_spent_one_and_finds_a_lock_in_a_trigger() {
+    let limit = |message| {
+        let body = json!([{"errorCode": "REQUEST_LIMIT_EXCEEDED", "message": message}]).to_string();
+        refusal::of_call("query Contact", StatusCode::FORBIDDEN, body.as_bytes()).kind()
+    };
+    assert_eq!(limit("TotalRequests Limit exceeded."), ErrorKind::Limit);
+    assert_eq!(
+        limit("ConcurrentPerOrgLongTxn Limit exceeded."),
+        ErrorKind::Throttled
+    );
+    for code in [
+        "CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY",
+        "CANNOT_EXECUTE_FLOW_TRIGGER",
+    ] {
+        let class = |message| {
+            let refusals = json!([{"statusCode": code, "message": message}]);
+            refusal::of_record("update Case", serde_json::from_value(refusals).unwrap()).class()
+        };
+        assert_eq!(
+            class("first error: UNABLE_TO_LOCK_ROW, ..."),
+            Class::Retryable
+        );
+        assert_eq!(
+            class("Attempt to de-reference a null object"),
+            Class::Permanent
         );
     }
 }
@@ -191,7 +219,10 @@ fn a_write_holds_200_records_of_10_objects_once_each() {
 fn usage_is_found_among_other_entries() {
     assert_eq!(
         api_usage("per-app-api-usage=1/2(appName=x), api-usage=18/5000"),
-        Some((18, 5000))
+        Some(handoff_core::usage::Allowance {
+            used: 18,
+            allowed: 5000
+        })
     );
     assert_eq!(api_usage("other=1"), None);
 }
@@ -205,7 +236,7 @@ fn calls_can_move_between_threads() {
                 drop((
                     org.page("", &query, &all).await,
                     org.retrieve("", &[], &all).await,
-                    org.update(&[]).await,
+                    org.update(&[], SaveRules::default()).await,
                 ));
                 drop((
                     org.find("", "", "", &all).await,

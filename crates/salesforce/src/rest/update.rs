@@ -23,6 +23,34 @@ pub struct Update {
     pub fields: Fields,
 }
 
+/// Which of the org's optional rules a write sets off. By default none: Salesforce would otherwise
+/// run assignment rules on every update, and could take a record from its owner.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SaveRules {
+    pub assignment_rules: bool,
+    /// Whether a duplicate rule that only alerts refuses the write. One that blocks always does.
+    pub duplicate_alerts: bool,
+}
+
+impl SaveRules {
+    pub(super) fn headers(self) -> [(&'static str, &'static str); 2] {
+        let assign = if self.assignment_rules {
+            "TRUE"
+        } else {
+            "FALSE"
+        };
+        let duplicates = if self.duplicate_alerts {
+            "allowSave=false"
+        } else {
+            "allowSave=true"
+        };
+        [
+            ("Sforce-Auto-Assign", assign),
+            ("Sforce-Duplicate-Rule-Header", duplicates),
+        ]
+    }
+}
+
 /// An update that has been checked, with its index in the caller's list.
 pub(super) struct Write<'a> {
     pub index: usize,
@@ -88,7 +116,7 @@ pub(super) fn fitting(writes: &[Write]) -> usize {
 
 impl Org {
     /// One result for each update, in order. No record fails for another's fault.
-    pub async fn update(&self, updates: &[Update]) -> Vec<Result<(), Error>> {
+    pub async fn update(&self, updates: &[Update], rules: SaveRules) -> Vec<Result<(), Error>> {
         let mut results = vec![Ok(()); updates.len()];
         let mut writes = Vec::new();
         for (index, update) in updates.iter().enumerate() {
@@ -102,7 +130,7 @@ impl Org {
         let mut most = MOST_RECORDS;
         while !rest.is_empty() {
             let mut count = fitting(rest).min(most);
-            let saved = match self.save(&rest[..count]).await {
+            let saved = match self.save(&rest[..count], rules).await {
                 Ok(saved) => saved,
                 // One bad field or value fails the whole call, so halve the call to isolate it.
                 Err(error) if error.kind() == ErrorKind::Rejected && count > 1 => {
@@ -126,7 +154,12 @@ impl Org {
         results
     }
 
-    async fn save(&self, writes: &[Write<'_>]) -> Result<Vec<Result<(), Error>>, Error> {
+    async fn save(
+        &self,
+        writes: &[Write<'_>],
+        rules: SaveRules,
+    ) -> Result<Vec<Result<(), Error>>, Error> {
+        self.keep_reserve().await?;
         let what = "update records";
         let records: Vec<Value> = writes.iter().map(Write::record).collect();
         let body = json!({"allOrNone": false, "records": records});
@@ -134,6 +167,7 @@ impl Org {
             what,
             method: Method::PATCH,
             path: "composite/sobjects",
+            headers: &rules.headers(),
             body: Some(&body),
         };
         let saved: Vec<Saved> = self.call(call).await?;

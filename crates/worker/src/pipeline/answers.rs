@@ -35,14 +35,19 @@ impl Pipeline {
             return Ok(Outcome::Delivered);
         }
         let finish = async {
-            self.complete(shard, &mut envelope, attempt.edit).await?;
+            self.complete(shard, &mut envelope, attempt.sequence, attempt.edit)
+                .await?;
             let mut memory = self
                 .recall(shard, &envelope)
                 .await
                 .map_err(at(Stage::Remember))?;
-            let completed =
-                self.completion
-                    .apply(&self.records, &mut envelope, attempt.edit, &mut memory);
+            let completed = self.completion.apply(
+                &self.records,
+                &mut envelope,
+                attempt.sequence,
+                attempt.edit,
+                &mut memory,
+            );
             completed.await.map_err(at(Stage::Remember))?;
             if let Some(parent) = self
                 .remember

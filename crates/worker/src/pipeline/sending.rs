@@ -66,10 +66,12 @@ impl Pipeline {
     ) -> Result<Option<Reply>, Setback> {
         if self.records.can_read(&attempt.envelope) {
             let envelope = Arc::make_mut(&mut attempt.envelope);
-            let completed =
-                self.records
-                    .refetcher
-                    .complete(envelope, Incomplete::Ids, &memory.shard.lease);
+            let completed = self.records.refetcher.complete(
+                envelope,
+                Incomplete::Ids,
+                attempt.sequence,
+                memory.shard,
+            );
             completed.await.map_err(at(Stage::Refetch))?;
             if envelope.change_type == ChangeType::Delete {
                 return Ok(None);
@@ -183,7 +185,12 @@ impl Pipeline {
         let envelope = Arc::make_mut(&mut whole.envelope);
         self.records
             .refetcher
-            .complete(envelope, Incomplete::Gap, &delivery.shard.lease)
+            .complete(
+                envelope,
+                Incomplete::Gap,
+                delivery.sequence,
+                &delivery.shard,
+            )
             .await?;
         self.target.deliver(&Arc::new(whole)).await
     }

@@ -45,6 +45,7 @@ impl Completion {
         &self,
         records: &Records,
         event: &mut Arc<Envelope>,
+        sequence: u64,
         edit: Option<&Edit>,
         memory: &mut RecordMemory<'_>,
     ) -> Result<bool, Failure> {
@@ -57,10 +58,16 @@ impl Completion {
         let is_update = event.change_type == ChangeType::Update;
         let describe = Box::pin(records.org.describe(&event.entity)).await?;
         let selection = records.selection(&event.source);
+        let mut in_events = None;
+        if !is_update {
+            in_events = Some(Box::pin(records.org.event_fields(&describe)).await?);
+        }
         let mut wanted = Vec::new();
         for field in describe.selected(&selection) {
             // A create leaves out only what is empty, and what events never carry.
-            if lacking.contains(&field.name.as_str()) && (is_update || !field.in_events) {
+            if lacking.contains(&field.name.as_str())
+                && in_events.is_none_or(|it| !it.carries(field))
+            {
                 wanted.push(&field.name);
             }
         }
@@ -74,7 +81,7 @@ impl Completion {
         if wanted.is_empty() {
             return Ok(true);
         }
-        let Some(record) = Box::pin(records.of_event(event, memory)).await? else {
+        let Some(record) = Box::pin(records.of_event(event, Some(sequence), memory)).await? else {
             return Ok(!is_update);
         };
         let values = wanted

@@ -271,6 +271,7 @@ impl Origin {
                 .fields
                 .as_ref()
                 .map(|fields| FieldSet::new(fields.iter().map(|name| &**name))),
+            used_formulas: None,
         };
         let by = record
             .by

@@ -72,7 +72,7 @@ impl Parent {
             && field(&event.fields, &self.field).is_none()
             && records.can_read(event)
         {
-            let fields = records.of_event(event, memory).await?;
+            let fields = records.of_event(event, None, memory).await?;
             memory.current.parent =
                 fields.and_then(|fields| record_id(field(fields, &self.field)?));
         }
@@ -189,7 +189,7 @@ impl Parent {
         };
         let fields = records
             .refetcher
-            .read(home.source, object, id, &shard.lease)
+            .read(home.source, object, id, shard)
             .await?;
         let mut memory = RecordMemory::load(shard, &self.route, Some(id)).await?;
         let owner = Owner {

@@ -33,7 +33,7 @@ type Reads<Group, Key> = Batcher<(Group, Key), Rows>;
 
 pub struct Records {
     pub org: Org,
-    pub refetcher: Refetcher,
+    pub refetcher: Arc<Refetcher>,
     config: Arc<Config>,
     /// Takes a source and an object, and an id.
     recycle_bin: Reads<(String, String), String>,
@@ -43,7 +43,12 @@ pub struct Records {
 
 impl Records {
     /// `of_deleted` are the fields that the route may need of a deleted record.
-    pub fn new(config: &Arc<Config>, org: &Org, of_deleted: FieldSet) -> Self {
+    pub fn new(
+        config: &Arc<Config>,
+        org: &Org,
+        refetcher: &Arc<Refetcher>,
+        of_deleted: FieldSet,
+    ) -> Self {
         let shared = Arc::new((config.clone(), org.clone(), of_deleted));
         let recycle_bin = Batcher::spawn(BATCH, move |wanted| {
             let shared = shared.clone();
@@ -77,7 +82,7 @@ impl Records {
         });
         Self {
             org: org.clone(),
-            refetcher: Refetcher::new(config, org),
+            refetcher: refetcher.clone(),
             config: config.clone(),
             recycle_bin,
             holders,
@@ -96,10 +101,12 @@ impl Records {
     }
 
     /// The event's record as it is now, or as it was when it went to the Recycle Bin. `None` if it
-    /// has left that too. It is read once for each attempt.
+    /// has left that too. It is read once for each attempt. Given the event's `sequence`, any read that
+    /// is newer than the event will do.
     pub async fn of_event<'m>(
         &self,
         event: &Envelope,
+        sequence: Option<u64>,
         memory: &'m mut RecordMemory<'_>,
     ) -> Result<Option<&'m Fields>, Failure> {
         if memory.fetched.is_none()
@@ -108,10 +115,15 @@ impl Records {
             let lease = &memory.shard.lease;
             let mut fields = None;
             if event.change_type != ChangeType::Delete {
-                fields = self
-                    .refetcher
-                    .read(&event.source, &event.entity, id, lease)
-                    .await?;
+                let refetcher = &self.refetcher;
+                fields = match sequence {
+                    Some(sequence) => refetcher.current(event, sequence, memory.shard).await?,
+                    None => {
+                        refetcher
+                            .read(&event.source, &event.entity, id, memory.shard)
+                            .await?
+                    }
+                };
             }
             if fields.is_none() {
                 let wanted = ((event.source.clone(), event.entity.clone()), id.to_owned());
@@ -149,12 +161,9 @@ impl Records {
 
 fn selection(config: &Config, source: &str) -> Selection {
     let source = config.sources.get(source);
-    Selection {
-        exclude: source
-            .map(|source| FieldSet::excluded_by(source))
-            .unwrap_or_default(),
-        only: None,
-    }
+    source
+        .map(|source| Selection::of(source))
+        .unwrap_or_default()
 }
 
 async fn read_holders(

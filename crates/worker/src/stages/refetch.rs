@@ -1,62 +1,72 @@
 //! Completes an envelope from its record's current state.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
-use futures_util::future::join_all;
 use handoff_core::config::Config;
 use handoff_core::failure::Failure;
-use handoff_core::{ChangeType, Envelope, Fields, Incomplete};
-use handoff_journal::Lease;
-use handoff_salesforce::{Current, FieldSet, Org, Selection};
+use handoff_core::{ChangeType, Envelope, Fields, Incomplete, lock};
+use handoff_salesforce::{Current, Org};
 
-use crate::batch::{BatchLimits, Batcher};
+use super::record_reads::{Need, ObjectReads, Recent};
+use crate::shard::OwnedShard;
 
-/// API calls are rationed, so a short wait for other shards is worth it.
-const BATCH: BatchLimits = BatchLimits {
-    size: 200,
-    linger: Duration::from_millis(10),
-    calls: 1,
-};
-
-/// A record to read.
-struct Wanted {
-    source: String,
-    entity: String,
-    id: String,
+/// Reads records from Salesforce for all of a worker's routes. Its futures are part of every attempt,
+/// so their large parts are boxed.
+pub(crate) struct Refetcher {
+    config: Arc<Config>,
+    org: Org,
+    recent: Recent,
+    /// By source and object, so that a slow object holds up no other.
+    objects: Mutex<HashMap<(String, String), Arc<ObjectReads>>>,
 }
-
-/// Reads records from Salesforce, many to a call.
-pub(crate) struct Refetcher(Batcher<Wanted, Result<Current, Failure>>);
 
 impl Refetcher {
     pub fn new(config: &Arc<Config>, org: &Org) -> Self {
-        let config = config.clone();
-        let org = org.clone();
-        Self(Batcher::spawn(BATCH, move |wanted| {
-            read_batch(config.clone(), org.clone(), wanted)
-        }))
+        Self {
+            config: config.clone(),
+            org: org.clone(),
+            recent: Recent::new(),
+            objects: Mutex::default(),
+        }
     }
 
-    /// A record's fields, less those that its source excludes. `None` if it is deleted.
+    /// A record's fields as they are now, less those that its source excludes. `None` if it is deleted.
     pub async fn read(
         &self,
         source: &str,
         entity: &str,
         id: &str,
-        lease: &Lease,
+        shard: &OwnedShard,
     ) -> Result<Option<Fields>, Failure> {
-        let wanted = Wanted {
-            source: source.to_owned(),
-            entity: entity.to_owned(),
-            id: id.to_owned(),
+        let object = self.object(source, entity)?;
+        let state = Box::pin(object.read(id, Need::Fresh, shard)).await?;
+        fields_of(&state, entity)
+    }
+
+    /// Like [`Self::read`], for the record of the event at `sequence` in the journal. Any read that
+    /// is newer than the event will do, so routes and a record's backlog share one.
+    pub async fn current(
+        &self,
+        envelope: &Envelope,
+        sequence: u64,
+        shard: &OwnedShard,
+    ) -> Result<Option<Fields>, Failure> {
+        let Some(id) = envelope.refetchable() else {
+            return Err(Failure::permanent(
+                "the event is incomplete, and names no record to read",
+            ));
         };
-        match self.0.submit(wanted, lease).await?? {
-            Current::Found(row) => Ok(Some(row.fields)),
-            Current::Deleted => Ok(None),
-            Current::Unreadable => Err(unreadable(entity)),
-        }
+        let object = self.object(&envelope.source, &envelope.entity)?;
+        Box::pin(object.follow_schema(envelope)).await?;
+        let need = Need::NewerThan {
+            sequence,
+            received_at: envelope.received_at,
+        };
+        fields_of(
+            &*Box::pin(object.read(id, need, shard)).await?,
+            &envelope.entity,
+        )
     }
 
     /// Gives an envelope what it lacks, or makes it a DELETE if its record is gone.
@@ -64,17 +74,10 @@ impl Refetcher {
         &self,
         envelope: &mut Envelope,
         why: Incomplete,
-        lease: &Lease,
+        sequence: u64,
+        shard: &OwnedShard,
     ) -> Result<(), Failure> {
-        let Some(id) = envelope.refetchable() else {
-            return Err(Failure::permanent(
-                "the event is incomplete, and names no record to read",
-            ));
-        };
-        match self
-            .read(&envelope.source, &envelope.entity, id, lease)
-            .await?
-        {
+        match self.current(envelope, sequence, shard).await? {
             Some(fields) => fill(envelope, why, fields),
             None => {
                 envelope.change_type = ChangeType::Delete;
@@ -85,13 +88,46 @@ impl Refetcher {
         envelope.incomplete = None;
         Ok(())
     }
+
+    /// Makes the record's next read a new one. Someone may have mended it in a way that raises no event.
+    pub async fn forget(&self, envelope: &Envelope) {
+        let key = (envelope.source.clone(), envelope.entity.clone());
+        let object = lock(&self.objects).get(&key).cloned();
+        if let Some((object, id)) = object.zip(envelope.refetchable()) {
+            Box::pin(object.forget(id)).await;
+        }
+    }
+
+    fn object(&self, source: &str, entity: &str) -> Result<Arc<ObjectReads>, Failure> {
+        // Without the source's entry we would not know what it excludes.
+        if !self.config.sources.contains_key(source) {
+            return Err(Failure::permanent(format!(
+                "source {source} is no longer in the configuration"
+            )));
+        }
+        let mut objects = lock(&self.objects);
+        let object = objects.entry((source.to_owned(), entity.to_owned()));
+        let new = || {
+            Arc::new(ObjectReads::new(
+                &self.config,
+                &self.org,
+                &self.recent,
+                source,
+                entity,
+            ))
+        };
+        Ok(object.or_insert_with(new).clone())
+    }
 }
 
-fn unreadable(entity: &str) -> Failure {
-    let advice = "give the integration user access to it";
-    Failure::permanent(format!(
-        "Salesforce neither returns this {entity} nor says that it is deleted; {advice}"
-    ))
+fn fields_of(state: &Current, entity: &str) -> Result<Option<Fields>, Failure> {
+    match state {
+        Current::Found(row) => Ok(Some(row.fields.clone())),
+        Current::Deleted => Ok(None),
+        Current::Unreadable => Err(Failure::permanent(format!(
+            "Salesforce neither returns this {entity} nor says that it is deleted; give the integration user access to it"
+        ))),
+    }
 }
 
 /// Adds current values to an envelope. Those that the event carried stay as they were, because
@@ -114,52 +150,4 @@ fn fill(envelope: &mut Envelope, why: Incomplete, mut current: Fields) {
     }
     current.append(&mut envelope.fields);
     envelope.fields = current;
-}
-
-/// Makes one call for each object of each source, and gives the results in the order asked.
-async fn read_batch(
-    config: Arc<Config>,
-    org: Org,
-    wanted: Vec<Wanted>,
-) -> Vec<Result<Current, Failure>> {
-    let mut groups: HashMap<(&str, &str), Vec<usize>> = HashMap::new();
-    for (index, record) in wanted.iter().enumerate() {
-        groups
-            .entry((&record.source, &record.entity))
-            .or_default()
-            .push(index);
-    }
-    let calls = groups.into_iter().map(async |((source, entity), indexes)| {
-        let ids: Vec<String> = indexes
-            .iter()
-            .map(|&index| wanted[index].id.clone())
-            .collect();
-        // Without the source's entry we would not know what it excludes.
-        let states = match config.sources.get(source) {
-            Some(source) => {
-                let selection = Selection {
-                    exclude: FieldSet::excluded_by(source),
-                    only: None,
-                };
-                org.retrieve(entity, &ids, &selection)
-                    .await
-                    .map_err(Failure::from)
-            }
-            None => Err(Failure::permanent(format!(
-                "source {source} is no longer in the configuration"
-            ))),
-        };
-        let results = match states {
-            Ok(states) => states.into_iter().map(Ok).collect(),
-            Err(failure) => vec![Err(failure); ids.len()],
-        };
-        indexes.into_iter().zip(results)
-    });
-    let mut results: Vec<_> = join_all(calls.collect::<Vec<_>>())
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
-    results.sort_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
 }

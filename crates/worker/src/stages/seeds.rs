@@ -115,7 +115,7 @@ impl Seeds {
         {
             return Ok(None);
         }
-        let Some(fields) = records.of_event(event, memory).await? else {
+        let Some(fields) = records.of_event(event, None, memory).await? else {
             return Ok(None);
         };
         let fields = self

@@ -6,7 +6,7 @@ use handoff_core::config::{self, Config, ConfigError};
 use handoff_core::failure::Failure;
 use handoff_core::{ChangeType, Envelope, Fields, field, keys};
 use handoff_journal::Memory;
-use handoff_salesforce::{FieldSet, Org, Update};
+use handoff_salesforce::{FieldSet, Org, SaveRules, Update};
 use serde_json::Value;
 
 use super::memory::RecordMemory;
@@ -44,6 +44,10 @@ impl Writeback {
         org: &Org,
     ) -> Result<Self, ConfigError> {
         let org = org.clone();
+        let rules = SaveRules {
+            assignment_rules: settings.assignment_rules,
+            duplicate_alerts: settings.duplicate_alerts,
+        };
         let writebacks = config
             .routes
             .values()
@@ -59,7 +63,7 @@ impl Writeback {
                     .chain(AUDIT_FIELDS),
             ),
             seeds: seeds.clone(),
-            writes: Batcher::spawn(BATCH, move |updates| update(org.clone(), updates)),
+            writes: Batcher::spawn(BATCH, move |updates| update(org.clone(), updates, rules)),
         })
     }
 
@@ -183,8 +187,8 @@ impl Writeback {
     }
 }
 
-async fn update(org: Org, updates: Vec<Update>) -> Vec<Result<(), Failure>> {
-    let results = org.update(&updates).await.into_iter();
+async fn update(org: Org, updates: Vec<Update>, rules: SaveRules) -> Vec<Result<(), Failure>> {
+    let results = org.update(&updates, rules).await.into_iter();
     let results = results.map(|result| match result {
         // A record that has been deleted since has nowhere to hold the outcome.
         Err(error) if error.code() == "ENTITY_IS_DELETED" => Ok(()),

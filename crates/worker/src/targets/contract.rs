@@ -81,6 +81,7 @@ pub(crate) struct Pacing {
 pub(crate) enum Prepared<Item> {
     Ready(Item),
     /// As [`Answer::NeedsRecord`].
+    #[allow(dead_code, reason = "no present target can tell before its call")]
     NeedsRecord,
 }
 

@@ -53,7 +53,11 @@ pub fn screen(status: &Status, width: u16) -> String {
             .map(|it| member(it, &status.config_hash));
         sections.push(table_within(width, MEMBER_COLUMNS, members));
     }
-    sections.push(stores(status, width));
+    sections.push(lines(
+        [stores(status, width)]
+            .into_iter()
+            .chain(usage(status, width)),
+    ));
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
 }
@@ -193,6 +197,18 @@ fn stores(status: &Status, width: u16) -> String {
         name => format!("{name} {:.0}%", store.fill * 100.0),
     });
     paragraph(width, "Used:", &fills.collect::<Vec<_>>().join(", "))
+}
+
+fn usage(status: &Status, width: u16) -> Option<String> {
+    let known = [
+        (status.usage.api_calls, "API calls"),
+        (status.usage.deliveries, "event deliveries"),
+    ];
+    let figures = known.into_iter().filter_map(|(allowance, name)| {
+        allowance.map(|it| format!("{} of {} {name}", it.used, it.allowed))
+    });
+    let figures = Vec::from_iter(figures).join(", ");
+    (!figures.is_empty()).then(|| paragraph(width, "The org's day:", &figures))
 }
 
 fn lag(seconds: f64) -> String {

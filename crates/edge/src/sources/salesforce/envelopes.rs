@@ -42,8 +42,8 @@ impl Envelopes {
             only = Some(FieldSet::new(parent.into_iter().chain(["SystemModstamp"])));
         }
         Selection {
-            exclude: self.excluded.clone(),
             only,
+            ..Selection::for_routes(&self.context.config, &self.context.name, object)
         }
     }
 
@@ -152,6 +152,15 @@ impl Envelopes {
             only: run.only.clone(),
             ..self.blank(key, object, change_type)
         })
+    }
+
+    /// The envelope of a row that has only the fields that events lack.
+    pub fn follow_up(&self, run: &Run, object: &str, row: Row) -> Envelope {
+        Envelope {
+            changed: row.fields.keys().cloned().collect(),
+            change_type: ChangeType::Update,
+            ..self.row(run, object, row)
+        }
     }
 
     fn blank(&self, key: String, entity: &str, change_type: ChangeType) -> Envelope {

@@ -1,16 +1,20 @@
 //! Capture from Salesforce: a Pub/Sub topic or a polled object, and the reconciles that make up for
 //! what those miss.
 
+mod allowance;
 mod check;
 mod context;
 mod envelopes;
 mod exclusions;
+mod follow_ups;
 mod object_poll;
 mod pacing;
 mod pages;
 mod platform;
 mod reconciler;
 mod sequence_keys;
+mod set_aside;
+mod slow_read;
 mod topic;
 mod triggers;
 
@@ -22,13 +26,14 @@ use handoff_core::config::{self, ApiName, ConfigError, Poll, Start};
 use handoff_core::failure::Failure;
 use handoff_core::position::{OVERLAP, Position, Run, before};
 use handoff_salesforce::Org;
-use jiff::Timestamp;
 
 use crate::error::SourceError;
 use crate::messages::{Layout, Mapper};
 use crate::polling::{PollCursor, Poller};
 use crate::source::{Context, Reachable, Reader, Source};
+pub use allowance::watch_deliveries;
 use context::OrgContext;
+use follow_ups::FollowUps;
 use object_poll::ObjectReader;
 use platform::LossReporter;
 use reconciler::Reconciler;
@@ -37,6 +42,7 @@ use topic::TopicReader;
 use triggers::ReconcileTriggers;
 
 struct SalesforceSource {
+    name: String,
     settings: config::Source,
     org: Org,
     channel: Channel,
@@ -57,6 +63,7 @@ pub fn topic(
 ) -> Result<Arc<dyn Source>, ConfigError> {
     let mapper = Mapper::new(name, settings, Layout::whole_message(name))?;
     Ok(Arc::new(SalesforceSource {
+        name: name.to_owned(),
         settings: settings.clone(),
         org: org.clone(),
         channel: Channel::Topic(Arc::new(mapper)),
@@ -65,11 +72,13 @@ pub fn topic(
 
 /// A source that polls an object.
 pub fn object(
+    name: &str,
     settings: &config::Source,
     poll: &Poll<ApiName>,
     org: &Org,
 ) -> Result<Arc<dyn Source>, ConfigError> {
     Ok(Arc::new(SalesforceSource {
+        name: name.to_owned(),
         settings: settings.clone(),
         org: org.clone(),
         channel: Channel::Poll(poll.clone()),
@@ -82,7 +91,7 @@ impl Source for SalesforceSource {
         if !reachable.salesforce {
             return None;
         }
-        Some(check::check(&self.org, &self.settings).await)
+        Some(check::check(&self.org, reachable.config, &self.name, &self.settings).await)
     }
 
     /// From one way of reading Salesforce to another, it goes on from the time that it had reached.
@@ -96,10 +105,7 @@ impl Source for SalesforceSource {
         position: &mut Position,
         is_new: bool,
     ) -> Result<Vec<Box<dyn Reader>>, SourceError> {
-        let context = Arc::new(OrgContext {
-            shared: context.clone(),
-            org: self.org.clone(),
-        });
+        let context = OrgContext::new(context, &self.org);
         let org_changed = follow_pinned_org(&context, position).await?;
         exclusions::check_spelling(&context, &mut position.vetted).await?;
         let origin_changed = follow_origin(&context, position);
@@ -118,7 +124,8 @@ impl Source for SalesforceSource {
                 let caught_up = Arc::new(AtomicBool::new(false));
                 let reader = TopicReader::new(&context, mapper, &keys, from_tip, &caught_up);
                 readers.push(Box::new(reader));
-                readers.push(Box::new(ReconcileTriggers::new(&context.shared, caught_up)));
+                readers.push(Box::new(ReconcileTriggers::new(&context, caught_up)));
+                readers.push(Box::new(FollowUps::new(&context, &keys, position)));
             }
             Channel::Poll(poll) => {
                 let since = if origin_changed {
@@ -126,10 +133,15 @@ impl Source for SalesforceSource {
                 } else {
                     position.since
                 };
+                // A poll takes its start by this machine's clock. A login tells how that differs.
+                if !position.has_cursor::<PollCursor>() {
+                    self.org.org_id().await?;
+                }
+                let since = before(since, self.org.clock_ahead());
                 let poller = Poller::open(&context.shared, poll, position, since).await?;
                 // A poll reads current state, so it is never behind.
                 let caught_up = Arc::new(AtomicBool::new(true));
-                readers.push(Box::new(ReconcileTriggers::new(&context.shared, caught_up)));
+                readers.push(Box::new(ReconcileTriggers::new(&context, caught_up)));
                 readers.push(Box::new(ObjectReader::new(
                     &context, poller, &poll.of, &keys,
                 )));
@@ -152,7 +164,11 @@ async fn follow_pinned_org(
 ) -> Result<bool, SourceError> {
     let known = match &position.org {
         Some(known) => known.clone(),
-        None => context.org.org_id().await?,
+        None => {
+            let id = context.org.org_id().await?;
+            position.shift_start(context.org.clock_ahead());
+            id
+        }
     };
     let pinned = context.journal.sources().pin_org(&known).await?;
     context.org.pin(&pinned);
@@ -162,7 +178,9 @@ async fn follow_pinned_org(
     }
     let name = &context.name;
     tracing::warn!("source {name}: starting afresh in org {pinned}, with a full reconcile");
-    position.adopt(&pinned, &context.settings, Timestamp::now());
+    // A login tells the org's clock.
+    context.org.org_id().await?;
+    position.adopt(&pinned, &context.settings, context.org.now());
     Ok(true)
 }
 

@@ -58,8 +58,8 @@ impl ObjectReader {
     /// Puts the first watermark on the org's clock, which any reply tells.
     async fn align(&self, cursor: &mut PollCursor) -> Result<(), SourceError> {
         let org = &self.context.org;
-        org.count(&self.object, Some(Timestamp::now())).await?;
-        cursor.align(org.server_time(), Timestamp::now());
+        org.ping().await?;
+        cursor.align(Some(org.now()), Timestamp::now());
         Ok(())
     }
 
@@ -70,23 +70,30 @@ impl ObjectReader {
         describe: &Describe,
         mut rows: Vec<Row>,
     ) -> Result<Vec<PolledRow>, SourceError> {
-        if let Some(since) = run.deleted_since {
+        let has_stamp = describe.stamp().is_some();
+        if let Some(since) = run.deleted_since.filter(|_| has_stamp) {
             // The log of deletions is read in whole minutes, so it also gives some from earlier.
             rows.retain(|row| is_in_window(row, since));
         }
         let keys = self.keys.for_rows(&self.object, &rows).await?;
         let next_window = before(start.theirs, self.poller.overlap);
         // Formulas and the like change by themselves, and would make an old row look new.
-        let stable_fields = || describe.fields.iter().filter(|field| field.in_events);
+        let stable_fields = || {
+            describe
+                .fields
+                .iter()
+                .filter(|field| field.in_records() && !field.is_derived)
+        };
         let mut polled = Vec::new();
         for row in rows {
             let values: Vec<_> = stable_fields()
                 .map(|field| row.fields.get(&*field.name))
                 .collect();
-            let state = json!([row.stamp, row.deleted, values]).to_string();
+            let state = json!([has_stamp.then_some(row.stamp), row.deleted, values]).to_string();
             let id = row.id.clone();
-            let may_return = is_in_window(&row, next_window);
+            let may_return = !has_stamp || is_in_window(&row, next_window);
             let envelope = keys.apply(self.envelopes.row(run, &describe.name, row));
+            self.context.slow_reads.note(&envelope);
             let mut row = PolledRow::new(&[&id], &state, envelope);
             row.may_return = may_return;
             polled.push(row);
@@ -122,8 +129,10 @@ impl Reader for ObjectReader {
         if run.reason == Reason::Backfill {
             limit = limit.min(rows_that_fit(context).await?);
         }
-        let describe = context.org.describe(object).await?;
-        check_api_share(context, object).await?;
+        check_api_share(context).await?;
+        let describe = self.pages.describe(&run, object).await?;
+        // That may have been the first call, and so the first to tell the usage.
+        check_api_share(context).await?;
 
         let mut selection = self.envelopes.selection(object);
         // Even where only ids are stored, only the values tell two changes in one second apart.
@@ -133,7 +142,7 @@ impl Reader for ObjectReader {
             .pages
             .next(&mut run, object, &describe, &selection, limit)
             .await?;
-        let server_time = context.org.server_time();
+        let server_time = Some(context.org.now());
         let start =
             start.unwrap_or_else(|| RunStart::new(queried_at, server_time, Timestamp::now()));
         if page.lacks_deletes && position.reconciles.unreported_deletes.is_none() {
@@ -155,7 +164,10 @@ impl Reader for ObjectReader {
         } else {
             cursor.under_way = Some((run, start));
         }
-        changed.into_events(position, &cursor, finished)
+        let events = changed.into_events(position, &cursor, finished);
+        // Reconciles and topics go on from this time, by the org's clock.
+        position.newest = finished.map(|start| start.theirs).or(position.newest);
+        events
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use handoff_core::timing::scaled;
-use jiff::Timestamp;
 
 use super::context::OrgContext;
 use crate::error::{SourceError, SourceErrorKind};
@@ -41,18 +40,9 @@ pub async fn rows_that_fit(context: &Context) -> Result<usize, SourceError> {
 }
 
 /// Fails while the org has used more of its daily API calls than `salesforce.api_share`.
-pub async fn check_api_share(context: &OrgContext, object: &str) -> Result<(), SourceError> {
-    let org = &context.org;
-    let section = context.config.salesforce.as_ref();
-    let share = section.map_or(100, |salesforce| salesforce.api_share);
-    let is_spent = |(used, allowed): (u64, u64)| {
-        used.saturating_mul(100) >= allowed.saturating_mul(share.into())
-    };
-    if org.api_usage().is_some_and(is_spent) {
-        // Only a call tells whether the usage has fallen.
-        org.count(object, Some(Timestamp::now())).await?;
-    }
-    if org.api_usage().is_some_and(is_spent) {
+pub async fn check_api_share(context: &OrgContext) -> Result<(), SourceError> {
+    let share = context.config.api_share();
+    if context.org.is_still_past(share).await? {
         let message = format!(
             "paused while {share}% of the org's daily API calls are used (salesforce.api_share)"
         );

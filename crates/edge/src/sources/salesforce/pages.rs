@@ -1,9 +1,11 @@
 //! Reading one object's records for a run, a page at a time.
 //!
-//! A page of live rows is never kept for later: it always comes from a query made in the same turn.
+//! Each page of live rows comes from a query of its own, so that it is never older than that.
 
-use handoff_core::Fields;
+use std::sync::{Arc, Mutex};
+
 use handoff_core::position::{Bookmark, Reconciles, Run, Scope};
+use handoff_core::{Fields, lock};
 use handoff_salesforce::{
     Current, Cursor, Deletions, Describe, Error, Org, PageQuery, Row, Selection,
 };
@@ -12,10 +14,11 @@ use jiff::Timestamp;
 const MOST_DELETIONS: usize = 2000;
 
 /// Reads the pages of reconciles or polls.
+#[derive(Clone)]
 pub struct Pages {
     org: Org,
     /// One reply of the log of deletions may fill many pages, so it is kept between them.
-    cached_log: Option<CachedLog>,
+    cached_log: Arc<Mutex<Option<CachedLog>>>,
 }
 
 struct CachedLog {
@@ -34,14 +37,28 @@ impl Pages {
     pub fn new(org: Org) -> Self {
         Self {
             org,
-            cached_log: None,
+            cached_log: Arc::default(),
+        }
+    }
+
+    /// The object's fields. A run begins on each object with a current description, so that it reads
+    /// the fields that were added a moment ago.
+    pub async fn describe(&self, run: &Run, object: &str) -> Result<Arc<Describe>, Error> {
+        let has_begun = run
+            .bookmark
+            .as_ref()
+            .is_some_and(|at| at.object == object && *at != Bookmark::at_start(object));
+        if has_begun && run.failure.is_none() {
+            self.org.describe(object).await
+        } else {
+            self.org.describe_afresh(object).await
         }
     }
 
     /// Reads a page, and moves the run past it. After the object's last page, the run has no
     /// bookmark.
     pub async fn next(
-        &mut self,
+        &self,
         run: &mut Run,
         object: &str,
         describe: &Describe,
@@ -50,11 +67,7 @@ impl Pages {
     ) -> Result<Page, Error> {
         let from = match run.bookmark.take() {
             Some(bookmark) if bookmark.object == object => bookmark,
-            _ => Bookmark {
-                object: object.to_owned(),
-                in_deletions: false,
-                after: None,
-            },
+            _ => Bookmark::at_start(object),
         };
         let page = match (run.scope.clone(), run.deleted_since) {
             (Scope::Ids(mut ids), _) => {
@@ -62,10 +75,10 @@ impl Pages {
                 self.read_by_id(run, object, ids, selection).await?
             }
             (Scope::Changed(_), Some(since)) if from.in_deletions => {
-                self.read_purged(run, from, since, limit).await?
+                self.read_purged(run, from, describe, since, limit).await?
             }
             (Scope::Changed(since), _) => {
-                self.read_changed(run, from, since, selection, limit)
+                self.read_changed(run, from, describe, since, selection, limit)
                     .await?
             }
         };
@@ -90,7 +103,7 @@ impl Pages {
         for (id, state) in ids.into_iter().zip(states) {
             match state {
                 Current::Found(row) => rows.push(row),
-                Current::Deleted => rows.push(deleted_row(id, Timestamp::now())),
+                Current::Deleted => rows.push(deleted_row(id, self.org.now())),
                 Current::Unreadable => run.tally.unreadable += 1,
             }
         }
@@ -105,14 +118,14 @@ impl Pages {
         &self,
         run: &mut Run,
         from: Bookmark,
+        describe: &Describe,
         since: Option<Timestamp>,
         selection: &Selection,
         limit: usize,
     ) -> Result<Page, Error> {
         let query = PageQuery {
             since,
-            // A record that changes before it is read moves ahead, and must still be read.
-            until: None,
+            narrowing: from.narrowing,
             after: from.after.map(|(stamp, id)| Cursor { stamp, id }),
             limit,
         };
@@ -125,12 +138,12 @@ impl Pages {
             Some(next) => Some(Bookmark {
                 object: from.object,
                 in_deletions: false,
-                after: Some((next.stamp, next.id)),
+                after: next.after.map(|after| (after.stamp, after.id)),
+                narrowing: next.narrowing,
             }),
-            None if reports_deletes => Some(Bookmark {
-                object: from.object,
+            None if reports_deletes && !describe.shares_deletion_log() => Some(Bookmark {
                 in_deletions: true,
-                after: None,
+                ..Bookmark::at_start(&from.object)
             }),
             None => None,
         };
@@ -142,9 +155,10 @@ impl Pages {
 
     /// Deleted records that have left the Recycle Bin, which only the log of deletions still knows.
     async fn read_purged(
-        &mut self,
+        &self,
         run: &mut Run,
         from: Bookmark,
+        describe: &Describe,
         since: Timestamp,
         limit: usize,
     ) -> Result<Page, Error> {
@@ -165,7 +179,7 @@ impl Pages {
         let existing = self.org.field_values(&from.object, "Id", &ids).await?;
         let purged = deletions
             .iter()
-            .filter(|record| !existing.contains_key(&record.id));
+            .filter(|record| describe.owns(&record.id) && !existing.contains_key(&record.id));
         let page = Page {
             rows: purged
                 .map(|record| deleted_row(record.id.clone(), record.at))
@@ -176,7 +190,7 @@ impl Pages {
         let after = match deletions.last() {
             Some(last) if has_more => {
                 let after = (last.at, last.id.clone());
-                self.cached_log = Some(CachedLog {
+                *lock(&self.cached_log) = Some(CachedLog {
                     run_id: run.id.clone(),
                     object: from.object.clone(),
                     log,
@@ -194,20 +208,23 @@ impl Pages {
 
     /// The log from the bookmark on, in the order of time and id.
     async fn deletion_log(
-        &mut self,
+        &self,
         run: &Run,
         from: &Bookmark,
         since: Timestamp,
     ) -> Result<Deletions, Error> {
-        if let Some(cached) = self.cached_log.take()
+        let cached = lock(&self.cached_log).take();
+        if let Some(cached) = cached
             && cached.run_id == run.id
             && cached.object == from.object
         {
             return Ok(cached.log);
         }
         let since = from.after.as_ref().map_or(since, |(at, _)| *at);
-        let until = Timestamp::now().max(self.org.server_time().unwrap_or_default());
-        let mut log = self.org.deleted(&from.object, since, until).await?;
+        let mut log = self
+            .org
+            .deleted(&from.object, since, self.org.now())
+            .await?;
         log.records
             .sort_by(|a, b| (a.at, &a.id).cmp(&(b.at, &b.id)));
         Ok(log)

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use handoff_core::position::{Position, Run};
-use handoff_journal::Outgoing;
-use handoff_salesforce::ErrorKind;
+use handoff_core::position::{Bookmark, Position, Run};
+use handoff_salesforce::{ErrorKind, Row};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,104 +13,161 @@ use super::context::OrgContext;
 use super::envelopes::Envelopes;
 use super::pacing::{check_api_share, rows_that_fit};
 use super::pages::{Pages, note_missing_deletes};
-use super::sequence_keys::SequenceKeys;
-use crate::error::SourceError;
+use super::sequence_keys::{BatchKeys, SequenceKeys};
+use super::set_aside::SetAside;
+use super::slow_read::{Overtakers, SlowRead};
+use crate::error::{SourceError, SourceErrorKind};
 use crate::polling::PollCursor;
 use crate::source::{Events, Reader, no_events};
 
 /// How long the first page waits to know that the subscription is listening.
 const WAIT_FOR_SUBSCRIPTION: Duration = Duration::from_secs(3);
+/// An object whose calls fail this often in a row is set aside, even if the error may pass.
+const MOST_FAILURES: u32 = 4;
 
-/// The reader that journals the current state of records. A page's query and its write are one
-/// turn, so no later change can be journaled between them and then be overwritten by the row.
+/// The reader that journals the current state of records.
 pub struct Reconciler {
     context: Arc<OrgContext>,
-    envelopes: Arc<Envelopes>,
     keys: SequenceKeys,
     pages: Pages,
     subscription_deadline: Option<Instant>,
-    /// The index of the pending run to work on. A failure moves it on, so that a run which cannot
-    /// work holds up no other.
-    next_run: usize,
+    reading: Option<Reading>,
+    set_aside: SetAside,
+    failures: u32,
+}
+
+/// The page that is being read.
+struct Reading {
+    run_id: String,
+    object: String,
+    page: SlowRead<Result<ReadPage, SourceError>>,
+}
+
+struct ReadPage {
+    /// The run, moved past the page.
+    run: Run,
+    /// The object, as Salesforce spells it.
+    entity: String,
+    rows: Vec<Row>,
+    keys: BatchKeys,
+    lacks_deletes: bool,
 }
 
 impl Reconciler {
     pub fn new(context: &Arc<OrgContext>, keys: SequenceKeys) -> Self {
         Self {
             context: context.clone(),
-            envelopes: Arc::new(Envelopes::new(&context.shared)),
             keys,
             pages: Pages::new(context.org.clone()),
             subscription_deadline: None,
-            next_run: 0,
+            reading: None,
+            set_aside: SetAside::new(&context.shared),
+            failures: 0,
         }
     }
 
-    /// Reads the next page of the pending run at `index`, or finishes the run if it has none.
-    async fn advance(
-        &mut self,
-        position: &mut Position,
-        index: usize,
-    ) -> Result<Events, SourceError> {
-        let run = &position.reconciles.pending[index];
+    /// Starts on the next page of the pending run at `index`, or finishes the run if it has none.
+    async fn advance(&mut self, position: &mut Position, index: usize) {
+        let objects = position.objects(&self.context.settings);
+        let is_watching = is_watching(position);
+        let reconciles = &mut position.reconciles;
+        let run = &mut reconciles.pending[index];
         let objects = match &run.object {
+            // Taking an object out of the file is one way to be rid of its problem.
+            Some(object) if run.failure.is_some() && !objects.contains(object) => Vec::new(),
             Some(object) => vec![object.clone()],
-            None => position.objects(&self.context.settings),
+            None => objects,
         };
-        if let Some(object) = objects.iter().find(|object| !run.done.contains(object)) {
-            return self.read_page(position, index, object).await;
+        let Some(object) = objects
+            .into_iter()
+            .find(|object| !run.done.contains(object))
+        else {
+            self.log_finished(run);
+            reconciles.finish(index, Timestamp::now());
+            return;
+        };
+        let read = read_page(
+            self.context.clone(),
+            self.keys.clone(),
+            self.pages.clone(),
+            run.clone(),
+            object.clone(),
+        );
+        // A later need for a reconcile must not be merged into a run whose query has been sent.
+        run.bookmark
+            .get_or_insert_with(|| Bookmark::at_start(&object));
+        let run_id = run.id.clone();
+        let queried_at = self.context.org.now();
+        let page = self.context.slow_reads.start(read).await;
+        if !is_watching {
+            reconciles.unwatched.get_or_insert(queried_at);
         }
-        self.log_finished(run);
-        position.reconciles.finish(index, Timestamp::now());
-        Ok(no_events())
+        self.reading = Some(Reading {
+            run_id,
+            object,
+            page,
+        });
     }
 
-    async fn read_page(
-        &mut self,
+    fn journal(
+        &self,
+        page: ReadPage,
+        overtakers: Overtakers,
         position: &mut Position,
         index: usize,
-        object: &str,
-    ) -> Result<Events, SourceError> {
-        let context = &*self.context;
-        let run = &mut position.reconciles.pending[index];
-        let limit = rows_that_fit(context).await?;
-        let is_configured = context.settings.objects().iter().any(|name| name == object);
-        let describe = match context.org.describe(object).await {
-            // Only an event named it, so no change to the configuration could ever end this run.
-            Err(error) if error.kind() == ErrorKind::NotFound && !is_configured => {
-                tracing::warn!(
-                    correlationId = run.id,
-                    "source {}: {object} is not reconciled: {error}",
-                    context.name
-                );
-                run.done.push(object.to_owned());
-                return Ok(no_events());
-            }
-            describe => describe?,
-        };
-        check_api_share(context, object).await?;
+    ) -> Events {
+        let ReadPage {
+            mut run,
+            entity,
+            rows,
+            keys,
+            lacks_deletes,
+        } = page;
+        run.failure = None;
+        if lacks_deletes {
+            note_missing_deletes(&self.context.name, &run, &entity, &mut position.reconciles);
+        }
+        position.reconciles.pending[index] = run.clone();
+        let envelopes = Envelopes::new(&self.context.shared);
+        let rows = rows
+            .into_iter()
+            .map(move |row| overtakers.guard(keys.apply(envelopes.row(&run, &entity, row))));
+        self.context.journaling(rows, false)
+    }
 
-        let selection = self.envelopes.selection(object);
-        let queried_at = Timestamp::now();
-        let page = self
-            .pages
-            .next(run, object, &describe, &selection, limit)
-            .await?;
-        let run = run.clone();
-        if !is_watching(position) {
-            position.reconciles.unwatched.get_or_insert(queried_at);
+    /// Gives the error back unless the object is to blame, in which case the run goes on without it.
+    fn handle_failure(
+        &mut self,
+        error: SourceError,
+        object: &str,
+        position: &mut Position,
+        index: usize,
+    ) -> Result<(), SourceError> {
+        let context = &self.context;
+        let run = &mut position.reconciles.pending[index];
+        let is_configured = context.settings.objects().iter().any(|name| name == object);
+        if error.salesforce_kind() == Some(ErrorKind::NotFound) && !is_configured {
+            // Only an event named it, so no change to the configuration could ever end this run.
+            tracing::warn!(
+                correlationId = run.id,
+                "source {}: {object} is not reconciled: {error}",
+                context.name
+            );
+            run.bookmark = None;
+            run.done.push(object.to_owned());
+            return Ok(());
         }
-        if page.lacks_deletes {
-            note_missing_deletes(&context.name, &run, object, &mut position.reconciles);
+        self.failures += 1;
+        let may_pass = error.kind() != SourceErrorKind::Persistent && run.failure.is_none();
+        if !error.is_of_one_object() || may_pass && self.failures < MOST_FAILURES {
+            return Err(error);
         }
-        let keys = self.keys.for_rows(object, &page.rows).await?;
-        let envelopes = self.envelopes.clone();
-        let events = page.rows.into_iter().map(move |row| Outgoing {
-            envelope: keys.apply(envelopes.row(&run, &describe.name, row)),
-            dedupe: false,
-            traceparent: None,
-        });
-        Ok(Box::new(events))
+        self.failures = 0;
+        position
+            .reconciles
+            .set_aside(index, object, error.to_string());
+        self.set_aside.failed(object);
+        Ok(())
     }
 
     fn log_finished(&self, run: &Run) {
@@ -126,6 +182,31 @@ impl Reconciler {
     }
 }
 
+async fn read_page(
+    context: Arc<OrgContext>,
+    keys: SequenceKeys,
+    pages: Pages,
+    mut run: Run,
+    object: String,
+) -> Result<ReadPage, SourceError> {
+    let limit = rows_that_fit(&context).await?;
+    check_api_share(&context).await?;
+    let describe = pages.describe(&run, &object).await?;
+    // That may have been the first call, and so the first to tell the usage.
+    check_api_share(&context).await?;
+    let selection = Envelopes::new(&context.shared).selection(&object);
+    let page = pages
+        .next(&mut run, &object, &describe, &selection, limit)
+        .await?;
+    Ok(ReadPage {
+        keys: keys.for_rows(&object, &page.rows).await?,
+        run,
+        entity: describe.name.clone(),
+        rows: page.rows,
+        lacks_deletes: page.lacks_deletes,
+    })
+}
+
 #[async_trait]
 impl Reader for Reconciler {
     fn part(&self) -> Option<&'static str> {
@@ -133,12 +214,20 @@ impl Reader for Reconciler {
     }
 
     async fn ready(&mut self, position: &Position, _credit: u32) -> Result<(), SourceError> {
+        let pending = &position.reconciles.pending;
+        self.set_aside.report(pending);
         if is_watching(position) {
             self.subscription_deadline = None;
         }
-        if position.reconciles.pending.is_empty() {
+        if let Some(reading) = &mut self.reading {
+            reading.page.ended().await;
+            return Ok(());
+        }
+        match self.set_aside.next_due(pending) {
             // Only another reader's turn can add a run, and this is then asked again.
-            std::future::pending::<()>().await;
+            None => std::future::pending().await,
+            Some(due) if due > Instant::now() => sleep_until(due).await,
+            Some(_) => {}
         }
         if !is_watching(position) {
             let deadline = Instant::now() + WAIT_FOR_SUBSCRIPTION;
@@ -148,16 +237,32 @@ impl Reader for Reconciler {
     }
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, SourceError> {
-        let pending = position.reconciles.pending.len();
-        if pending == 0 {
+        if self.reading.is_none()
+            && let Some(index) = self.set_aside.choose(&position.reconciles.pending)
+        {
+            self.advance(position, index).await;
+        }
+        let Some(mut reading) = self.reading.take() else {
+            return Ok(Some(no_events()));
+        };
+        let Some((page, overtakers)) = reading.page.take() else {
+            self.reading = Some(reading);
             return Ok(None);
+        };
+        let pending = &position.reconciles.pending;
+        let Some(index) = pending.iter().position(|run| run.id == reading.run_id) else {
+            return Ok(None);
+        };
+        match page {
+            Ok(page) => {
+                self.failures = 0;
+                Ok(Some(self.journal(page, overtakers, position, index)))
+            }
+            Err(error) => {
+                self.handle_failure(error, &reading.object, position, index)?;
+                Ok(Some(no_events()))
+            }
         }
-        self.next_run %= pending;
-        let events = self.advance(position, self.next_run).await;
-        if events.is_err() {
-            self.next_run += 1;
-        }
-        events.map(Some)
     }
 }
 

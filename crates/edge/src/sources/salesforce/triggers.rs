@@ -9,9 +9,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use handoff_core::position::{Position, Reason, Reconciles, Run, Scope};
 use handoff_journal::MissingParent;
-use jiff::Timestamp;
+
 use tokio::time::{Instant, sleep_until};
 
+use super::context::OrgContext;
 use crate::error::{SourceError, SourceErrorKind};
 use crate::polling::PollCursor;
 use crate::source::{Context, Events, Reader, no_events};
@@ -21,7 +22,7 @@ const PARENTS_AT_A_TIME: usize = 100;
 
 /// A reader that gives no events, and only adds pending runs to the position.
 pub struct ReconcileTriggers {
-    context: Arc<Context>,
+    context: Arc<OrgContext>,
     /// Whether the source's subscription has reached the newest events.
     caught_up: Arc<AtomicBool>,
     next_look: Option<Instant>,
@@ -31,7 +32,7 @@ pub struct ReconcileTriggers {
 }
 
 impl ReconcileTriggers {
-    pub fn new(context: &Arc<Context>, caught_up: Arc<AtomicBool>) -> Self {
+    pub fn new(context: &Arc<OrgContext>, caught_up: Arc<AtomicBool>) -> Self {
         Self {
             context: context.clone(),
             caught_up,
@@ -68,7 +69,7 @@ impl ReconcileTriggers {
 
     /// Takes operators' requests one at a time, to keep the position small: every batch carries it.
     async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
-        let Context { name, journal, .. } = &*self.context;
+        let Context { name, journal, .. } = &*self.context.shared;
         self.taken_requests.clear();
         for run in journal.sources().reconcile_requests(name).await? {
             if reconciles.knows(&run.id) {
@@ -86,7 +87,7 @@ impl ReconcileTriggers {
 
     /// Reads the records that workers have asked for, each for the one route that lacks it.
     async fn take_parents(&mut self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
-        let Context { name, journal, .. } = &*self.context;
+        let Context { name, journal, .. } = &*self.context.shared;
         self.taken_parents.clear();
         if reconciles.is_pending(Reason::Parent) {
             return Ok(());
@@ -111,16 +112,19 @@ impl ReconcileTriggers {
 
     /// Adds the scheduled run when it is due and the subscription has caught up. Before that, an old
     /// event could follow a row, and undo the very change whose event was lost.
-    fn follow_schedule(&self, reconciles: &mut Reconciles) {
+    async fn follow_schedule(&self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
         let every = self.context.config.reconcile_every(&self.context.name);
-        let now = Timestamp::now();
+        let org = &self.context.org;
         let due = reconciles.scheduled.checked_add(every);
-        let is_due = !every.is_zero() && due.is_ok_and(|due| due <= now);
+        let is_due = !every.is_zero() && due.is_ok_and(|due| due <= org.now());
         let is_caught_up = self.caught_up.load(Ordering::Relaxed);
         if is_due && is_caught_up && !reconciles.is_pending(Reason::Schedule) {
+            // A login tells the org's clock.
+            org.org_id().await?;
             reconciles.add(Run::since(Reason::Schedule, reconciles.scheduled));
-            reconciles.scheduled = now;
+            reconciles.scheduled = org.now();
         }
+        Ok(())
     }
 }
 
@@ -148,12 +152,12 @@ impl Reader for ReconcileTriggers {
         self.backfill_new_routes(position).await?;
         self.take_requests(&mut position.reconciles).await?;
         self.take_parents(&mut position.reconciles).await?;
-        self.follow_schedule(&mut position.reconciles);
+        self.follow_schedule(&mut position.reconciles).await?;
         Ok(Some(no_events()))
     }
 
     async fn stored(&mut self) -> Result<(), SourceError> {
-        let Context { name, journal, .. } = &*self.context;
+        let Context { name, journal, .. } = &*self.context.shared;
         for id in std::mem::take(&mut self.taken_requests) {
             journal
                 .sources()

@@ -7,7 +7,7 @@ use handoff_core::failure::Failure;
 use handoff_core::position::{
     Arrival, EVENTS_KEPT, OVERLAP, Position, Reason, Run, Scope, SubscriptionState, before,
 };
-use handoff_journal::Outgoing;
+
 use handoff_salesforce::{ChangeEvent, Decoded, RawEvent, Resync};
 use jiff::{SignedDuration, Timestamp};
 
@@ -18,8 +18,8 @@ use crate::messages::Mapper;
 use crate::source::Events;
 use crate::sources::salesforce::context::OrgContext;
 use crate::sources::salesforce::envelopes::Envelopes;
-use crate::sources::salesforce::platform;
 use crate::sources::salesforce::sequence_keys::SequenceKeys;
+use crate::sources::salesforce::{follow_ups, platform};
 
 /// A busy subscription gets no keepalives. It has caught up when its events are this fresh.
 const FRESH: SignedDuration = SignedDuration::from_mins(1);
@@ -76,7 +76,7 @@ impl Intake {
         position: &mut Position,
         mut state: SubscriptionState,
     ) -> Result<Batch, SourceError> {
-        let now = Timestamp::now();
+        let now = self.context.org.now();
         // A source that has never heard from the topic has no replay id for Salesforce to refuse, so
         // only the time since its first start shows that events may have expired.
         let may_have_expired = position.silent_since() < before(now, EVENTS_KEPT - OVERLAP);
@@ -99,7 +99,7 @@ impl Intake {
                 }
             }
         }
-        position.heard = Some(now);
+        position.heard = Some(Timestamp::now());
         if position.replay.is_anchored()
             && let Some(unwatched) = position.reconciles.unwatched.take()
         {
@@ -119,15 +119,10 @@ impl Intake {
         let keys = self.keys.for_records(records).await?;
         let envelopes = self.envelopes.clone();
         let expand = move |event: Accepted| event.into_envelopes(envelopes.clone());
-        let events = accepted
-            .into_iter()
-            .flat_map(expand)
-            .map(move |envelope| Outgoing {
-                envelope: keys.apply(envelope),
-                dedupe: true,
-                traceparent: None,
-            });
-        Ok(Box::new(events))
+        let events = accepted.into_iter().flat_map(expand);
+        Ok(self
+            .context
+            .journaling(events.map(move |envelope| keys.apply(envelope)), true))
     }
 
     /// Moves the position past one event. `None` if it is too old, or already journaled.
@@ -138,7 +133,7 @@ impl Intake {
         state: &mut SubscriptionState,
     ) -> Result<Option<Accepted>, SourceError> {
         let replay_id = BASE64_STANDARD.encode(&raw.replay_id);
-        let now = Timestamp::now();
+        let now = self.context.org.now();
         let decoded = decode(&self.context, raw).await?;
         let committed = decoded.commit_time();
         match position.replay.arrive(state, &replay_id, committed, now) {
@@ -191,6 +186,7 @@ impl Intake {
             let run = self.run_for(resync, &event).await;
             position.reconciles.add(run);
         }
+        follow_ups::note(&self.context, &event, position);
         Accepted::Change { event, replay_id }
     }
 

@@ -58,7 +58,9 @@ impl Change {
         let row = row_json(table, id, verb, &carried)?;
         let columns = match envelope.change_type {
             // These carry only the fields that are filled, and may meet an older row.
-            ChangeType::Create | ChangeType::Undelete => (0..table.columns.len()).collect(),
+            ChangeType::Create | ChangeType::Undelete => (0..table.columns.len())
+                .filter(|place| table.columns[*place].in_events || carried.contains_key(place))
+                .collect(),
             _ => carried.into_keys().collect(),
         };
         Ok(Self {

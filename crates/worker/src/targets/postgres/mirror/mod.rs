@@ -8,7 +8,7 @@ mod tables;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use handoff_core::ChangeType;
+
 use handoff_core::config::{self, Deletes};
 use handoff_core::failure::{Class, Failure};
 use serde_json::Value;
@@ -107,13 +107,7 @@ impl Target for Mirror {
     async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<RowWrite>, Failure> {
         let envelope = &delivery.envelope;
         let table = self.tables.fit_for(envelope).await?;
-        let says_all = matches!(
-            envelope.change_type,
-            ChangeType::Refresh | ChangeType::Delete
-        );
-        if table.has_derived_columns && !says_all {
-            return Ok(Prepared::NeedsRecord);
-        }
+
         let change = Change::new(&table, envelope)?;
         Ok(Prepared::Ready(RowWrite {
             delivery: delivery.clone(),

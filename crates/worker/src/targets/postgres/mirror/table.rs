@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use handoff_core::config::Deletes;
-use handoff_salesforce::Field;
+use handoff_salesforce::{EventFields, Field};
 use tokio_postgres::types::Type;
 
 use super::super::database::{Database, Statement, Transaction};
@@ -30,12 +30,13 @@ pub(super) struct Table {
     pub deletes: Deletes,
     /// Whether it has the column [`DELETED`], as it may from a time when deletes were soft.
     pub has_flag: bool,
-    pub has_derived_columns: bool,
 }
 
 pub(super) struct Column {
     pub name: String,
     pub is_integer: bool,
+    /// If not, the edge reads its value after each change.
+    pub in_events: bool,
 }
 
 /// A column that the table has already.
@@ -50,6 +51,7 @@ impl Table {
         database: &Database,
         object: &str,
         fields: &[&Field],
+        in_events: &EventFields,
         deletes: Deletes,
     ) -> Result<Self, Refusal> {
         let bare_name = layout::name(object);
@@ -68,7 +70,7 @@ impl Table {
         let mut plan = Plan::default();
         let columns = fields
             .iter()
-            .map(|field| plan.provide(&name, field, &existing))
+            .map(|field| plan.provide(&name, field, in_events.carries(field), &existing))
             .collect();
         if deletes == Deletes::Soft && !existing.contains_key(DELETED) {
             plan.added
@@ -94,7 +96,6 @@ impl Table {
                 || existing
                     .get(DELETED)
                     .is_some_and(|flag| flag.column_type == "boolean"),
-            has_derived_columns: fields.iter().any(|field| !field.in_events),
         })
     }
 }
@@ -133,6 +134,7 @@ impl Plan {
         &mut self,
         table: &str,
         field: &Field,
+        in_events: bool,
         existing: &HashMap<String, Existing>,
     ) -> Column {
         let name = layout::name(&field.name);
@@ -168,7 +170,11 @@ impl Plan {
         }
         let is_integer = found
             .is_some_and(|found| ["smallint", "integer", "bigint"].contains(&&*found.column_type));
-        Column { name, is_integer }
+        Column {
+            name,
+            is_integer,
+            in_events,
+        }
     }
 
     fn statements(&self, table: &str, is_new: bool) -> Vec<String> {

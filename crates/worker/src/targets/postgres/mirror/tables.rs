@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use handoff_core::Envelope;
 use handoff_core::config::{ApiName, Config, Deletes, Located};
 use handoff_core::failure::Failure;
-use handoff_salesforce::{Describe, FieldSet, FieldType, Org, Selection};
+use handoff_salesforce::{Describe, FieldType, Org, Selection};
 use tokio::sync::Mutex;
 
 use super::super::database::Database;
@@ -115,15 +115,10 @@ impl Tables {
     }
 
     async fn provide(&self, source: &str, describe: &Describe) -> Result<Arc<Table>, Failure> {
-        let exclude = self
-            .config
-            .sources
-            .get(source)
-            .map(|source| FieldSet::excluded_by(source));
-        let selection = Selection {
-            exclude: exclude.unwrap_or_default(),
-            only: None,
-        };
+        let source = self.config.sources.get(source);
+        let selection = source
+            .map(|source| Selection::of(source))
+            .unwrap_or_default();
         let is_asked_for = |field: &str| {
             self.derived
                 .iter()
@@ -131,9 +126,17 @@ impl Tables {
         };
         let fields: Vec<_> = describe
             .selected(&selection)
-            .filter(|field| field.in_events || is_asked_for(&field.name))
+            .filter(|field| !field.is_derived || is_asked_for(&field.name))
             .collect();
-        let table = Table::provide(&self.database, &describe.name, &fields, self.deletes).await;
+        let in_events = self.org.event_fields(describe).await?;
+        let table = Table::provide(
+            &self.database,
+            &describe.name,
+            &fields,
+            in_events,
+            self.deletes,
+        )
+        .await;
         Ok(Arc::new(table.map_err(|refusal| {
             refusal.while_doing(&format!("prepare the table of {}", describe.name))
         })?))
@@ -188,7 +191,8 @@ impl Object {
         envelope
             .fields
             .iter()
-            .filter(move |(name, value)| !fits(*name, value))
+            // A User's events have lists of names, which no describe will explain.
+            .filter(move |(name, value)| !value.is_array() && !fits(*name, value))
             .map(|(name, _)| name)
     }
 }
