@@ -50,6 +50,13 @@ pub struct Run {
     pub replayed: Vec<Seen>,
     /// The server went back to an older copy, so everything since comes again.
     pub was_restored: bool,
+    /// How many changes had been made each time that the journal was damaged.
+    pub damages: Vec<usize>,
+    /// Whether the run has faults that destroy stored data. Without those, no loss may be reported.
+    pub may_lose_data: bool,
+    /// How many losses Handoff has reported.
+    pub journal_losses: usize,
+    pub hospital_losses: usize,
 }
 
 #[derive(Debug, Default)]
@@ -93,6 +100,11 @@ impl Run {
                 };
                 let wrong = match (is_behind, is_explained) {
                     _ if self.was_restored => continue,
+                    // A journal that loses its end has that captured again.
+                    _ if !self.damages.is_empty() => {
+                        target.insert(seen.record.clone(), seen.version);
+                        continue;
+                    }
                     (true, _) => "after a later event",
                     (false, false) => "with no fault to explain it",
                     (false, true) => continue,
@@ -103,6 +115,10 @@ impl Run {
                 continue;
             }
             match number {
+                // What is captured again can include what an earlier hole had taken.
+                Some(number) if is_behind && self.may_be_damaged(number) => {
+                    _ = delivered.insert(number)
+                }
                 Some(number) if is_behind => verdict.violations.push(format!(
                     "change {number} of {record} came after a later one"
                 )),
@@ -131,6 +147,11 @@ impl Run {
             target.insert(seen.record.clone(), seen.version);
         }
         self.judge_losses(&delivered, &number, &mut verdict);
+        if !self.may_lose_data && self.journal_losses + self.hospital_losses > 0 {
+            verdict
+                .violations
+                .push("a loss was reported, and nothing was damaged".to_owned());
+        }
         self.judge_replay(&keys, &number, &mut verdict);
         let mut after_replay = self.org.clone();
         after_replay.extend(
@@ -157,6 +178,11 @@ impl Run {
             }));
         }
         verdict
+    }
+
+    /// Whether damage can have taken this change, and Handoff has said that it lost some.
+    fn may_be_damaged(&self, number: usize) -> bool {
+        self.journal_losses > 0 && self.damages.iter().any(|made| number < *made)
     }
 
     /// Each fault may repeat a window of each shard, and one more event that the shard was sending
@@ -221,7 +247,7 @@ impl Run {
             let covers = |seen: &&Seen| {
                 let replaces = number(seen)
                     .is_some_and(|head| head <= missing && self.refused.contains(&head));
-                (may_have_expired || replaces)
+                (may_have_expired || replaces || self.may_be_damaged(missing))
                     && missing < seen.made
                     && seen.version.is_none_or(|version| version >= change.version)
             };

@@ -8,8 +8,12 @@ use serde_json::Value;
 use crate::checker::Run;
 use crate::fleet::{EDGES, Fleet, SHARDS, WORKERS};
 use crate::link::Condition;
-use crate::support::Process;
+use crate::support::{Damage, Process, stream_folder};
 use crate::target::Trouble;
+
+/// Damage strikes the newest change that a stream has, of those this far behind the org's last.
+const DAMAGE_BEHIND: usize = 50;
+const DAMAGE_REACH: usize = 300;
 
 /// A thing has one fault at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +39,10 @@ pub enum Fault {
     RestOutage,
     Target(Trouble),
     FullJournal,
+    /// A node can write to no file, and is restarted when that is over.
+    FullDisk(usize),
+    /// The lone server is stopped, and one of its streams is damaged at a recent change.
+    Damage(&'static str, Damage),
     Command(&'static str),
     Pause(&'static str),
     /// The lone server goes back to a copy of its data that is made when the fault begins.
@@ -45,7 +53,7 @@ impl Fault {
     pub fn draw(random: &mut fastrand::Rng, nodes: usize) -> Self {
         let program = random.usize(..EDGES + WORKERS);
         let node = Thing::Node(random.usize(..nodes));
-        match random.u8(..28) {
+        match random.u8(..29) {
             0..3 => Self::Kill(Thing::Program(program)),
             3..5 => Self::Kill(node),
             5 => Self::Kill(Thing::Database),
@@ -84,8 +92,23 @@ impl Fault {
             )),
             27 => Self::Target(Trouble::LateCommits),
             22 => Self::FullJournal,
+            28 => Self::FullDisk(random.usize(..nodes)),
             23 => Self::Pause(random.choice(["erp", "mirror"]).unwrap()),
             _ => Self::Command(random.choice(["retry", "refetch", "collapse"]).unwrap()),
+        }
+    }
+
+    /// For a lone server, which has no other copy of what it loses.
+    pub fn draw_damage(random: &mut fastrand::Rng) -> Self {
+        let damage = random.choice(Damage::ALL).unwrap();
+        match random.u8(..8) {
+            0..2 => Self::Damage("crm-journal", damage),
+            2..4 => Self::Damage("crm-hospital", damage),
+            4 => Self::FullDisk(0),
+            // These leave events in the stores to be lost.
+            5 => Self::Target(Trouble::Outage(503)),
+            6 => Self::Pause(random.choice(["erp", "mirror"]).unwrap()),
+            _ => Self::Kill(Thing::Program(random.usize(..EDGES + WORKERS))),
         }
     }
 
@@ -97,7 +120,8 @@ impl Fault {
             Self::RevokeTokens | Self::ExpireEvents | Self::RestOutage => Thing::Org,
             Self::Target(_) => Thing::Target,
             Self::Command(_) | Self::Pause(_) => Thing::Operator,
-            Self::Restore => Thing::Node(0),
+            Self::FullDisk(node) => Thing::Node(*node),
+            Self::Restore | Self::Damage(..) => Thing::Node(0),
         }
     }
 
@@ -119,7 +143,7 @@ impl Fault {
         )
     }
 
-    pub async fn begin(&self, fleet: &mut Fleet) {
+    pub async fn begin(&self, fleet: &mut Fleet, run: &mut Run) {
         if self.unsettles() {
             fleet.target.lock().unwrap().unsettling.push(Instant::now());
         }
@@ -146,6 +170,25 @@ impl Fault {
             Self::RestOutage => org.faults(|faults| faults.rest_outage = true),
             Self::Target(trouble) => fleet.target.lock().unwrap().trouble = Some(*trouble),
             Self::FullJournal => drop(limit_journal(fleet, 256 << 10).await),
+            Self::FullDisk(node) => {
+                let id = process(fleet, Thing::Node(*node)).id().to_string();
+                let mut limit = std::process::Command::new("prlimit");
+                Process::run(limit.args(["--fsize=0", "--pid", &id]))
+                    .await
+                    .success();
+            }
+            Self::Damage(stream, damage) => {
+                let node = &mut fleet.world.nats.nodes[0];
+                node.process.terminate().await;
+                let folder = stream_folder(&node.store(), stream);
+                let history = fleet.world.sim.history();
+                let mut recent = history.iter().rev().skip(DAMAGE_BEHIND).take(DAMAGE_REACH);
+                let has_struck =
+                    recent.any(|change| damage.strike(&folder, &change.transaction_key));
+                if has_struck && *stream == "crm-journal" {
+                    run.damages.push(history.len());
+                }
+            }
             Self::Command(verb) => {
                 let target = &mut *fleet.target.lock().unwrap();
                 target.mended_before = if *verb == "retry" {
@@ -170,7 +213,10 @@ impl Fault {
         let org = &fleet.world.sim;
         match self {
             Self::Kill(Thing::Database) => fleet.postgres.restart().await,
-            Self::Kill(Thing::Node(node)) => fleet.world.nats.nodes[*node].restart().await,
+            Self::Kill(Thing::Node(node)) | Self::FullDisk(node) => {
+                fleet.world.nats.nodes[*node].restart().await
+            }
+            Self::Damage(..) => fleet.world.nats.nodes[0].restart().await,
             Self::Leave(program) if fleet.programs[*program].process.is_running() => return false,
             Self::Kill(Thing::Program(program)) | Self::Leave(program) => fleet.restart(*program),
             Self::Freeze(thing) => process(fleet, *thing).thaw(),

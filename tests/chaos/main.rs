@@ -48,6 +48,9 @@ struct Args {
     /// One server in place of three, and one fault: it is restored from an older copy of its data
     #[arg(long)]
     restore: bool,
+    /// One server in place of three, whose journal and hospital are damaged again and again
+    #[arg(long, conflicts_with = "restore")]
+    damage: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -57,7 +60,7 @@ struct Args {
 async fn main() -> ExitCode {
     let args = Args::parse();
     // Programs must not learn of a way round their links.
-    let nats = if args.restore {
+    let nats = if args.restore || args.damage {
         Nats::start().await
     } else {
         Nats::cluster_with("no_advertise: true").await
@@ -65,6 +68,7 @@ async fn main() -> ExitCode {
     let mut fleet = Fleet::start(nats, args.window).await;
     let mut run = Run {
         shards: fleet::SHARDS,
+        may_lose_data: args.restore || args.damage,
         window: args.window,
         ..Run::default()
     };
@@ -76,7 +80,7 @@ async fn main() -> ExitCode {
     }
     let mut verdict = drain(&mut fleet, &mut run, None).await;
     let drained_in = calm.elapsed();
-    if verdict.violations.is_empty() && !args.restore {
+    if verdict.violations.is_empty() && !run.may_lose_data {
         let seen = run.seen.len();
         Process::run(&mut fleet.command("replay --route erp --all --yes"))
             .await
@@ -90,12 +94,13 @@ async fn main() -> ExitCode {
     } = verdict;
     println!(
         "seed {}: {} changes, {faults} faults, {} deliveries, {repeats} repeats, \
-         {} late commits, {superseded} superseded, {} replayed, {} violations, drained in {drained_in:.0?}",
+         {} late commits, {superseded} superseded, {} replayed, {} reported losses, {} violations, drained in {drained_in:.0?}",
         args.seed,
         run.history.len(),
         run.seen.len(),
         run.late_commits.values().sum::<usize>(),
         run.replayed.len(),
+        run.journal_losses + run.hospital_losses,
         violations.len(),
     );
     if violations.is_empty() {
@@ -119,6 +124,11 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
     let mut random = fastrand::Rng::with_seed(args.seed);
     let mut traffic = Traffic::new(args.seed, args.events);
     let began = Instant::now();
+    let draw = if args.damage {
+        Fault::draw_damage
+    } else {
+        |random: &mut _| Fault::draw(random, 3)
+    };
     let mut faults = 0;
     let mut active = Vec::<(Fault, Instant)>::new();
     let third = Duration::from_secs_f64(args.events as f64 / args.rate / 3.0);
@@ -137,7 +147,7 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
             false => (began.elapsed() > FAULT_EVERY * (faults + 1) && traffic.made < args.events)
                 .then(|| {
                     (
-                        Fault::draw(&mut random, 3),
+                        draw(&mut random),
                         Duration::from_millis(random.u64(FAULT_MILLIS)),
                     )
                 }),
@@ -149,7 +159,7 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
             && !(args.every_change && fault.supersedes())
         {
             eprintln!("{:.3} {fault:?} for {lasts:.1?}", jiff::Timestamp::now());
-            fault.begin(fleet).await;
+            fault.begin(fleet, run).await;
             active.push((fault, Instant::now() + lasts));
             faults += 1;
         }
@@ -197,6 +207,12 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
         tokio::time::sleep(Duration::from_secs(5)).await;
         let left = undelivered(fleet).await;
         run.mirror = fleet.mirror().await;
+        let losses = Process::run(&mut fleet.command("losses list --json")).await;
+        if let Ok(losses) = serde_json::from_str::<Vec<Value>>(&losses.stdout) {
+            let of_journal = |loss: &&Value| loss["owner"]["kind"] != "route";
+            run.journal_losses = losses.iter().filter(of_journal).count();
+            run.hospital_losses = losses.len() - run.journal_losses;
+        }
         let mut target = fleet.target.lock().unwrap();
         let is_working = target.finish_calls();
         let all_seen = target.seen.len();

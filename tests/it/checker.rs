@@ -134,3 +134,19 @@ fn a_reconcile_excuses_only_what_salesforce_forgot() {
     run.seen.remove(1);
     assert_eq!(run.check().violations, ["change 1 of a is lost"]);
 }
+
+#[test]
+fn damage_excuses_a_change_only_if_it_is_reported_and_read_again() {
+    let damaged = |journal_losses, is_read_again: bool| {
+        violations(|run| {
+            run.seen.remove(1);
+            run.seen.extend(is_read_again.then(|| row(3)));
+            (run.damages, run.may_lose_data) = (vec![4], true);
+            run.journal_losses = journal_losses;
+        })
+    };
+    assert_eq!(damaged(1, true), "");
+    assert_eq!(damaged(0, true), "change 1 of a is lost");
+    assert_eq!(damaged(1, false), "change 1 of a is lost");
+    assert!(violations(|run| run.hospital_losses = 1).contains("nothing was damaged"));
+}

@@ -422,6 +422,10 @@ async fn a_journal_that_is_behind_its_checkpoint_is_made_good() {
         .delete_stream("crm-journal")
         .await
         .unwrap();
+    world
+        .handoff(&["stores", "remake", "--yes"])
+        .await
+        .success();
     delivers_the_org(&world).await;
 }
 

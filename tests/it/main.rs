@@ -18,4 +18,5 @@ mod retention;
 mod routes;
 mod simulator;
 mod sources;
+mod stores;
 pub mod support;

@@ -4,6 +4,7 @@
 
 mod cli;
 mod commands;
+mod data_dir;
 mod exit;
 mod export;
 mod listen;
@@ -14,6 +15,7 @@ mod own_server;
 mod predecessors;
 mod serve;
 mod signals;
+mod storage_watch;
 mod telemetry;
 mod terminal;
 
@@ -41,7 +43,7 @@ pub fn edge() -> ExitCode {
         let _export = Export::start("handoff-edge", &cli.serving)?;
         let services = vec![Service::edge(&config)?];
         let nats = load::nats_address(&cli.common, &config)?;
-        serve::serve(&config, services, &nats, &cli.serving).await
+        serve::serve(&config, services, &nats, &cli.serving, None).await
     })
 }
 
@@ -53,7 +55,7 @@ pub fn worker() -> ExitCode {
         let _export = Export::start("handoff-worker", &cli.serving)?;
         let services = vec![Service::worker(&config, cli.shards)?];
         let nats = load::nats_address(&cli.common, &config)?;
-        serve::serve(&config, services, &nats, &cli.serving).await
+        serve::serve(&config, services, &nats, &cli.serving, None).await
     })
 }
 

@@ -1,6 +1,7 @@
 //! `--listen`: metrics, health and readiness over HTTP.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use axum::extract::State;
@@ -13,20 +14,28 @@ use handoff_journal::{Connection, Health};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::{Exit, Result, export};
+use crate::{Exit, Result, export, storage_watch};
 
 /// What `/readyz` can see of an edge or a worker.
 #[derive(Clone, Default)]
 pub struct Probe {
     pub health: Health,
-    /// Set once the journal has been opened.
     pub connection: Arc<OnceLock<Connection>>,
+    pub is_journal_open: Arc<AtomicBool>,
 }
 
 impl Probe {
-    /// Ready means connected to an open journal. An edge that stands by is ready too.
+    /// Ready means connected to an open journal that takes writes. An edge that stands by is ready
+    /// too.
     fn is_ready(&self) -> bool {
-        self.connection.get().is_some_and(Connection::is_connected)
+        let storage = storage_watch::component();
+        self.is_journal_open.load(Ordering::Relaxed)
+            && self.connection.get().is_some_and(Connection::is_connected)
+            && self
+                .health
+                .problems()
+                .iter()
+                .all(|it| it.component != storage)
     }
 }
 

@@ -8,6 +8,7 @@ use handoff_core::config::{Config, ConfigError, Setting};
 use handoff_journal::Journal;
 
 use crate::cli::Common;
+use crate::data_dir::DataDir;
 use crate::nats_address::NatsAddress;
 use crate::{Exit, Result, own_server};
 
@@ -81,11 +82,13 @@ pub fn nats_address(common: &Common, config: &Config) -> Result<NatsAddress> {
         return Ok(NatsAddress {
             urls: url.secret()?,
             token: None,
+            data_dir: None,
         });
     }
     let absent = "nats.url is not set, so NATS is only there while `handoff run` is; \
                   start that first";
-    own_server::find(&common.config).ok_or_else(|| Exit::Failed(absent.to_owned()))
+    own_server::find(DataDir::of(&common.config, config)?)
+        .ok_or_else(|| Exit::Failed(absent.to_owned()))
 }
 
 /// For commands that work on a journal which exists.
@@ -93,6 +96,11 @@ pub async fn journal(common: &Common) -> Result<(Arc<Config>, Journal)> {
     let config = config(common)?;
     let nats = nats_address(common, &config)?;
     let connection = nats.connect(&config, "handoff").await?;
+    // Any other error is left to the command, which may not need the store that has it.
+    let checked = Journal::refuse_gone(&connection, &config, nats.history()).await;
+    if let Err(gone @ handoff_journal::Error::Gone(_)) = checked {
+        return Err(gone.into());
+    }
     match Journal::attach(&connection, &config).await {
         Err(handoff_journal::Error::Missing(stream)) => Err(Exit::Failed(format!(
             "NATS has no stream {stream}: Handoff has not run here under this name yet"

@@ -13,9 +13,11 @@ use handoff_core::config::Secret;
 use handoff_journal::MINIMUM_SERVER;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::data_dir::DataDir;
 use crate::nats_address::NatsAddress;
 use crate::{Exit, Result};
 
@@ -37,31 +39,24 @@ struct AddressFile {
 
 /// A data directory that this process has claimed, with a server configured for it.
 pub struct OwnServer {
-    directory: PathBuf,
+    pub data_dir: DataDir,
+    restart: Notify,
     /// The directory, locked by this process alone. It keeps a second `handoff run` out.
     _claim: File,
     /// The log, locked. The server inherits the lock with the file, so it lasts until the server
-    /// has
-    /// ended, even if this process is killed. It keeps a second server off the same store.
+    /// has ended, even if this process is killed. It keeps a second server off the same store.
     log: File,
     pub address: NatsAddress,
 }
 
-/// `handoff.yaml` keeps its data in `handoff-data`.
-pub fn directory(config: &Path) -> PathBuf {
-    let stem = config.file_stem().unwrap_or_default().to_string_lossy();
-    config.with_file_name(format!("{stem}-data"))
-}
-
 /// The server of a `handoff run` that is running now.
-pub fn find(config: &Path) -> Option<NatsAddress> {
-    let directory = directory(config);
-    let log = File::open(directory.join(LOG_FILE)).ok()?;
+pub fn find(data_dir: DataDir) -> Option<NatsAddress> {
+    let log = File::open(data_dir.path.join(LOG_FILE)).ok()?;
     let is_running = log.try_lock_shared().is_err();
     if !is_running {
         return None;
     }
-    AddressFile::read(&directory).map(NatsAddress::from)
+    Some(AddressFile::read(&data_dir.path)?.into_address(data_dir))
 }
 
 /// The version of the nats-server on the path, if it will do.
@@ -97,22 +92,21 @@ impl AddressFile {
     fn port(&self) -> Option<u16> {
         self.url.rsplit(':').next()?.parse().ok()
     }
-}
 
-impl From<AddressFile> for NatsAddress {
-    fn from(address: AddressFile) -> Self {
-        Self {
-            urls: Secret::new(address.url),
-            token: Some(Secret::new(address.token)),
+    fn into_address(self, data_dir: DataDir) -> NatsAddress {
+        NatsAddress {
+            urls: Secret::new(self.url),
+            token: Some(Secret::new(self.token)),
+            data_dir: Some(data_dir),
         }
     }
 }
 
 impl OwnServer {
     /// Claims the data directory, and writes the server's configuration there.
-    pub async fn prepare(config: &Path) -> Result<Self> {
+    pub async fn prepare(data_dir: DataDir) -> Result<Self> {
         installed_version().await?;
-        let directory = directory(config);
+        let directory = data_dir.path.clone();
         let unusable =
             |error: io::Error| Exit::Failed(format!("cannot use {}: {error}", directory.display()));
         fs::DirBuilder::new()
@@ -150,11 +144,21 @@ impl OwnServer {
             directory.display()
         );
         Ok(Self {
-            directory,
+            address: address.into_address(data_dir.clone()),
+            data_dir,
+            restart: Notify::new(),
             _claim: claim,
             log,
-            address: address.into(),
         })
+    }
+
+    /// Stops the server, which is then started again. It does nothing while that is under way.
+    pub fn restart(&self) {
+        self.restart.notify_waiters();
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.data_dir.path.join(LOG_FILE)
     }
 
     /// Keeps the server running until `stop`.
@@ -166,7 +170,7 @@ impl OwnServer {
                 Ok(status) => {
                     tracing::warn!(
                         "{PROGRAM} ended ({status}); see {}",
-                        self.directory.join(LOG_FILE).display()
+                        self.log_path().display()
                     )
                 }
                 Err(error) => tracing::warn!("cannot run {PROGRAM}: {error}"),
@@ -187,7 +191,7 @@ impl OwnServer {
         // up until deliveries have finished.
         command
             .args(["-c", TIED_TO_US])
-            .current_dir(&self.directory)
+            .current_dir(&self.data_dir.path)
             .process_group(0);
         let mut server = command
             .stdin(Stdio::piped())
@@ -195,11 +199,16 @@ impl OwnServer {
             .stderr(self.log.try_clone()?)
             .spawn()?;
         let tie = server.stdin.take();
-        if let Some(ended) = stop.run_until_cancelled(server.wait()).await {
-            return ended;
+        tokio::select! {
+            ended = server.wait() => return ended,
+            () = stop.cancelled() => {}
+            () = self.restart.notified() => tracing::warn!("restarting {PROGRAM}, to clear its write errors"),
         }
         drop(tie);
-        timeout(STOP_WITHIN, server.wait()).await?
+        if timeout(STOP_WITHIN, server.wait()).await.is_err() {
+            server.start_kill()?;
+        }
+        server.wait().await
     }
 }
 

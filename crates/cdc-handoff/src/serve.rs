@@ -1,13 +1,15 @@
 //! Keeps edges and workers running, through an absent or rebuilt NATS, until it is time to stop.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use handoff_core::backoff::Backoff;
 use handoff_core::config::Config;
+use handoff_core::notification::{Kind, Notification};
 use handoff_core::shards::ShardSet;
 use handoff_edge::Edge;
-use handoff_journal::{Component, Health, Journal, Member, Role};
+use handoff_journal::{Component, Error, Health, History, Journal, Member, Role};
 use handoff_worker::Worker;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -17,8 +19,9 @@ use crate::cli::Serving;
 use crate::listen::{self, Probe};
 use crate::nats_address::NatsAddress;
 use crate::notify::NotificationSender;
+use crate::own_server::OwnServer;
 use crate::signals::{StopSignals, stop_when_stdout_closes};
-use crate::{Exit, Result, export, load, predecessors};
+use crate::{Exit, Result, export, load, predecessors, storage_watch};
 
 /// NATS may be starting beside us, so failures are not reported for this long.
 const QUIET_START: Duration = Duration::from_secs(1);
@@ -35,6 +38,7 @@ pub async fn serve(
     services: Vec<Service>,
     nats: &NatsAddress,
     serving: &Serving,
+    own_server: Option<&OwnServer>,
 ) -> Result<()> {
     let stop = CancellationToken::new();
     tokio::spawn(StopSignals::listen()?.forward_to(stop.clone()));
@@ -50,16 +54,26 @@ pub async fn serve(
     let sender = NotificationSender::new(config, &probes)?;
     let notifying = sender.map(|sender| tokio::spawn(sender.run(all_ended.clone())));
 
+    // Before any service can begin to make the stores.
+    let history = nats.history();
     let mut running = JoinSet::new();
-    for (service, probe) in services.into_iter().zip(probes) {
-        running.spawn(service.keep_running(config.clone(), nats.clone(), probe, stop.clone()));
+    for (service, probe) in services.into_iter().zip(probes.clone()) {
+        let (config, nats) = (config.clone(), nats.clone());
+        running.spawn(service.keep_running(config, nats, history, probe, stop.clone()));
     }
     let mut outcome = Ok(());
-    while let Some(ended) = running.join_next().await {
-        stop.cancel();
-        let ended = ended.unwrap_or_else(|panic| Err(Exit::Failed(panic.to_string())));
-        outcome = outcome.and(ended);
-    }
+    let join_all = async {
+        while let Some(ended) = running.join_next().await {
+            stop.cancel();
+            let ended = ended.unwrap_or_else(|panic| Err(Exit::Failed(panic.to_string())));
+            outcome = outcome.and(ended);
+        }
+        outcome
+    };
+    let outcome = tokio::select! {
+        outcome = join_all => outcome,
+        never = storage_watch::watch(&probes, own_server) => match never {},
+    };
     all_ended.cancel();
     if let Some(notifying) = notifying {
         drop(notifying.await);
@@ -86,6 +100,7 @@ impl Service {
         self,
         config: Arc<Config>,
         nats: NatsAddress,
+        mut history: History,
         probe: Probe,
         stop: CancellationToken,
     ) -> Result<()> {
@@ -99,16 +114,20 @@ impl Service {
         let Some(connection) = retry(health, &stop, connect).await? else {
             return Ok(());
         };
-        let open = || async {
+        probe.connection.get_or_init(|| connection.clone());
+        let (connection, config) = (&connection, &config);
+        let open = |history| async move {
+            Journal::refuse_gone(connection, config, history).await?;
             // A worker's own NATS user may not create streams, so it waits for an edge to do that.
             if role == Role::Worker && config.nats.names_a_user() {
-                Journal::join(&connection, &config).await
+                Journal::join(connection, config).await
             } else {
-                Journal::open(&connection, &config).await
+                Journal::open(connection, config).await
             }
         };
-        while let Some(journal) = retry(health, &stop, open).await? {
-            probe.connection.get_or_init(|| connection.clone());
+        while let Some(journal) = retry(health, &stop, || open(history)).await? {
+            history = History::Existed;
+            probe.is_journal_open.store(true, Ordering::Relaxed);
             let version = env!("CARGO_PKG_VERSION");
             tracing::info!("{program} {version} is running on journal {}", config.name);
             let member = Member {
@@ -120,6 +139,7 @@ impl Service {
             }
             self.run_on(&journal, member, health, stop.child_token())
                 .await;
+            probe.is_journal_open.store(false, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -140,9 +160,7 @@ impl Service {
         };
         let watch = async {
             if stop.run_until_cancelled(journal.replaced()).await.is_some() {
-                tracing::error!(
-                    "a stream or bucket has been deleted or replaced; making the stores again"
-                );
+                tracing::error!("a stream or bucket has been deleted or replaced");
                 stop.cancel();
             }
         };
@@ -162,7 +180,18 @@ where
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
     let began = Instant::now();
     let reporter = health.reporter(Component::program("nats"));
+    let mut has_notified = false;
     while let Some(result) = stop.run_until_cancelled(attempt()).await {
+        if let Err(gone @ Error::Gone(_)) = &result
+            && !has_notified
+        {
+            health.notify(Notification::new(
+                Kind::NotStoring,
+                "NATS",
+                &gone.to_string(),
+            ));
+            has_notified = true;
+        }
         match result {
             Ok(value) => {
                 reporter.clear();

@@ -20,6 +20,8 @@ pub enum Kind {
     /// See [`Loss`](crate::loss::Loss).
     DataLost,
     DeliveriesRunningOut,
+    /// A store is missing, or the server refuses writes.
+    NotStoring,
 }
 
 /// Something that happened `count` times, with one cause. It never holds a field value.
@@ -76,6 +78,7 @@ impl Notification {
             }
             Kind::PositionLost => format!("Source {about}: position lost{times}: {cause}"),
             Kind::DataLost => format!("Data lost{times} in {about}: {cause}"),
+            Kind::NotStoring => format!("Capture and delivery have stopped{times}: {cause}"),
         };
         let case = self
             .case

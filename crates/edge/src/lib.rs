@@ -48,13 +48,13 @@ impl Edge {
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
         let org = Org::configured(&config)?;
         org.serve_usage("edge");
-        let janitor = Janitor::new(&config)?;
         let gauges = Gauges::new(&config);
         let mut sources = Vec::new();
         for (name, settings) in &config.sources {
             let source = sources::build(name, settings, &config, &org)?;
             sources.push((name.clone(), source));
         }
+        let janitor = Janitor::new(&config)?.with_sources(sources.clone());
         Ok(Self {
             config,
             org,

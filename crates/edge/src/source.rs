@@ -30,6 +30,12 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// Names what it read between two positions in its origin's own terms, such as `messages 11 to
+    /// 410 of stream JOBS`, for a report of their loss. Without this, the report gives times.
+    fn range_between(&self, _before: Option<&Position>, _after: &Position) -> Option<String> {
+        None
+    }
+
     /// Brings the position into line with the settings, and gives the source's readers. The position
     /// is stored before any of them reads. `is_new` is true if the source has never run and this is
     /// the first try to open it.

@@ -162,6 +162,8 @@ impl ConsumerStore {
     ) -> Result<()> {
         let unplaced = self.config(route, shard, NOT_PLACED, window);
         consumer.create_or_update(unplaced).await?;
+        self.installation
+            .check_journal(&self.journal.settings().await?)?;
         let floors = self.floors.get(route).await?;
         consumer.reset(Some(floors[shard as usize] + 1)).await?;
         let placed = self.config(route, shard, &route.id, window);

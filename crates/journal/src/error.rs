@@ -16,9 +16,17 @@ pub enum Error {
     /// The call had no answer, and may succeed later. A write may still have been stored.
     #[error("NATS: {0}")]
     Unavailable(#[from] Outage),
-    /// The named store refused a write for lack of room.
-    #[error("{0} is full")]
-    Full(String),
+    /// A write was refused for lack of room.
+    #[error(transparent)]
+    Full(#[from] Full),
+    /// These streams have held data, and the server no longer has them.
+    #[error(
+        "NATS no longer has {}, and Handoff waits for you. The server may have failed to open its \
+         files: see its log, and restore them or mend its encryption key. To go on without what \
+         is missing, run `handoff stores remake`",
+        .0.join(", ")
+    )]
+    Gone(Vec<String>),
     /// The named stream, consumer or object is not there.
     #[error("{0} does not exist")]
     Missing(String),
@@ -48,6 +56,19 @@ pub enum Error {
     Config(#[from] ConfigError),
 }
 
+/// What has no room.
+#[derive(Debug, thiserror::Error)]
+pub enum Full {
+    /// The named store is at its own limit.
+    #[error("{0} is full")]
+    Store(String),
+    #[error(
+        "the NATS server's store, or the account's share of it, is full; \
+         `handoff status` names what fills it"
+    )]
+    Server,
+}
+
 /// The ways in which NATS can be [unavailable](Error::Unavailable).
 #[derive(Debug, thiserror::Error)]
 pub enum Outage {
@@ -74,6 +95,8 @@ pub enum Outage {
     NotReady { code: u64, description: String },
     #[error("reading {store} gave {status}")]
     ReadFailed { store: String, status: StatusCode },
+    #[error("{0} has lost its newest messages just now")]
+    Shrunk(String),
     #[error("an earlier write is still being stored")]
     WriteInProgress,
     #[error("the connection was lost during a pull")]

@@ -69,6 +69,17 @@ impl Installation {
         id.is_some_and(|id| id != self.journal_id)
     }
 
+    /// Fails if the journal has been made again. Its sequences then mean something else, and a
+    /// program takes a few seconds to notice that by itself.
+    pub fn check_journal(&self, settings: &Value) -> Result<()> {
+        if self.is_another_journal(settings) {
+            return Err(Error::Missing(
+                "the journal that this program opened".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
     pub fn stream(&self, kind: &str) -> Stream {
         Stream::new(&self.connection, self.names.stream(kind))
     }

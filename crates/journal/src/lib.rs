@@ -4,6 +4,7 @@
 //! Start at [`Journal`], which hands out one small store for each kind of thing that is kept. An
 //! edge adds events with a [`Writer`], and a worker takes them from a [`Feed`].
 
+mod audit;
 mod consumers;
 mod error;
 mod events;
@@ -33,8 +34,9 @@ mod sources;
 
 use std::sync::Arc;
 
+pub use audit::{Audit, AuditMark, AuditStore, Hole};
 pub use consumers::ConsumerStore;
-pub use error::{Error, Outage, Result};
+pub use error::{Error, Full, Outage, Result};
 pub use events::{EventStore, Journaled};
 pub use feed::{AckWatermark, Acks, Delivery, Feed, Pulled, WindowLimits};
 pub use health::{Component, Health, Problem, Reporter};
@@ -44,18 +46,19 @@ pub use losses::{LossStore, Losses};
 pub use members::{Member, MemberStore, Role, Roster, RouteView, RunningCall};
 pub use memory::{Memory, MemoryStore, Seed};
 pub use names::Names;
-pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState};
+pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState, WriteFailure};
 pub use notes::{CallMarker, Doubt, NoteShard, StoredNotes};
 pub use outbox::Outbox;
 pub use overview::{Overview, RouteOverview};
 pub use parents::ParentStore;
+pub use provision::{ForeignStream, History};
 pub use retention::{RetentionStore, Survey, Unfinished};
 pub use route_record::RouteRecord;
 pub use routes::{RouteStore, Standing};
 pub use seen::SeenStore;
 pub use sources::{
-    BatchRoom, Dropped, MissingParent, Outgoing, Queue, QueueMessage, Resumed, SourceStore, Taken,
-    Writer,
+    Around, BatchRoom, Dropped, MissingParent, Outgoing, Queue, QueueMessage, Resumed, SourceStore,
+    Taken, Writer,
 };
 
 use installation::Installation;
@@ -81,6 +84,7 @@ struct Stores {
     losses: LossStore,
     members: MemberStore,
     retention: RetentionStore,
+    audit: AuditStore,
 }
 
 impl Journal {
@@ -99,6 +103,7 @@ impl Journal {
             losses: LossStore::new(&installation),
             members: MemberStore::new(&installation),
             retention: RetentionStore::new(&installation),
+            audit: AuditStore::new(&installation),
             installation,
         }))
     }
@@ -171,6 +176,11 @@ impl Journal {
     /// The programs that are running.
     pub fn members(&self) -> &MemberStore {
         &self.0.members
+    }
+
+    /// The search for messages that the journal has lost.
+    pub fn audit(&self) -> &AuditStore {
+        &self.0.audit
     }
 
     /// Removal of what every route has finished.

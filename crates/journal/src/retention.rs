@@ -12,13 +12,14 @@ use crate::installation::Installation;
 use crate::names::JOURNAL;
 use crate::nats::Stream;
 use crate::{
-    ConsumerStore, EventStore, HospitalStore, Result, RouteRecord, RouteStore, StreamState,
+    AuditStore, ConsumerStore, EventStore, HospitalStore, Result, RouteRecord, RouteStore,
+    SourceStore, StreamState,
 };
 
 /// The only way in which events leave the journal. The server never drops any by itself.
 ///
 /// The purges remove what they are told to. The caller must stay at or below
-/// [`Survey::delivered`], or a route loses events.
+/// [`Survey::delivered`], or a route loses events, and must have [audited](AuditStore) that survey.
 pub struct RetentionStore {
     installation: Arc<Installation>,
     journal: Stream,
@@ -27,6 +28,8 @@ pub struct RetentionStore {
     routes: RouteStore,
     consumers: ConsumerStore,
     hospital: HospitalStore,
+    sources: SourceStore,
+    audit: AuditStore,
 }
 
 /// How far the routes had got at one moment.
@@ -70,6 +73,8 @@ impl RetentionStore {
             routes: RouteStore::new(installation),
             consumers: ConsumerStore::new(installation),
             hospital: HospitalStore::new(installation),
+            sources: SourceStore::new(installation),
+            audit: AuditStore::new(installation),
         }
     }
 
@@ -168,22 +173,23 @@ impl RetentionStore {
         Ok(None)
     }
 
-    /// Removes the events up to and including a sequence.
+    /// Removes the events and positions up to and including a sequence, except each source's last
+    /// position.
     pub async fn purge_events(&self, through: u64) -> Result<()> {
-        let filter = self.installation.names.all_events();
-        self.journal.purge(&filter, Some(through)).await
-    }
-
-    /// Removes the positions up to and including a sequence, except each source's last.
-    pub async fn purge_positions(&self, through: u64) -> Result<()> {
-        for source in self.sources_in_journal().await? {
-            let subject = self.installation.names.position(&source);
-            if let Some(last) = self.journal.last(&subject).await? {
-                let through = through.min(last.sequence - 1);
-                self.journal.purge(&subject, Some(through)).await?;
+        let purge = async {
+            let names = &self.installation.names;
+            let events = names.all_events();
+            let mut removed = self.journal.purge_counting(&events, Some(through)).await?;
+            for source in self.sources.names().await? {
+                let subject = names.position(&source);
+                if let Some(last) = self.journal.last(&subject).await? {
+                    let through = through.min(last.sequence - 1);
+                    removed += self.journal.purge_counting(&subject, Some(through)).await?;
+                }
             }
-        }
-        Ok(())
+            Ok(removed)
+        };
+        self.audit.account_for(through, purge).await
     }
 
     /// Removes the oversize envelopes that neither the journal nor the hospital refers to any more.
@@ -212,7 +218,7 @@ impl RetentionStore {
     /// source's first event is read, since a source's events are journaled in the order received.
     async fn oldest_receipt(&self, now: Timestamp) -> Result<Timestamp> {
         let mut oldest = now;
-        for source in self.sources_in_journal().await? {
+        for source in self.sources.names().await? {
             let filter = self.installation.names.source_events(&source);
             if let Some(first) = self.journal.first(&filter).await? {
                 let envelope: Envelope = first.decode()?;
@@ -220,16 +226,5 @@ impl RetentionStore {
             }
         }
         Ok(oldest)
-    }
-
-    /// Every source that has ever written, whether or not it is still configured.
-    async fn sources_in_journal(&self) -> Result<Vec<String>> {
-        let filter = self.installation.names.all_positions();
-        let subjects = self.journal.subjects(&filter).await?;
-        Ok(subjects
-            .keys()
-            .filter_map(|subject| subject.rsplit('.').next())
-            .map(str::to_owned)
-            .collect())
     }
 }

@@ -8,7 +8,7 @@ use handoff_core::failure::Failure;
 use handoff_core::text::count;
 use handoff_edge::Edge;
 use handoff_http::Notifier;
-use handoff_journal::{Connection, Journal};
+use handoff_journal::{Connection, History, Journal};
 use handoff_salesforce::Org;
 use handoff_worker::Worker;
 use serde::Serialize;
@@ -180,7 +180,15 @@ async fn login(config: &Config, journal: Option<&Journal>) -> Result<Option<Stri
 
 /// Checks the server's storage, and returns the journal if there is one yet.
 async fn storage(config: &Config, connection: &Connection, report: &mut Report) -> Option<Journal> {
-    match Journal::attach(connection, config).await {
+    let gone = Journal::refuse_gone(connection, config, History::Unknown).await;
+    let attached = gone.and(Journal::attach(connection, config).await);
+    let is_new = matches!(attached, Err(handoff_journal::Error::Missing(_)));
+    if (is_new || attached.is_ok())
+        && let Err(error) = connection.check_account(config, !is_new).await
+    {
+        report.add("limits", Err(error));
+    }
+    match attached {
         Ok(journal) => {
             report.add("storage", journal_state(config, &journal).await);
             return Some(journal);
@@ -197,6 +205,7 @@ async fn storage(config: &Config, connection: &Connection, report: &mut Report) 
 
 async fn journal_state(config: &Config, journal: &Journal) -> Result<String> {
     journal.check_shards(config)?;
+    journal.try_write().await?;
     let fill = journal.events().usage().await?.fill();
     let state = format!(
         "the journal has {} shards and is {:.0}% full",

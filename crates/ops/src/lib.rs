@@ -12,6 +12,7 @@ pub mod reconcile;
 pub mod replay;
 pub mod route;
 pub mod status;
+pub mod stores;
 pub mod transform;
 
 pub use error::{Error, ErrorKind, Result};

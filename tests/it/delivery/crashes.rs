@@ -123,7 +123,7 @@ async fn delivers_again(world: &World) {
 }
 
 #[tokio::test]
-async fn running_programs_make_the_stores_again_when_nats_is_rebuilt() {
+async fn running_programs_wait_for_an_operator_when_nats_is_rebuilt() {
     let mut world = World::new(&file(ERP)).await.with_short_timers();
     let mut edge = world.edge();
     let mut worker = world.worker();
@@ -133,9 +133,19 @@ async fn running_programs_make_the_stores_again_when_nats_is_rebuilt() {
     world.nats.kill();
     std::fs::remove_dir_all(world.nats.nodes[0].store()).unwrap();
     world.nats.restart().await;
+    edge.logged("NATS no longer has").await;
+    worker.logged("NATS no longer has").await;
+    world
+        .handoff(&["stores", "remake", "--yes"])
+        .await
+        .success();
     delivers_again(&world).await;
-    edge.logged("making the stores again").await;
-    worker.logged("making the stores again").await;
+    assert!(
+        world
+            .problem("data-lost")
+            .await
+            .contains("an operator made it again")
+    );
 }
 
 #[tokio::test]
@@ -159,7 +169,11 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
         .delete_stream("crm-journal")
         .await
         .unwrap();
-    second.logged("making the stores again").await;
+    second.logged("NATS no longer has crm-journal").await;
+    world
+        .handoff(&["stores", "remake", "--yes"])
+        .await
+        .success();
     delivers_again(&world).await;
 }
 

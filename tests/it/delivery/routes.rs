@@ -79,6 +79,10 @@ async fn a_route_that_was_added_keeps_its_backlog_when_the_state_bucket_is_lost(
         .delete_key_value("crm-state")
         .await
         .unwrap();
+    world
+        .handoff(&["stores", "remake", "--yes"])
+        .await
+        .success();
     let _handoff = world.run();
     eventually("the backlog", async || {
         accepted_at(&world, "/late").len() == 41

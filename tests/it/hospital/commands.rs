@@ -250,16 +250,15 @@ async fn without_a_worker_the_first_operator_s_request_waits_and_the_second_is_r
 async fn a_case_whose_event_has_been_purged_can_still_be_closed() {
     let blocked = Blocked::new().await;
     let world = &blocked.world;
-    world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-hospital")
-        .await
-        .unwrap()
-        .purge()
-        .await
-        .unwrap();
+    // Without their stubs, nothing parks the events again.
+    let jetstream = world.nats.jetstream().await;
+    for (stream, subjects) in [
+        ("KV_crm-state", "$KV.crm-state.memory.erp.parked.>"),
+        ("crm-hospital", ">"),
+    ] {
+        let stream = jetstream.get_stream(stream).await.unwrap();
+        stream.purge().filter(subjects).await.unwrap();
+    }
     assert!(
         blocked
             .ask("retry --wait 2s")

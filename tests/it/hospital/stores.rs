@@ -15,6 +15,10 @@ async fn remake(world: &World, handoff: &mut Process, stream: &str) -> Process {
         .delete_stream(stream)
         .await
         .unwrap();
+    world
+        .handoff(&["stores", "remake", "--yes"])
+        .await
+        .success();
     world.run()
 }
 

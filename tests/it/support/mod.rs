@@ -1,5 +1,6 @@
 //! Real servers and processes for tests. Everything here cleans up when it is dropped.
 
+mod damage;
 mod inspector;
 mod nats;
 mod port;
@@ -12,6 +13,7 @@ mod world;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use damage::{Damage, spoil_settings, stream_folder};
 pub use inspector::{Inspector, committed, transactions};
 pub use nats::Nats;
 pub use port::Port;
@@ -64,6 +66,19 @@ pub fn has_program(name: &str) -> bool {
         skip(&format!("{name} on PATH"));
     }
     is_found
+}
+
+/// Whether a process can have a file system of its own. If not, the test must [`skip`].
+pub async fn can_mount() -> bool {
+    let mut command = std::process::Command::new("sh");
+    let can = Process::run(command.args(["-c", "unshare -Urm true"]))
+        .await
+        .code
+        == Some(0);
+    if !can {
+        skip("user namespaces");
+    }
+    can
 }
 
 /// The folder of captured events. If there is none, the test must [`skip`].

@@ -9,6 +9,7 @@ use handoff_ops::check::{Checker, Finding, Nats};
 use rustix::fs::{Access, access, statvfs};
 
 use crate::cli::{Common, Format};
+use crate::data_dir::DataDir;
 use crate::terminal::{print, print_json};
 use crate::{Exit, Result, load, own_server};
 
@@ -60,7 +61,7 @@ async fn find_nats(common: &Common, config: &Config) -> Nats {
         let server = version.map(|it| format!("`handoff run` will start nats-server {it}"));
         return Nats::NotStarted(vec![
             Finding::new("nats", server),
-            Finding::new("storage", own_storage(common)),
+            Finding::new("storage", own_storage(common, config)),
         ]);
     };
     match address.connect(config, "handoff").await {
@@ -70,21 +71,20 @@ async fn find_nats(common: &Common, config: &Config) -> Nats {
 }
 
 /// Whether `handoff run` could write its data, and how much room there is.
-fn own_storage(common: &Common) -> Result<String> {
-    let data = own_server::directory(&common.config);
-    let data_or_parent = if data.exists() {
-        data.clone()
-    } else {
-        Path::new(".").join(&data).with_file_name(".")
-    };
-    let data = data.display();
+fn own_storage(common: &Common, config: &Config) -> Result<String> {
+    let data = DataDir::of(&common.config, config)?;
+    data.refuse_orphans(&common.config, config)?;
+    let from_here = Path::new(".").join(&data.path);
+    let existing = from_here.ancestors().find(|folder| folder.exists());
+    let data_or_parent = existing.unwrap_or(&from_here);
+    let data = data.path.display();
     let unusable = |error| {
         Exit::Failed(format!(
-            "cannot write {data}: {error}; move the file, or set nats.url"
+            "cannot write {data}: {error}; set nats.data_dir, or nats.url"
         ))
     };
-    access(&data_or_parent, Access::WRITE_OK).map_err(unusable)?;
-    let disk = statvfs(&data_or_parent).map_err(unusable)?;
+    access(data_or_parent, Access::WRITE_OK).map_err(unusable)?;
+    let disk = statvfs(data_or_parent).map_err(unusable)?;
     let free = ByteSize(disk.f_bavail.saturating_mul(disk.f_frsize));
     Ok(format!("{data}, with {free} free"))
 }

@@ -15,6 +15,7 @@ mod route;
 mod run;
 mod schema;
 mod status;
+mod stores;
 mod transform;
 
 use clap::{Parser, Subcommand};
@@ -67,6 +68,9 @@ pub enum Command {
     Memory(memory::Command),
     /// Read records from Salesforce again, and send their current state to the routes
     Reconcile(reconcile::Options),
+    /// Go on after NATS has lost one of Handoff's streams or buckets
+    #[command(subcommand)]
+    Stores(stores::Command),
     /// Say which org the journal belongs to
     #[command(subcommand)]
     Org(org::Command),
@@ -91,6 +95,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Route(command) => route::run(common, command).await,
         Command::Memory(command) => memory::run(common, command).await,
         Command::Reconcile(options) => reconcile::run(common, options).await,
+        Command::Stores(command) => stores::run(common, command).await,
         Command::Org(command) => org::run(common, command).await,
     }
 }

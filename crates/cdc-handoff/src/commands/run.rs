@@ -3,6 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Common, Serving};
+use crate::data_dir::DataDir;
 use crate::export::Export;
 use crate::own_server::OwnServer;
 use crate::serve::{Service, serve};
@@ -14,12 +15,14 @@ pub async fn run(common: &Common, serving: &Serving) -> Result<()> {
     let services = vec![Service::edge(&config)?, Service::worker(&config, None)?];
     if config.nats.url.is_some() {
         let nats = load::nats_address(common, &config)?;
-        return serve(&config, services, &nats, serving).await;
+        return serve(&config, services, &nats, serving, None).await;
     }
-    let server = OwnServer::prepare(&common.config).await?;
+    let data_dir = DataDir::of(&common.config, &config)?;
+    data_dir.refuse_orphans(&common.config, &config)?;
+    let server = OwnServer::prepare(data_dir).await?;
     let stop_server = CancellationToken::new();
     let work = async {
-        let outcome = serve(&config, services, &server.address, serving).await;
+        let outcome = serve(&config, services, &server.address, serving, Some(&server)).await;
         stop_server.cancel();
         outcome
     };

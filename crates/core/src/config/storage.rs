@@ -15,6 +15,8 @@ use crate::shards::MAX_SHARDS;
 pub struct Nats {
     /// One server, or several with commas between. Left out, `handoff run` starts its own.
     pub url: Option<Setting>,
+    /// Where the server of `handoff run` keeps its data. Left out: `handoff-data` for `handoff.yaml`.
+    pub data_dir: Option<Setting>,
     /// Copies of every stream and bucket: 1, or 3 or 5 on a cluster.
     #[serde(deserialize_with = "parsed")]
     #[schemars(with = "TextOrNumber")]
@@ -34,6 +36,7 @@ impl Default for Nats {
     fn default() -> Self {
         Self {
             url: None,
+            data_dir: None,
             replicas: 1,
             credentials_file: None,
             token: None,
@@ -61,6 +64,10 @@ impl Located<Nats> {
         }
         if self.replicas > 1 && self.url.is_none() {
             return Err(self.error("nats.replicas above 1 needs a cluster: set nats.url"));
+        }
+        if let (Some(data_dir), Some(_)) = (&self.data_dir, &self.url) {
+            let problem = "data_dir is for the server that `handoff run` starts; remove it, or url";
+            return Err(data_dir.error(problem));
         }
         let pairs = [
             (&self.user, &self.password, "user and password"),

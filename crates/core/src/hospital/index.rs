@@ -3,7 +3,7 @@
 //! This is only an index. If it is built afresh from the stored events and cases, it gives the same
 //! next step, wherever a crash left them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
@@ -147,6 +147,26 @@ impl ParkedIndex {
 
     pub fn is_empty(&self) -> bool {
         self.queues.is_empty()
+    }
+
+    pub fn ids(&self) -> BTreeSet<u64> {
+        self.places.keys().copied().collect()
+    }
+
+    /// The id under which this very event is parked, if it is.
+    pub fn id_of(&self, parked: &Parked) -> Option<u64> {
+        let queue = self.queues.get(&parked.envelope.sequence_key)?;
+        let hash = keys::number(&parked.envelope.event_key);
+        let place = |journal, id| Place {
+            journal,
+            sequence: parked.journal_sequence,
+            id,
+        };
+        let journals = (0..self.earlier_journals.len()).chain([CURRENT_JOURNAL]);
+        let mut same_sequence =
+            journals.flat_map(|journal| queue.range(place(journal, 0)..=place(journal, u64::MAX)));
+        let (place, _) = same_sequence.find(|(_, event)| event.event == hash)?;
+        Some(place.id)
     }
 
     pub fn has_cases(&self) -> bool {

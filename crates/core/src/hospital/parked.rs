@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::failure::{Class, Failure, Stage};
-use crate::{Envelope, Fields};
+use crate::{Envelope, Fields, Incomplete};
 
 /// How far a delivery got. A retry goes on from here, so that the target does not get the event
 /// twice.
@@ -104,6 +104,25 @@ impl Parked {
             traceparent: None,
             is_wanted: false,
             failed_at: None,
+        }
+    }
+
+    /// A copy without values, which can be parked in this one's place if this is lost. It is then
+    /// completed from its record or, if it has none, becomes a case.
+    pub fn stub(&self) -> Self {
+        let mut envelope = self.envelope.clone();
+        envelope.raw = None;
+        envelope.blob = None;
+        envelope.problem = None;
+        if !envelope.shed_fields(Incomplete::Ids) {
+            envelope.fields.clear();
+            envelope.incomplete = Some(Incomplete::Undecodable);
+            envelope.problem = Some("neither the hospital nor the journal has its values".into());
+        }
+        Self {
+            stand_in: self.stand_in,
+            is_wanted: self.is_wanted,
+            ..Self::new(&self.journal_id, self.journal_sequence, envelope)
         }
     }
 

@@ -1,18 +1,24 @@
-//! Retention: records how far the routes are, and purges the events that all of them are done with.
+//! Retention: records how far the routes are, audits the journal, and purges the events that all
+//! routes are done with.
 
 mod archive;
+mod damage;
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use handoff_core::config::{Config, ConfigError};
+use handoff_core::config::{Config, ConfigError, Name};
+use handoff_core::lock;
 use handoff_core::position::{OVERLAP, before};
-use handoff_journal::{Component, Health, Journal, Survey};
+use handoff_journal::{AuditMark, Component, Health, Journal, Survey};
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::source::Source;
 use archive::Archive;
+use damage::DamageReporter;
 
 /// When the journal is fuller than this, delivered events are purged without waiting for
 /// `journal.retention`.
@@ -27,6 +33,8 @@ const PURGE_STEP: u64 = 10_000;
 pub struct Janitor {
     retention: SignedDuration,
     archive: Option<Archive>,
+    damage: DamageReporter,
+    last_audit: Mutex<Option<AuditMark>>,
 }
 
 /// Why a sweep stopped. What it had not purged stays in the journal.
@@ -63,7 +71,14 @@ impl Janitor {
         Ok(Self {
             retention: retention.unwrap_or(SignedDuration::MAX),
             archive,
+            damage: DamageReporter::new(config),
+            last_audit: Mutex::default(),
         })
+    }
+
+    pub(crate) fn with_sources(mut self, sources: Vec<(Name, Arc<dyn Source>)>) -> Self {
+        self.damage.sources = sources;
+        self
     }
 
     /// Runs until it is dropped, and keeps `fill` up to date with how full the journal is.
@@ -74,7 +89,7 @@ impl Janitor {
             sweep: Instant::now(),
         };
         loop {
-            match self.tick(journal, &fill, &mut due).await {
+            match self.tick(journal, health, &fill, &mut due).await {
                 Ok(()) => reporter.clear(),
                 Err(error) => reporter.raise(error),
             }
@@ -85,26 +100,53 @@ impl Janitor {
     async fn tick(
         &self,
         journal: &Journal,
+        health: &Health,
         fill: &watch::Sender<f64>,
         due: &mut Due,
     ) -> Result<(), SweepError> {
-        let measured = journal.events().usage().await?.fill();
+        let usage = journal.events().usage().await?;
+        let measured = usage.fill();
+        let is_audit_urgent = *lock(&self.last_audit) != Some(journal.audit().mark(&usage));
         fill.send_replace(measured);
         let now = Instant::now();
         if measured > CROWDED || now >= due.sweep {
-            self.sweep(journal, Timestamp::now()).await?;
+            self.sweep_reporting(journal, health, Timestamp::now())
+                .await?;
             due.survey = now + SURVEY_EVERY;
             due.sweep = now + SWEEP_EVERY;
-        } else if now >= due.survey {
-            record_floors(journal).await?;
+        } else if now >= due.survey || is_audit_urgent {
+            self.survey(journal, health).await?;
             due.survey = now + SURVEY_EVERY;
         }
         Ok(())
     }
 
+    /// Records how far the routes are, and reports what the journal has lost.
+    async fn survey(&self, journal: &Journal, health: &Health) -> Result<Survey, SweepError> {
+        let survey = record_floors(journal).await?;
+        let previous = *lock(&self.last_audit);
+        let audit = journal.audit().examine(&survey, previous).await?;
+        for hole in &audit.holes {
+            self.damage.report(hole, journal, health).await?;
+        }
+        let mark = audit.mark;
+        journal.audit().conclude(audit).await?;
+        *lock(&self.last_audit) = Some(mark);
+        Ok(survey)
+    }
+
     /// Purges what may go at the time `now`.
     pub async fn sweep(&self, journal: &Journal, now: Timestamp) -> Result<(), SweepError> {
-        let survey = record_floors(journal).await?;
+        self.sweep_reporting(journal, &Health::default(), now).await
+    }
+
+    async fn sweep_reporting(
+        &self,
+        journal: &Journal,
+        health: &Health,
+        now: Timestamp,
+    ) -> Result<(), SweepError> {
+        let survey = self.survey(journal, health).await?;
         let is_crowded = survey.usage.fill() > CROWDED;
         // The newest events always stay. A server that restarts forgets the ids of purged events,
         // and would no longer recognise their repeats.
@@ -135,13 +177,14 @@ impl Janitor {
             through = through.min(delivered);
             let last = last.min(through);
             journal.retention().purge_events(last).await?;
-            journal.retention().purge_positions(last).await?;
         }
-        journal.retention().purge_positions(through).await?;
+        // Only positions are left to go.
+        journal.retention().purge_events(through).await?;
         // A blob is written before the message that refers to it. In a full journal, that message
         // may still be waiting for room.
         if !is_crowded {
             journal.retention().expire_blobs(now).await?;
+            journal.audit().tidy().await?;
         }
         Ok(())
     }

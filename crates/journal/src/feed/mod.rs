@@ -20,7 +20,7 @@ use self::ack_watermark::Circumstances;
 pub use self::acks::Acks;
 use self::arrival::{Arrival, EventId, Received, Verdict};
 use crate::consumers::Claimed;
-use crate::nats::Consumer;
+use crate::nats::{Consumer, pull_limit};
 use crate::{Connection, Journal, Lease, Outage, Result, RouteRecord};
 
 /// A pull that is lost delays events by its length, so only a quiet consumer gets longer ones.
@@ -97,6 +97,8 @@ struct Claim {
     received: Received,
     /// The next event is larger than this much room.
     too_little: usize,
+    /// The most events to ask for in a pull.
+    most_events: usize,
     /// Acks have been sent again since the last new event.
     has_repeated_acks: bool,
     /// The last pull brought nothing.
@@ -270,6 +272,7 @@ impl Feed {
             pull: None,
             received: Received::default(),
             too_little: 0,
+            most_events: PULL_EVENTS,
             has_repeated_acks: false,
             is_quiet: false,
         })
@@ -306,7 +309,10 @@ impl Feed {
                 Some(_) if reply.description.as_deref() == Some(TOO_LARGE) => {
                     claim.too_little = pull.bytes_left.unwrap_or_default();
                 }
-                Some(status) => return Err(self.consumer.pull_ended(status, reply.description)),
+                Some(status) => match pull_limit(&reply) {
+                    Some(limit) => claim.most_events = limit,
+                    None => return Err(self.consumer.pull_ended(status, reply.description)),
+                },
             }
         }
     }
@@ -316,9 +322,9 @@ impl Feed {
         let limits = self.limits;
         let fits = room > claim.too_little;
         let (events, bytes) = if limits.events == 1 {
-            (PULL_EVENTS, None)
+            (claim.most_events, None)
         } else if fits && room >= limits.bytes / 4 {
-            (PULL_EVENTS, Some(room))
+            (claim.most_events, Some(room))
         } else if room == limits.bytes {
             (1, None)
         } else {

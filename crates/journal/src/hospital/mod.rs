@@ -2,6 +2,7 @@
 
 mod census;
 mod shard;
+mod stubs;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,13 +12,16 @@ use handoff_core::hospital::{Case, Parked};
 
 pub use self::census::{Census, OpenCase};
 pub use self::shard::HospitalShard;
+use self::stubs::Stubs;
 use crate::installation::Installation;
-use crate::names::{self, CASES, HOSPITAL};
+use crate::names::{self, CASES, HOSPITAL, STATE};
 use crate::nats::{Bucket, Stream};
-use crate::{Result, StreamState};
+use crate::{Connection, Names, Result, StreamState};
 
 /// The last token of the subject of an owner's marker. See [`HospitalShard`].
 const MARKER: &str = "owner";
+/// In a larger count, a damaged message too many does not matter.
+const MOST_RECOUNTED: u64 = 100;
 
 /// The hospital of all routes, as operators see it.
 ///
@@ -94,6 +98,20 @@ impl HospitalStore {
         message.map(|message| message.decode()).transpose()
     }
 
+    /// Whether a case's event is parked, or will be parked again if it has been lost.
+    pub async fn has_event(&self, case: &Case) -> Result<bool> {
+        let stubs = Stubs::new(&self.installation, &case.route, case.shard);
+        Ok(self.parked(case.id).await?.is_some() || stubs.get(case.id).await?.is_some())
+    }
+
+    /// Call it before removing a parked event on purpose. Otherwise the shard's owner takes the
+    /// event for lost, and parks it again.
+    pub async fn declare_removal(&self, route: &str, shard: u32, id: u64) -> Result<()> {
+        Stubs::new(&self.installation, route, shard)
+            .delete(id)
+            .await
+    }
+
     /// The first `limit` events that are parked under a case's key, with their ids, in the order in
     /// which they were parked. The case's own event is among them.
     pub async fn parked_with(&self, case: &Case, limit: usize) -> Result<Vec<(u64, Parked)>> {
@@ -132,7 +150,28 @@ impl HospitalStore {
         let filter = self.installation.names.whole_hospital();
         let mut counts = self.stream.subjects(&filter).await?;
         counts.retain(|subject, _| !is_marker(subject));
+        if counts.is_empty() {
+            return Ok(counts);
+        }
+        for subject in stubs::miscounted_subjects(&self.installation.bucket(STATE)).await? {
+            if counts
+                .get(&subject)
+                .is_some_and(|count| *count <= MOST_RECOUNTED)
+            {
+                let count = self.count_by_reading(&subject).await?;
+                counts.insert(subject, count);
+            }
+        }
+        counts.retain(|_, count| *count > 0);
         Ok(counts)
+    }
+
+    async fn count_by_reading(&self, subject: &str) -> Result<u64> {
+        let (mut count, mut last_id) = (0, 0);
+        while let Some(message) = self.stream.first_after(last_id, subject).await? {
+            (count, last_id) = (count + 1, message.sequence);
+        }
+        Ok(count)
     }
 
     /// How many events each route has parked. Routes with none are left out.
@@ -189,6 +228,7 @@ impl HospitalStore {
 
     /// Deletes a route's parked events and cases.
     pub(crate) async fn erase(&self, route: &str) -> Result<()> {
+        stubs::erase(&self.installation.bucket(STATE), route).await?;
         let filter = self.installation.names.hospital(route, None, "*");
         self.stream.purge(&filter, None).await?;
         self.cases.remove(&format!("{route}.>")).await
@@ -205,13 +245,14 @@ impl HospitalStore {
     }
 }
 
-/// The highest id that any case has.
-pub(crate) async fn last_case_id(cases: &Bucket) -> Result<Option<u64>> {
-    let keys = cases.keys("*.*.*").await?;
-    Ok(keys
+/// The highest id that any case or stub has.
+pub(crate) async fn last_known_id(connection: &Connection, names: &Names) -> Result<Option<u64>> {
+    let keys = Bucket::new(connection, names, CASES).keys("*.*.*").await?;
+    let of_cases = keys
         .iter()
-        .filter_map(|key| key.rsplit('.').next()?.parse::<u64>().ok())
-        .max())
+        .filter_map(|key| key.rsplit('.').next()?.parse::<u64>().ok());
+    let of_stubs = stubs::last_id(&Bucket::new(connection, names, STATE)).await?;
+    Ok(of_cases.chain(of_stubs).max())
 }
 
 fn case_key(route: &str, shard: u32, id: u64) -> String {

@@ -1,17 +1,22 @@
 //! The hospital as a shard's owner writes it.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_nats::HeaderMap;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use handoff_core::hospital::{Case, Parked};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{HospitalStore, MARKER, case_key};
+use super::{HospitalStore, MARKER, Stubs, case_key, is_marker};
 use crate::events::Blobs;
 use crate::format::{encode, to_json};
 use crate::nats::fenced_on;
-use crate::{Error, Journal, Lease, Result};
+use crate::{Error, Journal, Lease, Outage, Result};
+
+const CONCURRENT_REQUESTS: usize = 32;
 
 /// One route's parked events and cases in one shard, for that shard's owner.
 ///
@@ -26,6 +31,9 @@ pub struct HospitalShard {
     /// The marker's sequence. The marker is written only when the first event is parked, so that a
     /// hospital which is full can still be taken over.
     marker: OnceCell<u64>,
+    stubs: Stubs,
+    /// The highest id that this owner knows of. A stream that has lost its end gives ids out again.
+    last_id: AtomicU64,
 }
 
 impl HospitalShard {
@@ -42,6 +50,8 @@ impl HospitalShard {
             shard,
             lease: lease.clone(),
             marker: OnceCell::new(),
+            stubs: Stubs::new(&journal.0.installation, route, shard),
+            last_id: AtomicU64::new(0),
         };
         let stream = &hospital.store().stream;
         if let Some(marker) = stream.last(&hospital.subject(MARKER)).await? {
@@ -49,6 +59,93 @@ impl HospitalShard {
             stream.purge(&marker.subject, Some(marker.sequence)).await?;
         }
         Ok(hospital)
+    }
+
+    /// Call it once, before anything is parked, with the ids of all that is. It gives the stubs of
+    /// the events that the hospital has lost, oldest first, with their ids.
+    pub async fn take_stock(&self, parked: &BTreeSet<u64>) -> Result<Vec<(u64, Parked)>> {
+        if !parked.is_empty() {
+            self.stubs.fence(&self.lease).await?;
+        }
+        let stubs = self.stubs.ids().await?;
+        stream::iter(parked - &stubs)
+            .map(|id| self.write_stub(id))
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .try_for_each(future::ok)
+            .await?;
+        let lost: Vec<(u64, Parked)> = stream::iter(&stubs - parked)
+            .map(|id| self.stub(id))
+            .buffered(CONCURRENT_REQUESTS)
+            .try_filter_map(future::ok)
+            .try_collect()
+            .await?;
+
+        let last_lost = lost.last().map_or(0, |(id, _)| *id);
+        // Uses up the lost events' ids, which their stubs and cases still have.
+        if last_lost > 0 && self.store().usage().await?.last_sequence < last_lost {
+            while self.write_marker().await? < last_lost {
+                self.lease.check()?;
+            }
+        }
+        let last_id = parked.last().copied().unwrap_or(0).max(last_lost);
+        self.last_id.store(last_id, Ordering::Relaxed);
+        Ok(lost)
+    }
+
+    async fn stub(&self, id: u64) -> Result<Option<(u64, Parked)>> {
+        Ok(self.stubs.get(id).await?.map(|stub| (id, stub)))
+    }
+
+    async fn write_stub(&self, id: u64) -> Result<()> {
+        match self.parked(id).await? {
+            Some(parked) => self.stubs.put(id, &parked, &self.lease).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The event with this id, if this route has parked it in this shard.
+    pub async fn parked(&self, id: u64) -> Result<Option<Parked>> {
+        let message = self.store().stream.at(id).await?;
+        let prefix = self.subject("");
+        let own = message.filter(|it| it.subject.starts_with(&prefix) && !is_marker(&it.subject));
+        own.map(|message| message.decode()).transpose()
+    }
+
+    /// Whether an event that is not parked should be.
+    pub async fn is_lost(&self, id: u64) -> Result<bool> {
+        Ok(self.stubs.get(id).await?.is_some())
+    }
+
+    /// How many events the server counts as parked.
+    pub async fn count(&self) -> Result<u64> {
+        let mut counts = self.store().stream.subjects(&self.subject("*")).await?;
+        counts.retain(|subject, _| !is_marker(subject));
+        Ok(counts.values().sum())
+    }
+
+    /// Stores a lost event's case under the id that the event has now, unless it has one there.
+    pub async fn move_case(&self, case: Case, id: u64) -> Result<Case> {
+        self.lease.check()?;
+        let cases = &self.store().cases;
+        let old_key = case_key(&self.route, self.shard, case.id);
+        let moved = Case { id, ..case };
+        let create = |stored: Option<&Case>| stored.is_none().then(|| moved.clone());
+        let stored = cases
+            .update(&case_key(&self.route, self.shard, id), create)
+            .await?;
+        cases.delete(&old_key).await?;
+        stored.ok_or(Error::Conflict)
+    }
+
+    /// Deletes what is left of a lost event, once it is parked again or no longer needed.
+    pub async fn forget(&self, id: u64, sequence_key: &str) -> Result<()> {
+        self.lease.check()?;
+        if self.store().stream.has_corrupt(id).await? {
+            let names = &self.store().installation.names;
+            let subject = names.parked(&self.route, self.shard, sequence_key);
+            self.stubs.mark_miscounted(id, subject).await?;
+        }
+        self.stubs.delete(id).await
     }
 
     /// Parks an event, and returns its id. An envelope that is too large is shrunk in place.
@@ -70,15 +167,25 @@ impl HospitalShard {
         let subject = installation.names.parked(&self.route, self.shard, key);
         let headers = fenced_on(&self.subject(MARKER), marker);
         let stream = &self.store().stream;
-        match stream.publish(subject, headers, encode(parked)?).await {
-            Ok(stored) => Ok(stored.sequence),
-            Err(Error::Conflict) => Err(Error::Fenced),
-            Err(error) => Err(error),
+        let last_id = self.last_id.load(Ordering::Relaxed);
+        let id = match stream.publish(subject, headers, encode(parked)?).await {
+            Ok(stored) => stored.sequence,
+            Err(Error::Conflict) => return Err(Error::Fenced),
+            Err(error) => return Err(error),
+        };
+        if id <= last_id {
+            stream.remove(id).await?;
+            return Err(Outage::Shrunk(stream.name.clone()).into());
         }
+        self.last_id.fetch_max(id, Ordering::Relaxed);
+        self.stubs.put(id, parked, &self.lease).await?;
+        Ok(id)
     }
 
     /// Removes a parked event. It is no error if the event is already gone.
     pub async fn remove(&self, id: u64) -> Result<()> {
+        self.lease.check()?;
+        self.stubs.delete(id).await?;
         self.lease.check()?;
         self.store().stream.remove(id).await
     }

@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Error, Outage, Result};
+use super::write_failures::WriteFailures;
+use crate::{Error, Full, Outage, Result};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -23,7 +24,7 @@ const NO_CONSUMER: u64 = 10014;
 const SERVER_FULL: u64 = 10023;
 const NO_STREAM: u64 = 10059;
 const WRONG_LAST_SEQUENCE: u64 = 10071;
-const STORE_FAILED: u64 = 10077;
+pub(super) const STORE_FAILED: u64 = 10077;
 const DUPLICATE_IN_PROCESS: u64 = 10158;
 const WRONG_LAST_SEQUENCE_IN_CLUSTER: u64 = 10164;
 const TOO_MANY_REQUESTS: u64 = 10167;
@@ -37,6 +38,7 @@ pub struct Connection {
     pub(crate) client: Client,
     /// Made once, since each context starts a task.
     pub(crate) jetstream: Arc<jetstream::Context>,
+    pub(super) write_failures: WriteFailures,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +58,7 @@ impl Connection {
     pub(super) fn new(client: Client) -> Self {
         Self {
             jetstream: Arc::new(jetstream::new(client.clone())),
+            write_failures: WriteFailures::default(),
             client,
         }
     }
@@ -95,7 +98,7 @@ impl Connection {
     }
 
     /// Calls `$JS.API.<verb>`. Errors name `store`.
-    pub(super) async fn api<T: DeserializeOwned>(
+    pub(crate) async fn api<T: DeserializeOwned>(
         &self,
         verb: &str,
         store: &str,
@@ -168,10 +171,8 @@ impl Refusal {
             BATCH_HAS_DUPLICATE => Error::Duplicate,
             NO_CONSUMER | NO_STREAM => Error::Missing(store.to_owned()),
             // The server has one code for a full stream and a failing disk. Only its text differs.
-            STORE_FAILED if description.contains("maximum") => Error::Full(store.to_owned()),
-            ACCOUNT_FULL | SERVER_FULL => {
-                Error::Full(format!("the server's store, which holds {store},"))
-            }
+            STORE_FAILED if description.contains("maximum") => Full::Store(store.to_owned()).into(),
+            ACCOUNT_FULL | SERVER_FULL => Full::Server.into(),
             CLUSTER_UNAVAILABLE | DUPLICATE_IN_PROCESS | TOO_MANY_REQUESTS | BATCH_INCOMPLETE
             | TOO_MANY_BATCHES => Outage::NotReady { code, description }.into(),
             _ => Error::Refused { code, description },

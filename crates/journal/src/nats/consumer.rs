@@ -230,3 +230,10 @@ impl Consumer {
         self.stream.connection.api(&verb, &self.label, body).await
     }
 }
+
+/// The most messages that the server allows in a pull, if that is why it has refused one.
+pub(crate) fn pull_limit(reply: &Message) -> Option<usize> {
+    let description = reply.description.as_deref()?;
+    let limit = description.strip_prefix("Exceeded MaxRequestBatch of ")?;
+    limit.parse().ok()
+}

@@ -12,12 +12,14 @@ mod consumer;
 mod publish;
 mod scan;
 mod stream;
+mod write_failures;
 
 pub(crate) use bucket::{Bucket, Entry};
 pub use connect::MINIMUM_SERVER;
 pub use connection::Connection;
 pub use consumer::ConsumerState;
-pub(crate) use consumer::{Consumer, durable_config};
+pub(crate) use consumer::{Consumer, durable_config, pull_limit};
 pub use publish::Published;
 pub use stream::StreamState;
 pub(crate) use stream::{Stream, StreamInfo, fenced_on};
+pub use write_failures::WriteFailure;

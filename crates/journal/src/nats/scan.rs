@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use async_nats::StatusCode;
 use futures_util::StreamExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::connection::{REQUEST_TIMEOUT, no_reply};
@@ -52,17 +52,37 @@ impl Stream {
         Ok(batch.messages.len() as u64 + batch.remaining)
     }
 
+    /// The sequences of the next readable messages that match. It reads little beyond `until`.
+    pub async fn sequences(&self, after: u64, until: u64, filter: &str) -> Result<Vec<u64>> {
+        let limit = until.saturating_sub(after).clamp(1, BATCH_MESSAGES);
+        let batch = self.read_batch(after, filter, limit).await?;
+        Ok(batch.messages.iter().map(|it| it.sequence).collect())
+    }
+
+    /// A subject's last message before a sequence.
+    pub async fn last_before(&self, sequence: u64, subject: &str) -> Result<Option<Message>> {
+        if sequence <= 1 {
+            return Ok(None);
+        }
+        let request = json!({"multi_last": [subject], "up_to_seq": sequence - 1});
+        Ok(self.direct_get(request).await?.messages.pop())
+    }
+
     async fn read_batch(&self, after: u64, filter: &str, limit: u64) -> Result<Batch> {
-        let client = &self.connection.client;
-        let inbox = client.new_inbox();
-        let mut replies = self.connection.subscribe(inbox.clone()).await?;
-        let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
         let request = json!({
             "seq": after + 1,
             "next_by_subj": filter,
             "batch": limit,
             "max_bytes": BATCH_BYTES,
         });
+        self.direct_get(request).await
+    }
+
+    async fn direct_get(&self, request: Value) -> Result<Batch> {
+        let client = &self.connection.client;
+        let inbox = client.new_inbox();
+        let mut replies = self.connection.subscribe(inbox.clone()).await?;
+        let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
         client
             .publish_with_reply(subject, inbox, request.to_string().into())
             .await

@@ -202,9 +202,11 @@ impl Stream {
         headers: HeaderMap,
         payload: Bytes,
     ) -> Result<Stored> {
-        self.connection
-            .request(subject, headers, payload, &self.name)
-            .await
+        let Self { connection, name } = self;
+        let epoch = connection.epoch();
+        let stored = connection.request(subject, headers, payload, name).await;
+        connection.note_write(name, epoch, &stored);
+        stored
     }
 
     /// Removes one message. It is no error if the message is already gone.
@@ -220,16 +222,39 @@ impl Stream {
         Err(error)
     }
 
+    /// Whether the server still counts a message at this sequence, which it can neither read nor
+    /// remove. Only the text of its refusal to remove it tells.
+    pub async fn has_corrupt(&self, sequence: u64) -> Result<bool> {
+        if self.at(sequence).await?.is_some() {
+            return Ok(false);
+        }
+        let request = json!({"seq": sequence, "no_erase": true});
+        match self.command("STREAM.MSG.DELETE", request).await {
+            Err(Error::Refused { description, .. }) => Ok(description.contains("corrupt")),
+            removed => removed.map(|()| false),
+        }
+    }
+
     /// Removes the matching messages: all of them, or those up to and including a sequence.
     pub async fn purge(&self, filter: &str, through: Option<u64>) -> Result<()> {
+        self.purge_counting(filter, through).await.map(drop)
+    }
+
+    /// The same, and gives how many it removed.
+    pub async fn purge_counting(&self, filter: &str, through: Option<u64>) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Reply {
+            purged: u64,
+        }
+
         // The server removes what is before `seq`, but takes both 0 and 1 to mean everything.
         let before = match through {
-            Some(0) => return Ok(()),
+            Some(0) => return Ok(0),
             Some(through) => through + 1,
             None => 0,
         };
         let request = json!({"filter": filter, "seq": before});
-        self.command("STREAM.PURGE", request).await
+        Ok(self.api::<Reply>("STREAM.PURGE", request).await?.purged)
     }
 }
 

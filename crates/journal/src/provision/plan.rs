@@ -1,5 +1,6 @@
 //! One stream as it should be, and the change that gets it there.
 
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::nats::Stream;
@@ -8,8 +9,11 @@ use crate::{Error, Result};
 pub(super) const MIB: u64 = 1 << 20;
 
 // JetStream's error codes.
+const TOO_MANY_STREAMS: u64 = 10027;
 const NO_ROOM: u64 = 10047;
+const INVALID_SETTINGS: u64 = 10052;
 const NOT_CLUSTERED: u64 = 10074;
+pub(super) const STREAM_TOO_LARGE: u64 = 10122;
 
 pub(super) struct Plan {
     pub kind: &'static str,
@@ -95,11 +99,31 @@ impl Change {
     /// Refusals that the user can mend become [`Error::Unsuitable`], with advice.
     pub async fn apply(&self, stream: &Stream) -> Result<()> {
         let (Self::Create(settings) | Self::Update(settings)) = self;
-        let outcome = match self {
-            Self::Create(_) => stream.create(settings.clone()).await,
-            Self::Update(_) => stream.update(settings.clone()).await,
+        let send = async |settings| match self {
+            Self::Create(_) => stream.create(settings).await,
+            Self::Update(_) => stream.update(settings).await,
         };
+        let mut outcome = send(settings.clone()).await;
+        if let Some(longest) = outcome.as_ref().err().and_then(longest_duplicate_window) {
+            tracing::warn!("journal.dedupe_window is {longest:#}, the most that the server allows");
+            let window = json!({"duplicate_window": longest.as_nanos() as u64});
+            outcome = send(merged(settings.clone(), &window)).await;
+        }
         match outcome {
+            Err(error) if error.code() == Some(STREAM_TOO_LARGE) => {
+                Err(Error::Unsuitable(format!(
+                    "the NATS account allows no stream of {} bytes ({}); \
+                 lower max_bytes, or raise the account's disk_max_stream_bytes",
+                    settings["max_bytes"], stream.name
+                )))
+            }
+            Err(error) if error.code() == Some(TOO_MANY_STREAMS) => {
+                Err(Error::Unsuitable(format!(
+                    "the NATS account may have no more streams ({}); Handoff needs 7, \
+                 so raise the account's max_streams",
+                    stream.name
+                )))
+            }
             Err(error) if is_out_of_room(&error) => Err(Error::Unsuitable(format!(
                 "the NATS server has no room for {} more bytes ({}); \
                  lower max_bytes, or raise the server's max_file_store",
@@ -111,6 +135,21 @@ impl Change {
             outcome => outcome,
         }
     }
+}
+
+/// The server's limit, if that is why it refused a stream's settings. Only its text tells.
+fn longest_duplicate_window(error: &Error) -> Option<SignedDuration> {
+    let Error::Refused {
+        code: INVALID_SETTINGS,
+        description,
+    } = error
+    else {
+        return None;
+    };
+    let (_, limit) = description
+        .strip_prefix("duplicates window")?
+        .split_once("limit of ")?;
+    limit.parse().ok()
 }
 
 /// Whether the server refused a stream's limit because it cannot reserve that much.

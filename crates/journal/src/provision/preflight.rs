@@ -26,10 +26,8 @@ impl Connection {
             .iter()
             .map(|limit| limit.map_or(SMALL_STORE, |size| size.0))
             .sum();
-        let settings = json!({
-            "name": stream.name,
-            "storage": "file",
-            "max_bytes": bytes,
+        let largest = self.account(config).await?.limits.largest_stream();
+        let settings = json!({ "name": stream.name, "storage": "file", "max_bytes": bytes.min(largest),
             "num_replicas": config.nats.replicas,
         });
         Change::Create(settings).apply(&stream).await?;

@@ -1,11 +1,17 @@
 //! How much one atomic batch may hold.
 
-use handoff_core::Envelope;
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use handoff_core::{Envelope, keys};
 
 use crate::format::to_json;
+use crate::nats::Stream;
+use crate::{Error, Outage, Result};
 
-/// The server's limit is 1,000 messages, and the position is one of them.
-const MAX_EVENTS: usize = 999;
+/// JetStream's error code for a batch with too many messages.
+pub(super) const TOO_LARGE: u64 = 10199;
+/// The server's default limit.
+const MAX_MESSAGES: usize = 1000;
 const MAX_BYTES: u64 = 4 << 20;
 
 /// The room that is left in one atomic batch.
@@ -16,14 +22,17 @@ const MAX_BYTES: u64 = 4 << 20;
 pub struct BatchRoom {
     events: usize,
     bytes: usize,
+    is_empty: bool,
 }
 
 impl BatchRoom {
     /// A batch takes at most an eighth of the journal. Otherwise a small journal could be too full
     /// for the next batch for ever.
-    pub(super) fn for_journal_of(max_bytes: u64) -> Self {
+    pub(super) fn new(max_messages: usize, max_bytes: u64) -> Self {
         Self {
-            events: MAX_EVENTS,
+            is_empty: true,
+            // The position is one of the messages.
+            events: max_messages.saturating_sub(1),
             bytes: MAX_BYTES.min(max_bytes / 8) as usize,
         }
     }
@@ -36,13 +45,35 @@ impl BatchRoom {
     }
 
     pub(super) fn admit_bytes(&mut self, size: usize) -> bool {
-        let is_first = self.events == MAX_EVENTS;
         let has_room = self.events > 0 && size <= self.bytes;
-        if !is_first && !has_room {
+        if !self.is_empty && !has_room {
             return false;
         }
-        self.events -= 1;
+        self.is_empty = false;
+        self.events = self.events.saturating_sub(1);
         self.bytes = self.bytes.saturating_sub(size);
         true
+    }
+}
+
+/// How many messages the server allows in a batch. It says so only in refusing one, so this sends
+/// the last message of a batch that was never begun, which cannot be stored.
+pub(super) async fn server_limit(journal: &Stream, subject: String) -> Result<usize> {
+    let mut headers = HeaderMap::new();
+    headers.insert("Nats-Batch-Id", keys::random_id());
+    headers.insert("Nats-Batch-Sequence", MAX_MESSAGES.to_string());
+    match journal.publish(subject, headers, Bytes::new()).await {
+        Err(Error::Refused {
+            code: TOO_LARGE,
+            description,
+        }) => {
+            let limit = description
+                .rsplit(' ')
+                .next()
+                .and_then(|it| it.parse().ok());
+            Ok(limit.unwrap_or(1))
+        }
+        Ok(_) | Err(Error::Unavailable(Outage::NotReady { .. })) => Ok(MAX_MESSAGES),
+        Err(error) => Err(error),
     }
 }

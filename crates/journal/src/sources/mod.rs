@@ -1,6 +1,7 @@
 //! What is kept for each source, and the way in which its events enter the journal.
 
 mod ahead;
+mod around;
 mod batch;
 mod checkpoint;
 mod dropped;
@@ -18,6 +19,7 @@ use handoff_core::position::QueueCursor;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+pub use self::around::Around;
 pub use self::batch::BatchRoom;
 use self::checkpoint::Checkpoint;
 pub use self::dropped::Dropped;
@@ -66,7 +68,9 @@ impl SourceStore {
     /// The room in one empty atomic batch.
     pub async fn batch_room(&self) -> Result<BatchRoom> {
         let journal = self.journal.state().await?;
-        Ok(BatchRoom::for_journal_of(journal.max_bytes))
+        let subject = self.installation.names.position("batch-limit");
+        let messages = batch::server_limit(&self.journal, subject).await?;
+        Ok(BatchRoom::new(messages, journal.max_bytes))
     }
 
     /// A source's last position, and when it was stored.
@@ -111,6 +115,7 @@ impl SourceStore {
             .filter(|checkpoint| checkpoint.is_ahead_of(journal_id, fence))
             .map(|checkpoint| checkpoint.position);
         let settings = self.journal.settings().await?;
+        self.installation.check_journal(&settings)?;
         // Only the dedupe window keeps a single write whose reply was lost from being stored twice.
         let dedupe_window =
             Duration::from_nanos(settings["duplicate_window"].as_u64().unwrap_or(0));

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::dropped::{self, Dropped};
 use crate::installation::Installation;
-use crate::nats::{Consumer, Stream, durable_config};
+use crate::nats::{Consumer, Stream, durable_config, pull_limit};
 use crate::{Error, Outage, Result};
 
 const EVERY_SUBJECT: &str = ">";
@@ -38,6 +38,8 @@ pub struct Queue {
     pulls: u64,
     /// How many more messages the last pull may bring.
     awaited: usize,
+    /// The most messages that the server allows in a pull.
+    pull_limit: usize,
     /// The source had read all that the stream held at this time, or at a later one.
     caught_up_at: Timestamp,
 }
@@ -89,6 +91,7 @@ impl Queue {
             inbox,
             pulls: 0,
             awaited: 0,
+            pull_limit: usize::MAX,
             caught_up_at: position.newest,
         };
 
@@ -166,7 +169,7 @@ impl Queue {
     /// again.
     pub async fn take(&mut self, after: u64, most: usize) -> Result<Taken> {
         if self.awaited == 0 {
-            self.pull(most).await?;
+            self.pull(most.min(self.pull_limit)).await?;
         }
         let mut messages = self.receive().await?;
         messages.sort_by_key(|message| message.sequence);
@@ -275,6 +278,10 @@ impl Queue {
 
         let mut messages = Vec::new();
         for reply in replies {
+            if let Some(limit) = pull_limit(&reply) {
+                (self.pull_limit, self.awaited) = (limit, 0);
+                continue;
+            }
             match reply.status {
                 None | Some(StatusCode::OK) => {
                     self.awaited = self.awaited.saturating_sub(1);

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::ahead::EventsAhead;
-use super::batch::BatchRoom;
+use super::batch::{BatchRoom, TOO_LARGE};
 use super::checkpoint::{Checkpoint, Checkpointer};
 use crate::events::Blobs;
 use crate::format::encode;
 use crate::installation::Installation;
 use crate::names::{CHECKPOINTS, JOURNAL};
 use crate::nats::{Stream, fenced_on};
-use crate::{Component, Error, Health, Lease, Outage, Reporter, Result};
+use crate::{Component, Error, Full, Health, Lease, Outage, Reporter, Result};
 
 /// A lone server makes and removes files for each atomic batch, which costs more than so many
 /// single writes.
@@ -42,6 +42,17 @@ pub(super) struct PositionMessage<P> {
     pub position: P,
     #[serde(default, skip_serializing_if = "EventsAhead::is_empty")]
     pub ahead: EventsAhead,
+    /// The first release did not write it.
+    #[serde(default)]
+    pub batch: Option<BatchSummary>,
+}
+
+/// Enough to tell later whether a hole in the journal has taken anything of this source's.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct BatchSummary {
+    /// The sequence of the source's previous position.
+    pub follows: u64,
+    pub events: usize,
 }
 
 /// What a writer must know of the journal.
@@ -176,6 +187,10 @@ impl Writer {
             write_id: keys::random_id(),
             position,
             ahead: self.events_ahead.clone(),
+            batch: Some(BatchSummary {
+                follows: self.fence,
+                events: batch.len(),
+            }),
         };
         let payload = encode(&ending)?;
         let mut backoff = Backoff::default();
@@ -216,7 +231,12 @@ impl Writer {
         } else {
             match self.write_atomically(batch, position).await {
                 // The server refuses such a batch as a whole, but of single messages only the duplicate.
-                Err(Error::Duplicate) => self.write_one_by_one(batch, progress, position).await,
+                Err(
+                    Error::Duplicate
+                    | Error::Refused {
+                        code: TOO_LARGE, ..
+                    },
+                ) => self.write_one_by_one(batch, progress, position).await,
                 written => written,
             }
         };
@@ -230,7 +250,7 @@ impl Writer {
     async fn wait_to_retry(&self, error: Error, backoff: &mut Backoff) -> Result<()> {
         match error {
             Error::Fenced | Error::Unsuitable(_) => return Err(error),
-            Error::Full(_) => self.reporter.raise(format!(
+            Error::Full(Full::Store(_)) => self.reporter.raise(format!(
                 "{error}, so capture is paused; let the routes catch up, or raise journal.max_bytes"
             )),
             error => self.reporter.raise(error),

@@ -120,9 +120,9 @@ async fn submit(
     keep_closed: Duration,
 ) -> Result<Submitted> {
     let hospital = journal.hospital();
-    // A worker closes a case before it removes the event. So if an open case has no event, the
-    // event was lost, and no worker will look at the case again.
-    let has_event = hospital.parked(case.id).await?.is_some();
+    // A worker closes a case before it removes the event. So if nothing is left of an open case's
+    // event, no worker will look at the case again.
+    let has_event = hospital.has_event(&case).await?;
     let mut refusal = None;
     let add_request = |stored: &Case| {
         let mut changed = stored.clone();

@@ -18,6 +18,9 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
+    DiskFull,
+    ServerFull,
+    NotStoring,
     DataLost,
     OldCheckpoint,
     NoEdge,
@@ -44,11 +47,7 @@ pub enum FindingKind {
 }
 
 impl Finding {
-    pub(super) fn new(
-        kind: FindingKind,
-        what: impl Into<String>,
-        advice: impl Into<String>,
-    ) -> Self {
+    pub fn new(kind: FindingKind, what: impl Into<String>, advice: impl Into<String>) -> Self {
         Self {
             kind,
             what: what.into(),

@@ -8,6 +8,7 @@ mod losses;
 mod programs;
 mod rates;
 mod routes;
+mod server;
 mod snapshot;
 mod sources;
 mod storage;
@@ -93,7 +94,7 @@ impl<'a> Watcher<'a> {
             sources.push(sources::status(&snapshot, name, source, rate));
         }
         let routes = routes::statuses(&snapshot, &self.rates);
-        Ok(Status {
+        let mut status = Status {
             name: config.name.to_string(),
             at: snapshot.overview.at,
             config_hash: config.hash.clone(),
@@ -107,7 +108,11 @@ impl<'a> Watcher<'a> {
             stores: storage::stores(&snapshot.overview),
             members: snapshot.members,
             unowned_shards: snapshot.unowned_shards,
-        })
+        };
+        if let Some(finding) = server::diagnose(&status, journal).await {
+            status.blame_storage(finding);
+        }
+        Ok(status)
     }
 }
 

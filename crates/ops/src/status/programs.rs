@@ -16,7 +16,8 @@ pub fn no_edge(snapshot: &Snapshot) -> Option<Finding> {
         return None;
     }
     let what = "No edge is active, so nothing is captured.";
-    Some(Finding::new(FindingKind::NoEdge, what, "Start one.").with_command("handoff-edge"))
+    let advice = "Start one. If one is running, its log says what stops it.";
+    Some(Finding::new(FindingKind::NoEdge, what, advice).with_command("handoff-edge"))
 }
 
 pub fn unowned_shards(snapshot: &Snapshot) -> Option<Finding> {

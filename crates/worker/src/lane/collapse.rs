@@ -67,7 +67,7 @@ pub(super) async fn collapse(events: ParkedEvents<'_>, key: &str, first: &Case) 
                 return Ok(first);
             }
             parked => parked?,
-        }
+        };
     }
     for (id, event_key) in readers {
         if let Some(record) = records.get_mut(&id) {

@@ -182,7 +182,7 @@ impl Handler<'_> {
         let mut reporter = RetryReporter::for_part(session.lane, "hospital");
         loop {
             match session.park(&mut parked).await {
-                Ok(()) => return Ok(true),
+                Ok(_) => return Ok(true),
                 // The event is certainly not stored, so the index is still right and we can wait.
                 Err(error @ Error::Full(_)) => {
                     if !reporter.back_off(&error, &self.stop).await {

@@ -11,6 +11,7 @@ mod key_changes;
 mod notes;
 mod parked_events;
 mod report;
+mod restore;
 mod retries;
 mod retry_reporter;
 mod session;

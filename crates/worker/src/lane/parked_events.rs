@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use handoff_core::hospital::{Case, Decision, Note, Parked, Resolution};
-use handoff_journal::Result;
+use handoff_journal::{Error, Result};
 use jiff::Timestamp;
 
 use super::retry_reporter::keep_trying;
@@ -25,7 +25,8 @@ pub(super) struct Stored {
 }
 
 impl ParkedEvents<'_> {
-    /// An event that is gone is taken out of the index.
+    /// An event that was removed is taken out of the index. One that is lost ends the session, and
+    /// the next parks it again.
     pub async fn read(self, id: u64) -> Result<Option<Stored>> {
         let Session {
             lane,
@@ -33,10 +34,11 @@ impl ParkedEvents<'_> {
             notes,
             ..
         } = self.0;
-        let read_both = || async {
-            tokio::try_join!(lane.shard.journal.hospital().parked(id), hospital.case(id))
-        };
+        let read_both = || async { tokio::try_join!(hospital.parked(id), hospital.case(id)) };
         let (Some(parked), case) = self.keep_trying(read_both).await? else {
+            if self.keep_trying(|| hospital.is_lost(id)).await? {
+                return Err(Error::Missing(format!("parked event {id}")));
+            }
             self.0.index().remove(id);
             return Ok(None);
         };
@@ -58,6 +60,23 @@ impl ParkedEvents<'_> {
             case
         });
         Ok(Some(Stored { parked, case, note }))
+    }
+
+    /// Ends the session if the hospital has fewer events than the index. Only the retry loop may
+    /// call it, since nothing must be removed meanwhile.
+    pub async fn check_count(self) -> Result<()> {
+        let expected = self.0.index().ids().len() as u64;
+        if expected > 0
+            && self
+                .0
+                .hospital
+                .count()
+                .await
+                .is_ok_and(|count| count < expected)
+        {
+            return Err(Error::Missing("a parked event".to_owned()));
+        }
+        Ok(())
     }
 
     /// Stores what a replay is to do with the event.

@@ -23,6 +23,7 @@ use crate::breaker::Permit;
 
 /// How often a lane that has cases looks for operators' requests.
 const READ_CASES_EVERY: Duration = Duration::from_millis(500);
+const COUNT_EVERY: Duration = Duration::from_secs(30);
 const TIDY_EVERY: Duration = Duration::from_secs(600);
 
 pub(super) struct Retries<'a> {
@@ -52,7 +53,12 @@ impl<'a> Retries<'a> {
         let interval = scaled(READ_CASES_EVERY);
         let mut next_read = Instant::now() + interval;
         let mut next_tidying = Instant::now();
+        let mut next_count = Instant::now() + scaled(COUNT_EVERY);
         while !session.end.is_cancelled() {
+            if Instant::now() >= next_count {
+                self.events.check_count().await?;
+                next_count = Instant::now() + scaled(COUNT_EVERY);
+            }
             if Instant::now() >= next_tidying {
                 self.tidy().await;
                 next_tidying = Instant::now() + scaled(TIDY_EVERY);

@@ -1,7 +1,7 @@
 //! Trying a call to NATS again, and reporting why that is needed.
 
 use handoff_core::backoff::Backoff;
-use handoff_journal::{Component, Error, Reporter, Result};
+use handoff_journal::{Component, Error, Full, Reporter, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::Lane;
@@ -40,7 +40,7 @@ impl<'a> RetryReporter<'a> {
     /// Waits before another try. False if `stop` came first.
     pub async fn back_off(&mut self, error: &Error, stop: &CancellationToken) -> bool {
         let advice = match error {
-            Error::Full(_) => "; close some cases, or raise hospital.max_bytes",
+            Error::Full(Full::Store(_)) => "; close some cases, or raise hospital.max_bytes",
             _ => "",
         };
         self.back_off_for(&format!("{error}{advice}"), stop).await

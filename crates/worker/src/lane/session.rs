@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Lane;
 use super::notes::Notes;
+use super::restore::restore_lost_events;
 use super::retry_reporter::keep_trying;
 use crate::holds::Holder;
 
@@ -67,6 +68,7 @@ impl<'a> Session<'a> {
             end,
         };
         let revision = session.load().await?;
+        Box::pin(restore_lost_events(&session)).await?;
         if inherited.has_died {
             session.doubt_parked().await?;
             session.notes.mark_idle().await?;
@@ -153,7 +155,8 @@ impl<'a> Session<'a> {
     }
 
     /// Stores an event in the hospital, without its values if the configuration says so.
-    pub async fn park(&self, parked: &mut Parked) -> Result<()> {
+    /// Gives its id.
+    pub async fn park(&self, parked: &mut Parked) -> Result<u64> {
         if self.lane.route.config.hospital.payload == HospitalPayload::Ids {
             parked.envelope.shed_fields(Incomplete::Ids);
             parked.envelope.raw = None;
@@ -164,7 +167,7 @@ impl<'a> Session<'a> {
                 .extend(failure.request.take().map(|request| (id, request)));
         }
         self.index().park(id, parked);
-        Ok(())
+        Ok(id)
     }
 
     /// Gives a parked event's setback its request again, if this session parked it.

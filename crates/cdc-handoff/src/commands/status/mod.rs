@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use dialoguer::console::Term;
 use handoff_core::text::printable;
-use handoff_ops::status::Watcher;
+use handoff_ops::status::{Finding, FindingKind, Watcher};
 
 use crate::cli::{Common, Format};
+use crate::data_dir::DataDir;
 use crate::terminal::{json, print, width};
 use crate::{Result, load};
 
@@ -26,18 +27,37 @@ pub struct Args {
 pub async fn run(common: &Common, args: Args) -> Result<()> {
     let (config, journal) = load::journal(common).await?;
     let mut watcher = Watcher::new(&config, &journal);
+    let data_dir = load::nats_address(common, &config)?.data_dir;
+    let data_dir = data_dir.as_ref();
     if !args.watch {
-        return report(&mut watcher, args.format).await.map(print);
+        return report(&mut watcher, data_dir, args.format).await.map(print);
     }
     // Writing fails once whoever was reading has gone.
-    while show(report(&mut watcher, args.format).await, args.format).is_ok() {
+    while show(
+        report(&mut watcher, data_dir, args.format).await,
+        args.format,
+    )
+    .is_ok()
+    {
         tokio::time::sleep(WATCH_EVERY).await;
     }
     Ok(())
 }
 
-async fn report(watcher: &mut Watcher<'_>, format: Format) -> Result<String> {
-    let status = watcher.read().await?;
+async fn report(
+    watcher: &mut Watcher<'_>,
+    data_dir: Option<&DataDir>,
+    format: Format,
+) -> Result<String> {
+    let mut status = watcher.read().await?;
+    if let Some(full) = data_dir.and_then(DataDir::full_disk) {
+        let advice = "Free some space. Handoff then goes on by itself.";
+        status.blame_storage(Finding::new(
+            FindingKind::DiskFull,
+            format!("The {full}."),
+            advice,
+        ));
+    }
     if format.json {
         return json(&status);
     }

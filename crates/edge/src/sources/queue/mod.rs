@@ -64,6 +64,17 @@ impl Source for QueueSource {
         Some(found)
     }
 
+    fn range_between(&self, before: Option<&Position>, after: &Position) -> Option<String> {
+        let through = |position: &Position| {
+            let cursor = position.cursor::<QueueCursor>().ok()??;
+            cursor.through.into_values().max()
+        };
+        let first = before.and_then(through).unwrap_or(0) + 1;
+        let last = through(after).filter(|last| *last >= first)?;
+        let stream = &self.queue.stream.value;
+        Some(format!("messages {first} to {last} of stream {stream}"))
+    }
+
     async fn open(
         &self,
         context: &Arc<Context>,

@@ -1,0 +1,143 @@
+//! A stub of each parked event in the state bucket, to notice a hospital that has lost events.
+//!
+//! A stub is written after its event is parked, and deleted before the event is removed. So a stub
+//! without an event is a loss, and says which key to hold and which event to park again.
+
+use std::collections::BTreeSet;
+
+use handoff_core::hospital::Parked;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::format::encode;
+use crate::installation::Installation;
+use crate::names::STATE;
+use crate::nats::{Bucket, fenced_on};
+use crate::{Error, Lease, Result};
+
+const MARKER: &str = "owner";
+
+/// A subject of the hospital whose count includes a message that cannot be read or removed.
+#[derive(Serialize, Deserialize)]
+struct Miscounted {
+    subject: String,
+}
+
+/// The stubs of one route in one shard.
+pub(super) struct Stubs {
+    state: Bucket,
+    prefix: String,
+    /// The revision that writes are fenced on. A stub that an earlier owner sent, and that arrived
+    /// after its event had been delivered, would bring that event back.
+    marker: OnceCell<u64>,
+}
+
+impl Stubs {
+    pub fn new(installation: &Installation, route: &str, shard: u32) -> Self {
+        Self {
+            state: installation.bucket(STATE),
+            prefix: format!("{}.{shard}", route_prefix(route)),
+            marker: OnceCell::new(),
+        }
+    }
+
+    /// Makes the server refuse earlier owners' stubs, unless the bucket is full.
+    pub async fn fence(&self, lease: &Lease) -> Result<()> {
+        unless_full(self.marker(lease).await.map(drop))
+    }
+
+    /// Does nothing if the bucket is full. The next owner writes the stubs that are missing.
+    pub async fn put(&self, id: u64, parked: &Parked, lease: &Lease) -> Result<()> {
+        let write = async {
+            let marker = self.marker(lease).await?;
+            lease.check()?;
+            let headers = fenced_on(&self.state.subject(&self.key(MARKER)), marker);
+            let subject = self.state.subject(&self.key(id));
+            let stream = &self.state.stream;
+            match stream
+                .publish(subject, headers, encode(&parked.stub())?)
+                .await
+            {
+                Err(Error::Conflict) => Err(Error::Fenced),
+                stored => stored.map(drop),
+            }
+        };
+        unless_full(write.await)
+    }
+
+    pub async fn get(&self, id: u64) -> Result<Option<Parked>> {
+        self.state.get(&self.key(id)).await
+    }
+
+    pub async fn delete(&self, id: u64) -> Result<()> {
+        let key = self.key(id);
+        match self.state.delete(&key).await {
+            Err(Error::Full(_)) if self.state.get::<IgnoredAny>(&key).await?.is_none() => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    pub async fn mark_miscounted(&self, id: u64, subject: String) -> Result<()> {
+        let key = self.key(format!("{id}.corrupt"));
+        unless_full(self.state.put(&key, &Miscounted { subject }).await)
+    }
+
+    /// Stubs that were deleted a moment ago can be among these.
+    pub async fn ids(&self) -> Result<BTreeSet<u64>> {
+        ids(&self.state, &self.key("*")).await
+    }
+
+    async fn marker(&self, lease: &Lease) -> Result<u64> {
+        let write = || async {
+            lease.check()?;
+            let subject = self.state.subject(&self.key(MARKER));
+            let payload = encode(&json!({"tenure": lease.tenure()}))?;
+            let stored = self
+                .state
+                .stream
+                .publish(subject, Default::default(), payload);
+            Ok(stored.await?.sequence)
+        };
+        self.marker.get_or_try_init(write).await.copied()
+    }
+
+    fn key(&self, last_token: impl std::fmt::Display) -> String {
+        format!("{}.{last_token}", self.prefix)
+    }
+}
+
+/// The highest id that any stub has.
+pub(super) async fn last_id(state: &Bucket) -> Result<Option<u64>> {
+    let pattern = format!("{}.*.*", route_prefix("*"));
+    Ok(ids(state, &pattern).await?.pop_last())
+}
+
+pub(super) async fn miscounted_subjects(state: &Bucket) -> Result<BTreeSet<String>> {
+    let pattern = format!("{}.*.*.corrupt", route_prefix("*"));
+    let marks: Vec<Miscounted> = state.list(&pattern).await?;
+    Ok(marks.into_iter().map(|mark| mark.subject).collect())
+}
+
+pub(super) async fn erase(state: &Bucket, route: &str) -> Result<()> {
+    state.remove(&format!("{}.>", route_prefix(route))).await
+}
+
+async fn ids(state: &Bucket, pattern: &str) -> Result<BTreeSet<u64>> {
+    let keys = state.keys(pattern).await?;
+    let id = |key: &String| key.rsplit('.').next()?.parse().ok();
+    Ok(keys.iter().filter_map(id).collect())
+}
+
+/// Under `memory`, where a worker's NATS user may write.
+fn route_prefix(route: &str) -> String {
+    format!("memory.{route}.parked")
+}
+
+fn unless_full(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(Error::Full(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
