@@ -1,9 +1,11 @@
 //! URLs, TLS, and what `handoff check` says of them.
 
+use rcgen::{CertificateParams, DnType, KeyPair};
+
 use super::*;
 
 /// Asserts the exit code of `handoff check`, and a part of what it says.
-async fn check(world: &World, yaml: &str, code: i32, says: &str) {
+pub(super) async fn check(world: &World, yaml: &str, code: i32, says: &str) {
     world.configure(yaml);
     let output = world.handoff(&["check"]).await;
     let said = format!("{}{}", output.stdout, output.stderr);
@@ -19,7 +21,7 @@ async fn check(world: &World, yaml: &str, code: i32, says: &str) {
 async fn tls_is_as_sslmode_says() {
     let (database, authority) = Postgres::with_tls().await;
     let world = World::new("").await;
-    world.write("ca.pem", &authority);
+    world.write("ca.pem", &authority.pem());
     world.write("other.pem", &Postgres::authority().pem());
     let url =
         |host: &str, query: &str| format!("{}?{query}", database.url().replace("127.0.0.1", host));
@@ -156,4 +158,73 @@ async fn check_names_each_mistake_and_changes_nothing() {
             .await,
         json!([])
     );
+}
+
+#[tokio::test]
+async fn a_client_certificate_logs_in() {
+    let (database, authority) = Postgres::with_tls().await;
+    let role = "CREATE USER certified IN ROLE app";
+    database.client.batch_execute(role).await.unwrap();
+    let world = World::new("").await;
+    let key = KeyPair::generate().unwrap();
+    let mut subject = CertificateParams::default();
+    subject
+        .distinguished_name
+        .push(DnType::CommonName, "certified");
+    let certificate = subject.signed_by(&key, &authority).unwrap().pem();
+    world.write("me.crt", &certificate);
+    world.write("me.key", &key.serialize_pem());
+    world.write("both.pem", &(key.serialize_pem() + &certificate));
+    world.write("other.key", &KeyPair::generate().unwrap().serialize_pem());
+    for (query, code, says) in [
+        ("sslcert=me.crt&sslkey=me.key", 0, "may write"),
+        ("sslcert=both.pem", 0, "may write"),
+        ("", 1, "requires a valid client certificate"),
+        ("sslcert=me.crt&sslkey=other.key", 2, "not the key of"),
+        ("sslcert=me.crt", 2, "cannot read sslkey"),
+        ("sslcert=me.key", 2, "holds no PEM certificate"),
+        ("sslkey=me.key", 2, "sslkey needs sslcert"),
+    ] {
+        let url = format!("{}?user=certified&{query}", database.url());
+        check(&world, &yaml(&url, ""), code, says).await;
+    }
+}
+
+#[tokio::test]
+async fn a_parameter_of_psql_works_or_is_refused_by_name() {
+    let (world, database) = world("").await;
+    let usual = "gssencmode=disable&client_encoding=utf8&target_session_attrs=primary&sslmode=allow\
+                 &keepalives_count=3&tcp_user_timeout=9000&fallback_application_name=me@work";
+    for (query, code, says) in [
+        (usual, 0, "may write"),
+        ("gssencmode=require", 2, "gssencmode only as disable"),
+        ("client_encoding=LATIN1", 2, "client_encoding only as UTF8"),
+        ("target_session_attrs=standby", 2, "target_session_attrs"),
+        ("service=crm", 2, "parameter service"),
+        ("sslpassword=s3cret-pg", 2, "parameter sslpassword"),
+        ("connect_timeout=soon", 2, "connect_timeout cannot be used"),
+    ] {
+        let url = format!("{}?{query}", database.url());
+        check(&world, &yaml(&url, ""), code, says).await;
+    }
+    check(&world, &yaml("postgres:///app", ""), 2, "names no host").await;
+
+    let server = database.url().rsplit('@').next().unwrap().replace("/app", "");
+    let (host, port) = server.split_once(':').unwrap();
+    let password = Postgres::PASSWORD;
+    let url = format!("postgresql:///?host={host}&port={port}&user=app&password={password}");
+    check(&world, &yaml(&url, ""), 0, "may write").await;
+}
+
+#[tokio::test]
+async fn the_schema_is_made_and_holds_every_table() {
+    let (world, database) = world(r#"schema: 'CRM "eu"'"#).await;
+    seed(&world, "Account", 3, json!({"Name": "seeded"}));
+    let said = world.handoff(&["check"]).await.success();
+    assert!(said.contains(r#"may write to schema CRM "eu""#), "{said}");
+    let _handoff = world.run();
+    let rows = r#"SELECT count(*) FROM "CRM ""eu""".account"#;
+    database.shows(rows, json!([{"count": 3}])).await;
+    let strays = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'";
+    assert_eq!(database.rows(strays).await, json!([]));
 }

@@ -34,8 +34,9 @@ impl Postgres {
         Self::start_in(TempDir::new().unwrap(), "").await
     }
 
-    /// Its certificate is for `localhost`, and the user may only connect over TLS. Gives the authority's PEM too.
-    pub async fn with_tls() -> (Self, String) {
+    /// Its certificate is for `localhost`, and the user may only connect over TLS. Gives the authority too,
+    /// whose certificates are the only way to log in as the user `certified`.
+    pub async fn with_tls() -> (Self, CertifiedIssuer<'static, KeyPair>) {
         let dir = TempDir::new().unwrap();
         let authority = Self::authority();
         let key = KeyPair::generate().unwrap();
@@ -45,8 +46,10 @@ impl Postgres {
             .unwrap();
         private_file(&dir.path().join("server.crt"), &certificate.pem());
         private_file(&dir.path().join("server.key"), &key.serialize_pem());
-        let settings = "ssl = on\nssl_cert_file = '../server.crt'\nssl_key_file = '../server.key'";
-        (Self::start_in(dir, settings).await, authority.pem())
+        private_file(&dir.path().join("ca.crt"), &authority.pem());
+        let settings = "ssl = on\nssl_cert_file = '../server.crt'\nssl_key_file = '../server.key'\n\
+                        ssl_ca_file = '../ca.crt'";
+        (Self::start_in(dir, settings).await, authority)
     }
 
     /// A new certificate authority, which nothing trusts yet.
@@ -86,7 +89,8 @@ impl Postgres {
         fs::write(dir.path().join("data/postgresql.conf"), settings).unwrap();
         let kind = if tls.is_empty() { "host" } else { "hostssl" };
         let access = format!(
-            "host all postgres 127.0.0.1/32 trust\n{kind} all all 127.0.0.1/32 scram-sha-256\n"
+            "host all postgres 127.0.0.1/32 trust\nhostssl all certified 127.0.0.1/32 cert\n\
+             {kind} all all 127.0.0.1/32 scram-sha-256\n"
         );
         fs::write(dir.path().join("data/pg_hba.conf"), access).unwrap();
 

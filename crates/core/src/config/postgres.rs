@@ -13,6 +13,8 @@ use super::{ApiName, ConfigError, Expression, Located, Period, Route, Setting};
 pub struct Postgres {
     /// `postgres://user:password@host/database?sslmode=verify-full`
     pub url: Setting,
+    /// The schema that holds the tables. It is created if it is missing. The default is the connection's.
+    pub schema: Option<Setting>,
     /// One statement to run for each event. Without it, the route is a mirror.
     pub sql: Option<Located<String>>,
     /// The values of `$1`, `$2` and so on.

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{maybe_done, try_join};
-use handoff_core::config::{self, ConfigError};
+use handoff_core::config::{self, ConfigError, Setting};
 use tokio::task::AbortHandle;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::refusal::Refusal;
+use super::values::{LONGEST_NAME, quoted};
 use super::{Identity, address};
 use handoff_core::lock;
 
@@ -30,6 +31,8 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
 /// One route's connections to its database.
 pub(super) struct Database {
     pub identity: Identity,
+    /// The route's `schema`, quoted.
+    pub schema: Option<String>,
     config: Config,
     tls: MakeRustlsConnect,
     timeout: Duration,
@@ -60,8 +63,8 @@ impl Database {
         let (config, tls) = address::parse(&settings.url)?;
         Ok(Self {
             identity,
-            config,
-            tls,
+ schema: settings.schema.as_ref().map(schema_name).transpose()?,
+ config, tls,
             timeout: settings.timeout.0,
             idle: Mutex::default(),
         })
@@ -85,11 +88,20 @@ impl Database {
             timeout: self.timeout,
         };
         let client = transaction.client();
-        let begin = format!("{BEGIN}; {}", statement_timeout(self.timeout));
+        let mut begin = format!("{BEGIN}; {}", statement_timeout(self.timeout));
+        if let Some(schema) = &self.schema {
+            begin += &format!("; SET LOCAL search_path = {schema}");
+        }
         let ((), rows) = transaction
             .wait(try_join(client.batch_execute(&begin), first.run(client)))
             .await?;
         Ok((transaction, rows))
+    }
+
+    /// Runs one statement in a transaction of its own.
+    pub async fn run(&self, statement: Statement<'_>) -> Result<Vec<Row>, Refusal> {
+        let (transaction, _) = self.begin(&Statement::new("SELECT")).await?;
+        transaction.commit(&[statement]).await
     }
 
     async fn connection(&self) -> Result<Connection, Refusal> {
@@ -211,6 +223,14 @@ impl<'a> Statement<'a> {
         client.execute_typed(self.text, &params).await?;
         Ok(Vec::new())
     }
+}
+
+fn schema_name(setting: &Setting) -> Result<String, ConfigError> {
+    let name = setting.resolve()?;
+    if name.is_empty() || name.len() > LONGEST_NAME || name.contains('\0') {
+        return Err(setting.error(format!("a schema's name has 1 to {LONGEST_NAME} bytes")));
+    }
+    Ok(quoted(&name))
 }
 
 fn statement_timeout(timeout: Duration) -> String {

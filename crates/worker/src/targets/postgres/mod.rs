@@ -9,6 +9,7 @@ mod own_tables;
 mod refusal;
 mod sql;
 mod tls;
+mod url;
 mod values;
 
 use std::num::NonZeroU16;

@@ -39,15 +39,19 @@ pub(super) async fn lock_table<'a>(
     let (transaction, rows) = database
         .begin(&Statement::new(lock).bind(table, tokio_postgres::types::Type::TEXT))
         .await?;
-    let schema = rows
-        .first()
-        .and_then(|row| row.try_get(0).ok())
-        .ok_or_else(|| {
-            Refusal::Outage(
-                "the search_path has no schema that this user may use; create one, or grant USAGE"
-                    .to_owned(),
-            )
-        })?;
+    if let Some(schema) = rows.first().and_then(|row| row.try_get(0).ok()) {
+        return Ok((transaction, schema));
+    }
+    if let Some(schema) = &database.schema {
+        let create = format!("CREATE SCHEMA IF NOT EXISTS {schema}");
+        let created = transaction.query(&Statement::new(&create)).await;
+        let what = format!("use or create schema {schema}");
+        created.map_err(|refusal| refusal.while_doing(&what))?;
+    }
+    let rows = transaction.query(&Statement::new("SELECT current_schema()::text")).await?;
+    let schema = rows.first().and_then(|row| row.try_get(0).ok());
+    let unusable = "the search_path has no schema that this user may use; create one, or grant USAGE";
+    let schema = schema.ok_or_else(|| Refusal::Outage(unusable.to_owned()))?;
     Ok((transaction, schema))
 }
 

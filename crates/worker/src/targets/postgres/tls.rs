@@ -1,6 +1,6 @@
-//! How much of a server's certificate is checked.
+//! How much of a server's certificate is checked, and which certificate Handoff shows.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -9,8 +9,9 @@ use rustls::crypto::{
     CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
 };
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -22,7 +23,13 @@ pub(super) enum Trust<'a> {
     IssuerAndName(Option<&'a Path>),
 }
 
-pub(super) fn connector(trust: &Trust<'_>) -> Result<MakeRustlsConnect, String> {
+/// The PEM files that `sslcert` and `sslkey` name.
+pub(super) struct ClientCertificate {
+    pub chain: PathBuf,
+    pub key: PathBuf,
+}
+
+pub(super) fn connector(trust: &Trust<'_>, client: Option<&ClientCertificate>) -> Result<MakeRustlsConnect, String> {
     let provider = CryptoProvider::get_default().ok_or("TLS has not been set up")?;
     let builder =
         ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
@@ -36,19 +43,49 @@ pub(super) fn connector(trust: &Trust<'_>) -> Result<MakeRustlsConnect, String> 
         checks_name: matches!(trust, Trust::IssuerAndName(_)),
         algorithms: provider.signature_verification_algorithms,
     };
-    let mut config = builder
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth();
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match client {
+        Some(client) => {
+            let certified = SingleCertAndKey::from(client.read(provider)?);
+            builder.with_client_cert_resolver(Arc::new(certified))
+        }
+        None => builder.with_no_client_auth(),
+    };
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(MakeRustlsConnect::new(config))
 }
 
+impl ClientCertificate {
+    fn read(&self, provider: &CryptoProvider) -> Result<CertifiedKey, String> {
+        let chain = certificates("sslcert", &self.chain)?;
+        if chain.is_empty() {
+            return Err(format!("sslcert, {}, holds no PEM certificate", self.chain.display()));
+        }
+        let unusable = |cause: &dyn std::fmt::Display| {
+            let file = self.key.display();
+            format!("cannot read sslkey, {file}: {cause}; it must be a PEM key without a password")
+        };
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| unusable(&error))?;
+        let key = provider.key_provider.load_private_key(key).map_err(|error| unusable(&error))?;
+        let certified = CertifiedKey::new(chain, key);
+        // Any other error is about a certificate that only the server has to read, such as the
+        // X.509 version 1 that `openssl x509 -req` makes.
+        if matches!(certified.keys_match(), Err(Error::InconsistentKeys(_))) {
+            return Err("sslkey is not the key of sslcert".to_owned());
+        }
+        Ok(certified)
+    }
+}
+
+fn certificates(parameter: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    CertificateDer::pem_file_iter(file)
+        .and_then(Iterator::collect)
+        .map_err(|error| format!("cannot read {parameter}, {}: {error}", file.display()))
+}
+
 fn authorities(file: Option<&Path>) -> Result<RootCertStore, String> {
     let certificates = match file {
-        Some(file) => CertificateDer::pem_file_iter(file)
-            .and_then(Iterator::collect)
-            .map_err(|error| format!("cannot read sslrootcert, {}: {error}", file.display()))?,
+        Some(file) => certificates("sslrootcert", file)?,
         None => rustls_native_certs::load_native_certs().certs,
     };
     let mut roots = RootCertStore::empty();

@@ -1,4 +1,4 @@
-//! JSON values as PostgreSQL takes them.
+//! Names and JSON values as PostgreSQL takes them.
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -6,6 +6,13 @@ use std::error::Error;
 use bytes::BytesMut;
 use serde_json::Value;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+
+/// PostgreSQL cuts a longer name short.
+pub(super) const LONGEST_NAME: usize = 63;
+
+pub(super) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
 
 /// Neither `text` nor `jsonb` can hold a NUL.
 pub(super) fn without_nul(value: &Value) -> Cow<'_, Value> {

@@ -13,8 +13,7 @@ use tokio_postgres::types::Type;
 
 use super::super::database::{Statement, Transaction};
 use super::super::refusal::Refusal;
-use super::super::values::{whole, without_nul};
-use super::layout::quoted;
+use super::super::values::{quoted, whole, without_nul};
 use super::table::{DELETED, Table};
 
 pub(super) struct Change {

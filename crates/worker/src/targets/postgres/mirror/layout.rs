@@ -4,7 +4,8 @@ use handoff_core::keys;
 use handoff_salesforce::FieldType;
 use serde_json::Value;
 
-const LONGEST_NAME: usize = 63;
+use super::super::values::LONGEST_NAME;
+
 const HASH_CHARS: usize = 16;
 
 /// PostgreSQL would cut a long name short. No API name has a `$`, so none can equal a shortened one.
@@ -18,10 +19,6 @@ pub(super) fn name(api_name: &str) -> String {
         keys::digest([name.as_str()]),
         start = LONGEST_NAME - HASH_CHARS - 1
     )
-}
-
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 pub(super) fn column_type(field_type: FieldType) -> &'static str {

@@ -10,7 +10,8 @@ use tokio_postgres::types::Type;
 use super::super::database::{Database, Statement, Transaction};
 use super::super::own_tables::lock_table;
 use super::super::refusal::Refusal;
-use super::layout::{self, quoted};
+use super::super::values::quoted;
+use super::layout;
 
 /// Changing a column's type rewrites the table.
 const ALTER_TIMEOUT: Duration = Duration::from_mins(30);
