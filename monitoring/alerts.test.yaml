@@ -69,6 +69,7 @@ tests:
       - {series: 'handoff_breaker_open{route="erp",instance="a"}', values: 1x40}
       - {series: 'handoff_breaker_open{route="erp",instance="b"}', values: 1x40}
       - {series: 'handoff_hospital_cases{route="erp",state="MANUAL_REVIEW"}', values: 2x40}
+      - {series: 'handoff_mirror_equal{route="db"}', values: 0x40}
       - {series: 'handoff_problems{role="worker"}', values: 1x40}
       - {series: 'handoff_info{version="1",config="x"}', values: 1x40}
       - {series: 'handoff_info{version="1",config="y"}', values: 1x40}
@@ -87,6 +88,7 @@ tests:
           - {labels: '{alertname="HandoffProcessingLag"}', value: 1}
           - {labels: '{alertname="HandoffBreakerOpen"}', value: 1}
           - {labels: '{alertname="HandoffCasesNeedAnOperator"}', value: 1}
+          - {labels: '{alertname="HandoffMirrorDiffers"}', value: 1}
           - {labels: '{alertname="HandoffStuck"}', value: 1}
           - {labels: '{alertname="HandoffProgramsDiffer"}', value: 1}
           - {labels: '{alertname="HandoffDataLost"}', value: 1}

@@ -78,6 +78,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Route {{ $labels.route }} has {{ $value }} cases that hold their keys until somebody acts.
+      - alert: HandoffMirrorDiffers
+        expr: handoff_mirror_equal == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Mirror {{ $labels.route }} has not been equal to the org for half an hour.
       - alert: HandoffStuck
         expr: handoff_problems > 0
         for: 10m

@@ -2,9 +2,13 @@
 
 mod connection;
 mod fence;
+mod fitness;
 mod mirror;
+mod real_objects;
 mod schema;
 mod sql;
+mod upkeep;
+mod verify;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,7 +17,7 @@ use handoff_core::hospital::Case;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::support::{Inspector, Postgres, Process, World, eventually_some};
+use crate::support::{Inspector, Postgres, Process, World, eventually, eventually_some};
 
 const HOSTILE: &str = "O'Neil \"🦀\"; DROP TABLE account; -- $1 \\ %00 ?a=b&c=#d {\"x\"}";
 
@@ -42,6 +46,78 @@ async fn capture(world: &World) -> (Inspector, Process) {
         .await;
     inspector.settled("accounts").await;
     (inspector, edge)
+}
+
+/// A running mirror of Accounts, with short timers.
+struct Mirror {
+    /// The edge and the worker.
+    programs: [Process; 2],
+    world: World,
+    database: Postgres,
+    inspector: Inspector,
+    ids: Vec<String>,
+}
+
+impl Mirror {
+    /// Returns once it has the `count` records that the org began with.
+    async fn of(settings: &str, count: usize, fields: Value) -> Self {
+        let (world, database) = world(settings).await;
+        let world = world.with_short_timers();
+        let ids = seed(&world, "Account", count, fields);
+        let inspector = Inspector::new(&world).await;
+        let programs = [world.edge(), world.worker()];
+        at_rest(&inspector).await;
+        Self {
+            programs,
+            world,
+            database,
+            inspector,
+            ids,
+        }
+    }
+}
+
+/// Waits until the mirror has done all that follows from its backfill and its refills, so that it
+/// does not mend what a test then plants.
+async fn at_rest(inspector: &Inspector) {
+    eventually("the mirror to be at rest", async || {
+        let position = inspector.settled("accounts").await;
+        let mark = position.reconciles.sweep_mark("db");
+        let upkeep = inspector.journal.mirrors().get("db").await.unwrap().upkeep;
+        let has_seen_rows = upkeep
+            .tables
+            .iter()
+            .flatten()
+            .all(|(_, table)| table.has_rows);
+        let is_idle = upkeep.refills.is_empty() && upkeep.problems.is_empty();
+        !mark.is_empty() && upkeep.has_swept("accounts", &mark) && is_idle && has_seen_rows
+    })
+    .await;
+}
+
+/// Waits for `handoff status` to have a problem of this kind.
+async fn problem(world: &World, kind: &str) -> Value {
+    eventually_some(&format!("a problem of kind {kind}"), async || {
+        let status = world.handoff(&["status", "--json"]).await.stdout;
+        let status: Value = serde_json::from_str(&status).ok()?;
+        status["problems"]
+            .as_array()?
+            .iter()
+            .find(|it| it["kind"] == kind)
+            .cloned()
+    })
+    .await
+}
+
+async fn all_is_well(world: &World) {
+    eventually("all to be well", async || {
+        world
+            .handoff(&["status"])
+            .await
+            .success()
+            .contains("all is well")
+    })
+    .await;
 }
 
 fn create(world: &World, name: &str) -> String {

@@ -131,6 +131,7 @@ impl Service {
             let version = env!("CARGO_PKG_VERSION");
             tracing::info!("{program} {version} is running on journal {}", config.name);
             let member = Member {
+                mirrored_hash: config.mirrored_hash(),
                 process_space: predecessors::process_space(),
                 ..Member::new(role, &load::host_name(), &config.hash)
             };

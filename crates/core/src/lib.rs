@@ -9,6 +9,7 @@ pub mod failure;
 pub mod hospital;
 pub mod keys;
 pub mod loss;
+pub mod mirror;
 pub mod notification;
 pub mod position;
 pub mod shards;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use handoff_core::config::Config;
 use handoff_core::hospital::State;
 use handoff_core::loss::Owner;
+use handoff_core::mirror::MirrorState;
 use handoff_core::position::Position;
 use handoff_core::telemetry::{self, Observe};
 use handoff_core::time::seconds_between;
@@ -33,6 +34,7 @@ struct Snapshot {
     overview: Overview,
     shards: u32,
     positions: Vec<(String, Position)>,
+    mirrors: Vec<(String, MirrorState)>,
 }
 
 /// Forgets the snapshot when the edge stops being active.
@@ -60,6 +62,7 @@ impl Gauges {
         gauges.register_route_gauges();
         gauges.register_store_gauges();
         gauges.register_loss_gauge();
+        gauges.register_mirror_gauges();
         gauges
     }
 
@@ -92,7 +95,14 @@ impl Gauges {
                 positions.push((name.to_string(), position));
             }
         }
+        let mut mirrors = Vec::new();
+        for (name, route) in self.config.enabled_routes() {
+            if route.is_mirror() {
+                mirrors.push((name.to_string(), journal.mirrors().get(name).await?));
+            }
+        }
         Ok(Snapshot {
+            mirrors,
             overview: journal.overview(census).await?,
             shards: journal.shards(),
             positions,
@@ -189,6 +199,34 @@ impl Gauges {
                 );
             },
         );
+    }
+
+    fn register_mirror_gauges(&self) {
+        self.per_mirror(
+            "mirror_equal",
+            "0 while the mirror is being refilled, is blocked, or was last found to differ",
+            |state| Some(state.is_believed_equal().into()),
+        );
+        self.per_mirror(
+            "mirror_differences",
+            "Rows that still differed from the org after the last verification",
+            |state| Some(state.last_report()?.remaining() as f64),
+        );
+        self.per_mirror(
+            "mirror_verified_age_seconds",
+            "Time since the last verification",
+            |state| Some(seconds_between(state.last_report()?.at, Timestamp::now())),
+        );
+    }
+
+    fn per_mirror(&self, name: &str, help: &'static str, value: fn(&MirrorState) -> Option<f64>) {
+        self.gauge(name, help, move |snapshot, observe| {
+            for (route, state) in &snapshot.mirrors {
+                if let Some(value) = value(state) {
+                    observe(value, &[("route", route)]);
+                }
+            }
+        });
     }
 
     fn register_store_gauges(&self) {

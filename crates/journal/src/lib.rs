@@ -18,6 +18,7 @@ mod leases;
 mod losses;
 mod members;
 mod memory;
+mod mirrors;
 mod names;
 mod nats;
 mod notes;
@@ -45,6 +46,7 @@ pub use leases::{LEASE, Lease, LeaseStore};
 pub use losses::{LossStore, Losses};
 pub use members::{Member, MemberStore, Role, Roster, RouteView, RunningCall};
 pub use memory::{Memory, MemoryStore, Seed};
+pub use mirrors::MirrorStore;
 pub use names::Names;
 pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState, WriteFailure};
 pub use notes::{CallMarker, Doubt, NoteShard, StoredNotes};
@@ -79,6 +81,7 @@ struct Stores {
     routes: RouteStore,
     consumers: ConsumerStore,
     memory: MemoryStore,
+    mirrors: MirrorStore,
     hospital: HospitalStore,
     leases: LeaseStore,
     losses: LossStore,
@@ -98,6 +101,7 @@ impl Journal {
             routes: RouteStore::new(&installation),
             consumers: ConsumerStore::new(&installation),
             memory: MemoryStore::new(&installation),
+            mirrors: MirrorStore::new(&installation),
             hospital: HospitalStore::new(&installation),
             leases: LeaseStore::new(&installation),
             losses: LossStore::new(&installation),
@@ -156,6 +160,11 @@ impl Journal {
     /// What routes remember about records.
     pub fn memory(&self) -> &MemoryStore {
         &self.0.memory
+    }
+
+    /// What is known of PostgreSQL mirrors.
+    pub fn mirrors(&self) -> &MirrorStore {
+        &self.0.mirrors
     }
 
     /// Parked events and their cases.

@@ -28,6 +28,9 @@ pub struct Member {
     pub version: String,
     /// Equal for programs that run the same configuration.
     pub config_hash: String,
+    /// Equal for programs whose mirrors hold the same objects and fields.
+    #[serde(default)]
+    pub mirrored_hash: String,
     /// Whether an edge holds the lease.
     pub active: bool,
     /// The only shards that a worker may take, if it was started with such a list.
@@ -82,6 +85,7 @@ impl Member {
             process_space: None,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             config_hash: config_hash.to_owned(),
+            mirrored_hash: String::new(),
             active: false,
             pinned: None,
             shards: ShardSet::default(),
@@ -177,6 +181,12 @@ impl MemberStore {
         };
         let workers = self.list(Role::Worker).await?;
         Ok(workers.into_iter().find(lags))
+    }
+
+    /// Whether every running program has this [`Member::mirrored_hash`].
+    pub async fn all_mirror(&self, hash: &str) -> Result<bool> {
+        let members = self.all().await?;
+        Ok(members.iter().all(|member| member.mirrored_hash == hash))
     }
 
     /// Whether every running program has the configuration with this hash.

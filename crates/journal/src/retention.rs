@@ -94,6 +94,13 @@ impl RetentionStore {
         Ok(Survey { usage, routes })
     }
 
+    /// For each shard, the sequence through which one route is done. `last` is the journal's last
+    /// sequence, read before this call.
+    pub async fn progress_of(&self, route: &RouteRecord, last: u64) -> Result<Vec<u64>> {
+        self.progress(route, &mut self.consumers.listing().await?, last)
+            .await
+    }
+
     /// For each shard, the sequence through which a route is done. Where the route has no consumer,
     /// that is the recorded floor.
     async fn progress(
@@ -139,7 +146,7 @@ impl RetentionStore {
         }
         // Read in the order in which an event moves, so that one which is moving is not missed.
         if self
-            .progress(route, &mut self.consumers.listing().await?, last)
+            .progress_of(route, last)
             .await?
             .iter()
             .any(|done| *done < sequence)

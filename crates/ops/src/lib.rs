@@ -14,6 +14,7 @@ pub mod route;
 pub mod status;
 pub mod stores;
 pub mod transform;
+pub mod verify;
 
 pub use error::{Error, ErrorKind, Result};
 
@@ -45,4 +46,6 @@ fn futures_are_send(
         None,
     ));
     is_send(request.follow(journal, |_, _| {}));
+    let shared = std::sync::Arc::new(config.clone());
+    is_send(verify::run(&shared, journal, "", verify::Mode::Fix, |_| {}));
 }

@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use preview::Preview;
 pub use scope::Scope;
-pub use targets::{Description, Payload, describe};
+pub use targets::{Description, Payload, Verifier, VerifyOptions, describe};
 
 use ownership::Owner;
 use route::Route;

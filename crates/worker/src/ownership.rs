@@ -349,6 +349,9 @@ impl<'a> Owner<'a> {
                     health: self.health.clone(),
                     stop: stop.clone(),
                 };
+                if let Some(keeper) = route.keeper.clone() {
+                    tokio::spawn(keeper.run(lane.shard.clone(), record.clone(), stop.clone()));
+                }
                 let running = RunningLane {
                     record: record.clone(),
                     keep_running: Some(stop.drop_guard()),

@@ -11,7 +11,7 @@ use crate::breaker::SharedBreaker;
 use crate::pipeline::Pipeline;
 use crate::stages::lookup::Lookups;
 use crate::stages::refetch::Refetcher;
-use crate::targets::Context;
+use crate::targets::{Context, Keeper};
 
 /// A configured route, compiled and ready to run.
 pub(crate) struct Route {
@@ -20,6 +20,8 @@ pub(crate) struct Route {
     pub settings: config::Route,
     pub breaker: SharedBreaker,
     pub pipeline: Pipeline,
+    /// Only a mirror has one.
+    pub keeper: Option<Arc<Keeper>>,
     /// When a lane last asked whether the route is past a change of key, which change, and the answer.
     pub last_key_change_look: Mutex<Option<(Instant, u64, Option<Unfinished>)>>,
 }
@@ -36,6 +38,7 @@ impl Route {
             settings: context.route.value.clone(),
             breaker: SharedBreaker::new(context.name),
             pipeline: Pipeline::new(context, lookups, refetcher)?,
+            keeper: Keeper::new(context)?,
             last_key_change_look: Mutex::default(),
         })
     }

@@ -64,6 +64,15 @@ pub async fn assert_converges(sim: &Sim, mut target: impl AsyncFnMut() -> Record
 /// Plays one seed in a world whose source `accounts` backfills, and returns once every route has finished all that
 /// follows from it. The caller then compares its targets with the org, while the returned programs still run.
 pub async fn play(world: &World, seed: u64) -> [Process; 2] {
+    play_with(world, seed, async |_, _| {}).await
+}
+
+/// As [`play`], and `meddle` is given each step's number, with the edge and the worker.
+pub async fn play_with(
+    world: &World,
+    seed: u64,
+    mut meddle: impl AsyncFnMut(usize, &mut [Process; 2]),
+) -> [Process; 2] {
     let sim = &world.sim;
     let inspector = Inspector::new(world).await;
     let mut random = fastrand::Rng::with_seed(seed);
@@ -99,6 +108,7 @@ pub async fn play(world: &World, seed: u64) -> [Process; 2] {
             Some(_) => programs[1] = world.worker(),
             None => {}
         }
+        meddle(step, &mut programs).await;
         match random.u8(..100) {
             0 => sim.expire_events(random.usize(..5)),
             1 => sim.cut_streams(),

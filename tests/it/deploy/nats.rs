@@ -16,7 +16,8 @@ use tempfile::TempDir;
 
 use super::{password, salesforce_variables};
 use crate::support::{
-    Output, Port, Process, Receiver, Reply, World, eventually, eventually_some, repository,
+    Output, Port, Postgres, Process, Receiver, Reply, World, eventually, eventually_some,
+    repository,
 };
 
 const USERS: [&str; 4] = ["edge", "worker", "operator", "admin"];
@@ -185,6 +186,30 @@ impl Site {
             .unwrap();
         journal
     }
+}
+
+#[tokio::test]
+async fn a_mirror_is_refilled_and_verified_without_a_refusal() {
+    let (site, database) = tokio::join!(Site::start(1), Postgres::start());
+    let (start, _) = FILE.split_once("  jobs:").unwrap();
+    let route = format!(
+        "{{from: [accounts], to: {{postgres: {{url: '{}'}}}}}}",
+        database.url()
+    );
+    site.configure(&format!("{start}routes: {{db: {route}}}"));
+    site.sim
+        .seed("Account", 3, json!({"Name": "Acme"}), Timestamp::now())
+        .unwrap();
+    let mut programs = ["edge", "worker"].map(|role| site.spawn(role));
+    programs[1].logged("compared the mirror's ids").await;
+    database.execute("TRUNCATE account").await;
+    let rows = "SELECT count(name) FROM account";
+    database.shows(rows, json!([{"count": 3}])).await;
+    database.execute("UPDATE account SET name = NULL").await;
+    site.operate("verify db --fix").await.success();
+    assert_eq!(database.rows(rows).await, json!([{"count": 3}]));
+    site.operate("route remove db --yes").await.success();
+    assert!(!site.servers[0].log().contains("Violation"));
 }
 
 async fn does_all_its_work_without_a_refusal(nodes: usize) {

@@ -209,7 +209,12 @@ async fn a_parameter_of_psql_works_or_is_refused_by_name() {
     }
     check(&world, &yaml("postgres:///app", ""), 2, "names no host").await;
 
-    let server = database.url().rsplit('@').next().unwrap().replace("/app", "");
+    let server = database
+        .url()
+        .rsplit('@')
+        .next()
+        .unwrap()
+        .replace("/app", "");
     let (host, port) = server.split_once(':').unwrap();
     let password = Postgres::PASSWORD;
     let url = format!("postgresql:///?host={host}&port={port}&user=app&password={password}");

@@ -1,7 +1,6 @@
 //! Only a shard's owner writes.
 
 use super::*;
-use crate::support::eventually;
 
 const WAITS_FOR_A_LOCK: &str = "SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
 

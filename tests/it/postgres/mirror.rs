@@ -5,7 +5,7 @@ use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Call};
 
 use super::*;
 use crate::convergence::model::play;
-use crate::support::{eventually, repository};
+use crate::support::repository;
 
 #[tokio::test]
 async fn the_example_mirrors_three_objects() {

@@ -136,10 +136,9 @@ async fn it_follows_fields_that_are_added_retyped_and_removed_in_mid_stream() {
             json!([{"phone": "19"}]),
         )
         .await;
-    assert_eq!(
-        (database.rows(query).await, sim.calls(Call::Describe)),
-        (kept, describes + 1)
-    );
+    assert_eq!(database.rows(query).await, kept);
+    // A few for delivery, the keeper and the edge, and not one for every event.
+    assert!(sim.calls(Call::Describe) <= describes + 8);
     assert!(
         inspector
             .journal

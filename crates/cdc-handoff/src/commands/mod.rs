@@ -17,6 +17,7 @@ mod schema;
 mod status;
 mod stores;
 mod transform;
+mod verify;
 
 use clap::{Parser, Subcommand};
 
@@ -71,6 +72,8 @@ pub enum Command {
     /// Go on after NATS has lost one of Handoff's streams or buckets
     #[command(subcommand)]
     Stores(stores::Command),
+    /// Compare a PostgreSQL mirror with the org, and mend it
+    Verify(verify::Args),
     /// Say which org the journal belongs to
     #[command(subcommand)]
     Org(org::Command),
@@ -96,6 +99,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Memory(command) => memory::run(common, command).await,
         Command::Reconcile(options) => reconcile::run(common, options).await,
         Command::Stores(command) => stores::run(common, command).await,
+        Command::Verify(args) => verify::run(common, args).await,
         Command::Org(command) => org::run(common, command).await,
     }
 }

@@ -37,7 +37,7 @@ pub async fn run(common: &Common, Command::Adopt { consent, format }: Command) -
             "Every source will start afresh there, and send all of its records to its routes."
         );
         eprintln!(
-            "Targets keep the records that only the old org had, and still get {}.",
+            "Targets other than mirrors keep the records that only the old org had. All still get {}.",
             count(*backlog, "old event")
         );
     }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::http::timeout;
 use super::values::positive;
-use super::{ApiName, ConfigError, Expression, Located, Period, Route, Setting};
+use super::{ApiName, Config, ConfigError, Expression, Located, Period, Route, Setting, Target};
 
 /// Mirrors records into PostgreSQL tables or, with `sql`, runs a statement for each event.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -25,6 +25,9 @@ pub struct Postgres {
     /// Formulas and derived fields to mirror, although events do not carry them.
     #[serde(default)]
     pub derived: Vec<Located<ApiName>>,
+    /// How often a mirror compares itself with the org, and mends what differs. The default is 7d,
+    /// and 0 is never.
+    pub verify: Option<Located<Period>>,
     /// How long one statement may take.
     #[serde(default = "timeout", deserialize_with = "positive")]
     #[schemars(with = "Option<Period>")]
@@ -39,6 +42,24 @@ pub enum Deletes {
     Hard,
     /// Set its `isdeleted`.
     Soft,
+}
+
+impl Config {
+    /// Equal for files whose mirrors hold the same objects and fields, however else they differ.
+    pub fn mirrored_hash(&self) -> String {
+        let mut parts = Vec::new();
+        for (name, route) in self.enabled_routes().filter(|(_, route)| route.is_mirror()) {
+            parts.push(format!("route {name} {:?}", route.entities));
+            if let Target::Postgres(postgres) = &route.to {
+                parts.extend(postgres.derived.iter().map(|field| field.to_string()));
+            }
+            for source in route.sources().filter_map(|name| self.sources.get(name)) {
+                parts.push(format!("source {:?}", source.objects()));
+                parts.extend(source.exclude.iter().map(ToString::to_string));
+            }
+        }
+        crate::keys::digest(parts.iter().map(String::as_str))
+    }
 }
 
 impl Postgres {
@@ -57,13 +78,15 @@ impl Postgres {
         }
         let deletes = self.deletes.as_ref().map(|key| &key.place);
         let derived = self.derived.first().map(|key| &key.place);
-        let mirror_key = deletes.or(derived);
+        let verify = self.verify.as_ref().map(|key| &key.place);
+        let mirror_key = deletes.or(derived).or(verify);
         match (&self.sql, self.params.first(), mirror_key) {
             (Some(sql), ..) if sql.trim().is_empty() => {
                 Err(sql.error("sql is empty; leave it out for a mirror"))
             }
             (Some(_), _, Some(key)) => {
-                Err(key.error("deletes and derived are for a mirror, and this route has sql"))
+                Err(key
+                    .error("deletes, derived and verify are for a mirror, and this route has sql"))
             }
             (None, Some(param), _) => Err(param
                 .place()

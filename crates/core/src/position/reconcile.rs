@@ -33,6 +33,10 @@ pub struct Reconciles {
     /// events do not carry.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unfollowed: BTreeMap<String, Timestamp>,
+    /// The id of the last run that read every record, or looked further back than deletes are
+    /// logged: by the route that it was for, or by the empty name if it was for all.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub long_runs: BTreeMap<String, String>,
 }
 
 /// Why a reconcile runs. Its rows carry this as their `reason`.
@@ -61,6 +65,13 @@ pub enum Reason {
     Operator,
     /// A record waits for a parent that its route has never delivered.
     Parent,
+    /// A mirror's table has lost values, or has gained a column.
+    Refill,
+    /// These rows of a mirror were found to be wrong.
+    Verify,
+    /// A mirror has these rows, and Salesforce neither returned them nor reported them as deleted.
+    /// Those that it still does not return are sent as deletes.
+    Unconfirmed,
     /// It is an ordinary run of a polled object.
     Poll,
     /// Changed records have values that a mirror needs, and that their events do not carry.
@@ -249,6 +260,7 @@ impl Reconciles {
             unwatched: None,
             unreported_deletes: None,
             unfollowed: BTreeMap::new(),
+            long_runs: BTreeMap::new(),
         }
     }
 
@@ -293,6 +305,13 @@ impl Reconciles {
     /// Moves the pending run at `index` to the finished ones.
     pub fn finish(&mut self, index: usize, at: Timestamp) {
         let run = self.pending.remove(index);
+        let lacks_deletes = run
+            .deleted_since
+            .is_some_and(|since| since < before(at, DELETES_LOGGED));
+        if lacks_deletes || (run.scope == Scope::Changed(None) && run.reason != Reason::Refill) {
+            self.long_runs
+                .insert(run.only.unwrap_or_default(), run.id.clone());
+        }
         self.finished.push(FinishedRun {
             id: run.id,
             reason: run.reason,
@@ -302,6 +321,28 @@ impl Reconciles {
         });
         let surplus = self.finished.len().saturating_sub(FINISHED_RUNS_REMEMBERED);
         self.finished.drain(..surplus);
+    }
+
+    /// Changes whenever the route's target may be left with records that the org no longer has.
+    /// Empty if that has never been so.
+    pub fn sweep_mark(&self, route: &str) -> String {
+        let runs = ["", route]
+            .into_iter()
+            .filter_map(|only| self.long_runs.get(only).cloned());
+        let unreported = self.unreported_deletes.map(crate::time::format);
+        Vec::from_iter(runs.chain(unreported)).join(" ")
+    }
+
+    /// Whether no run has rows still to come for the route, apart from objects that are set aside.
+    pub fn is_idle_for(&self, route: &str) -> bool {
+        let mut running = self.pending.iter().filter(|run| run.failure.is_none());
+        running.all(|run| run.only.as_ref().is_some_and(|only| only != route))
+    }
+
+    /// Whether a run with the same reason and object is pending.
+    pub fn has_one_like(&self, run: &Run) -> bool {
+        let is_alike = |other: &Run| other.reason == run.reason && other.object == run.object;
+        self.pending.iter().any(is_alike)
     }
 
     /// An object that is set aside does not count, since it may never be read.

@@ -11,7 +11,8 @@ use crate::installation::Installation;
 use crate::names::STATE;
 use crate::nats::Bucket;
 use crate::{
-    ConsumerStore, EventStore, HospitalStore, MemberStore, MemoryStore, Result, RouteRecord,
+    ConsumerStore, EventStore, HospitalStore, MemberStore, MemoryStore, MirrorStore, Result,
+    RouteRecord,
 };
 
 /// A [`RouteRecord`] for every route that has ever been configured.
@@ -87,6 +88,7 @@ impl RouteStore {
         self.consumers.erase(name).await?;
         HospitalStore::new(&self.installation).erase(name).await?;
         MemoryStore::new(&self.installation).erase(name).await?;
+        MirrorStore::new(&self.installation).erase(name).await?;
         self.floors.erase(name).await
     }
 

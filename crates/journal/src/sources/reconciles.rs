@@ -1,7 +1,7 @@
-//! Reconciles that operators have asked for. A request waits here until the edge has copied it into
-//! the source's position.
+//! Reconciles that operators and mirrors have asked for. A request waits here until the edge has
+//! copied it into the source's position.
 
-use handoff_core::position::Run;
+use handoff_core::position::{Position, Run};
 
 use super::SourceStore;
 use crate::Result;
@@ -11,15 +11,40 @@ impl SourceStore {
         self.state.put(&key(source, &run.id), run).await
     }
 
+    /// The same for a worker, whose NATS user may write only among a route's own keys.
+    pub async fn request_reconcile_for(&self, route: &str, source: &str, run: &Run) -> Result<()> {
+        self.state
+            .put(&route_key(route, source, &run.id), run)
+            .await
+    }
+
     pub async fn reconcile_requests(&self, source: &str) -> Result<Vec<Run>> {
-        self.state.list(&key(source, "*")).await
+        let mut requests = self.state.list(&key(source, "*")).await?;
+        requests.extend(self.state.list(&route_key("*", source, "*")).await?);
+        Ok(requests)
+    }
+
+    /// The reconciles that are asked for, waiting or running. One may be listed twice.
+    pub async fn unfinished_reconciles(&self, source: &str) -> Result<Vec<Run>> {
+        // The edge moves a run from the requests into the position. Reading them in the same
+        // order cannot miss it in both.
+        let requests = self.reconcile_requests(source).await?;
+        let position = self.position::<Position>(source).await?;
+        let mut runs = position.map_or_else(Vec::new, |(at, _)| at.reconciles.pending);
+        runs.extend(requests);
+        Ok(runs)
     }
 
     pub async fn remove_reconcile_request(&self, source: &str, id: &str) -> Result<()> {
-        self.state.remove(&key(source, id)).await
+        self.state.remove(&key(source, id)).await?;
+        self.state.remove(&route_key("*", source, id)).await
     }
 }
 
 fn key(source: &str, id: &str) -> String {
     format!("reconcile.{source}.{id}")
+}
+
+fn route_key(route: &str, source: &str, id: &str) -> String {
+    format!("memory.{route}.{}", key(source, id))
 }

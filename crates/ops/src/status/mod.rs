@@ -5,6 +5,7 @@
 
 mod finding;
 mod losses;
+mod mirrors;
 mod programs;
 mod rates;
 mod routes;
@@ -22,6 +23,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use finding::{Finding, FindingKind};
+pub use mirrors::MirrorStatus;
 pub use routes::{RouteState, RouteStatus};
 pub use sources::{SourceState, SourceStatus};
 pub use storage::Store;
@@ -49,6 +51,7 @@ pub struct Status {
     pub suggestions: Vec<Finding>,
     pub sources: Vec<SourceStatus>,
     pub routes: Vec<RouteStatus>,
+    pub mirrors: Vec<MirrorStatus>,
     /// How long the rates were measured over.
     pub rate_seconds: f64,
     /// The running edges, and then the running workers.
@@ -104,6 +107,7 @@ impl<'a> Watcher<'a> {
             suggestions: routes::limited_by_round_trips(config, &routes),
             sources,
             routes,
+            mirrors: mirrors::statuses(&snapshot),
             rate_seconds: self.rates.span(),
             stores: storage::stores(&snapshot.overview),
             members: snapshot.members,
@@ -130,6 +134,7 @@ fn problems(snapshot: &Snapshot) -> Vec<Finding> {
     all.extend(routes::held_up(snapshot));
     all.extend(routes::not_started(snapshot));
     all.extend(snapshot.overview.routes.iter().flat_map(routes::open_cases));
+    all.extend(mirrors::findings(snapshot));
     all.extend(programs::config_differs(snapshot));
     all.extend(programs::versions_differ(&snapshot.members));
     all.extend(sources::unreported_deletes(snapshot));

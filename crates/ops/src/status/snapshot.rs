@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use handoff_core::config::Config;
+use handoff_core::mirror::MirrorState;
 use handoff_core::position::Position;
 use handoff_core::shards::ShardSet;
 use handoff_core::time::seconds_between;
@@ -18,6 +19,8 @@ pub struct Snapshot<'a> {
     pub members: Vec<Member>,
     /// By source. One that has never run has none.
     pub positions: BTreeMap<&'a str, Position>,
+    /// By route, for the enabled mirrors.
+    pub mirrors: BTreeMap<&'a str, MirrorState>,
     pub unowned_shards: ShardSet,
 }
 
@@ -33,6 +36,12 @@ impl<'a> Snapshot<'a> {
                 positions.insert(&**name, position);
             }
         }
+        let mut mirrors = BTreeMap::new();
+        for (name, route) in config.enabled_routes() {
+            if route.is_mirror() {
+                mirrors.insert(&**name, journal.mirrors().get(name).await?);
+            }
+        }
         let unowned = (0..journal.shards()).filter(|shard| !overview.leased.contains(shard));
         let unowned_shards = ShardSet(unowned.collect());
         Ok(Self {
@@ -40,6 +49,7 @@ impl<'a> Snapshot<'a> {
             overview,
             members,
             positions,
+            mirrors,
             unowned_shards,
         })
     }

@@ -9,6 +9,7 @@ use handoff_core::time;
 use serde::Serialize;
 
 use super::finding::{Finding, FindingKind};
+use super::mirrors;
 use super::snapshot::Snapshot;
 
 /// By then two of Salesforce's keepalives are missing.
@@ -149,11 +150,14 @@ pub fn unreported_deletes(snapshot: &Snapshot) -> Vec<Finding> {
         let Some(since) = position.reconciles.unreported_deletes.map(time::format) else {
             continue;
         };
+        if mirrors::have_swept(snapshot, name) {
+            continue;
+        }
         let what = format!(
             "Targets of source {name} may hold records deleted since {since}, \
              which Salesforce no longer reports."
         );
-        let advice = "To be sure of a target, empty it and read everything again.";
+        let advice = "A mirror finds them by itself. To be sure of another target, empty it and read everything again.";
         let finding = Finding::new(FindingKind::UnreportedDeletes, what, advice);
         findings.push(finding.with_command(format!("handoff reconcile {name} --all")));
     }

@@ -151,6 +151,11 @@ impl Describe {
             .is_none_or(|prefix| id.starts_with(prefix))
     }
 
+    /// Whether any text is an id that one of its records could have, in the form of 18 characters.
+    pub fn could_have(&self, id: &str) -> bool {
+        crate::ids::to_18(id).is_some_and(|long| long == id) && self.owns(id)
+    }
+
     /// Whether the log of deletions mixes its records with others'. History objects share one log,
     /// and one prefix, so nothing tells whose a purged record was.
     pub fn shares_deletion_log(&self) -> bool {

@@ -17,6 +17,8 @@ pub(crate) use contract::{Answer, Context, Jq, Rejection, RequestPreview, Unfini
 pub use contract::{Description, Payload};
 pub(crate) use delivery::Delivery;
 pub(crate) use driver::Driver;
+pub(crate) use postgres::Keeper;
+pub use postgres::{Verifier, VerifyOptions};
 
 use contract::BodyPreview;
 

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use dialoguer::console::style;
 use handoff_core::text::{count, printable, span};
 use handoff_journal::{Member, Role};
-use handoff_ops::status::{Finding, RouteStatus, SourceStatus, Status};
+use handoff_ops::status::{Finding, MirrorStatus, RouteStatus, SourceStatus, Status};
 
 use crate::terminal::{paragraph, table_within};
 
@@ -42,6 +42,9 @@ pub fn screen(status: &Status, width: u16) -> String {
         let routes = status.routes.iter().map(route);
         sections.push(table_within(width, ROUTE_COLUMNS, routes));
     }
+    sections.push(lines(
+        status.mirrors.iter().map(|it| mirror(it, status, width)),
+    ));
     let behind = status.routes.iter().filter(|route| route.backlog > 0);
     sections.push(lines(behind.map(|route| shards(route, width))));
     let suggestions = status.suggestions.iter();
@@ -135,6 +138,25 @@ fn route(route: &RouteStatus) -> [String; 7] {
         route.cases.values().sum::<u64>().to_string(),
         route.parked_events.to_string(),
     ]
+}
+
+fn mirror(mirror: &MirrorStatus, status: &Status, width: u16) -> String {
+    let mut text = match &mirror.last_verification {
+        None => "not verified yet".to_owned(),
+        Some(last) => {
+            let age = span(status.at.duration_since(last.report.at).as_secs());
+            let result = match last.report.found() {
+                _ if !last.is_equal() => "not known to be equal".to_owned(),
+                0 => "equal to the org".to_owned(),
+                found => format!("equal to the org, with {} mended", count(found, "row")),
+            };
+            format!("verified {age} ago: {result}")
+        }
+    };
+    if let Some(progress) = &mirror.verifying {
+        text += &format!("; verifying {progress}");
+    }
+    paragraph(width, &format!("Mirror {}:", mirror.route), &text)
 }
 
 /// Each shard's backlog. The largest comes first, since that is how one busy key shows.

@@ -4,7 +4,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use handoff_core::position::{Bookmark, Reconciles, Run, Scope};
+use handoff_core::position::{Bookmark, Reason, Reconciles, Run, Scope};
 use handoff_core::{Fields, lock};
 use handoff_salesforce::{
     Current, Cursor, Deletions, Describe, Error, Org, PageQuery, Row, Selection,
@@ -71,8 +71,16 @@ impl Pages {
         };
         let page = match (run.scope.clone(), run.deleted_since) {
             (Scope::Ids(mut ids), _) => {
-                ids.retain(|id| describe.owns(id));
-                self.read_by_id(run, object, ids, selection).await?
+                let foreign = Vec::from_iter(ids.extract_if(.., |id| !describe.could_have(id)));
+                let mut page = self.read_by_id(run, object, ids, selection).await?;
+                if run.reason == Reason::Unconfirmed {
+                    page.rows.extend(
+                        foreign
+                            .into_iter()
+                            .map(|id| deleted_row(id, self.org.now())),
+                    );
+                }
+                page
             }
             (Scope::Changed(_), Some(since)) if from.in_deletions => {
                 self.read_purged(run, from, describe, since, limit).await?
@@ -104,6 +112,9 @@ impl Pages {
             match state {
                 Current::Found(row) => rows.push(row),
                 Current::Deleted => rows.push(deleted_row(id, self.org.now())),
+                Current::Unreadable if run.reason == Reason::Unconfirmed => {
+                    rows.push(deleted_row(id, self.org.now()))
+                }
                 Current::Unreadable => run.tally.unreadable += 1,
             }
         }

@@ -67,14 +67,14 @@ impl ReconcileTriggers {
         Ok(())
     }
 
-    /// Takes operators' requests one at a time, to keep the position small: every batch carries it.
+    /// Takes requests of a kind one at a time, to keep the position small: every batch carries it.
     async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
         let Context { name, journal, .. } = &*self.context.shared;
         self.taken_requests.clear();
         for run in journal.sources().reconcile_requests(name).await? {
             if reconciles.knows(&run.id) {
                 self.taken_requests.push(run.id);
-            } else if !reconciles.is_pending(Reason::Operator) {
+            } else if !reconciles.has_one_like(&run) {
                 if run.will_read_everything() {
                     reconciles.unreported_deletes = None;
                 }

@@ -15,6 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::refusal::Refusal;
 use super::values::{LONGEST_NAME, quoted};
 use super::{Identity, address};
+use crate::targets::contract::Context;
 use handoff_core::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +32,7 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
 /// One route's connections to its database.
 pub(super) struct Database {
     pub identity: Identity,
+    pub is_mirror: bool,
     /// The route's `schema`, quoted.
     pub schema: Option<String>,
     config: Config,
@@ -59,12 +61,17 @@ pub(super) struct Statement<'a> {
 }
 
 impl Database {
-    pub fn new(settings: &config::Postgres, identity: Identity) -> Result<Self, ConfigError> {
+    pub fn new(settings: &config::Postgres, context: &Context<'_>) -> Result<Self, ConfigError> {
         let (config, tls) = address::parse(&settings.url)?;
         Ok(Self {
-            identity,
- schema: settings.schema.as_ref().map(schema_name).transpose()?,
- config, tls,
+            identity: Identity {
+                installation: context.config.name.to_string(),
+                route: context.name.to_owned(),
+            },
+            is_mirror: context.route.is_mirror(),
+            schema: settings.schema.as_ref().map(schema_name).transpose()?,
+            config,
+            tls,
             timeout: settings.timeout.0,
             idle: Mutex::default(),
         })
@@ -116,7 +123,8 @@ impl Database {
             .get_connect_timeout()
             .unwrap_or(&CONNECT_TIMEOUT);
         let mut config = self.config.clone();
-        let connect = config.connect_timeout(each).connect(self.tls.clone());
+        // A TLS handshake is large, and would be part of every future that may connect.
+        let connect = Box::pin(config.connect_timeout(each).connect(self.tls.clone()));
         let connected = within(each.saturating_mul(hosts), connect).await;
         let (client, driver) = connected.map_err(|refusal| refusal.while_doing("connect"))?;
         Ok(Connection {
@@ -176,6 +184,12 @@ impl Transaction<'_> {
         }
         lock(&self.database.idle).push(self.connection);
         refusal.map_or(Ok(rows), Err)
+    }
+
+    pub async fn roll_back(self) -> Result<(), Refusal> {
+        self.query(&Statement::new("ROLLBACK")).await?;
+        lock(&self.database.idle).push(self.connection);
+        Ok(())
     }
 
     fn client(&self) -> &Client {

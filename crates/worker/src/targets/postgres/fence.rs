@@ -14,6 +14,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::database::{Database, Statement, Transaction};
+use super::org_pin::Writer;
 use super::own_tables;
 use super::refusal::Refusal;
 use crate::shard::OwnedShard;
@@ -44,10 +45,9 @@ impl Fence {
         database: &'a Database,
         shards: impl IntoIterator<Item = &OwnedShard>,
     ) -> Result<Transaction<'a>, Failure> {
-        let shards: Shards<'_> = shards
-            .into_iter()
-            .map(|shard| (shard.number, &shard.lease))
-            .collect();
+        let mut shards = shards.into_iter().peekable();
+        let journal = shards.peek().map(|shard| &shard.journal);
+        let shards: Shards<'_> = shards.map(|shard| (shard.number, &shard.lease)).collect();
         let mut unconfirmed = self.unconfirmed.lock().await;
         for _ in 0..=MOST_CLAIMS {
             // A lease that NATS denies ends here.
@@ -60,7 +60,11 @@ impl Fence {
                 return Ok(transaction);
             }
             unconfirmed.extend(shards.values().copied().cloned());
-            claim(database, &shards).await?;
+            let writer = match journal.filter(|_| database.is_mirror) {
+                Some(journal) => Some(Writer::of(journal).await?),
+                None => None,
+            };
+            claim(database, &shards, writer).await?;
         }
         Err(Failure::outage(
             "PostgreSQL: another worker keeps claiming this route's shards; two installations must not share a name",
@@ -82,9 +86,16 @@ async fn lock_rows<'a>(
 }
 
 /// Waits for a former owner's transaction to end, and refuses it any other.
-async fn claim(database: &Database, shards: &Shards<'_>) -> Result<(), Refusal> {
+async fn claim(
+    database: &Database,
+    shards: &Shards<'_>,
+    mirror: Option<Writer>,
+) -> Result<(), Refusal> {
     let claim = async {
-        let (transaction, _) = own_tables::provide(database).await?;
+        let (transaction, _) = match &mirror {
+            Some(writer) => writer.enter(database).await?,
+            None => own_tables::provide(database).await?,
+        };
         transaction
             .commit(&[about(database, CLAIM, shards)])
             .await?;

@@ -5,6 +5,7 @@ mod database;
 mod event_keys;
 mod fence;
 mod mirror;
+mod org_pin;
 mod own_tables;
 mod refusal;
 mod sql;
@@ -23,6 +24,8 @@ use super::contract::{Context, Pacing};
 use super::driver::{Driver, drive};
 use crate::batch::BatchLimits;
 use database::Database;
+pub(crate) use mirror::Keeper;
+pub use mirror::{Verifier, VerifyOptions};
 
 /// One transaction at a time, each with all the events that have gathered meanwhile.
 const PACING: Pacing = Pacing {
@@ -55,11 +58,7 @@ impl Kind for config::Postgres {
     }
 
     fn build(&self, context: &Context<'_>) -> Result<Box<dyn Driver>, ConfigError> {
-        let identity = Identity {
-            installation: context.config.name.to_string(),
-            route: context.name.to_owned(),
-        };
-        let database = Arc::new(Database::new(self, identity)?);
+        let database = Arc::new(Database::new(self, context)?);
         Ok(match &self.sql {
             Some(sql) => drive(sql::Sql::new(database, sql, &self.params)?),
             None => drive(mirror::Mirror::new(database, self, context)),

@@ -29,6 +29,23 @@ const TABLES: [(&str, &[&str]); 3] = [
     ),
 ];
 
+/// Only a mirror needs these.
+const MIRROR_TABLES: [(&str, &[&str]); 2] = [
+    (
+        "handoff_org",
+        &["CREATE TABLE handoff_org (org text PRIMARY KEY, journals text[] NOT NULL)"],
+    ),
+    (
+        "handoff_removed",
+        &[
+            r#"CREATE TABLE handoff_removed (
+                id text, object text, removed_at timestamptz DEFAULT clock_timestamp(), "row" jsonb NOT NULL,
+                PRIMARY KEY (id, object, removed_at))"#,
+            "CREATE INDEX ON handoff_removed (removed_at)",
+        ],
+    ),
+];
+
 /// Begins a transaction in which no other worker makes or changes this table, and gives the default schema.
 pub(super) async fn lock_table<'a>(
     database: &'a Database,
@@ -48,9 +65,12 @@ pub(super) async fn lock_table<'a>(
         let what = format!("use or create schema {schema}");
         created.map_err(|refusal| refusal.while_doing(&what))?;
     }
-    let rows = transaction.query(&Statement::new("SELECT current_schema()::text")).await?;
+    let rows = transaction
+        .query(&Statement::new("SELECT current_schema()::text"))
+        .await?;
     let schema = rows.first().and_then(|row| row.try_get(0).ok());
-    let unusable = "the search_path has no schema that this user may use; create one, or grant USAGE";
+    let unusable =
+        "the search_path has no schema that this user may use; create one, or grant USAGE";
     let schema = schema.ok_or_else(|| Refusal::Outage(unusable.to_owned()))?;
     Ok((transaction, schema))
 }
@@ -60,7 +80,8 @@ pub(super) async fn provide(database: &Database) -> Result<(Transaction<'_>, Str
     let (transaction, schema) = lock_table(database, "handoff_format").await?;
     let existing = "SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema() AND tablename ^@ 'handoff_'";
     let existing = transaction.query(&Statement::new(existing)).await?;
-    for (name, definition) in TABLES {
+    let for_mirror = MIRROR_TABLES.into_iter().filter(|_| database.is_mirror);
+    for (name, definition) in TABLES.into_iter().chain(for_mirror) {
         let is_named =
             |row: &tokio_postgres::Row| row.try_get(0).is_ok_and(|table: &str| table == name);
         if !existing.iter().any(is_named) {
@@ -101,7 +122,12 @@ pub(super) async fn restore(database: &Database) -> Result<(), Refusal> {
         .map_err(|refusal: Refusal| refusal.while_doing("make Handoff's own tables"))
 }
 
-/// Does what a worker first does, and rolls it back.
+/// What `handoff check` says after a rehearsal.
+pub(super) fn may_write(schema: &str) -> String {
+    format!("may write to schema {schema} in PostgreSQL")
+}
+
+/// Does what a worker first does, and gives the schema. Dropping the transaction undoes it all.
 pub(super) async fn rehearse(database: &Database) -> Result<(Transaction<'_>, String), Refusal> {
     let rehearsal = async {
         let (transaction, schema) = provide(database).await?;
@@ -110,10 +136,7 @@ pub(super) async fn rehearse(database: &Database) -> Result<(Transaction<'_>, St
                 "UPDATE handoff_shards SET tenure = tenure WHERE false",
             ))
             .await?;
-        Ok((
-            transaction,
-            format!("may write to schema {schema} in PostgreSQL"),
-        ))
+        Ok((transaction, schema))
     };
     rehearsal
         .await

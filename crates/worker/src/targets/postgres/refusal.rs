@@ -9,6 +9,8 @@ pub(super) enum Refusal {
     Server(Box<DbError>),
     /// No event would have got through. The text is safe to log.
     Outage(String),
+    /// The same, because of how one table is defined.
+    Unfit(String),
 }
 
 impl From<tokio_postgres::Error> for Refusal {
@@ -25,6 +27,11 @@ impl Refusal {
         matches!(self, Self::Server(error) if error.code() == code)
     }
 
+    /// Whether a value did not suit its column's type.
+    pub fn is_about_a_value(&self) -> bool {
+        matches!(self, Self::Server(error) if matches!(error.code().code().get(..2), Some("22" | "23")))
+    }
+
     /// For a statement that holds no field value, and that no event can get past.
     pub fn while_doing(self, what: &str) -> Self {
         Self::Outage(match self {
@@ -39,7 +46,7 @@ impl Refusal {
                     error.code().code()
                 )
             }
-            Self::Outage(cause) => cause,
+            Self::Outage(cause) | Self::Unfit(cause) => cause,
         })
     }
 }
@@ -48,7 +55,9 @@ impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
         let error = match refusal {
             Refusal::Server(error) => error,
-            Refusal::Outage(cause) => return Self::outage(format!("PostgreSQL: {cause}")),
+            Refusal::Outage(cause) | Refusal::Unfit(cause) => {
+                return Self::outage(format!("PostgreSQL: {cause}"));
+            }
         };
         let code = error.code().code();
         // A user's function can raise any code with any text, and one row can be what leads it there.

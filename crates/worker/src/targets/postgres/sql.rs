@@ -105,7 +105,8 @@ impl Sql {
     }
 
     async fn rehearse(&self) -> Result<String, Refusal> {
-        let (transaction, found) = own_tables::rehearse(&self.database).await?;
+        let (transaction, schema) = own_tables::rehearse(&self.database).await?;
+        let found = own_tables::may_write(&schema);
         let wanted = transaction.parameters_of(&self.text).await;
         let wanted = wanted.map_err(|error| error.while_doing("prepare sql"))?;
         let given = self.params.len();

@@ -29,7 +29,10 @@ pub(super) struct ClientCertificate {
     pub key: PathBuf,
 }
 
-pub(super) fn connector(trust: &Trust<'_>, client: Option<&ClientCertificate>) -> Result<MakeRustlsConnect, String> {
+pub(super) fn connector(
+    trust: &Trust<'_>,
+    client: Option<&ClientCertificate>,
+) -> Result<MakeRustlsConnect, String> {
     let provider = CryptoProvider::get_default().ok_or("TLS has not been set up")?;
     let builder =
         ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
@@ -43,7 +46,9 @@ pub(super) fn connector(trust: &Trust<'_>, client: Option<&ClientCertificate>) -
         checks_name: matches!(trust, Trust::IssuerAndName(_)),
         algorithms: provider.signature_verification_algorithms,
     };
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let mut config = match client {
         Some(client) => {
             let certified = SingleCertAndKey::from(client.read(provider)?);
@@ -59,14 +64,20 @@ impl ClientCertificate {
     fn read(&self, provider: &CryptoProvider) -> Result<CertifiedKey, String> {
         let chain = certificates("sslcert", &self.chain)?;
         if chain.is_empty() {
-            return Err(format!("sslcert, {}, holds no PEM certificate", self.chain.display()));
+            return Err(format!(
+                "sslcert, {}, holds no PEM certificate",
+                self.chain.display()
+            ));
         }
         let unusable = |cause: &dyn std::fmt::Display| {
             let file = self.key.display();
             format!("cannot read sslkey, {file}: {cause}; it must be a PEM key without a password")
         };
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| unusable(&error))?;
-        let key = provider.key_provider.load_private_key(key).map_err(|error| unusable(&error))?;
+        let key = provider
+            .key_provider
+            .load_private_key(key)
+            .map_err(|error| unusable(&error))?;
         let certified = CertifiedKey::new(chain, key);
         // Any other error is about a certificate that only the server has to read, such as the
         // X.509 version 1 that `openssl x509 -req` makes.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use handoff_core::config::Deletes;
 use handoff_core::failure::Failure;
-use handoff_core::{ChangeType, Envelope};
+use handoff_core::position::Reason;
+use handoff_core::{ChangeType, Envelope, Fields};
+
 use serde::Serializer;
 use serde_json::Value;
 use tokio_postgres::types::Type;
@@ -14,6 +16,7 @@ use tokio_postgres::types::Type;
 use super::super::database::{Statement, Transaction};
 use super::super::refusal::Refusal;
 use super::super::values::{quoted, whole, without_nul};
+use super::kept_aside;
 use super::table::{DELETED, Table};
 
 pub(super) struct Change {
@@ -31,6 +34,8 @@ enum Verb {
     Upsert,
     Update,
     Delete,
+    /// A delete that Salesforce has not confirmed.
+    SetAside,
 }
 
 /// What came of a change.
@@ -47,14 +52,17 @@ impl Change {
             .ok_or_else(|| Failure::permanent("the event names no record to mirror"))?;
         let verb = match envelope.change_type {
             ChangeType::Update => Verb::Update,
+            ChangeType::Delete if envelope.reason == Some(Reason::Unconfirmed.name()) => {
+                Verb::SetAside
+            }
             ChangeType::Delete => Verb::Delete,
             _ => Verb::Upsert,
         };
-        let fields = envelope.fields.iter().filter(|_| verb != Verb::Delete);
-        let carried: BTreeMap<usize, &Value> = fields
-            .filter_map(|(field, value)| Some((*table.places.get(field)?, value)))
-            .collect();
-        let row = row_json(table, id, verb, &carried)?;
+        let carried = match verb {
+            Verb::Upsert | Verb::Update => carried(table, &envelope.fields),
+            Verb::Delete | Verb::SetAside => BTreeMap::new(),
+        };
+        let row = row_json(table, id, verb == Verb::Update, &carried);
         let columns = match envelope.change_type {
             // These carry only the fields that are filled, and may meet an older row.
             ChangeType::Create | ChangeType::Undelete => (0..table.columns.len())
@@ -79,26 +87,36 @@ impl Change {
     }
 }
 
-/// The row that `jsonb_populate_record` reads. Only an update has to spell its nulls out.
+/// The values of the mirrored fields, by their columns' places.
+fn carried<'a>(table: &Table, fields: &'a Fields) -> BTreeMap<usize, &'a Value> {
+    let placed = |(field, value)| Some((*table.places.get(field)?, value));
+    fields.iter().filter_map(placed).collect()
+}
+
+/// A record as `jsonb_populate_record` reads it, with its nulls.
+pub(super) fn spelled_out(table: &Table, id: &str, fields: &Fields) -> String {
+    row_json(table, id, true, &carried(table, fields))
+}
+
 fn row_json(
     table: &Table,
     id: &str,
-    verb: Verb,
+    with_nulls: bool,
     carried: &BTreeMap<usize, &Value>,
-) -> Result<String, Failure> {
+) -> String {
     let mut entries = vec![("id", Cow::Owned(Value::from(id)))];
     for (place, value) in carried {
         let column = &table.columns[*place];
         match whole(value).filter(|_| column.is_integer) {
             Some(digits) => entries.push((&column.name, Cow::Owned(digits.into()))),
-            None if value.is_null() && verb != Verb::Update => {}
+            None if value.is_null() && !with_nulls => {}
             None => entries.push((&column.name, without_nul(value))),
         }
     }
     let mut json = Vec::new();
-    let written = serde_json::Serializer::new(&mut json).collect_map(entries);
-    let json = written.ok().and_then(|()| String::from_utf8(json).ok());
-    json.ok_or_else(|| Failure::permanent("the event cannot be written as JSON"))
+    // Writing JSON values under text keys to memory cannot fail.
+    drop(serde_json::Serializer::new(&mut json).collect_map(entries));
+    String::from_utf8(json).unwrap_or_default()
 }
 
 /// Makes the changes and commits.
@@ -148,14 +166,14 @@ fn group<'a>(changes: &[&'a Change]) -> Vec<Vec<&'a Change>> {
 fn statement(group: &[&Change]) -> String {
     let Change { table, verb, .. } = group[0];
     let verb = *verb;
-    let name = &table.name;
+    let name = &table.catalog.name;
     let places: BTreeSet<usize> = match verb {
         Verb::Update => group
             .iter()
             .flat_map(|change| &change.columns)
             .copied()
             .collect(),
-        Verb::Upsert | Verb::Delete => group[0].columns.iter().copied().collect(),
+        _ => group[0].columns.iter().copied().collect(),
     };
     let mut columns: Vec<&str> = places
         .into_iter()
@@ -175,15 +193,22 @@ fn statement(group: &[&Change]) -> String {
         "unnest($1::jsonb[]) AS sent(fields), jsonb_populate_record(NULL::{name}, sent.fields) AS typed"
     );
     let flagged = |text: String| if table.has_flag { text } else { String::new() };
+    let delete = || format!("DELETE FROM {name} AS stored USING {rows} WHERE stored.id = typed.id");
     match (verb, table.deletes) {
         (Verb::Upsert, _) => format!(
-            "INSERT INTO {name} ({}{}) SELECT {}{} FROM {rows} ON CONFLICT (id) DO UPDATE SET {}{}",
+            "INSERT INTO {name} ({}{}) SELECT {}{} FROM {rows} ON CONFLICT (id) DO UPDATE SET {}{}{}",
             list(&|column, _| column.to_owned()),
             flagged(format!(", {DELETED}")),
             list(&|column, _| format!("typed.{column}")),
             flagged(", false".to_owned()),
             list(&|column, _| format!("{column} = excluded.{column}")),
             flagged(format!(", {DELETED} = false")),
+            String::from_iter(
+                table
+                    .excluded
+                    .iter()
+                    .map(|column| format!(", {} = NULL", quoted(column)))
+            ),
         ),
         (Verb::Update, _) => format!(
             "UPDATE {name} AS stored SET {} FROM {rows} WHERE stored.id = typed.id{} RETURNING stored.id::text",
@@ -192,10 +217,9 @@ fn statement(group: &[&Change]) -> String {
             )),
             flagged(format!(" AND stored.{DELETED} IS NOT TRUE")),
         ),
-        (Verb::Delete, Deletes::Hard) => {
-            format!("DELETE FROM {name} AS stored USING {rows} WHERE stored.id = typed.id")
-        }
-        (Verb::Delete, Deletes::Soft) => {
+        (Verb::Delete, Deletes::Hard) => delete(),
+        (Verb::SetAside, Deletes::Hard) => kept_aside::keeping(&delete(), &table.object),
+        (Verb::Delete | Verb::SetAside, Deletes::Soft) => {
             format!(
                 "UPDATE {name} AS stored SET {DELETED} = true FROM {rows} WHERE stored.id = typed.id"
             )

@@ -1,25 +1,34 @@
 //! One table for each object, kept equal to the org.
 
+mod catalog;
 mod change;
+mod check;
+mod fitness;
+mod keeper;
+mod kept_aside;
 mod layout;
+mod row_size;
 mod table;
 mod tables;
+mod verify;
+mod wanted;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-
-use handoff_core::config::{self, Deletes};
+use handoff_core::config;
 use handoff_core::failure::{Class, Failure};
 use serde_json::Value;
 
 use super::super::contract::{Answer, Context, Pacing, Prepared, Reply, Target};
 use super::super::delivery::Delivery;
+use super::PACING;
 use super::database::Database;
 use super::fence::Fence;
-use super::{PACING, own_tables};
 use change::{Applied, Change};
+pub(crate) use keeper::Keeper;
 use tables::Tables;
+pub use verify::{Verifier, VerifyOptions};
 
 pub(super) struct Mirror {
     database: Arc<Database>,
@@ -39,11 +48,7 @@ impl Mirror {
         settings: &config::Postgres,
         context: &Context<'_>,
     ) -> Self {
-        let deletes = settings
-            .deletes
-            .as_ref()
-            .map_or(Deletes::Hard, |deletes| deletes.value);
-        let tables = Tables::new(database.clone(), deletes, &settings.derived, context);
+        let tables = Tables::new(database.clone(), settings, context);
         Self {
             database,
             fence: Fence::default(),
@@ -58,7 +63,9 @@ impl Mirror {
         let shards: Vec<_> = writes.iter().map(|write| &write.delivery.shard).collect();
         let commit = async {
             let transaction = self.fence.enter(&self.database, shards).await?;
-            Ok(change::commit(transaction, &changes).await?)
+            change::commit(transaction, &changes)
+                .await
+                .map_err(row_size::explain)
         };
         let applied: Result<_, Failure> = commit.await;
         if applied.as_ref().is_err_and(is_outage) {
@@ -75,7 +82,7 @@ impl Mirror {
     async fn commit_afresh(&self, writes: &[&RowWrite]) -> Result<Vec<Applied>, Failure> {
         let mut fresh = Vec::new();
         for RowWrite { delivery, .. } in writes {
-            let table = self.tables.fit_for(&delivery.envelope).await?;
+            let table = self.tables.fit_for(delivery).await?;
             let change = Change::new(&table, &delivery.envelope)?;
             fresh.push(RowWrite {
                 delivery: delivery.clone(),
@@ -83,12 +90,6 @@ impl Mirror {
             });
         }
         self.commit(&Vec::from_iter(&fresh)).await
-    }
-
-    async fn rehearse(&self) -> Result<String, Failure> {
-        let (_, found) = own_tables::rehearse(&self.database).await?;
-        self.tables.check_derived().await?;
-        Ok(found)
     }
 }
 
@@ -106,8 +107,7 @@ impl Target for Mirror {
 
     async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<RowWrite>, Failure> {
         let envelope = &delivery.envelope;
-        let table = self.tables.fit_for(envelope).await?;
-
+        let table = self.tables.fit_for(delivery).await?;
         let change = Change::new(&table, envelope)?;
         Ok(Prepared::Ready(RowWrite {
             delivery: delivery.clone(),
@@ -128,6 +128,6 @@ impl Target for Mirror {
     }
 
     async fn check(&self) -> Option<Result<String, Failure>> {
-        Some(self.rehearse().await)
+        Some(check::check(&self.tables).await)
     }
 }

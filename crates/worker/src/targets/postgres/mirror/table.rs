@@ -4,30 +4,32 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use handoff_core::config::Deletes;
-use handoff_salesforce::{EventFields, Field};
+use handoff_salesforce::Field;
 use tokio_postgres::types::Type;
 
 use super::super::database::{Database, Statement, Transaction};
 use super::super::own_tables::lock_table;
 use super::super::refusal::Refusal;
-use super::super::values::quoted;
-use super::layout;
+use super::super::values::{Literal, quoted};
+use super::catalog::{Catalog, Existing, mark};
+use super::wanted::Wanted;
+use super::{fitness, layout};
 
 /// Changing a column's type rewrites the table.
 const ALTER_TIMEOUT: Duration = Duration::from_mins(30);
 pub(super) const DELETED: &str = "isdeleted";
 
-const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, NULL), col_description(attrelid, attnum),
-        EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indisunique AND indnkeyatts = 1 AND indkey[0] = attnum)
-    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-
 /// An object's table, as it is in PostgreSQL.
 pub(super) struct Table {
-    /// Quoted, and with its schema, so that a built-in type of the same name cannot hide its row type.
-    pub name: String,
+    pub catalog: Catalog,
+    /// The object's API name.
+    pub object: String,
+    /// One for each mirrored field.
     pub columns: Vec<Column>,
     /// From a field's API name to its place in `columns`.
     pub places: HashMap<String, usize>,
+    /// Columns that Handoff made for fields that are excluded now. They must be null.
+    pub excluded: Vec<String>,
     pub deletes: Deletes,
     /// Whether it has the column [`DELETED`], as it may from a time when deletes were soft.
     pub has_flag: bool,
@@ -40,89 +42,127 @@ pub(super) struct Column {
     pub in_events: bool,
 }
 
-/// A column that the table has already.
-struct Existing {
-    column_type: String,
-    comment: Option<String>,
-    is_unique: bool,
-}
-
 impl Table {
-    pub async fn provide(
-        database: &Database,
-        object: &str,
-        fields: &[&Field],
-        in_events: &EventFields,
-        deletes: Deletes,
-    ) -> Result<Self, Refusal> {
-        let bare_name = layout::name(object);
-        let (mut transaction, schema) = lock_table(database, &bare_name).await?;
-        let name = format!("{}.{}", quoted(&schema), quoted(&bare_name));
-        let existing = existing_columns(&transaction, &name).await?;
-        let is_key = |id: &Existing| {
-            id.is_unique && ["text", "character varying", "character"].contains(&&*id.column_type)
-        };
-        if !existing.is_empty() && !existing.get("id").is_some_and(is_key) {
-            return Err(Refusal::Outage(format!(
-                "{name} exists, and has no unique text column id; rename it, or give the mirror a schema of its own"
-            )));
-        }
-
-        let mut plan = Plan::default();
-        let columns = fields
-            .iter()
-            .map(|field| plan.provide(&name, field, in_events.carries(field), &existing))
-            .collect();
-        if deletes == Deletes::Soft && !existing.contains_key(DELETED) {
-            plan.added
-                .push((DELETED.to_owned(), "boolean NOT NULL DEFAULT false"));
-        }
-        let statements = plan.statements(&name, existing.is_empty());
+    /// The table, made or altered to hold what is wanted.
+    pub async fn provide(database: &Database, wanted: &Wanted) -> Result<Self, Refusal> {
+        let object = &wanted.describe.name;
+        let (mut transaction, schema) = lock_table(database, &layout::name(object)).await?;
+        let mut table = Self::read(&transaction, &schema, wanted).await?;
+        let plan = Plan::new(&table.catalog, wanted);
+        let statements = plan.statements();
         if !statements.is_empty() {
             transaction.allow(ALTER_TIMEOUT).await?;
-            plan.announce(&database.identity.route, &name, existing.is_empty());
+            for statement in &statements {
+                transaction.query(&Statement::new(statement)).await?;
+            }
+            plan.announce(&database.identity.route);
+            table = Self::read(&transaction, &schema, wanted).await?;
         }
-        let statements: Vec<_> = statements.iter().map(|text| Statement::new(text)).collect();
-        transaction.commit(&statements).await?;
+        transaction.commit(&[]).await?;
+        Ok(table)
+    }
+
+    /// The table as it is, which may lack columns or not exist. Fails if it could never serve.
+    pub async fn read(
+        transaction: &Transaction<'_>,
+        schema: &str,
+        wanted: &Wanted,
+    ) -> Result<Self, Refusal> {
+        let object = &wanted.describe.name;
+        let catalog = Catalog::read(transaction, schema, object).await?;
+        fitness::check_definition(&catalog, wanted)?;
+        let has_type = |column: &str, types: &[&str]| {
+            let existing = catalog.columns.get(column);
+            existing.is_some_and(|existing| types.contains(&&*existing.column_type))
+        };
+        let column = |field: &Field| {
+            let name = layout::name(&field.name);
+            let is_integer = has_type(&name, &["smallint", "integer", "bigint"]);
+            let in_events = !wanted.not_in_events.contains(&field.name);
+            Column {
+                name,
+                is_integer,
+                in_events,
+            }
+        };
+        let is_excluded = |(_, column): &(&String, &Existing)| {
+            column
+                .marked_field()
+                .is_some_and(|field| wanted.excludes(field))
+        };
+        let excluded = catalog.columns.iter().filter(is_excluded);
+        let names = wanted.fields.iter().map(|field| field.name.clone());
         Ok(Self {
-            name,
-            columns,
-            places: fields
-                .iter()
-                .enumerate()
-                .map(|(place, field)| (field.name.clone(), place))
-                .collect(),
-            deletes,
-            has_flag: deletes == Deletes::Soft
-                || existing
-                    .get(DELETED)
-                    .is_some_and(|flag| flag.column_type == "boolean"),
+            object: object.clone(),
+            columns: wanted.fields.iter().map(column).collect(),
+            places: names.zip(0..).collect(),
+            excluded: excluded.map(|(name, _)| name.clone()).collect(),
+            deletes: wanted.deletes,
+            has_flag: has_type(DELETED, &["boolean"]),
+
+            catalog,
         })
     }
-}
 
-async fn existing_columns(
-    transaction: &Transaction<'_>,
-    table: &str,
-) -> Result<HashMap<String, Existing>, Refusal> {
-    let mut columns = HashMap::new();
-    for row in transaction
-        .query(&Statement::new(COLUMNS).bind(table, Type::TEXT))
-        .await?
-    {
-        let column = Existing {
-            column_type: row.try_get(1)?,
-            comment: row.try_get(2)?,
-            is_unique: row.try_get(3)?,
+    /// Fails if [`Self::provide`] would have to do something that this user may not.
+    pub async fn check_privileges(
+        &self,
+        transaction: &Transaction<'_>,
+        wanted: &Wanted,
+    ) -> Result<(), Refusal> {
+        let name = &self.catalog.name;
+        let may_create =
+            Statement::new("SELECT WHERE has_schema_privilege(current_schema(), 'CREATE')");
+        let plan = Plan::new(&self.catalog, wanted);
+        let obstacle = match (&self.catalog.relation, plan.changed_columns().next()) {
+            (None, _) if transaction.query(&may_create).await?.is_empty() => {
+                format!(
+                    "{name} is missing, and this user may not create it; grant CREATE on the schema"
+                )
+            }
+            (Some(relation), Some(column)) if !relation.is_ours_to_alter => {
+                format!(
+                    "{name} needs column {column} added or retyped, which only its owner may do"
+                )
+            }
+            _ => return Ok(()),
         };
-        columns.insert(row.try_get(0)?, column);
+        Err(Refusal::Unfit(obstacle))
     }
-    Ok(columns)
+
+    /// Up to `limit` ids that follow `after`, in the order of the table's index, of the rows for
+    /// which the SQL `condition` holds.
+    pub async fn ids(
+        &self,
+        database: &Database,
+        condition: &str,
+        after: Option<&String>,
+        limit: usize,
+    ) -> Result<Vec<String>, Refusal> {
+        let from = if after.is_some() {
+            "id > $1"
+        } else {
+            "id IS NOT NULL"
+        };
+        let name = &self.catalog.name;
+        let text = format!(
+            "SELECT id::text FROM {name} AS stored WHERE {from} AND ({condition}) ORDER BY stored.id LIMIT {limit}"
+        );
+        let mut statement = Statement::new(&text);
+        if let Some(id) = after {
+            statement = statement.bind(Literal::from(&id.as_str().into()), Type::UNKNOWN);
+        }
+        let rows = database.run(statement).await?;
+        Ok(rows
+            .iter()
+            .map(|row| row.try_get(0))
+            .collect::<Result<_, _>>()?)
+    }
 }
 
 /// The changes that a table needs.
-#[derive(Default)]
-struct Plan {
+struct Plan<'a> {
+    catalog: &'a Catalog,
     /// Each new column, with its type.
     added: Vec<(String, &'static str)>,
     /// Each column that becomes `text`, with its present type.
@@ -130,55 +170,54 @@ struct Plan {
     comments: Vec<String>,
 }
 
-impl Plan {
-    fn provide(
-        &mut self,
-        table: &str,
-        field: &Field,
-        in_events: bool,
-        existing: &HashMap<String, Existing>,
-    ) -> Column {
+impl<'a> Plan<'a> {
+    fn new(catalog: &'a Catalog, wanted: &Wanted) -> Self {
+        let mut plan = Self {
+            catalog,
+            added: Vec::new(),
+            widened: Vec::new(),
+            comments: Vec::new(),
+        };
+        for field in &wanted.fields {
+            plan.provide(field);
+        }
+        if wanted.deletes == Deletes::Soft && !catalog.columns.contains_key(DELETED) {
+            plan.added
+                .push((DELETED.to_owned(), "boolean NOT NULL DEFAULT false"));
+        }
+        plan
+    }
+
+    fn provide(&mut self, field: &Field) {
         let name = layout::name(&field.name);
         let wanted = layout::column_type(field.field_type);
-        // This marks a column whose type Handoff chose. Any other is the user's, and stays as it is.
-        let mark =
-            |column_type: &str| format!("{}, mirrored by Handoff as {column_type}", field.name);
         let comment = |column_type| {
-            format!(
-                "COMMENT ON COLUMN {table}.{} IS '{}'",
-                quoted(&name),
-                mark(column_type)
-            )
+            let (table, mark) = (&self.catalog.name, mark(&field.name, column_type));
+            format!("COMMENT ON COLUMN {table}.{} IS '{mark}'", quoted(&name))
         };
-        let found = existing.get(&name);
-        match found {
+        match self.catalog.columns.get(&name) {
             None => {
-                self.added.push((name.clone(), wanted));
                 self.comments.push(comment(wanted));
+                self.added.push((name, wanted));
             }
-            Some(Existing {
-                column_type,
-                comment: Some(marked),
-                ..
-            }) if column_type != wanted
-                && column_type != "text"
-                && *marked == mark(column_type) =>
+            Some(found)
+                if ![wanted, "text"].contains(&&*found.column_type)
+                    && found.has_our_type(&field.name) =>
             {
-                self.widened.push((name.clone(), column_type.clone()));
                 self.comments.push(comment("text"));
+                self.widened.push((name, found.column_type.clone()));
             }
             Some(_) => {}
         }
-        let is_integer = found
-            .is_some_and(|found| ["smallint", "integer", "bigint"].contains(&&*found.column_type));
-        Column {
-            name,
-            is_integer,
-            in_events,
-        }
     }
 
-    fn statements(&self, table: &str, is_new: bool) -> Vec<String> {
+    fn changed_columns(&self) -> impl Iterator<Item = &String> {
+        let added = self.added.iter().map(|(name, _)| name);
+        added.chain(self.widened.iter().map(|(name, _)| name))
+    }
+
+    fn statements(&self) -> Vec<String> {
+        let table = &self.catalog.name;
         let added = self
             .added
             .iter()
@@ -191,6 +230,7 @@ impl Plan {
             )
         });
         let alterations = added.chain(widened).collect::<Vec<_>>().join(", ");
+        let is_new = self.catalog.relation.is_none();
         let create = is_new.then(|| format!("CREATE TABLE {table} (id text PRIMARY KEY)"));
         let alter = (!alterations.is_empty()).then(|| format!("ALTER TABLE {table} {alterations}"));
         create
@@ -200,20 +240,13 @@ impl Plan {
             .collect()
     }
 
-    fn announce(&self, route: &str, table: &str, is_new: bool) {
-        if is_new {
+    fn announce(&self, route: &str) {
+        let table = &self.catalog.name;
+        if self.catalog.relation.is_none() {
             tracing::info!(route, "making table {table}");
         } else if !self.added.is_empty() {
-            let names = self
-                .added
-                .iter()
-                .map(|(name, _)| name.as_str())
-                .collect::<Vec<_>>()
-                .join(", ");
-            tracing::info!(
-                route,
-                "adding {names} to {table}; `handoff reconcile` fills in the rows that exist"
-            );
+            let names = Vec::from_iter(self.added.iter().map(|(name, _)| name.as_str()));
+            tracing::info!(route, "adding {} to {table}", names.join(", "));
         }
         for (name, column_type) in &self.widened {
             tracing::warn!(

@@ -5,25 +5,32 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use handoff_core::Envelope;
-use handoff_core::config::{ApiName, Config, Deletes, Located};
-use handoff_core::failure::Failure;
-use handoff_salesforce::{Describe, FieldType, Org, Selection};
+use handoff_core::config;
+use handoff_core::failure::{Class, Failure};
+use handoff_salesforce::{Describe, FieldType, Org, PageQuery, Row};
+use moka::future::Cache;
 use tokio::sync::Mutex;
 
 use super::super::database::Database;
-use super::layout;
+use super::super::org_pin::Writer;
+use super::super::refusal::Refusal;
 use super::table::Table;
+use super::wanted::{Coverage, Wanted};
+use super::{fitness, layout};
+use crate::targets::Delivery;
 use crate::targets::contract::Context;
 
 /// Old events can hold a removed field or its former type, and each describe is an API call.
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(15);
 
+const SAMPLED_RECORDS: usize = 20;
+
 pub(super) struct Tables {
-    database: Arc<Database>,
-    config: Arc<Config>,
-    org: Org,
-    deletes: Deletes,
-    derived: Vec<String>,
+    pub database: Arc<Database>,
+    pub coverage: Coverage,
+    pub org: Org,
+    /// A few records of each object, to try the types of the user's columns on.
+    samples: Cache<String, Arc<[Row]>>,
     /// By source, since each has its own exclusions, and object.
     objects: Mutex<HashMap<(String, String), Object>>,
 }
@@ -39,23 +46,21 @@ struct Object {
 impl Tables {
     pub fn new(
         database: Arc<Database>,
-        deletes: Deletes,
-        derived: &[Located<ApiName>],
+        settings: &config::Postgres,
         context: &Context<'_>,
     ) -> Self {
-        let derived = derived.iter().map(|name| name.to_string()).collect();
         Self {
             database,
-            config: context.config.clone(),
+            coverage: Coverage::new(settings, context),
             org: context.org.clone(),
-            deletes,
-            derived,
+            samples: Cache::builder().time_to_live(ASK_AGAIN_AFTER).build(),
             objects: Mutex::default(),
         }
     }
 
     /// The event's table, with a column for each of its fields that is mirrored.
-    pub async fn fit_for(&self, envelope: &Envelope) -> Result<Arc<Table>, Failure> {
+    pub async fn fit_for(&self, delivery: &Delivery) -> Result<Arc<Table>, Failure> {
+        let envelope = &*delivery.envelope;
         let mut objects = self.objects.lock().await;
         let key = (envelope.source.clone(), envelope.entity.clone());
         let object = match objects.get_mut(&key) {
@@ -76,7 +81,13 @@ impl Tables {
         if let Some(table) = &object.table {
             return Ok(table.clone());
         }
-        let table = self.provide(&envelope.source, &object.describe).await?;
+        let writer = Writer::of(&delivery.shard.journal).await?;
+        Box::pin(self.enter(&writer)).await?;
+        let wanted = self
+            .coverage
+            .wanted(&envelope.source, &object.describe, &self.org);
+        let wanted = Box::pin(wanted).await?;
+        let table = Arc::new(Box::pin(self.provide(&wanted)).await?);
         object.table = Some(table.clone());
         Ok(table)
     }
@@ -89,57 +100,59 @@ impl Tables {
         }
     }
 
-    /// Fails if `derived` names a field that none of the route's objects has.
-    pub async fn check_derived(&self) -> Result<(), Failure> {
-        let route = self
-            .config
-            .routes
-            .get(self.database.identity.route.as_str());
-        let sources = route
-            .iter()
-            .flat_map(|route| route.sources())
-            .filter_map(|name| self.config.sources.get(name));
-        let objects: Vec<String> = sources.flat_map(|source| source.objects()).collect();
-        let mut unknown = self.derived.clone();
-        for object in &objects {
-            let describe = self.org.describe(object).await?;
-            unknown.retain(|name| describe.field(name).is_none());
-        }
-        match unknown.first().filter(|_| !objects.is_empty()) {
-            Some(name) => Err(Failure::permanent(format!(
-                "{} has no field {name}; correct derived",
-                objects.join(" or ")
-            ))),
-            None => Ok(()),
-        }
+    pub async fn wanted(&self, source: &str, object: &str) -> Result<Wanted, Failure> {
+        let describe = self.org.describe(object).await?;
+        Ok(self.coverage.wanted(source, &describe, &self.org).await?)
     }
 
-    async fn provide(&self, source: &str, describe: &Describe) -> Result<Arc<Table>, Failure> {
-        let source = self.config.sources.get(source);
-        let selection = source
-            .map(|source| Selection::of(source))
-            .unwrap_or_default();
-        let is_asked_for = |field: &str| {
-            self.derived
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(field))
+    /// Makes Handoff's own tables, and pins the schema to the org. It comes before [`Self::provide`].
+    pub async fn enter(&self, writer: &Writer) -> Result<(), Refusal> {
+        let enter = async {
+            let (transaction, _) = writer.enter(&self.database).await?;
+            transaction.commit(&[]).await.map(drop)
         };
-        let fields: Vec<_> = describe
-            .selected(&selection)
-            .filter(|field| !field.is_derived || is_asked_for(&field.name))
-            .collect();
-        let in_events = self.org.event_fields(describe).await?;
-        let table = Table::provide(
-            &self.database,
-            &describe.name,
-            &fields,
-            in_events,
-            self.deletes,
-        )
-        .await;
-        Ok(Arc::new(table.map_err(|refusal| {
-            refusal.while_doing(&format!("prepare the table of {}", describe.name))
-        })?))
+        enter
+            .await
+            .map_err(|refusal| refusal.while_doing("make Handoff's own tables"))
+    }
+
+    /// Makes or alters a table, and fails if it cannot serve.
+    pub async fn provide(&self, wanted: &Wanted) -> Result<Table, Failure> {
+        let what = format!("prepare the table of {}", wanted.describe.name);
+        let table = Table::provide(&self.database, wanted).await;
+        let table = table.map_err(|refusal| refusal.while_doing(&what))?;
+        self.check_types(&table, wanted).await?;
+        Ok(table)
+    }
+
+    /// Fails if the user has given a column a type that its field's values do not have.
+    pub async fn check_types(&self, table: &Table, wanted: &Wanted) -> Result<(), Refusal> {
+        for field in fitness::doubtful(table, wanted) {
+            // Delivery does not depend on being able to query the object.
+            let Ok(sample) = self.sample(wanted).await else {
+                break;
+            };
+            fitness::check_type(&self.database, table, field, &sample).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn sample(&self, wanted: &Wanted) -> Result<Arc<[Row]>, Failure> {
+        let object = &wanted.describe.name;
+        let query = PageQuery {
+            limit: SAMPLED_RECORDS,
+            ..PageQuery::default()
+        };
+        let read = Box::pin(async {
+            let page = match self.org.page(object, &query, &wanted.selection).await {
+                // Such an object has no sample, and asking again would only spend calls.
+                Err(error) if error.class() == Class::Permanent => return Ok(Arc::default()),
+                page => page?,
+            };
+            Ok::<_, Failure>(page.rows.into_iter().filter(|row| !row.deleted).collect())
+        });
+        let sample = self.samples.try_get_with_by_ref(object, read).await;
+        sample.map_err(Arc::unwrap_or_clone)
     }
 }
 
