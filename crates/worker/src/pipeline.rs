@@ -24,6 +24,7 @@ use crate::metrics::RouteMetrics;
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
 use crate::stages::completion::Completion;
+use crate::stages::filter_fields::FilterFields;
 use crate::stages::lookup::Lookups;
 use crate::stages::mapping::Mapping;
 use crate::stages::memory::RecordMemory;
@@ -49,6 +50,7 @@ pub(crate) struct Pipeline {
     metrics: RouteMetrics,
     records: Records,
     seeds: Seeds,
+    filter_fields: FilterFields,
     completion: Completion,
     mapping: Mapping,
     lookups: Arc<Lookups>,
@@ -97,6 +99,7 @@ impl Pipeline {
             writeback: route.writeback.as_ref().map(writeback).transpose()?,
             search_rules: Lookups::search_rules(config, route, &named.choosing_lookups)?,
             records: Records::new(config, org, refetcher, needed),
+            filter_fields: FilterFields::new(route, &named.fields_in_when),
             completion: Completion::new(route, &named.fields),
             seeds,
         })
@@ -194,6 +197,13 @@ impl Pipeline {
             .await?;
         let memory = self.recall(shard, &attempt.envelope).await;
         let mut memory = memory.map_err(at(Stage::Refetch))?;
+        let filled = self.filter_fields.apply(
+            &self.records,
+            &mut attempt.envelope,
+            attempt.sequence,
+            &mut memory,
+        );
+        filled.await.map_err(at(Stage::Refetch))?;
         let mut is_wanted = self.seed_and_filter(&attempt, &mut memory).await?;
         if is_wanted {
             let completed = self.completion.apply(

@@ -228,3 +228,27 @@ async fn routes_that_name_such_a_field_get_it_from_one_read() {
     assert_eq!(world.receiver.wait_for(4).await, starts);
     assert_eq!(world.sim.calls(Call::Retrieve), 2);
 }
+
+#[tokio::test]
+async fn a_condition_sees_such_a_field_and_a_filtered_mirror_keeps_only_its_own_rows() {
+    let Some((world, database)) = mirror_of("Account_PersonAccount").await else {
+        return;
+    };
+    let yaml = std::fs::read_to_string(world.dir.path().join("handoff.yaml")).unwrap();
+    let yaml = yaml.replace("db: {", "db: {when: '.fields.LastName != \"Hidden\"', ");
+    world.configure(&yaml.replace("erp: {", "erp: {when: .fields.IsPersonAccount, "));
+    let (inspector, _edge) = start_capture(&world).await;
+    let _worker = world.worker();
+    let accounts = [
+        json!({"Name": "Acme"}),
+        json!({"LastName": "Hidden"}),
+        json!({"LastName": "Shown"}),
+    ];
+    let ids = accounts.map(|fields| world.sim.create("Account", fields).unwrap());
+    inspector.wait_for(6).await;
+    inspector.drained().await;
+    let names = database.rows("SELECT name FROM account ORDER BY 1").await;
+    assert_eq!(names, json!([{"name": "Acme"}, {"name": "Shown"}]));
+    let delivered = BTreeSet::from_iter(record_ids(&world.receiver.accepted()));
+    assert_eq!(Vec::from_iter(delivered), ids[1..]);
+}

@@ -25,9 +25,13 @@ async fn what_can_be_read_in_another_way_is_polled_and_refetched() {
             unsupported: vec![Call::QueryAll, Call::Retrieve, Call::Deleted],
             ..usual()
         },
+        Quirks {
+            lacks: [stamps(), vec!["CreatedDate".into()]].concat(),
+            ..usual()
+        },
     ];
     let world = World::new("").await;
-    let mut yaml = "journal: {shards: 2}\nroutes: {erp: {from: [s0, s1, s2, s3], to: {http: {url: $RECEIVER}}}}\nsources:".to_owned();
+    let mut yaml = "journal: {shards: 2}\nroutes: {erp: {from: [s0, s1, s2, s3, s4], to: {http: {url: $RECEIVER}}}}\nsources:".to_owned();
     let mut ids = Vec::new();
     for (n, quirks) in ways.into_iter().enumerate() {
         let object = format!("O{n}__c");
@@ -47,11 +51,11 @@ async fn what_can_be_read_in_another_way_is_polled_and_refetched() {
     );
 
     let _handoff = world.run();
-    world.receiver.wait_for(20).await;
+    world.receiver.wait_for(25).await;
     for id in &ids {
         world.sim.update(id, json!({"Name": "changed"})).unwrap();
     }
-    let changed = &world.receiver.wait_for(24).await[20..];
+    let changed = &world.receiver.wait_for(30).await[25..];
     assert!(
         changed
             .iter()

@@ -235,6 +235,7 @@ impl Run {
     /// An operator's run is never merged, because the command waits for that run's id.
     fn can_absorb(&self, other: &Self) -> bool {
         !self.has_begun()
+            && self.failure.is_none()
             && self.reason == other.reason
             && self.reason != Reason::Operator
             && self.object == other.object
@@ -296,6 +297,14 @@ impl Reconciles {
                 && waiting.only == rest.only;
             if is_alike && waiting.widen(&rest) {
                 waiting.bookmark = None;
+                return;
+            }
+            // Handoff asks again for the records that it wants itself, so such runs need not pile up.
+            if is_alike
+                && waiting.reason == rest.reason
+                && rest.reason != Reason::Operator
+                && matches!(rest.scope, Scope::Ids(_))
+            {
                 return;
             }
         }
@@ -361,6 +370,22 @@ impl Reconciles {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn runs_that_are_set_aside_do_not_pile_up_or_count_as_pending() {
+        let mut reconciles = Reconciles::new(Timestamp::UNIX_EPOCH);
+        let by_id = || Run::new(Reason::Parent, Scope::Ids(vec!["001".into()]), None);
+        let since = Run::since(Reason::Schedule, Timestamp::UNIX_EPOCH);
+        for run in [since, by_id(), Run::backfill(None), by_id()] {
+            let index = reconciles.pending.len();
+            reconciles.add(run);
+            reconciles.set_aside(index, "Account", "refused".into());
+            reconciles.finish(index, Timestamp::UNIX_EPOCH);
+        }
+        let scopes = Vec::from_iter(reconciles.pending.iter().map(|run| run.scope.clone()));
+        assert_eq!(scopes, [Scope::Changed(None), by_id().scope]);
+        assert!(!reconciles.is_pending(Reason::Schedule));
+    }
 
     #[test]
     fn like_runs_merge_only_until_the_first_has_begun() {

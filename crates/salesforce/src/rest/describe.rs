@@ -166,6 +166,14 @@ impl Describe {
                 .is_none_or(|prefix| prefix == "017")
     }
 
+    /// The fields that a name or an address is put together from.
+    pub fn parts_of<'a>(&'a self, whole: &'a Field) -> impl Iterator<Item = &'a Field> {
+        let is_part = |field: &&Field| {
+            field.name != whole.name && field.compound_field_name.as_ref() == Some(&whole.name)
+        };
+        self.fields.iter().filter(is_part)
+    }
+
     pub(super) fn has_recycle_bin(&self) -> bool {
         self.field("IsDeleted").is_some()
     }

@@ -19,6 +19,11 @@ impl EventFields {
         Self(in_schema.map(str::to_ascii_lowercase).collect())
     }
 
+    /// False if Salesforce gave no schema.
+    pub fn is_known(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// A formula may be in the schema, but does not raise an event when its value changes.
     pub fn carries(&self, field: &Field) -> bool {
         !field.is_derived && self.0.contains(&field.name.to_ascii_lowercase())

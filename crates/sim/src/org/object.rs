@@ -167,6 +167,7 @@ impl Object {
     pub fn hides(&self, column: &Column) -> bool {
         self.hidden_fields
             .contains(column.parent.as_ref().unwrap_or(&column.name))
+            || self.quirks.lacks.contains(&column.name)
     }
 
     /// Checks a JSON object of values to write, and gives them their proper names and stored forms.

@@ -12,6 +12,8 @@ pub struct Quirks {
     /// It is not selected for Change Data Capture, and raises no events. For `Contact`, updates of
     /// person accounts then leave out their `Person…` and `__pc` fields.
     pub unselected: bool,
+    /// Fields that REST does not know, though nearly every object has them.
+    pub lacks: Vec<String>,
     /// Fields that cannot be in a `WHERE`.
     pub unfilterable: Vec<String>,
     /// Fields that cannot be in an `ORDER BY`.

@@ -259,7 +259,7 @@ async fn follow_up(
     let mirrors = Vec::from_iter(mirrors(&context.config, &context.name, &object));
     let describe = context.org.describe(&object).await?;
     let in_events = context.org.event_fields(&describe).await?;
-    let mut selection = Selection::of(&context.settings);
+    let mut selection = Selection::for_routes(&context.config, &context.name, &object);
     let lacking = describe.selected(&selection).filter(|field| {
         let mirrors_it =
             |(_, route): &(_, &Route)| !field.is_derived || route.mirrors_derived(&field.name);
@@ -272,7 +272,11 @@ async fn follow_up(
     let Some(mut ids) = ids else {
         return Ok(Followed::Unknown);
     };
-    selection.only = Some(FieldSet::new(lacking));
+    // A `when` must judge these values as it judged the event, so it needs the rest of the record too.
+    let is_whole = mirrors.iter().any(|(_, route)| route.when.is_some());
+    if !is_whole {
+        selection.only = Some(FieldSet::new(lacking));
+    }
     ids.truncate(rows_that_fit(&context).await?);
 
     // A deleted record has an event of its own.
@@ -284,7 +288,12 @@ async fn follow_up(
     for (route, _) in mirrors {
         let mut run = Run::new(Reason::Followup, Scope::Ids(Vec::new()), None);
         run.only = Some(route.to_owned());
-        let update = |row| keys.apply(envelopes.follow_up(&run, &describe.name, row));
+        let envelope = if is_whole {
+            Envelopes::row
+        } else {
+            Envelopes::follow_up
+        };
+        let update = |row| keys.apply(envelope(&envelopes, &run, &describe.name, row));
         updates.extend(rows.iter().cloned().map(update));
     }
     Ok(Followed::Read(ids.len(), updates))

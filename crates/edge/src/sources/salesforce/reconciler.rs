@@ -157,9 +157,12 @@ impl Reconciler {
             run.done.push(object.to_owned());
             return Ok(());
         }
+        if !error.is_of_one_object() {
+            return Err(error);
+        }
         self.failures += 1;
         let may_pass = error.kind() != SourceErrorKind::Persistent && run.failure.is_none();
-        if !error.is_of_one_object() || may_pass && self.failures < MOST_FAILURES {
+        if may_pass && self.failures < MOST_FAILURES {
             return Err(error);
         }
         self.failures = 0;

@@ -13,7 +13,8 @@ use handoff_core::{Envelope, lock};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-const LONGEST_HOLD: Duration = Duration::from_secs(3);
+/// A reconcile and a follow-up can each take this long before live events have their turn.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// Beyond this many, every record is taken to have been journaled.
 const MOST_NOTED: usize = 200_000;
 
