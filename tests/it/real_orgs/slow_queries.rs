@@ -129,3 +129,15 @@ async fn of_formulas_that_are_too_complicated_a_mirror_asks_only_for_its_own() {
         .await;
     assert_eq!(world.sim.calls(Call::Retrieve), 0);
 }
+
+#[tokio::test]
+async fn a_formula_that_is_too_complicated_by_itself_is_named() {
+    let (world, _inspector, _edge) = capturing(ACCOUNTS).await;
+    seed(&world, "Account", 1, 1);
+    world
+        .sim
+        .quirks("Account", |it| it.most_formulas = Some(0))
+        .unwrap();
+    let output = world.handoff(&["reconcile", "--all", "--yes"]).await;
+    output.fails(1, "cannot read Account.Display_Name__c");
+}

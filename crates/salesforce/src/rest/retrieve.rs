@@ -156,9 +156,16 @@ impl Org {
         let refuses = &describe.learned.refuses_collections;
         let mut records = Vec::new();
         if !ids.is_empty() && !refuses.load(Relaxed) {
+            // Reads are split as far as one formula, so that the error can name the one to blame.
+            let what = match Vec::from_iter(columns.formulas())[..] {
+                [formula] if describe.learned.simplification().calls() > 1 => {
+                    format!("read {}.{formula}", describe.name)
+                }
+                _ => format!("read {}", describe.name),
+            };
             let body = serde_json::json!({"ids": ids, "fields": columns.names()});
             let call = Call {
-                what: &format!("read {}", describe.name),
+                what: &what,
                 method: Method::POST,
                 path: &format!("composite/sobjects/{}", describe.name),
                 headers: &[],

@@ -124,13 +124,14 @@ impl<'a> Columns<'a> {
         (0..parts).map(part).collect()
     }
 
+    pub fn formulas(&self) -> impl Iterator<Item = &str> {
+        let formulas = self.fields.iter().filter(|field| field.is_formula());
+        formulas.map(|field| field.name.as_str())
+    }
+
     /// Beyond this, no part has more than one formula, or many other fields.
     pub fn most_parts(&self) -> usize {
-        self.fields
-            .iter()
-            .filter(|field| field.is_formula())
-            .count()
-            .max(8)
+        self.formulas().count().max(8)
     }
 
     /// The fields to request. Salesforce refuses a name that is listed twice.
