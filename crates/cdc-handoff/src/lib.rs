@@ -22,6 +22,7 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use cli::{Common, EdgeCli, WorkerCli};
 use commands::HandoffCli;
@@ -29,16 +30,29 @@ use exit::{Exit, Result};
 use export::Export;
 use serve::Service;
 
+// Each event is a few dozen small allocations, which the system's allocator makes slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The `handoff` program.
 pub fn handoff() -> ExitCode {
     let cli: HandoffCli = command_line();
-    start(&cli.common, commands::dispatch(&cli.common, cli.command))
+    let runtime = match cli.command {
+        commands::Command::Run(_) => service_runtime(),
+        // A command may wait for the terminal, and its connections must stay alive meanwhile.
+        _ => threads(1),
+    };
+    start(
+        &cli.common,
+        runtime,
+        commands::dispatch(&cli.common, cli.command),
+    )
 }
 
 /// The `handoff-edge` program.
 pub fn edge() -> ExitCode {
     let cli: EdgeCli = command_line();
-    start(&cli.common, async {
+    start(&cli.common, service_runtime(), async {
         let config = load::config(&cli.common)?;
         let _export = Export::start("handoff-edge", &cli.serving)?;
         let services = vec![Service::edge(&config)?];
@@ -50,7 +64,7 @@ pub fn edge() -> ExitCode {
 /// The `handoff-worker` program.
 pub fn worker() -> ExitCode {
     let cli: WorkerCli = command_line();
-    start(&cli.common, async {
+    start(&cli.common, service_runtime(), async {
         let config = load::config(&cli.common)?;
         let _export = Export::start("handoff-worker", &cli.serving)?;
         let services = vec![Service::worker(&config, cli.shards)?];
@@ -66,14 +80,18 @@ fn command_line<T: Parser>() -> T {
 }
 
 /// Sets up logs, TLS and the runtime, and runs the program to its end.
-fn start(common: &Common, program: impl Future<Output = Result<()>>) -> ExitCode {
+fn start(
+    common: &Common,
+    mut runtime: Builder,
+    program: impl Future<Output = Result<()>>,
+) -> ExitCode {
     telemetry::start_logging(common.log_format);
     #[expect(
         deprecated,
         reason = "ring builds with only a C compiler, and no server that we speak to needs more"
     )]
     drop(rustls::crypto::ring::default_provider().install_default());
-    let runtime = match runtime() {
+    let runtime = match runtime.enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return Exit::Failed(format!("cannot start: {error}")).report(),
     };
@@ -83,15 +101,20 @@ fn start(common: &Common, program: impl Future<Output = Result<()>>) -> ExitCode
     outcome.map_or_else(Exit::report, |()| ExitCode::SUCCESS)
 }
 
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+fn service_runtime() -> Builder {
     // The work is mostly waiting. More threads would spend their time waking each other, and each
     // has a heap of its own.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads((cores / 2).clamp(1, 4))
-        // A debug build keeps copies of nested futures on the stack, and needs more than the usual
-        // 2 MiB. Only the part that is used takes memory.
-        .thread_stack_size(8 << 20)
-        .enable_all()
-        .build()
+    match (cores / 2).min(4) {
+        // This scheduler runs tasks in the order in which they woke, so acks share network writes.
+        0 | 1 => Builder::new_current_thread(),
+        count => threads(count),
+    }
+}
+
+fn threads(count: usize) -> Builder {
+    let mut builder = Builder::new_multi_thread();
+    // A debug build keeps copies of nested futures on the stack, and needs as much as the main thread has.
+    builder.worker_threads(count).thread_stack_size(8 << 20);
+    builder
 }
