@@ -39,7 +39,7 @@ pub use audit::{Audit, AuditMark, AuditStore, Hole};
 pub use consumers::ConsumerStore;
 pub use error::{Error, Full, Outage, Result};
 pub use events::{EventStore, Journaled};
-pub use feed::{AckWatermark, Acks, Delivery, Feed, Pulled, WindowLimits};
+pub use feed::{AckWatermark, Acks, Delivery, Feed, ParsedEvents, Pulled, WindowLimits};
 pub use health::{Component, Health, Problem, Reporter};
 pub use hospital::{Census, HospitalShard, HospitalStore, OpenCase};
 pub use leases::{LEASE, Lease, LeaseStore};

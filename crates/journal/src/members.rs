@@ -63,6 +63,13 @@ pub struct RouteView {
     /// A call to the route's target that is taking unusually long.
     #[serde(default, rename = "slowCall", skip_serializing_if = "Option::is_none")]
     pub slow_call: Option<RunningCall>,
+    /// Names in the route's jq that have turned out to be no fields.
+    #[serde(
+        default,
+        rename = "unknownFields",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub unknown_fields: Vec<String>,
 }
 
 /// A call that has not been answered yet.

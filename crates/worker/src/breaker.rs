@@ -33,6 +33,7 @@ struct State {
     /// Cancelled when the breaker opens, and replaced when it closes.
     opened: CancellationToken,
     is_announced: bool,
+    failing_since: Option<Instant>,
     recovered_at: Option<Timestamp>,
     no_quick_retries_until: Option<Instant>,
     /// Whether the last failure came after the target had taken its event.
@@ -67,7 +68,7 @@ impl SharedBreaker {
         let state = lock(&self.state);
         let wall_time = |time: Instant| Timestamp::now().checked_sub(time.elapsed()).ok();
         TargetHistory {
-            failing_since: state.breaker.failing_since().and_then(wall_time),
+            failing_since: state.failing_since.and_then(wall_time),
             recovered_at: state.recovered_at,
         }
     }
@@ -129,6 +130,7 @@ impl SharedBreaker {
             return;
         };
         state.opened.cancel();
+        state.failing_since = state.breaker.failing_since();
         if !state.is_announced && state.breaker.is_outage(Instant::now()) {
             state.is_announced = true;
             let correlation_id = event.correlation_id.clone();

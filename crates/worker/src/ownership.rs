@@ -8,8 +8,8 @@ use futures_util::future::{join_all, try_join_all};
 use handoff_core::shards::{ShardSet, Share, share};
 use handoff_core::timing::scaled;
 use handoff_journal::{
-    AckWatermark, Component, Health, Journal, Lease, Member, Result, Role, Roster, RouteRecord,
-    RouteView,
+    AckWatermark, Component, Health, Journal, Lease, Member, ParsedEvents, Result, Role, Roster,
+    RouteRecord, RouteView,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -50,6 +50,7 @@ pub(crate) struct Owner<'a> {
     shards: BTreeMap<u32, HeldShard>,
     /// They outlive a lapsed lease, because that is when a killed server forgets acks.
     watermarks: HashMap<LaneId, AckWatermark>,
+    parsed: ParsedEvents,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -102,6 +103,7 @@ impl<'a> Owner<'a> {
             audit_round: 0,
             shards: BTreeMap::new(),
             watermarks: HashMap::new(),
+            parsed: ParsedEvents::for_routes(worker.routes.len()),
         }
     }
 
@@ -291,6 +293,7 @@ impl<'a> Owner<'a> {
             generation: records.map(|record| record.generation).min().unwrap_or(0),
             breaker: route.breaker.cause().filter(|_| !self.shards.is_empty()),
             slow_call: route.pipeline.slow_call(),
+            unknown_fields: route.pipeline.unknown_fields(),
         }
     }
 
@@ -346,6 +349,7 @@ impl<'a> Owner<'a> {
                         journal: self.journal.clone(),
                     },
                     watermark: self.watermarks.entry(id).or_default().clone(),
+                    parsed: self.parsed.clone(),
                     health: self.health.clone(),
                     stop: stop.clone(),
                 };

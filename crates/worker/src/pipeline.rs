@@ -143,6 +143,10 @@ impl Pipeline {
         self.target.abandon(sequence_key)
     }
 
+    pub fn unknown_fields(&self) -> Vec<String> {
+        self.completion.unknown_fields(&self.config, &self.settings)
+    }
+
     pub fn slow_call(&self) -> Option<RunningCall> {
         self.target.slow_call()
     }

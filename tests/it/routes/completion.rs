@@ -45,6 +45,19 @@ async fn an_update_of_another_field_wipes_nothing_and_a_cleared_field_stays_clea
 }
 
 #[tokio::test]
+async fn status_names_a_field_that_the_user_cannot_read() {
+    let route = "entities: [Account], to: {stdout: {}}, transform: '{phone: .fields.Phone}'";
+    let (world, _handoff) = running(route, "").await;
+    world.sim.hide_field("Account", "Phone", true).unwrap();
+    super::account(&world, "Acme");
+    crate::support::eventually("the problem", async || {
+        let status = world.handoff(&["status"]).await;
+        status.stdout.contains("sends null for Phone")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn record_changes_sends_only_what_the_event_has() {
     let (world, _handoff) = running(&format!("{CUSTOMER}, record: changes"), "").await;
     world

@@ -20,6 +20,9 @@ use crate::{Envelope, keys};
 /// How long an event that has failed without getting a case waits for its next attempt.
 const SUSPECT_WAITS: Duration = Duration::from_secs(2);
 
+/// A case is stored a little after its failure, and so perhaps just after the outage has ended.
+const CASE_LAG: Duration = Duration::from_secs(10);
+
 /// A quick hash of a sequence key, for use in memory only. Keys that share one merely wait for each other.
 pub fn key_hash(key: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -30,7 +33,7 @@ pub fn key_hash(key: &str) -> u64 {
 /// What the route's breaker knows of its target.
 #[derive(Clone, Copy, Default)]
 pub struct TargetHistory {
-    /// While the breaker is open: when the failures began.
+    /// When the failures began that last opened the breaker.
     pub failing_since: Option<Timestamp>,
     /// When the breaker last closed.
     pub recovered_at: Option<Timestamp>,
@@ -268,8 +271,13 @@ impl ParkedIndex {
         let Some(since) = target.failing_since else {
             return;
         };
+        let recovered = target.recovered_at.filter(|recovered| *recovered >= since);
+        let until = recovered.and_then(|at| at.checked_add(scaled(CASE_LAG)).ok());
+        let outage = since..=until.unwrap_or(Timestamp::MAX);
         for (id, case) in &self.cases {
-            if case.state == State::Skipped && case.unproven_failure >= Some(since) {
+            if case.state == State::Skipped
+                && case.unproven_failure.is_some_and(|at| outage.contains(&at))
+            {
                 self.chores.entry(*id).or_insert(Chore::Reopen);
             }
         }

@@ -4,6 +4,7 @@ mod ack_watermark;
 mod acks;
 mod arrival;
 mod envelope;
+mod parsed;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub use self::ack_watermark::AckWatermark;
 use self::ack_watermark::Circumstances;
 pub use self::acks::Acks;
 use self::arrival::{Arrival, EventId, Received, Verdict};
+pub use self::parsed::ParsedEvents;
 use crate::consumers::Claimed;
 use crate::nats::{Consumer, pull_limit};
 use crate::{Connection, Journal, Lease, Outage, Result, RouteRecord};
@@ -80,6 +82,7 @@ pub struct Feed {
     watermark: AckWatermark,
     limits: WindowLimits,
     acks: Acks,
+    parsed: ParsedEvents,
     /// `None` when the consumer must be claimed before the next pull.
     claim: Option<Claim>,
     /// Somebody else has reset the consumer during this claim.
@@ -131,6 +134,7 @@ impl Feed {
         shard: u32,
         lease: Lease,
         watermark: AckWatermark,
+        parsed: ParsedEvents,
         limits: WindowLimits,
     ) -> Self {
         let consumer = Arc::new(Consumer {
@@ -145,6 +149,7 @@ impl Feed {
             consumer,
             lease,
             watermark,
+            parsed,
             limits,
             claim: None,
             was_reset: false,
@@ -219,7 +224,13 @@ impl Feed {
                     }
                     self.watermark
                         .new_event(event.sequence, self.connection().is_connected());
-                    return Delivery::new(&message, event, info.ack_subject).map(Pulled::Event);
+                    let envelope = self.parsed.read(&message, event)?;
+                    return Ok(Pulled::Event(Delivery::new(
+                        &message,
+                        envelope,
+                        event,
+                        info.ack_subject,
+                    )));
                 }
                 Verdict::LostAck => {
                     claim.has_repeated_acks = true;
@@ -376,17 +387,21 @@ impl Pull {
 }
 
 impl Delivery {
-    fn new(message: &Message, event: EventId, ack_subject: Subject) -> Result<Self> {
-        let envelope = envelope::read(message, event.sequence)?;
+    fn new(
+        message: &Message,
+        envelope: Arc<Envelope>,
+        event: EventId,
+        ack_subject: Subject,
+    ) -> Self {
         let headers = message.headers.as_ref();
         let traceparent = headers.and_then(|headers| headers.get("traceparent"));
-        Ok(Self {
+        Self {
             sequence: event.sequence,
-            envelope: Arc::new(envelope),
+            envelope,
             traceparent: traceparent.map(ToString::to_string),
             bytes: message.length,
             event,
             ack_subject,
-        })
+        }
     }
 }

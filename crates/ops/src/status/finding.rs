@@ -34,6 +34,7 @@ pub enum FindingKind {
     RoutePaused,
     BreakerOpen,
     SlowCall,
+    UnknownField,
     RouteBehind,
     /// A suggestion, and no problem.
     LimitedByRoundTrips,

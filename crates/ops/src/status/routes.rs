@@ -164,6 +164,15 @@ fn hold_up(snapshot: &Snapshot, route: &RouteOverview) -> Option<Finding> {
         .members
         .iter()
         .filter_map(|member| member.routes.get(name));
+    if let Some(field) = views.clone().flat_map(|view| &view.unknown_fields).next() {
+        let what = format!(
+            "Route {name} sends null for {field}, which is no field that the user can read."
+        );
+        let advice = "Correct the name, or give the user access to the field.";
+        return Some(
+            Finding::new(FindingKind::UnknownField, what, advice).with_command("handoff check"),
+        );
+    }
     if let Some(call) = views
         .filter_map(|view| view.slow_call.as_ref())
         .min_by_key(|call| call.began)

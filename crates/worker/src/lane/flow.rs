@@ -16,11 +16,12 @@ use super::handler::{Handled, Handler, Parking};
 use super::key_changes::KeyChanges;
 use super::retry_reporter::RetryReporter;
 use super::session::Session;
+use super::when_woken;
 
-/// The most that all of a route's windows hold together, as journaled.
-const ROUTE_BYTES: usize = 16 << 20;
+/// The most that all of a route's windows hold together, as journaled. Parsed, that is five times as much.
+const ROUTE_BYTES: usize = 4 << 20;
 /// The most attempts that all of a route's windows make at one time. Each takes memory.
-const ROUTE_ATTEMPTS: usize = 2048;
+const ROUTE_ATTEMPTS: usize = 1024;
 
 type Events = Window<Entry, Result<Handled>>;
 
@@ -84,6 +85,7 @@ impl<'a, 'lane> Flow<'a, 'lane> {
             shard.number,
             shard.lease.clone(),
             lane.watermark.clone(),
+            lane.parsed.clone(),
             self.limits,
         );
         let mut key_changes = KeyChanges::new(lane);
@@ -129,7 +131,7 @@ impl<'a, 'lane> Flow<'a, 'lane> {
             }
         });
         let mut pulls = pin!(pulls);
-        let mut ended = pin!(session.end.cancelled());
+        let mut ended = pin!(when_woken(session.end.cancelled()));
 
         let mut ending = loop {
             while parks.is_empty()
@@ -160,7 +162,7 @@ impl<'a, 'lane> Flow<'a, 'lane> {
             room.store(free, Relaxed);
             tokio::select! {
                 biased;
-                () = &mut ended => break Ending::Drain,
+                _ = &mut ended => break Ending::Drain,
                 Some((ticket, handled)) = attempts.next() => window.finish(ticket, handled),
                 Some(parked) = parks.next() => match parked {
                     Ok(true) => {}

@@ -19,8 +19,9 @@ mod session;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use handoff_journal::{AckWatermark, Health, Result, RouteRecord};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use handoff_journal::{AckWatermark, Health, ParsedEvents, Result, RouteRecord};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch::PANICKED;
@@ -38,6 +39,7 @@ pub(crate) struct Lane {
     pub record: RouteRecord,
     pub shard: OwnedShard,
     pub watermark: AckWatermark,
+    pub parsed: ParsedEvents,
     pub health: Health,
     /// Asks the lane to finish what it has in flight, and end.
     pub stop: CancellationToken,
@@ -48,7 +50,7 @@ impl Lane {
         let lease = &self.shard.lease;
         tokio::select! {
             biased;
-            () = lease.lost() => {}
+            _ = when_woken(lease.lost()) => {}
             _ = while_held(std::slice::from_ref(lease), self.run_sessions()) => {}
         }
     }
@@ -78,9 +80,14 @@ impl Lane {
         let flow = Flow::new(&session, reporter);
         let (flowed, retried) = tokio::join!(
             session.end_on_error(flow.run()),
-            session.end_on_error(retries.run())
+            when_woken(session.end_on_error(retries.run()))
         );
-        flowed.and(retried)?;
+        flowed.and(retried.unwrap_or(Ok(())))?;
         session.close().await
     }
+}
+
+/// Polls `work` only when it has been woken itself, and not for each event that wakes its lane.
+async fn when_woken<T>(work: impl Future<Output = T>) -> Option<T> {
+    FuturesUnordered::from_iter([work]).next().await
 }

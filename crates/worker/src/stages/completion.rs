@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 
-use handoff_core::config::{self, Record};
+use handoff_core::config::{self, Config, Record};
 use handoff_core::failure::Failure;
 use handoff_core::hospital::Edit;
 use handoff_core::{ChangeType, Envelope, lock};
@@ -14,8 +14,9 @@ use super::records::Records;
 
 pub struct Completion {
     names: BTreeSet<String>,
-    /// Each object and name that the log has warned of.
-    warned: Mutex<HashSet<(String, String)>>,
+
+    /// Each object and name that was no field when it was last needed.
+    unknown: Mutex<HashSet<(String, String)>>,
 }
 
 impl Completion {
@@ -23,8 +24,25 @@ impl Completion {
         let names = named.iter().filter(|_| route.record == Record::Completed);
         Self {
             names: names.cloned().collect(),
-            warned: Mutex::default(),
+            unknown: Mutex::default(),
         }
+    }
+
+    /// The names that have been read as null for every one of the route's objects.
+    pub fn unknown_fields(&self, config: &Config, route: &config::Route) -> Vec<String> {
+        let sources = route.sources().filter_map(|name| config.sources.get(name));
+        let objects: Vec<String> = sources
+            .flat_map(|source| source.objects())
+            .chain(route.entities.iter().map(ToString::to_string))
+            .filter(|object| route.takes(object))
+            .collect();
+        let unknown = lock(&self.unknown);
+        let is_unknown = |name: &&String| {
+            let lacks =
+                |object: &String| unknown.contains(&(object.to_lowercase(), (*name).clone()));
+            !objects.is_empty() && objects.iter().all(lacks)
+        };
+        self.names.iter().filter(is_unknown).cloned().collect()
     }
 
     /// The names that an event lacks, and that its record may have.
@@ -71,12 +89,9 @@ impl Completion {
                 wanted.push(&field.name);
             }
         }
-        for name in lacking.iter().filter(|name| {
-            describe
-                .field(name)
-                .is_none_or(|field| field.name != **name)
-        }) {
-            self.warn_once(&event.entity, name);
+        for name in lacking {
+            let is_field = describe.field(name).is_some_and(|field| field.name == name);
+            self.note(&event.entity, name, is_field);
         }
         if wanted.is_empty() {
             return Ok(true);
@@ -91,8 +106,12 @@ impl Completion {
         Ok(true)
     }
 
-    fn warn_once(&self, object: &str, name: &str) {
-        if lock(&self.warned).insert((object.to_owned(), name.to_owned())) {
+    fn note(&self, object: &str, name: &str, is_field: bool) {
+        let mut unknown = lock(&self.unknown);
+        let entry = (object.to_lowercase(), name.to_owned());
+        if is_field {
+            unknown.remove(&entry);
+        } else if unknown.insert(entry) {
             tracing::warn!(
                 "{object} has no field {name} that the user can read, so jq gets null for it"
             );
