@@ -3,6 +3,7 @@
 
 mod bare;
 mod camel;
+mod failures;
 mod idle;
 mod rig;
 mod scale;
@@ -23,7 +24,8 @@ const QUICK: [&str; 6] = [
     "latency_p99_ms",
     "binary_mib",
 ];
-const SLOW: [&str; 17] = [
+const SLOW: [&str; 18] = [
+    "failures",
     "window_drain",
     "window_three_nodes",
     "window_slow_target",
@@ -122,6 +124,7 @@ async fn measure(name: &str, events: usize) -> Value {
         "window_memory_mib" => scale::window_memory().await,
         "idle_one_route" => idle::one_route().await,
         "idle_thirty_routes" => idle::thirty_routes().await,
+        "failures" => failures::all().await,
         "restart_seconds" => speed::restart().await,
         "latency_p99_ms" => speed::latency(1, events / 12).await,
         "three_nodes_capture" => speed::capture(3, events / 2).await,
