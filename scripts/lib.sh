@@ -8,6 +8,7 @@ export PATH=$TOOLS/bin:$PATH
 NATS_VERSION=v2.15.1
 NATS_MINIMUM=v2.14.0
 NATS_CLI_VERSION=v0.5.0
+JQ_VERSIONS=(1.7.1 1.8.2)
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -39,20 +40,25 @@ provide_nats_server() {
   hash -r
 }
 
+machine() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
+
+# download_checked RELEASE_URL FILE FILE_OF_CHECKSUMS WHAT_TO_DO_INSTEAD
+download_checked() {
+  local expected actual
+  need curl "install it, or $4"
+  need openssl "install it, or $4"
+  curl -fsSL --max-time 300 -o "$TOOLS/$2" "$1/$2" || fail "cannot download $1/$2: $4"
+  expected=$(curl -fsSL --max-time 60 "$1/$3" | awk -v file="$2" '$2 == file { print $1 }') ||
+    fail "cannot download $1/$3"
+  actual=$(openssl dgst -sha256 -r "$TOOLS/$2")
+  [[ ${actual%% *} == "$expected" ]] || fail "$2 does not match its published checksum"
+}
+
 download_nats_server() {
-  local release=https://github.com/nats-io/nats-server/releases/download/$NATS_VERSION
-  local system machine name expected actual
-  system=$(uname -s | tr '[:upper:]' '[:lower:]')
-  machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  name=nats-server-$NATS_VERSION-$system-$machine
-  need curl "install it, or put nats-server $NATS_MINIMUM or later on PATH"
-  need openssl "install it, or put nats-server $NATS_MINIMUM or later on PATH"
-  curl -fsSL --max-time 300 -o "$TOOLS/$name.tar.gz" "$release/$name.tar.gz" ||
-    fail "cannot download $release/$name.tar.gz: put nats-server $NATS_MINIMUM or later on PATH"
-  expected=$(curl -fsSL --max-time 60 "$release/SHA256SUMS" | awk -v file="$name.tar.gz" '$2 == file { print $1 }') ||
-    fail "cannot download $release/SHA256SUMS"
-  actual=$(openssl dgst -sha256 -r "$TOOLS/$name.tar.gz")
-  [[ ${actual%% *} == "$expected" ]] || fail "$name.tar.gz does not match its published checksum"
+  local name
+  name=nats-server-$NATS_VERSION-$(uname -s | tr '[:upper:]' '[:lower:]')-$(machine)
+  download_checked "https://github.com/nats-io/nats-server/releases/download/$NATS_VERSION" "$name.tar.gz" SHA256SUMS \
+    "put nats-server $NATS_MINIMUM or later on PATH"
   tar -xzf "$TOOLS/$name.tar.gz" -C "$TOOLS/bin" --strip-components 1 "$name/nats-server"
   rm "$TOOLS/$name.tar.gz"
 }
@@ -74,6 +80,30 @@ provide_postgres() {
     brew install postgresql@17 >&2 && PATH=$(brew --prefix postgresql@17)/bin:$PATH
   fi || true
   has_postgres || fail "cannot install PostgreSQL: put its initdb and postgres on PATH"
+}
+
+# The releases of jq that the tests compare expressions with, each on PATH as jq-VERSION.
+provide_jq_releases() {
+  local version
+  for version in "${JQ_VERSIONS[@]}"; do
+    have "jq-$version" && continue
+    say "Installing jq $version in $TOOLS/bin"
+    mkdir -p "$TOOLS/bin"
+    if have micromamba; then
+      micromamba create -y -q -p "$TOOLS/bin/conda-jq-$version" -c conda-forge "jq=$version" >&2
+      ln -sf "conda-jq-$version/bin/jq" "$TOOLS/bin/jq-$version"
+    else
+      download_jq "$version"
+    fi
+  done
+}
+
+download_jq() {
+  local name
+  name=jq-$(uname -s | sed 's/Linux/linux/; s/Darwin/macos/')-$(machine)
+  download_checked "https://github.com/jqlang/jq/releases/download/jq-$1" "$name" sha256sum.txt "put jq $1 on PATH as jq-$1"
+  chmod +x "$TOOLS/$name"
+  mv "$TOOLS/$name" "$TOOLS/bin/jq-$1"
 }
 
 provide_nats_cli() {

@@ -14,10 +14,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::compile::{Filter, Script};
 use crate::evaluate::evaluate;
-use crate::{CPU_SECONDS, MEMORY_MIB};
+use crate::{CPU_SECONDS, MEMORY_MIB, STACK_MIB, on_large_stack};
 
 pub(crate) const ARGUMENT: &str = "--internal-jq-evaluator";
-const STACK_MIB: u64 = 32;
 
 /// Call this first in `main`. In a process that was started to evaluate expressions, it never
 /// returns.
@@ -26,18 +25,10 @@ pub fn serve_if_child() {
     if first_argument.is_none_or(|argument| argument != ARGUMENT) {
         return;
     }
-    if let Err(error) = serve_on_large_stack() {
+    if let Err(error) = on_large_stack(serve).flatten() {
         eprintln!("{error}");
     }
     std::process::exit(1);
-}
-
-fn serve_on_large_stack() -> io::Result<()> {
-    let thread = std::thread::Builder::new()
-        .stack_size((STACK_MIB << 20) as usize)
-        .spawn(serve)?;
-    // A panic has already printed its message, which the parent reads.
-    thread.join().unwrap_or(Ok(()))
 }
 
 /// Answers requests until the parent's pipe closes.

@@ -1,28 +1,9 @@
 //! From text to a filter that can reach nothing but its input and its variables.
 
-use jaq_core::compile::Undefined;
-use jaq_core::data::JustLut;
-use jaq_core::load::{self, Arena, File, Loader};
-use jaq_json::Val;
 use serde::{Deserialize, Serialize};
 
-use handoff_core::text::printable;
-
-use crate::slices;
-
-pub(crate) type Filter = jaq_core::Filter<JustLut<Val>>;
-
-/// Functions that are left out because they reach outside the expression. jaq itself lacks `input`,
-/// `inputs` and `$ENV`.
-const FORBIDDEN: [&str; 7] = [
-    "debug",
-    "debug_empty",
-    "env",
-    "halt",
-    "halt_error",
-    "stderr",
-    "stderr_empty",
-];
+use crate::syntax::{self, Name, Term};
+use crate::{builtins, on_large_stack};
 
 /// An expression's text and the names of its variables: all that is needed to compile it.
 #[derive(Serialize, Deserialize)]
@@ -32,100 +13,54 @@ pub(crate) struct Script {
     pub variables: Vec<String>,
 }
 
+/// An expression in which every name is defined.
+pub(crate) struct Filter {
+    pub term: Term,
+    pub variables: Vec<String>,
+}
+
 impl Script {
-    /// Compiles the text exactly as the user wrote it, so that an error's column is right.
+    /// Whether it compiles. Unlike [`Self::filter`], it can be called on any thread.
     pub fn check(&self) -> Result<(), String> {
-        self.compile(&self.text).map(drop)
+        on_large_stack(|| self.filter().map(drop)).map_err(|error| error.to_string())?
     }
 
-    /// Compiles the text for running, with its slices rewritten to accept null.
     pub fn filter(&self) -> Result<Filter, String> {
-        self.compile(&slices::as_indexes(&self.text))
-    }
-
-    fn compile(&self, code: &str) -> Result<Filter, String> {
-        let prelude = load::parse(include_str!("prelude.jq"), |parser| parser.defs())
-            .into_iter()
-            .flatten();
-        let definitions = jaq_core::defs()
-            .chain(jaq_std::defs())
-            .chain(jaq_json::defs())
-            .chain(prelude);
-        let natives = jaq_core::funs()
-            .chain(jaq_std::funs())
-            .chain(jaq_json::funs());
-        let arena = Arena::default();
-        let unreadable = |errors: load::Errors<&str, ()>| {
-            errors
-                .first()
-                .and_then(|(_, error)| syntax_error(code, error))
-                .unwrap_or_default()
-        };
-        let modules =
-            Loader::new(definitions.filter(|definition| !FORBIDDEN.contains(&definition.name)))
-                .load(&arena, File { code, path: () })
-                .map_err(unreadable)?;
-        load::import(&modules, |_| Err(String::new())).map_err(unreadable)?;
-        jaq_core::Compiler::default()
-            .with_funs(natives.filter(|(name, ..)| !FORBIDDEN.contains(name)))
-            .with_global_vars(self.variables.iter().map(String::as_str))
-            .compile(modules)
-            .map_err(|errors| {
-                let first = errors.iter().flat_map(|(_, undefined)| undefined).next();
-                first
-                    .map(|(name, kind)| located(code, name, &self.undefined(name, kind)))
-                    .unwrap_or_default()
-            })
-    }
-
-    fn undefined(&self, name: &str, kind: &Undefined) -> String {
-        match kind {
-            Undefined::Var if !self.variables.is_empty() => {
-                format!(
-                    "there is no variable {name}; here there are {}",
-                    self.variables.join(", ")
-                )
+        let parsed =
+            syntax::parse(&self.text).map_err(|error| self.located(error.at, &error.problem))?;
+        for name in parsed.free {
+            if let Some(problem) = self.undefined(name) {
+                return Err(self.located(name.text, &problem));
             }
-            Undefined::Filter(arity) => format!("there is no function {name}/{arity}"),
-            _ => format!("there is no {} {name}", kind.as_str()),
+        }
+        Ok(Filter {
+            term: parsed.term,
+            variables: self.variables.clone(),
+        })
+    }
+
+    fn undefined(&self, Name { text, arity }: Name) -> Option<String> {
+        if !text.starts_with('$') {
+            let is_missing = !builtins::is_offered(text, arity);
+            return is_missing.then(|| format!("there is no function {text}/{arity}"));
+        }
+        match &self.variables[..] {
+            known if known.iter().any(|variable| variable == text) => None,
+            [] => Some(format!("there is no variable {text}")),
+            known => Some(format!(
+                "there is no variable {text}; here there are {}",
+                known.join(", ")
+            )),
         }
     }
-}
 
-fn syntax_error(code: &str, error: &load::Error<&str>) -> Option<String> {
-    let (expected, found) = match error {
-        load::Error::Io(imports) => {
-            return Some(located(
-                code,
-                imports.first()?.0,
-                "import and include are not available",
-            ));
-        }
-        load::Error::Lex(errors) => errors
-            .first()
-            .map(|(expected, found)| (expected.as_str(), *found))?,
-        load::Error::Parse(errors) => errors
-            .first()
-            .map(|(expected, found)| (expected.as_str(), *found))?,
-    };
-    let shown = if found.is_empty() {
-        "the end".to_owned()
-    } else {
-        format!("`{}`", printable(found, 20))
-    };
-    Some(located(
-        code,
-        found,
-        &format!("expected {expected}, found {shown}"),
-    ))
-}
-
-/// Puts the line and column of `part`, which must be a slice of `code`, in front of `problem`.
-fn located(code: &str, part: &str, problem: &str) -> String {
-    let offset = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
-    let before = code.get(..offset).unwrap_or(code);
-    let line = before.split('\n').count();
-    let start_of_line = before.rsplit('\n').next().unwrap_or_default();
-    let column = start_of_line.chars().count() + 1;
-    format!("line {line}, column {column} of the jq expression: {problem}")
+    /// Puts the line and column of `part`, which must be a slice of the text, in front of `problem`.
+    fn located(&self, part: &str, problem: &str) -> String {
+        let offset = part.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        let before = self.text.get(..offset).unwrap_or(&self.text);
+        let line = before.split('\n').count();
+        let start_of_line = before.rsplit('\n').next().unwrap_or_default();
+        let column = start_of_line.chars().count() + 1;
+        format!("line {line}, column {column} of the jq expression: {problem}")
+    }
 }

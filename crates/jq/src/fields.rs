@@ -6,16 +6,13 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use jaq_core::load::lex::StrPart;
-use jaq_core::load::parse::{BinaryOp, Def, Pattern};
-use jaq_core::load::{self, parse};
-use jaq_core::path::{Part, Path};
+use crate::on_large_stack;
+use crate::syntax::{self, Binary, Function, Pattern, Term};
 
-type Term<'a> = parse::Term<&'a str>;
-
-/// These two keep the work small for an expression that doubles it at every step.
+/// These keep the work small for an expression that doubles it at every step.
 const DEEPEST_SHAPE: usize = 4;
 const MOST_STEPS: u32 = 200_000;
+const DEEPEST_CALL: u32 = 4000;
 
 /// Functions that run their argument on each item of their input.
 #[rustfmt::skip]
@@ -25,8 +22,8 @@ const OVER_ITEMS: [&str; 12] = [
 ];
 /// Functions whose result has its input's keys, or some of them.
 #[rustfmt::skip]
-const KEEPING_KEYS: [&str; 8] = [
-    "del", "delpaths", "map_values", "objects", "pick", "select", "values", "walk",
+const KEEPING_KEYS: [&str; 9] = [
+    "del", "delpaths", "map_values", "objects", "pick", "recurse", "select", "values", "walk",
 ];
 
 /// The names that `jq` looks up in the `fields` of the envelope that is its input.
@@ -34,12 +31,15 @@ const KEEPING_KEYS: [&str; 8] = [
 /// A name that is computed from the event is not found. Nor is a field that is only deleted,
 /// overwritten, tested with `has`, or passed on with all the others.
 pub fn fields_named(jq: &str) -> BTreeSet<String> {
-    let mut reader = Reader::default();
-    if let Some(term) = load::parse(jq, |parser| parser.term()) {
-        let envelope = Shape::of(Known::Fields).under(Step::Key("fields"));
-        reader.follow(&term, &envelope, &Scope::default());
-    }
-    reader.names
+    let names = on_large_stack(|| {
+        let mut reader = Reader::default();
+        if let Ok(parsed) = syntax::parse(jq) {
+            let envelope = Shape::of(Known::Fields).under(Step::Key("fields"));
+            reader.follow(&parsed.term, &envelope, &Scope::default());
+        }
+        reader.names
+    });
+    names.unwrap_or_default()
 }
 
 /// As [`fields_named`], for an expression whose input is what `transform` makes of the envelope.
@@ -123,9 +123,9 @@ struct Scope<'a>(Option<Rc<(Binding<'a>, Scope<'a>)>>);
 enum Binding<'a> {
     Variable(&'a str, Shape<'a>),
     /// A function does not see itself, so a recursive call is not followed.
-    Function(&'a Def<&'a str, Term<'a>>),
+    Function(&'a Function),
     /// A function's argument, with the scope of the call.
-    Argument(&'a str, &'a Term<'a>, Scope<'a>),
+    Argument(&'a str, &'a Term, Scope<'a>),
 }
 
 impl<'a> Scope<'a> {
@@ -151,54 +151,79 @@ impl<'a> Scope<'a> {
 struct Reader {
     names: BTreeSet<String>,
     steps: u32,
+    depth: u32,
 }
 
 impl Reader {
     /// Notes the fields that a term reads, and gives the shape of its result.
-    fn follow<'a>(
-        &mut self,
-        term: &'a Term<'a>,
-        input: &Shape<'a>,
-        scope: &Scope<'a>,
-    ) -> Shape<'a> {
+    fn follow<'a>(&mut self, term: &'a Term, input: &Shape<'a>, scope: &Scope<'a>) -> Shape<'a> {
         self.steps += 1;
-        if self.steps > MOST_STEPS {
+        if self.steps > MOST_STEPS || self.depth == DEEPEST_CALL {
             return Shape::default();
         }
+        self.depth += 1;
+        let shape = self.term(term, input, scope);
+        self.depth -= 1;
+        shape
+    }
+
+    fn term<'a>(&mut self, term: &'a Term, input: &Shape<'a>, scope: &Scope<'a>) -> Shape<'a> {
         match term {
-            Term::Id | Term::Recurse => input.clone(),
-            Term::Num(_) | Term::Break(_) | Term::Arr(None) => Shape::default(),
-            Term::Var(name) => scope.variable(name),
-            Term::Str(_, parts) => self.string(parts, input, scope),
-            Term::Arr(Some(items)) => self.follow(items, input, scope).under(Step::Item),
-            Term::Obj(entries) => self.object(entries, input, scope),
-            Term::Neg(inner) | Term::Label(_, inner) => self.follow(inner, input, scope),
-            Term::BinOp(left, operator, right) => {
-                self.operation(left, operator, right, input, scope)
+            Term::Identity => input.clone(),
+            Term::Literal(value) => match value.as_str() {
+                Some(text) => Shape::of(Known::Text(text)),
+                None => Shape::default(),
+            },
+            Term::Break(_) => Shape::default(),
+            Term::Variable(name) => scope.variable(name),
+            Term::Interpolation(parts) => {
+                self.follow_all(parts, input, scope);
+                Shape::default()
             }
-            Term::Path(start, path) => {
-                let start = self.follow(start, input, scope);
-                self.path(start, path, input, scope)
+            Term::Array(items) => self.follow(items, input, scope).under(Step::Item),
+            Term::Object(entries) => self.object(entries, input, scope),
+            Term::Negate(inner) | Term::Label(_, inner) => self.follow(inner, input, scope),
+            Term::Index { target, key, .. } => {
+                let target = self.follow(target, input, scope);
+                let keys = self.follow(key, input, scope);
+                match **key {
+                    // A slice.
+                    Term::Object(_) => target.at(Some(Step::Item)).under(Step::Item),
+                    _ => self.index(&target, &keys),
+                }
             }
-            Term::TryCatch(body, handler) => {
-                let result = self.follow(body, input, scope);
-                result.or(self.follow_all(handler.as_deref(), &Shape::default(), scope))
-            }
-            Term::IfThenElse(branches, otherwise) => {
-                self.follow_all(branches.iter().map(|(test, _)| test), input, scope);
-                let result = self.follow_all(branches.iter().map(|(_, then)| then), input, scope);
-                result.or(match otherwise {
-                    Some(otherwise) => self.follow(otherwise, input, scope),
-                    None => input.clone(),
-                })
-            }
-            Term::Fold(_, items, pattern, stages) => {
-                let item = self.follow(items, input, scope);
-                let scope = self.bind(pattern, item, input, scope);
-                let next = |state, stage| self.follow(stage, &state, &scope);
+            Term::Iterate { target, .. } => self.follow(target, input, scope).at(None),
+            Term::Pipe(stages) => {
+                let next = |shape, stage| self.follow(stage, &shape, scope);
                 stages.iter().fold(input.clone(), next)
             }
-            Term::Def(functions, body) => {
+            Term::Comma(terms) => self.follow_all(terms, input, scope),
+            Term::Binary(left, operator, right) => {
+                self.operation(left, *operator, right, input, scope)
+            }
+            Term::Try(body, handler) => {
+                let result = self.follow(body, input, scope);
+                result.or(self.follow(handler, &Shape::default(), scope))
+            }
+            Term::If(branches, otherwise) => {
+                self.follow_all(branches.iter().map(|(test, _)| test), input, scope);
+                let result = self.follow_all(branches.iter().map(|(_, then)| then), input, scope);
+                result.or(self.follow(otherwise, input, scope))
+            }
+            Term::Bind(source, pattern, body) => {
+                let value = self.follow(source, input, scope);
+                let scope = self.bind(pattern, value, scope);
+                self.follow(body, input, &scope)
+            }
+            Term::Fold(fold) => {
+                let item = self.follow(&fold.source, input, scope);
+                let scope = self.bind(&fold.pattern, item, scope);
+                let stages = [&fold.start, &fold.update].into_iter().chain(&fold.extract);
+                stages.fold(input.clone(), |state, stage| {
+                    self.follow(stage, &state, &scope)
+                })
+            }
+            Term::Define(functions, body) => {
                 let define = |scope: Scope<'a>, function| scope.with(Binding::Function(function));
                 self.follow(body, input, &functions.iter().fold(scope.clone(), define))
             }
@@ -208,7 +233,7 @@ impl Reader {
 
     fn follow_all<'a>(
         &mut self,
-        terms: impl IntoIterator<Item = &'a Term<'a>>,
+        terms: impl IntoIterator<Item = &'a Term>,
         input: &Shape<'a>,
         scope: &Scope<'a>,
     ) -> Shape<'a> {
@@ -230,59 +255,16 @@ impl Reader {
         result
     }
 
-    fn path<'a>(
-        &mut self,
-        start: Shape<'a>,
-        path: &'a Path<Term<'a>>,
-        input: &Shape<'a>,
-        scope: &Scope<'a>,
-    ) -> Shape<'a> {
-        path.0.iter().fold(start, |shape, (part, _)| match part {
-            Part::Index(key) => {
-                let keys = self.follow(key, input, scope);
-                self.index(&shape, &keys)
-            }
-            Part::Range(None, None) => shape.at(None),
-            Part::Range(from, to) => {
-                self.follow_all(from.iter().chain(to), input, scope);
-                shape.at(Some(Step::Item)).under(Step::Item)
-            }
-        })
-    }
-
-    fn string<'a>(
-        &mut self,
-        parts: &'a [StrPart<&'a str, Term<'a>>],
-        input: &Shape<'a>,
-        scope: &Scope<'a>,
-    ) -> Shape<'a> {
-        if let [StrPart::Str(text)] = parts {
-            return Shape::of(Known::Text(text));
-        }
-        for part in parts {
-            if let StrPart::Term(term) = part {
-                self.follow(term, input, scope);
-            }
-        }
-        Shape::default()
-    }
-
     fn object<'a>(
         &mut self,
-        entries: &'a [(Term<'a>, Option<Term<'a>>)],
+        entries: &'a [(Term, Term)],
         input: &Shape<'a>,
         scope: &Scope<'a>,
     ) -> Shape<'a> {
         let mut object = Shape::default();
         for (key, value) in entries {
-            let mut keys = self.follow(key, input, scope);
-            let value = match (key, value) {
-                (_, Some(value)) => self.follow(value, input, scope),
-                (Term::Var(name), None) => {
-                    std::mem::replace(&mut keys, Shape::of(Known::Text(&name[1..])))
-                }
-                (_, None) => self.index(input, &keys),
-            };
+            let keys = self.follow(key, input, scope);
+            let value = self.follow(value, input, scope);
             for key in keys.texts() {
                 object = object.or(value.clone().under(Step::Key(key)));
             }
@@ -292,62 +274,48 @@ impl Reader {
 
     fn operation<'a>(
         &mut self,
-        left: &'a Term<'a>,
-        operator: &'a BinaryOp<&'a str>,
-        right: &'a Term<'a>,
+        left: &'a Term,
+        operator: Binary,
+        right: &'a Term,
         input: &Shape<'a>,
         scope: &Scope<'a>,
     ) -> Shape<'a> {
-        if matches!(operator, BinaryOp::Assign) {
+        if matches!(operator, Binary::Assign) {
             let value = self.follow(right, input, scope);
             return input.clone().or(placed_at(left, value));
         }
         let first = self.follow(left, input, scope);
         match operator {
-            BinaryOp::Pipe(None) => self.follow(right, &first, scope),
-            BinaryOp::Pipe(Some(pattern)) => {
-                let scope = self.bind(pattern, first, input, scope);
-                self.follow(right, input, &scope)
+            Binary::Alternative => first.or(self.follow(right, input, scope)),
+            Binary::Or | Binary::And | Binary::Compare(_) => {
+                self.follow(right, input, scope);
+                Shape::default()
             }
-            BinaryOp::Comma | BinaryOp::Alt => first.or(self.follow(right, input, scope)),
-            BinaryOp::Math(_) => {
+            Binary::Calculate(_) => {
                 // Objects and arrays are merged, but two texts make a new one.
                 let mut both = first.or(self.follow(right, input, scope));
                 both.0
                     .retain(|(path, known)| !path.is_empty() || *known == Known::Fields);
                 both
             }
-            BinaryOp::Update => {
+            Binary::Update => {
                 let value = self.follow(right, &first, scope);
                 input.clone().or(placed_at(left, value))
             }
-            BinaryOp::Assign | BinaryOp::UpdateMath(_) | BinaryOp::UpdateAlt => {
+            Binary::Assign | Binary::UpdateWith(_) => {
                 let value = self.follow(right, input, scope);
                 input.clone().or(placed_at(left, value))
-            }
-            BinaryOp::Or | BinaryOp::And | BinaryOp::Cmp(_) => {
-                self.follow(right, input, scope);
-                Shape::default()
             }
         }
     }
 
-    fn bind<'a>(
-        &mut self,
-        pattern: &'a Pattern<&'a str>,
-        value: Shape<'a>,
-        input: &Shape<'a>,
-        scope: &Scope<'a>,
-    ) -> Scope<'a> {
+    fn bind<'a>(&mut self, pattern: &'a Pattern, value: Shape<'a>, scope: &Scope<'a>) -> Scope<'a> {
         match pattern {
-            Pattern::Var(name) => scope.with(Binding::Variable(name, value)),
-            Pattern::Arr(items) => items.iter().fold(scope.clone(), |scope, item| {
-                self.bind(item, value.at(Some(Step::Item)), input, &scope)
-            }),
-            Pattern::Obj(entries) => entries.iter().fold(scope.clone(), |scope, (key, entry)| {
-                let keys = self.follow(key, input, &scope);
+            Pattern::Variable(name) => scope.with(Binding::Variable(name, value)),
+            Pattern::Parts(parts) => parts.iter().fold(scope.clone(), |scope, (key, part)| {
+                let keys = self.follow(key, &value, &scope);
                 let value = self.index(&value, &keys);
-                self.bind(entry, value, input, &scope)
+                self.bind(part, value, &scope)
             }),
         }
     }
@@ -355,7 +323,7 @@ impl Reader {
     fn call<'a>(
         &mut self,
         name: &str,
-        arguments: &'a [Term<'a>],
+        arguments: &'a [Term],
         input: &Shape<'a>,
         scope: &Scope<'a>,
     ) -> Shape<'a> {
@@ -367,16 +335,11 @@ impl Reader {
                     return self.follow(term, input, caller);
                 }
                 Binding::Function(function)
-                    if function.name == name && function.args.len() == arguments.len() =>
+                    if function.name == name && function.parameters.len() == arguments.len() =>
                 {
                     let mut inner = outer.clone();
-                    for (parameter, argument) in function.args.iter().zip(arguments) {
-                        if parameter.starts_with('$') {
-                            let value = self.follow(argument, input, scope);
-                            inner = inner.with(Binding::Variable(parameter, value));
-                        }
-                        let name = parameter.trim_start_matches('$');
-                        inner = inner.with(Binding::Argument(name, argument, scope.clone()));
+                    for (parameter, argument) in function.parameters.iter().zip(arguments) {
+                        inner = inner.with(Binding::Argument(parameter, argument, scope.clone()));
                     }
                     return self.follow(&function.body, input, &inner);
                 }
@@ -389,7 +352,7 @@ impl Reader {
     fn builtin<'a>(
         &mut self,
         name: &str,
-        arguments: &'a [Term<'a>],
+        arguments: &'a [Term],
         input: &Shape<'a>,
         scope: &Scope<'a>,
     ) -> Shape<'a> {
@@ -398,11 +361,11 @@ impl Reader {
             ("with_entries", [change]) => {
                 self.follow(change, &Shape::default(), scope);
                 match change {
-                    Term::Call("select", _) => input.clone(),
+                    Term::Call(name, _) if name == "select" => input.clone(),
                     _ => Shape::default(),
                 }
             }
-            ("getpath", [Term::Arr(Some(keys))]) => self.get_path(input, keys, input, scope),
+            ("getpath", [Term::Array(keys)]) => self.get_path(input, keys, input, scope),
             ("first" | "last" | "limit", [_, ..]) => self.follow_all(arguments, input, scope),
             ("any" | "all" | "INDEX", [items, each]) => {
                 let item = self.follow(items, input, scope);
@@ -431,13 +394,13 @@ impl Reader {
     fn get_path<'a>(
         &mut self,
         start: &Shape<'a>,
-        keys: &'a Term<'a>,
+        keys: &'a Term,
         input: &Shape<'a>,
         scope: &Scope<'a>,
     ) -> Shape<'a> {
-        if let Term::BinOp(first, BinaryOp::Comma, rest) = keys {
-            let start = self.get_path(start, first, input, scope);
-            return self.get_path(&start, rest, input, scope);
+        if let Term::Comma(keys) = keys {
+            let next = |shape, key| self.get_path(&shape, key, input, scope);
+            return keys.iter().fold(start.clone(), next);
         }
         let keys = self.follow(keys, input, scope);
         self.index(start, &keys)
@@ -445,20 +408,17 @@ impl Reader {
 }
 
 /// The shape of an object that has `value` at a path, if that is as plain as `.a.b`.
-fn placed_at<'a>(path: &'a Term<'a>, value: Shape<'a>) -> Shape<'a> {
-    let Term::Path(_, Path(parts)) = path else {
-        return Shape::default();
-    };
-    parts
-        .iter()
-        .rev()
-        .fold(value, |value, (part, _)| match part {
-            Part::Index(Term::Str(None, text)) => match text[..] {
-                [StrPart::Str(key)] => value.under(Step::Key(key)),
-                _ => Shape::default(),
-            },
-            _ => Shape::default(),
-        })
+fn placed_at<'a>(path: &'a Term, value: Shape<'a>) -> Shape<'a> {
+    match path {
+        Term::Identity => value,
+        Term::Index { target, key, .. }
+            if let Term::Literal(key) = &**key
+                && let Some(key) = key.as_str() =>
+        {
+            placed_at(target, value.under(Step::Key(key)))
+        }
+        _ => Shape::default(),
+    }
 }
 
 #[cfg(test)]

@@ -71,6 +71,7 @@ impl Evaluator {
             .arg0("handoff-jq")
             .arg(ARGUMENT)
             .env_clear()
+            .envs(std::env::var_os("TZ").map(|zone| ("TZ", zone)))
             // Its own process group keeps Ctrl-C from it, so it works while the parent shuts down.
             .process_group(0)
             .stdin(Stdio::piped())

@@ -1,3 +1,6 @@
+mod against_jq;
+mod random;
+
 use std::path::Path;
 
 use handoff_core::config::{Expression, Place};
@@ -46,39 +49,8 @@ fn a_missing_field_is_null() {
 }
 
 #[test]
-fn results_are_those_of_jq() {
-    for (jq, input, result) in [
-        ("[., $a, $b]", "1 2 3", "[1,2,3]"),
-        (
-            r#"[.[:2], .[1:], .[1:-1], "\(.[(.[:1] | length):2])", [{a: 1}]]"#,
-            r#""é😀c""#,
-            r#"["é😀","😀c","😀","😀",[{"a":1}]]"#,
-        ),
-        (".[1:] = [9]", "[1,2,3]", "[1,9]"),
-        (
-            r#"[join("-"), ([] | join("-"))]"#,
-            r#"["a",null,1]"#,
-            r#"["a--1",""]"#,
-        ),
-        (
-            r#"[ltrimstr("a"), rtrimstr("c"), IN("x", "abc"), IN("x")]"#,
-            r#""abc""#,
-            r#"["bc","ab",true,false]"#,
-        ),
-        (
-            "[INDEX(.name), from_entries]",
-            r#"[{"name":"n","value":false}]"#,
-            r#"[{"n":{"name":"n","value":false}},{"n":false}]"#,
-        ),
-        ("@csv", r#"["a\"b",null,1]"#, r#""\"a\"\"b\",,1""#),
-        (
-            "[4 / 2, 1 / 4, nan, 01.5, infinite > 1]",
-            "0",
-            "[2,0.25,null,1.5,true]",
-        ),
-    ] {
-        assert_eq!(run(jq, input).unwrap(), result, "{jq}");
-    }
+fn variables_follow_the_input() {
+    assert_eq!(run("[., $a, $b]", "1 2 3").unwrap(), "[1,2,3]");
 }
 
 #[test]
@@ -88,9 +60,83 @@ fn numbers_and_text_pass_through_exactly() {
 }
 
 #[test]
+fn unlike_jq_integers_stay_exact_and_times_keep_their_fractions() {
+    for (jq, input, result) in [
+        (
+            "[. + 1, . * 10 - 3, . % 1000, -., (-. | abs | floor), . + 1 > .]",
+            "9007199254740993",
+            "[9007199254740994,90071992547409927,993,-9007199254740993,9007199254740993,true]",
+        ),
+        (
+            r#""\(. * .)""#,
+            "123456789012",
+            r#""15241578753153483936144""#,
+        ),
+        (
+            "[fromdate, (fromdate | todate), (fromdate | floor | todate)]",
+            r#""2026-03-01T10:30:00.250+0100""#,
+            r#"[1772357400.25,"2026-03-01T09:30:00.25Z","2026-03-01T09:30:00Z"]"#,
+        ),
+        ("todate", "-1.25", r#""1969-12-31T23:59:58.75Z""#),
+        (
+            r#"strptime("%FT%T%.fZ") | strftime("%S%.3f %S.%f")"#,
+            r#""2026-03-01T09:30:07.120Z""#,
+            r#""07.120 07.12""#,
+        ),
+    ] {
+        assert_eq!(run(jq, input).unwrap(), result, "{jq}");
+    }
+}
+
+#[test]
+fn what_jq_would_do_and_we_do_not_cannot_be_caught() {
+    for (jq, cause) in [
+        (r#"strftime("%Ey")"#, "not supported"),
+        (r#""1" | strptime("%j")"#, "not supported"),
+        ("1772357400000 | todate", "milliseconds"),
+        (". as $x | del($x)", "where a path"),
+        (r#""/w==" | @base64d"#, "not UTF-8"),
+    ] {
+        let failure = run(&format!("({jq})? // null"), "0").unwrap_err();
+        assert!(failure.error.contains(cause), "{jq}: {failure:?}");
+    }
+}
+
+#[test]
+fn an_expression_that_is_nested_too_deeply_is_refused() {
+    for (before, after) in [
+        ("(", ")"),
+        ("[", "]"),
+        ("{a: ", "}"),
+        ("\"\\(", ")\""),
+        ("-", ""),
+        ("try ", ""),
+        ("if . then ", " end"),
+        ("def f: ", "; f"),
+        ("reduce ", " as $x (0; 1)"),
+        (". as $x | ", ""),
+        ("", " + 1"),
+        ("", "[0]"),
+        ("", "?"),
+        ("(", &format!("{})", " + 1".repeat(3))),
+    ] {
+        let nested = |depth| format!("{}.{}", before.repeat(depth), after.repeat(depth));
+        assert!(
+            complaint(&nested(100_000)).contains("nested more than 1000"),
+            "{before}{after}"
+        );
+        assert!(crate::fields_named(&nested(100_000)).is_empty());
+        Program::compile_text(&nested(200), &Place::file(Path::new("map.jq")), &[]).unwrap();
+    }
+    assert!(complaint(&format!(". as {}", "[".repeat(100_000))).contains("nested more than"));
+    let long = format!("[{}0] | length", "1, ".repeat(100_000));
+    assert_eq!(run(&long, "0").unwrap(), "100001");
+}
+
+#[test]
 fn values_reach_the_excerpt_and_never_the_error() {
     for (jq, kind) in [
-        (".a", "indexed"),
+        (". as $key | 1 | .[$key]", "indexed"),
         (". + 1", "calculated"),
         (".[]", "wrong type"),
         ("error", "raised"),
@@ -101,7 +147,7 @@ fn values_reach_the_excerpt_and_never_the_error() {
             failure.error.contains(kind) && !failure.error.contains("078"),
             "{failure:?}"
         );
-        assert!(failure.excerpt.unwrap().contains("078-05-1120"));
+        assert!(failure.excerpt.unwrap().contains("078-05"));
     }
 }
 
@@ -115,7 +161,8 @@ fn a_result_is_one_json_value_within_limits() {
             r#"reduce range(40) as $_ ("x" * 100000; [., .])"#,
             "more than 8 MiB",
         ),
-        ("{(1): 2}", "not a string"),
+        ("{(1): 2}", "wrong type"),
+        ("1 / .", "divided by zero"),
     ] {
         assert!(run(jq, "0").unwrap_err().error.contains(cause), "{jq}");
     }
