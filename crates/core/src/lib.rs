@@ -7,6 +7,7 @@ pub mod config;
 mod envelope;
 pub mod failure;
 pub mod hospital;
+pub mod json;
 pub mod keys;
 pub mod loss;
 pub mod mirror;

@@ -3,6 +3,7 @@
 
 mod capture;
 mod error;
+mod exclusions;
 mod gauges;
 mod janitor;
 mod membership;
@@ -184,13 +185,16 @@ impl Edge {
         captures.join_all().await;
     }
 
-    /// Takes from routes the sources that the file no longer gives them, once every running program
-    /// has that file.
+    /// Takes from routes the sources that the file no longer gives them, and notes their new
+    /// filters, once every running program has that file.
     async fn follow_rollouts(&self, journal: &Journal, health: &Health) {
         let reporter = health.reporter(Component::program("routes"));
+        let routes = journal.routes();
+        let filters = handoff_journal::RouteStore::filter_hashes(&self.config);
         loop {
             sleep(LOOK_AT_ROUTES_EVERY).await;
-            match journal.routes().drop_sources(&self.config).await {
+            let noted = routes.note_filters(&self.config, &filters).await;
+            match noted.and(routes.drop_sources(&self.config).await) {
                 Ok(()) => reporter.clear(),
                 Err(error) => reporter.raise(error),
             }

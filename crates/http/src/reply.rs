@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_core::failure::Failure;
+use handoff_core::json;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use reqwest::StatusCode;
@@ -57,13 +58,18 @@ impl Reply {
         }
     }
 
-    /// The body as JSON, or null if it is empty.
+    /// Like [`Self::answer`], but every value must be readable.
     pub fn json(&self) -> Result<Value, Failure> {
-        self.json_within(usize::MAX)
+        let value = self.answer()?;
+        if json::has_unreadable(&value) {
+            let problem = "the reply has a value that is not JSON, or is nested too deeply";
+            return Err(self.quoted_in(Failure::permanent(problem)));
+        }
+        Ok(value)
     }
 
-    /// The body as JSON, be it written as that or as XML. It refuses a body that is nested too deeply
-    /// to store in a case.
+    /// The body as JSON, be it written as that or as XML, and shallow enough to store in a case. It
+    /// may have unreadable values, as [`Self::json_within`] says.
     pub fn answer(&self) -> Result<Value, Failure> {
         self.json_within(DEEPEST).or_else(|failure| {
             if self.is_cut || !self.is_xml() {
@@ -88,25 +94,23 @@ impl Reply {
         Some(name.trim().trim_matches('"'))
     }
 
-    fn json_within(&self, deepest: usize) -> Result<Value, Failure> {
+    /// The body as JSON, or null if it is empty. A bad value, or one that is nested deeper than
+    /// `deepest`, is replaced as [`json::read`] says, so that the rest can still be used.
+    pub fn json_within(&self, deepest: usize) -> Result<Value, Failure> {
         if self.is_cut {
             return Err(Failure::permanent("the reply is over the size limit"));
         }
-        let body = self
-            .body
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&self.body)
-            .trim_ascii();
-        if body.is_empty() {
+        if self.is_empty() {
             return Ok(Value::Null);
         }
-        let problem = match serde_json::from_slice(body) {
-            Ok(json) if depth(&json) <= deepest => return Ok(json),
-            // serde_json reports its depth limit as a syntax error; only the text differs.
-            Err(error) if !error.to_string().starts_with("recursion limit") => "is not JSON",
-            _ => "is nested too deeply",
-        };
-        Err(self.quoted_in(Failure::permanent(format!("the reply {problem}"))))
+        json::read(&self.body, deepest)
+            .map_err(|_| self.quoted_in(Failure::permanent("the reply is not JSON")))
+    }
+
+    /// Whether the body has nothing but white space.
+    pub fn is_empty(&self) -> bool {
+        let without_mark = self.body.strip_prefix("\u{feff}".as_bytes());
+        without_mark.unwrap_or(&self.body).trim_ascii().is_empty()
     }
 
     /// `failure`, with the body as its excerpt.
@@ -146,14 +150,6 @@ impl Reply {
         DateTimeParser::new()
             .parse_timestamp(self.headers.get(header)?.to_str().ok()?)
             .ok()
-    }
-}
-
-fn depth(json: &Value) -> usize {
-    match json {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
-        _ => 0,
     }
 }
 

@@ -55,7 +55,7 @@ pub use overview::{Overview, RouteOverview};
 pub use parents::ParentStore;
 pub use provision::{ForeignStream, History};
 pub use retention::{RetentionStore, Survey, Unfinished};
-pub use route_record::RouteRecord;
+pub use route_record::{FilterRecord, RouteRecord};
 pub use routes::{RouteStore, Standing};
 pub use seen::SeenStore;
 pub use sources::{

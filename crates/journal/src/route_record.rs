@@ -25,6 +25,9 @@ pub struct RouteRecord {
     pub joined: BTreeMap<String, u64>,
     /// When a source was last added.
     pub widened: Option<Timestamp>,
+    /// What tells which events the route has dropped, since nothing records each one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<FilterRecord>,
     /// Whether the edge is to send the route every existing record of each source, once.
     pub backfill: bool,
     pub paused: bool,
@@ -38,7 +41,22 @@ pub struct RouteRecord {
     pub generation: u64,
 }
 
+/// The settings that decide which events a route drops, as last seen in every running program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FilterRecord {
+    /// From `Route::filter_hash`.
+    pub hash: String,
+    /// Events up to this journal sequence may have met other settings.
+    pub after: u64,
+}
+
 impl RouteRecord {
+    /// Whether the event at `sequence` may have met settings other than those with this hash.
+    pub fn may_have_had_other_filter(&self, hash: Option<&str>, sequence: u64) -> bool {
+        let differs =
+            |filter: &FilterRecord| hash != Some(&filter.hash) || sequence <= filter.after;
+        self.filter.as_ref().is_some_and(differs)
+    }
     /// The next generation, with those of `sources` that it lacks. `None` if it has them all.
     pub(crate) fn with_sources(&self, sources: &[String], last_sequence: u64) -> Option<Self> {
         let mut record = self.clone();
@@ -57,6 +75,7 @@ impl RouteRecord {
     pub(crate) fn move_to_journal(&mut self, journal_id: &str) {
         self.start = 0;
         self.joined.clear();
+        self.filter = None;
         self.journal_id = journal_id.to_owned();
     }
 }

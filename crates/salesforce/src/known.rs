@@ -1,8 +1,10 @@
 //! The entities and fields that a source's events can have, as the org describes them.
 
+use std::collections::BTreeSet;
+
 use handoff_core::config::{Origin, Source};
 
-use crate::{Error, FieldSet, FieldType, Org, Selection};
+use crate::{Describe, Error, EventSchema, FieldSet, FieldType, Org, Selection};
 
 /// An object or a platform event that a source carries.
 pub struct Entity {
@@ -14,13 +16,29 @@ pub struct Entity {
 }
 
 /// The fields of all of a source's entities, for finding misspelt names in the file.
+#[derive(Default)]
 pub struct KnownFields {
-    /// The entities' names, such as `Account or Contact`.
-    pub owners: String,
+    owners: BTreeSet<String>,
     names: Vec<String>,
 }
 
 impl KnownFields {
+    pub fn add_schema(&mut self, schema: &EventSchema) {
+        self.owners.insert(schema.entity().to_owned());
+        self.names
+            .extend(schema.flat_names(|_| false).map(String::from));
+    }
+
+    pub fn add_describe(&mut self, describe: &Describe) {
+        self.owners.insert(describe.name.clone());
+        let names = describe.fields.iter().map(|field| field.name.clone());
+        self.names.extend(names);
+    }
+
+    /// The entities' names, such as `Account or Contact`.
+    pub fn owners(&self) -> String {
+        Vec::from_iter(self.owners.iter().map(String::as_str)).join(" or ")
+    }
     /// Whether the name is that of a field or of a compound field, in upper or lower case.
     pub fn has(&self, name: &str) -> bool {
         let named = FieldSet::new([name]);
@@ -89,9 +107,9 @@ impl Org {
         if entities.is_empty() {
             return Ok(None);
         }
-        let owners = Vec::from_iter(entities.iter().map(|entity| entity.name.as_str()));
+
         Ok(Some(KnownFields {
-            owners: owners.join(" or "),
+            owners: entities.iter().map(|entity| entity.name.clone()).collect(),
             names: entities
                 .into_iter()
                 .flat_map(|entity| entity.readable)

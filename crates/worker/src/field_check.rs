@@ -101,8 +101,7 @@ impl Delivered {
             return "A record's id is .recordId, and not a field.".to_owned();
         }
         let close = self.readable.iter().find_map(|known| known.meant_by(name));
-        let owners =
-            Vec::from_iter(self.readable.iter().map(|known| known.owners.as_str())).join(" or ");
+        let owners = Vec::from_iter(self.readable.iter().map(|known| known.owners())).join(" or ");
         match self.spelling(name).or(close) {
             Some(meant) => format!("{owners} has no field {name}; did you mean {meant}?"),
             None if self.readable.iter().any(|known| known.has(name)) => {

@@ -179,12 +179,67 @@ async fn a_changed_key_waits_for_the_backlog() {
 
 #[tokio::test]
 async fn a_misspelt_exclusion_stops_its_source_before_anything_is_stored() {
-    let world = World::new(&source_with("start: earliest, exclude: [SSN]")).await;
-    world.sim.create("Account", json!({"SSN__c": SSN})).unwrap();
+    let on_any_object =
+        |settings| source_with(settings).replace("AccountChangeEvent", "ChangeEvents");
+    let polled =
+        "sources: {accounts: {poll: {object: Account}, start: backfill, exclude: [Social__c]}}";
+    for (file, rest_is_down, saying) in [
+        (
+            source_with("start: earliest, exclude: [SSN]"),
+            false,
+            "write SSN__c",
+        ),
+        (
+            source_with("start: earliest, exclude: [SNN__c]"),
+            true,
+            "write SSN__c",
+        ),
+        (
+            source_with("start: backfill, exclude: [Phone, Social__c]"),
+            false,
+            "no field of Account",
+        ),
+        (
+            on_any_object("start: earliest, exclude: [SNN__c]"),
+            false,
+            "write SSN__c",
+        ),
+        (polled.to_owned(), false, "no field of Account"),
+    ] {
+        let world = World::new(&file).await;
+        world.sim.create("Account", json!({"SSN__c": SSN})).unwrap();
+        world.sim.faults(|faults| faults.rest_outage = rest_is_down);
+        let inspector = Inspector::new(&world).await;
+        let _edge = world.edge();
+        inspector.problem(saying).await;
+        assert!(inspector.events().await.is_empty(), "{file}");
+        assert!(!world.nats.nodes[0].has_on_disk(SSN).await, "{file}");
+    }
+}
+
+#[tokio::test]
+async fn an_event_schema_vouches_for_an_excluded_name_and_the_events_that_waited_follow() {
+    let settings = "start: earliest, exclude: [SSN__c], exclude_if_present: [Phone, Later__c]";
+    let file = source_with(settings).replace("AccountChangeEvent", "ChangeEvents");
+    let world = World::new(&file).await;
+    world
+        .sim
+        .create("Contact", json!({"LastName": "Ng"}))
+        .unwrap();
     let inspector = Inspector::new(&world).await;
     let _edge = world.edge();
-    inspector.problem("write SSN__c").await;
-    assert_eq!(world.sim.events_sent(), 0);
+    inspector.problem("no field of Contact").await;
+    world.sim.faults(|faults| faults.rest_outage = true);
+    let account = json!({"Name": NAME, "SSN__c": SSN, "Phone": "555-0100"});
+    world.sim.create("Account", account).unwrap();
+    let events = inspector.wait_for(2).await;
+    assert_eq!(
+        [&events[0]["entity"], &events[1]["entity"]],
+        ["Contact", "Account"]
+    );
+    for value in [SSN, "555-0100"] {
+        assert!(!world.nats.nodes[0].has_on_disk(value).await);
+    }
 }
 
 #[tokio::test]

@@ -266,3 +266,22 @@ async fn an_event_from_a_newer_release_waits_and_says_so() {
         .unwrap();
     assert_eq!(consumer.num_pending + consumer.num_ack_pending as u64, 1);
 }
+
+#[tokio::test]
+async fn a_renamed_source_is_refused_and_keeps_its_backlog() {
+    let world = World::new(&file(ERP)).await;
+    let inspector = Inspector::new(&world).await;
+    let mut edge = world.edge();
+    world.subscribed(1).await;
+    world.sim.create("Account", json!({"Name": "a"})).unwrap();
+    inspector.wait_for(1).await;
+    edge.terminate().await;
+
+    world.configure(&file(ERP).replace("accounts", "customers"));
+    let mut renamed = world.run();
+    renamed.logged("call it accounts again").await;
+    assert_eq!(renamed.exited().await.code(), Some(2));
+    world.configure(&file(ERP));
+    let _handoff = world.run();
+    world.receiver.wait_for(1).await;
+}

@@ -246,3 +246,26 @@ async fn a_child_is_found_in_its_parents_shard_and_then_in_the_archive() {
     .await;
     assert!(said().await.stderr.contains("archive cannot be read"));
 }
+
+#[tokio::test]
+async fn a_change_of_filter_or_key_does_not_rewrite_history() {
+    let file = |key: &str, when: &str| {
+        format!(
+            "sources: {{accounts: {{topic: /data/AccountChangeEvent, key: {key}}}}}
+routes: {{erp: {{from: [accounts], when: '{when}', to: {{http: {{url: $RECEIVER}}}}}}}}"
+        )
+    };
+    let world = World::new(&file("record", "false")).await;
+    let mut handoff = started(&world).await;
+    let shard = |key: &str| handoff_core::keys::shard(key, 32);
+    let mut ids = (0..9).map(|_| account(&world, "Acme"));
+    let id = ids.find(|id| shard(id) != shard("accounts")).unwrap();
+    shown(&world, &id, "erp", &["FILTERED"]).await;
+    drained(&world).await;
+    handoff.terminate().await;
+
+    world.configure(&file("global", "true"));
+    let _handoff = world.run();
+    rename(&world, &id, "Acme 2");
+    shown(&world, &id, "erp", &["DONE", "SUCCEEDED"]).await;
+}

@@ -391,3 +391,36 @@ async fn with_ids_an_outage_after_a_task_has_succeeded_needs_no_operator() {
         (json!("t/1"), 1)
     );
 }
+
+#[tokio::test]
+async fn an_answer_with_a_bad_value_gives_its_id_unless_that_is_the_bad_one() {
+    let (world, _handoff) = running(
+        &format!("{UPSERT}, remember: {{values: {{id: .id}}}}, writeback: {{on_success: {{ERP_Id__c: .id}}}}"),
+        "",
+    )
+    .await;
+    world
+        .receiver
+        .respond(|request| match request.json["fields"]["Name"] == "good" {
+            true => Reply::ok().body(r#"{"id": "c1", "name": "cut \ud83d", "score": NaN}"#),
+            false => Reply::ok().body(r#"{"id": NaN}"#),
+        });
+    account(&world, "bad");
+    assert_eq!(
+        written(&world, &account(&world, "good"), "ERP_Id__c").await,
+        "c1"
+    );
+    cases(&world, "manual_review", 1).await;
+}
+
+#[tokio::test]
+async fn an_answer_too_large_to_read_is_not_taken_for_a_finished_task() {
+    let (world, _handoff) =
+        running(&format!("to: {{http: {{url: $RECEIVER, {TASK}}}}}}}"), "").await;
+    let answer = json!({"task": "t1", "echo": "x".repeat(300_000)});
+    world
+        .receiver
+        .respond(move |_| Reply::ok().json(answer.clone()));
+    account(&world, "Acme");
+    cases(&world, "manual_review", 1).await;
+}

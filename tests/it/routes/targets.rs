@@ -212,6 +212,20 @@ async fn one_bad_item_of_a_batch_is_one_case() {
 }
 
 #[tokio::test]
+async fn a_bad_value_in_a_batchs_answer_costs_no_other_event() {
+    let each = |names: &[Value]| {
+        let result = |name: &Value| match name == "bad" {
+            true => r#"{"error": NaN}"#,
+            false => r#"{"note": "cut \ud83d"}"#,
+        };
+        let results = Vec::from_iter(names.iter().map(result));
+        Reply::ok().body(format!("[{}]", results.join(",")))
+    };
+    let batch = "{body: '{items: .}', results: 'map({status: (if .error then 400 else 200 end)})'}";
+    batched(batch, each).await;
+}
+
+#[tokio::test]
 async fn the_culprit_of_a_refused_batch_is_found() {
     let whole = |names: &[Value]| {
         Reply::status(if names.contains(&json!("bad")) {

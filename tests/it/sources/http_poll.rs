@@ -308,3 +308,98 @@ async fn runs_on_a_cron_schedule_never_overlap() {
         "{arrivals:?}"
     );
 }
+
+const BY_NUMBER: &str = "poll: {every: 1h, http: {url: $API, rows: .items, cursor_param: page, \
+                         cursor: 'if .items == [] then null else ($cursor // 1) + 1 end'}}, start: backfill";
+
+#[tokio::test]
+async fn an_answer_without_a_body_ends_the_run() {
+    for status in [204, 200] {
+        let api = Api::start().await;
+        api.server
+            .respond(move |request| match parameter(request, "page") {
+                None => Reply::ok().json(json!({"items": [{"id": 1}]})),
+                Some(_) => Reply::status(status),
+            });
+        let world = polling(&api, BY_NUMBER).await;
+        let _edge = world.edge();
+        eventually("the run to end", async || {
+            position(&world).await["poll"]["lastRun"].is_string()
+        })
+        .await;
+        assert_eq!(api.server.requests().len(), 2);
+        assert_eq!(journal(&world).await.len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_finds_nothing_new_page_after_page_slows_down_says_so_and_goes_on() {
+    for idle_page in [json!([]), json!([{"id": 1}])] {
+        let api = Api::start().await;
+        api.server.respond(move |request| {
+            let is_last = parameter(request, "page").is_some_and(|page| page == "13");
+            let items = if is_last {
+                json!([{"id": 13}])
+            } else {
+                idle_page.clone()
+            };
+            Reply::ok().json(json!({"items": items, "isLast": is_last}))
+        });
+        let world = polling(&api, &BY_NUMBER.replace(".items == []", ".isLast")).await;
+        let mut edge = world.edge();
+        edge.logged("slows to a page a second").await;
+        eventually("the last page's row", async || {
+            journal(&world)
+                .await
+                .iter()
+                .any(|event| event["recordId"] == "13")
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_bad_value_costs_at_most_its_row() {
+    let api = Api::start().await;
+    let rows = r#"{"items": [{"id": 1, "a": "cut \ud83d"}, {"id": 2, "a": NaN}, {"id": 3, "a": "C:\data"},
+        {"id": 4, "a": {"$serde_json::private::Number": []}}, {"id": 5}]}"#;
+    api.server.respond(move |_| Reply::ok().body(rows));
+    let world = polling(&api, BY_LINK).await;
+    let _edge = world.edge();
+    polled(&world).await;
+    assert_eq!(ids(&world).await, json!(["1", null, null, null, "5"]));
+    assert_eq!(journal(&world).await[0]["fields"]["a"], "cut \u{fffd}");
+}
+
+#[tokio::test]
+async fn equal_rows_without_ids_all_arrive_and_two_versions_of_an_id_do_not_take_turns() {
+    let api = Api::start().await;
+    let rows = json!({"items": [{"sum": 5}, {"sum": 5}, {"id": 1, "v": 2}, {"id": 1, "v": 1}]});
+    api.server.respond(move |_| Reply::ok().json(rows.clone()));
+    let world = polling(&api, BY_LINK).await;
+    let _edge = world.edge();
+    polled(&world).await;
+    assert_eq!(ids(&world).await, json!([null, null, "1", null]));
+    let events = journal(&world).await;
+    assert_eq!(column(&events, "/fields/sum"), json!([5, 5, null, null]));
+    assert!(events[3]["problem"].to_string().contains("set time"));
+}
+
+#[tokio::test]
+async fn rows_wait_until_an_excluded_name_has_matched_a_key_on_any_page() {
+    let api = Api::start().await;
+    for id in 1..=4 {
+        api.put(json!({"id": id}));
+    }
+    let world = polling(
+        &api,
+        &format!("{POLL_API}, start: backfill, exclude: [ssn]"),
+    )
+    .await;
+    let mut edge = world.edge();
+    edge.logged("which no message has had as a key").await;
+    assert!(journal(&world).await.is_empty());
+    api.put(json!({"id": 5, "SSN": "078-05-1120"}));
+    assert_eq!(ids(&world).await, json!(["1", "2", "3", "4", "5"]));
+    assert!(!world.nats.nodes[0].has_on_disk("078-05-1120").await);
+}

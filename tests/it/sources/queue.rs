@@ -542,3 +542,24 @@ async fn other_subjects_are_a_possible_loss_only_once_they_have_left_unseen() {
     let lost = "lost any with its subject among messages 21 to 23";
     world.edge().logged(lost).await;
 }
+
+#[tokio::test]
+async fn messages_wait_until_an_excluded_name_has_matched_a_key() {
+    let source = "{queue: {stream: JOBS}, exclude: [fødselsnummer], exclude_if_present: [pin]}";
+    let world = World::new(&format!("sources: {{feed: {source}}}")).await;
+    jobs(&world, WorkQueue).await;
+    send(&world, "jobs.new", &numbered([1])).await;
+    let mut edge = world.edge();
+    edge.logged("which no message has had as a key").await;
+    assert!(super::rig::journal(&world).await.is_empty());
+
+    let secret =
+        r#"{"recordType": "Job", "message": {"n": "\ud83d", "FØDSELSNUMMER": 1, "pin": NaN}}"#;
+    send(&world, "jobs.new", &[secret.to_owned()]).await;
+    let fields = column(&journaled(&world, 2).await, "/fields");
+    assert_eq!(fields, json!([{"n": 1}, {"n": "\u{fffd}"}]));
+    crash(&world, &mut edge).await;
+    send(&world, "jobs.new", &numbered([3])).await;
+    let _edge = world.edge();
+    assert_eq!(journaled(&world, 3).await[2]["fields"], json!({"n": 3}));
+}

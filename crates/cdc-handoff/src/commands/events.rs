@@ -18,7 +18,7 @@ pub enum Command {
         /// Show at most this many, the newest
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
-        /// Search the whole journal, for events from before a source was removed or its key changed
+        /// Search the whole journal, for the events of a source that has left the file
         #[arg(long)]
         all_shards: bool,
         #[command(flatten)]
@@ -51,7 +51,7 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
     }
     let mut message = format!("no event has the record id or event key {:?}", query.text);
     if !all_shards {
-        message += "; if its source's key has changed, try --all-shards";
+        message += "; if its source has left the file, try --all-shards";
     }
     Err(Exit::Failed(message))
 }

@@ -1,6 +1,8 @@
 //! An entry of the `routes` section.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::de::Error as _;
@@ -9,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use super::values::{positive, yes};
 use super::{Expression, Located, Name, Period, Remember, Start, Target, Writeback};
 use crate::hospital::{Policy, Rules};
-use crate::{Envelope, Incomplete};
+use crate::{Envelope, Incomplete, keys};
 
 /// Delivers the events of some sources to one target.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -67,6 +69,20 @@ fn window<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u16>, D::
 }
 
 impl Route {
+    /// A hash of the settings that decide which events it drops. `read` reads a file, and there is
+    /// no hash if that fails.
+    pub fn filter_hash(&self, read: fn(PathBuf) -> io::Result<String>) -> Option<String> {
+        let when = match &self.when {
+            Some(when) => when.text(read).ok()?.value,
+            None => String::new(),
+        };
+        let entities = self.entities.join(",");
+        let written_back = self.writeback.iter().flat_map(Writeback::fields);
+
+        Some(keys::digest(
+            [&*when, &entities].into_iter().chain(written_back),
+        ))
+    }
     /// Whether it copies records into PostgreSQL tables, which changes some defaults.
     pub fn is_mirror(&self) -> bool {
         matches!(&self.to, Target::Postgres(postgres) if postgres.sql.is_none())

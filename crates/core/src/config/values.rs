@@ -79,6 +79,12 @@ impl ApiName {
     pub(super) fn json_key(key: String) -> Self {
         Self(key)
     }
+
+    /// Whether a JSON key is this name, in upper or lower case.
+    pub fn is_same_key(&self, key: &str) -> bool {
+        let lower = |text| str::chars(text).flat_map(char::to_lowercase);
+        lower(&self.0).eq(lower(key))
+    }
 }
 
 impl FromStr for ApiName {

@@ -48,9 +48,9 @@ pub struct Position {
     pub newest: Option<Timestamp>,
     /// The objects that events have named.
     pub entities: BTreeSet<String>,
-    /// The excluded names that have been checked against the org's fields.
+    /// The excluded names that have matched a field, in lower case.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub vetted: BTreeSet<String>,
+    pub excluded: BTreeSet<String>,
     /// The cursor of a Pub/Sub topic. The stored format has it for every kind of source.
     pub replay: ReplayCursor,
     pub reconciles: Reconciles,
@@ -97,7 +97,7 @@ impl Position {
             lag_ms: 0,
             newest: None,
             entities: BTreeSet::new(),
-            vetted: BTreeSet::new(),
+            excluded: BTreeSet::new(),
             replay: ReplayCursor::dropping_before(before(now, OVERLAP)),
             reconciles: Reconciles::new(now),
             cursors: BTreeMap::new(),
@@ -163,7 +163,7 @@ impl Position {
         self.org = Some(org.to_owned());
         self.key_rule = old.key_rule;
         self.entities = old.entities;
-        self.vetted = old.vetted;
+        self.excluded = old.excluded;
         self.reconciles.backfilled_routes = old.reconciles.backfilled_routes;
         self.reconciles.unreported_deletes = Some(old.since);
         self.reconciles.add(Run::all(Reason::Adopted, now));

@@ -9,10 +9,11 @@ use tokio::time::{Instant, sleep_until};
 use super::retries::Retries;
 use super::writer::PositionWriter;
 use crate::error::{SourceError, SourceErrorKind};
+use crate::exclusions;
 use crate::source::{Context, Reader, no_events};
 
 /// A source's readers, of which one at a time reads and stores.
-pub struct Turns(Vec<ScheduledReader>);
+pub struct Turns<'a>(Vec<ScheduledReader>, &'a Context);
 
 struct ScheduledReader {
     reader: Box<dyn Reader>,
@@ -24,15 +25,15 @@ struct ScheduledReader {
     yields_until: Instant,
 }
 
-impl Turns {
-    pub fn new(context: &Context, readers: Vec<Box<dyn Reader>>) -> Self {
+impl<'a> Turns<'a> {
+    pub fn new(context: &'a Context, readers: Vec<Box<dyn Reader>>) -> Self {
         let schedule = |reader: Box<dyn Reader>| ScheduledReader {
             retries: Retries::new(context, reader.part()),
             reader,
             retry_at: None,
             yields_until: Instant::now(),
         };
-        Self(readers.into_iter().map(schedule).collect())
+        Self(readers.into_iter().map(schedule).collect(), context)
     }
 
     /// Waits for a reader to be ready, and gives it a turn. A reader that fails is retried later by
@@ -42,7 +43,7 @@ impl Turns {
         writer: &mut PositionWriter,
         credit: u32,
     ) -> Result<(), SourceError> {
-        let Self(readers) = self;
+        let Self(readers, context) = self;
         readers.sort_by_key(|reader| reader.yields_until);
         let position = writer.position();
         let waits = readers
@@ -50,7 +51,7 @@ impl Turns {
             .map(|reader| Box::pin(reader.ready(position, credit)));
         let (ready, index, _) = select_all(waits).await;
         match ready {
-            Ok(()) => readers[index].take_turn(writer).await,
+            Ok(()) => readers[index].take_turn(context, writer).await,
             Err(error) => readers[index].retry_later(error),
         }
     }
@@ -66,7 +67,11 @@ impl ScheduledReader {
         self.reader.ready(position, credit).await
     }
 
-    async fn take_turn(&mut self, writer: &mut PositionWriter) -> Result<(), SourceError> {
+    async fn take_turn(
+        &mut self,
+        context: &Context,
+        writer: &mut PositionWriter,
+    ) -> Result<(), SourceError> {
         let began = Instant::now();
         let mut position = writer.position().clone();
         let events = match self.reader.read(&mut position).await {
@@ -75,6 +80,7 @@ impl ScheduledReader {
         };
         let is_healthy = events.is_some();
         let events = events.unwrap_or_else(no_events);
+        let events = exclusions::guard(&context.settings, &position, events)?;
         let mut storing = pin!(writer.store(events, position));
         tokio::select! {
             biased;

@@ -7,6 +7,7 @@ pub mod json;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use handoff_core::config::{self, ConfigError, Key, Located, Pick};
 use handoff_core::failure::{Class, Failure};
+use handoff_core::position::Position;
 use handoff_core::text::printable;
 use handoff_core::{ChangeType, Envelope, Fields, Incomplete, keys};
 use handoff_jq::Program;
@@ -16,6 +17,7 @@ use serde_json::Value;
 pub use getter::Getter;
 
 use crate::error::{SourceError, SourceErrorKind};
+use crate::exclusions;
 use getter::GetterInput;
 
 /// Entities, record ids, keys and correlation ids go into headers, logs and cases.
@@ -111,6 +113,38 @@ impl Mapper {
             time: getter(&mapping.time, Getter::NOTHING)?,
             correlation_id: getter(&mapping.correlation_id, layout.correlation_id)?,
         })
+    }
+
+    /// Fails unless there are no messages, or each name in `exclude` has been a key in one, now or
+    /// earlier. A source of JSON calls it with what it has in hand, before it journals any of that.
+    pub async fn check_exclusions(
+        &self,
+        messages: impl Iterator<Item = Value>,
+        position: &mut Position,
+    ) -> Result<(), SourceError> {
+        let settings = &self.settings;
+        if exclusions::unmatched(settings, position).is_none() {
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        for message in messages {
+            let input = GetterInput {
+                message: &message,
+                fields: &Fields::new(),
+                variables: &[],
+            };
+            // An expression can make keys that the message did not have.
+            let fields = self.fields.value(&input).await.unwrap_or_default();
+            exclusions::note_matches(settings, position, |name| {
+                json::has_key(&message, name) || json::has_key(&fields, name)
+            });
+            let Some(name) = exclusions::unmatched(settings, position) else {
+                return Ok(());
+            };
+            let finding = "no message has had as a key";
+            outcome = Err(exclusions::refusal(name, finding, "correct it"));
+        }
+        outcome
     }
 
     /// Finds the parts of a message, which may already have failed to parse.

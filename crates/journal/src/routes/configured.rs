@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use handoff_core::config::{Config, Route, Start};
 use handoff_core::keys;
+use handoff_core::position::Position;
 use handoff_core::timing::scaled;
 use jiff::Timestamp;
 
 use super::{RouteStore, key};
-use crate::{Error, LEASE, Result, RouteRecord};
+use crate::route_record::FilterRecord;
+use crate::{Error, LEASE, Result, RouteRecord, SourceStore};
 
 impl RouteStore {
     /// Records new routes and new sources of known routes. Every edge and worker does this when it
@@ -16,6 +18,7 @@ impl RouteStore {
     pub(crate) async fn record_all(&self, config: &Config) -> Result<()> {
         let journal_id = &self.installation.journal_id;
         let records = self.list().await?;
+        self.refuse_renamed_sources(config, &records).await?;
         for record in &records {
             if record.journal_id != *journal_id {
                 self.change(&record.name, |record| record.move_to_journal(journal_id))
@@ -27,7 +30,82 @@ impl RouteStore {
             let record = self.record(name, route, is_recorded).await?;
             self.consumers.create_at_start(&record).await?;
         }
+        self.note_filters(config, &Self::filter_hashes(config))
+            .await?;
         self.drop_sources(config).await
+    }
+
+    /// By route. They depend on files, which may change while a program runs.
+    pub fn filter_hashes(config: &Config) -> BTreeMap<String, String> {
+        let routes = config.enabled_routes();
+        let hashes = routes.filter_map(|(name, route)| {
+            Some((
+                name.to_string(),
+                route.filter_hash(std::fs::read_to_string)?,
+            ))
+        });
+        hashes.collect()
+    }
+
+    /// Records where in the journal a route's filter has changed, once every running program has
+    /// this configuration. Workers need not restart the route for that, so its generation stays.
+    pub async fn note_filters(
+        &self,
+        config: &Config,
+        hashes: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        for record in self.list().await? {
+            let recorded = record.filter.as_ref().map(|filter| &filter.hash);
+            let Some(hash) = hashes
+                .get(&record.name)
+                .filter(|hash| recorded != Some(hash))
+            else {
+                continue;
+            };
+            let after = match recorded {
+                None => 0,
+                Some(_) if !self.members.all_have_config(&config.hash).await? => continue,
+                Some(_) => self.events.usage().await?.last_sequence,
+            };
+            let noted = |stored: Option<&RouteRecord>| {
+                let mut stored = stored
+                    .filter(|stored| stored.filter == record.filter)?
+                    .clone();
+                let hash = hash.clone();
+                stored.filter = Some(FilterRecord { hash, after });
+                Some(stored)
+            };
+            self.state.update(&key(&record.name), noted).await?;
+        }
+        Ok(())
+    }
+
+    /// A source's position and backlog are stored under its name, so under another name it would
+    /// start afresh, and its routes would drop what they have not delivered.
+    async fn refuse_renamed_sources(&self, config: &Config, records: &[RouteRecord]) -> Result<()> {
+        let sources = SourceStore::new(&self.installation);
+        let read = records.iter().filter(|record| !record.removed);
+        for old in read.flat_map(|record| &record.sources) {
+            if config.sources.contains_key(old.as_str()) {
+                continue;
+            }
+            let Some((position, _)) = sources.position::<Position>(old).await? else {
+                continue;
+            };
+            for (new, source) in &config.sources {
+                if source.origin.to_string() == position.topic
+                    && sources.position::<Position>(new).await?.is_none()
+                {
+                    let why = format!(
+                        "source {new} reads what {old} did, and a new name would lose the position \
+                         and the undelivered events; call it {old} again or, to start afresh, \
+                         keep {old} in the file with enabled: false"
+                    );
+                    return Err(source.error(why).into());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Takes from each route the sources that the configuration no longer gives it.
@@ -90,6 +168,7 @@ impl RouteStore {
             backfill: route.start() == Start::Backfill,
             joined: BTreeMap::new(),
             widened: None,
+            filter: None,
             paused: false,
             replaying: false,
             removed: false,

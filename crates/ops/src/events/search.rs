@@ -16,7 +16,7 @@ use crate::Result;
 pub struct Query {
     /// A record id or an event key.
     pub text: String,
-    /// Look everywhere, since a source's `key` has changed or the source has left the file.
+    /// Look everywhere, since a source has left the file, or no edge has seen its new `key`.
     pub all_shards: bool,
     /// The most events to return. The newest are kept.
     pub limit: usize,
@@ -188,17 +188,19 @@ async fn areas_of_record<'a>(
             continue;
         }
         let source = Some(&**name);
+        let key_changes = journal.sources().key_changes(&[name.to_string()]).await?;
         for id in ids {
             // Salesforce's own ids are journaled with 18 characters.
             if settings.has_records() && id.len() != 18 {
                 continue;
             }
             let keys = sequence_keys(journal, name, settings, id).await?;
-            if keys.is_empty() {
+            if keys.is_empty() || !key_changes.is_empty() {
                 areas.insert(Area {
                     shard: None,
                     source,
                 });
+                continue;
             }
             for key in keys {
                 let shard = Some(keys::shard(&key, journal.shards()));

@@ -205,7 +205,7 @@ impl<'a> StatusResolver<'a> {
         if event.sequence <= route.start {
             return status(DeliveryState::BeforeRoute).with_note("it is older than the route");
         }
-        let verdict = self.verdict(&route.name, event).await;
+        let verdict = self.verdict(route, event).await;
         if let Verdict::Dropped(why) = verdict {
             return status(DeliveryState::Filtered).with_note(why);
         }
@@ -245,7 +245,8 @@ impl<'a> StatusResolver<'a> {
     }
 
     /// Whether the route wanted the event, as far as that can be told now.
-    async fn verdict(&self, route: &str, event: &FoundEvent) -> Verdict {
+    async fn verdict(&self, record: &RouteRecord, event: &FoundEvent) -> Verdict {
+        let route = record.name.as_str();
         let envelope = &event.envelope;
         if envelope.only.as_ref().is_some_and(|only| only != route) {
             return Verdict::Dropped("it was read for another route");
@@ -258,6 +259,10 @@ impl<'a> StatusResolver<'a> {
         let Some(settings) = self.config.routes.get(route) else {
             return Verdict::Unknown("the route is not in the file");
         };
+        let filter = settings.filter_hash(std::fs::read_to_string);
+        if record.may_have_had_other_filter(filter.as_deref(), event.sequence) {
+            return Verdict::Unknown("the route's filter has changed since");
+        }
         if !settings.concerns(envelope) {
             return Verdict::Dropped("it is not one of the route's entities");
         }

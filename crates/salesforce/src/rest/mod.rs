@@ -135,18 +135,20 @@ impl Org {
         let rest = self.rest()?;
         let body = self.authorised(|session| rest.send(session, &call)).await?;
         // The parser's error may quote a field value, so it is neither shown nor kept as a cause.
-        serde_json::from_slice(&body).map_err(|cause| {
-            if cause.is_data() {
-                return unexpected(
-                    call.what,
-                    &format!("has an unexpected form near byte {}", cause.column()),
-                );
-            }
-            Error::new(
-                ErrorKind::Unavailable,
-                format!("cannot {}: the reply is not JSON", call.what),
-            )
-        })
+        serde_json::from_slice(&handoff_core::json::without_half_characters(&body)).map_err(
+            |cause| {
+                if cause.is_data() {
+                    return unexpected(
+                        call.what,
+                        &format!("has an unexpected form near byte {}", cause.column()),
+                    );
+                }
+                Error::new(
+                    ErrorKind::Unavailable,
+                    format!("cannot {}: the reply is not JSON", call.what),
+                )
+            },
+        )
     }
 
     async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T, Error> {

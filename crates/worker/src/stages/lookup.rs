@@ -309,7 +309,7 @@ impl Origin {
                 let reply = client.send(Method::GET, &url, headers, None).await?;
                 match reply.status {
                     StatusCode::NOT_FOUND => Ok(Value::Null),
-                    status if status.is_success() => reply.answer(),
+                    status if status.is_success() => reply.json(),
                     _ => Err(reply.failure()),
                 }
             }

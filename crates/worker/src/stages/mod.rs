@@ -55,7 +55,12 @@ impl NamedPrograms {
     ) -> Result<Fields, Failure> {
         let mut values = Fields::new();
         for (name, program) in &self.0 {
-            values.insert(name.clone(), program.run(input, variables).await?);
+            let value = program.run(input, variables).await?;
+            if handoff_core::json::has_unreadable(&value) {
+                let problem = format!("the value for {name} is not valid JSON in the answer");
+                return Err(Failure::permanent(problem));
+            }
+            values.insert(name.clone(), value);
         }
         Ok(values)
     }

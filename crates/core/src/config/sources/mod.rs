@@ -29,7 +29,9 @@ pub struct Source {
     pub start: Start,
     pub key: Key,
     pub payload: Payload,
+    /// The names in both `exclude` and `exclude_if_present`.
     pub exclude: Vec<ApiName>,
+    pub exclude_if_present: Vec<ApiName>,
     /// As the file gives it. `Config::reconcile_every` also knows the default.
     pub reconcile: Option<Period>,
     pub mapping: Mapping,
@@ -82,9 +84,13 @@ impl Source {
     }
 
     pub fn excludes(&self, field: &str) -> bool {
-        self.exclude
-            .iter()
-            .any(|name| name.eq_ignore_ascii_case(field))
+        self.exclude.iter().any(|name| name.is_same_key(field))
+    }
+
+    /// The excluded names that must match a field before anything is captured.
+    pub fn excluded_and_present(&self) -> impl Iterator<Item = &ApiName> {
+        let names = self.exclude.iter();
+        names.filter(|name| !self.exclude_if_present.contains(name))
     }
 }
 

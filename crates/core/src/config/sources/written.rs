@@ -27,9 +27,13 @@ pub(in crate::config) struct WrittenSource {
     key: Option<Located<Key>>,
     /// Which field values are stored in NATS.
     payload: Option<Located<Payload>>,
-    /// Fields that are never stored, logged or delivered.
+    /// Fields that are never stored, logged or delivered. Nothing is captured until each name has
+    /// matched a field.
     #[serde(default)]
     exclude: Vec<Setting>,
+    /// Like `exclude`, for fields that may be absent. Their spelling is not checked.
+    #[serde(default)]
+    exclude_if_present: Vec<Setting>,
     /// How often to read what has changed, in case an event was lost. 0 is never.
     reconcile: Option<Located<Period>>,
     /// What becomes `recordId`, where events are not record changes.
@@ -84,11 +88,13 @@ impl WrittenSource {
 
     fn into_source(self, origin: Origin) -> Result<Source, ConfigError> {
         let kind = origin.capabilities();
-        let exclude = self
-            .exclude
-            .iter()
-            .map(|name| excluded_name(name, kind.content));
-        let exclude = exclude.collect::<Result<_, _>>()?;
+        let names = |list: &[Setting]| -> Result<Vec<_>, _> {
+            let names = list.iter().map(|name| excluded_name(name, kind.content));
+            names.collect()
+        };
+        let mut exclude = names(&self.exclude)?;
+        let exclude_if_present = names(&self.exclude_if_present)?;
+        exclude.extend_from_slice(&exclude_if_present);
         let mapping = Mapping {
             key: self.key.as_ref().and_then(picked_key),
             record_id: self.record_id,
@@ -105,6 +111,7 @@ impl WrittenSource {
             key: value(self.key).unwrap_or(kind.default_key),
             payload: value(self.payload).unwrap_or_default(),
             exclude,
+            exclude_if_present,
             reconcile: value(self.reconcile),
             mapping,
             enabled: self.enabled,

@@ -3,7 +3,7 @@
 use handoff_core::config::{ConfigError, Expression, HttpPoll};
 use handoff_core::failure::Failure;
 use handoff_http::header::{ACCEPT, LINK};
-use handoff_http::{Client, HeaderValue, Method, Reply, Settings, StatusCode, Url};
+use handoff_http::{Client, HeaderValue, Method, Reply, Settings, Url};
 use handoff_jq::Program;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -46,6 +46,7 @@ pub struct PageReply {
 }
 
 /// What a reply holds. Any page may be empty: only the lack of a next page ends a run.
+#[derive(Default)]
 pub struct ApiPage {
     pub rows: Vec<Value>,
     pub next: Option<PageRequest>,
@@ -162,7 +163,7 @@ impl Api {
         &self,
         watermark: &Value,
         request: &PageRequest,
-        mut page: PageReply,
+        page: PageReply,
     ) -> Result<ApiPage, Failure> {
         if !page.reply.status.is_success() {
             return Err(page.reply.failure());
@@ -171,14 +172,15 @@ impl Api {
             let problem = format!("a reply is over {REPLY_MIB} MiB; ask for smaller pages");
             return Err(Failure::permanent(problem));
         }
-        page.reply.body = json::cut_nesting(&page.reply.body);
-        let body = page.reply.json()?;
+        if page.reply.is_empty() {
+            return Ok(ApiPage::default());
+        }
+        let body = page.reply.json_within(json::READ_DEPTH)?;
         let headers = headers_value(&page.reply);
         let variables = [watermark, request.cursor(), &headers];
 
         let next = self.next_page(&page, &body, &variables).await?;
         let rows = match &self.expressions.rows {
-            _ if page.reply.status == StatusCode::NO_CONTENT => Value::Array(Vec::new()),
             Some(rows) => rows.run(&body, &variables).await?,
             None => body,
         };
@@ -199,12 +201,12 @@ impl Api {
         variables: &[&Value],
     ) -> Result<Option<PageRequest>, Failure> {
         if let Some(expression) = &self.expressions.cursor {
-            let cursor = expression.run(body, variables).await?;
+            let cursor = readable(expression.run(body, variables).await?)?;
             let has_more = !means_no_more(&cursor);
             return Ok(has_more.then_some(PageRequest::Cursor(cursor)));
         }
         let link = match &self.expressions.next {
-            Some(expression) => match expression.run(body, variables).await? {
+            Some(expression) => match readable(expression.run(body, variables).await?)? {
                 value if means_no_more(&value) => None,
                 Value::String(link) => Some(link),
                 _ => {
@@ -220,6 +222,14 @@ impl Api {
         let url = self.client.follow(&page.url, &link)?;
         Ok(Some(PageRequest::Link(url)))
     }
+}
+
+fn readable(next: Value) -> Result<Value, Failure> {
+    if handoff_core::json::has_unreadable(&next) {
+        let problem = "the way to the next page is not valid JSON";
+        return Err(Failure::permanent(problem));
+    }
+    Ok(next)
 }
 
 fn means_no_more(next: &Value) -> bool {

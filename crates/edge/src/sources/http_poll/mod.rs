@@ -2,7 +2,9 @@
 
 mod api;
 mod link;
+mod progress;
 mod reader;
+mod rows;
 
 use std::sync::Arc;
 

@@ -1,23 +1,21 @@
 //! The runs of a polled API. A turn either fetches a page or journals some of its rows.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use handoff_core::failure::{Class, Failure};
-use handoff_core::keys;
 use handoff_core::position::Position;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::api::{Api, PageRequest, watermark_value};
+use super::progress::{Progress, WAIT_AFTER_IDLE_PAGE};
+use super::rows::RunRows;
 use crate::error::{SourceError, SourceErrorKind};
-use crate::messages::json::check_size;
-use crate::messages::{Fallbacks, Mapper};
-use crate::polling::{PollCursor, PolledRow, Poller, ROWS_IN_A_TURN, RunStart};
+use crate::messages::Mapper;
+use crate::polling::{PollCursor, Poller, ROWS_IN_A_TURN, RunStart};
 use crate::source::{Context, Events, Reader};
 
-const MOST_PAGES: usize = 100_000;
 /// After this many, the page's cursor may be what is wrong, so the run begins again.
 const TRIES_OF_A_PAGE: u32 = 3;
 
@@ -31,19 +29,16 @@ pub struct ApiReader {
 
 /// One pass through the API's pages. It is not stored, so after a crash it begins again.
 struct ApiRun {
-    /// The `correlationId` of its rows.
-    id: String,
     start: RunStart,
     watermark: Value,
     next_page: Option<PageRequest>,
-    /// Hashes of the pages that it has read, to notice an API that leads in a circle.
-    pages_read: HashSet<u64>,
+    progress: Progress,
     /// How often `next_page` has failed, outages aside.
     failures: u32,
-    /// What is left of the last page.
-    rows: Vec<Value>,
-    /// How many of the run's rows came before those.
-    rows_before: usize,
+    has_waited: bool,
+    rows: RunRows,
+    /// Why it has passed over rows: a name in `exclude` had not matched a key yet.
+    withheld: Option<SourceError>,
 }
 
 impl ApiReader {
@@ -65,17 +60,17 @@ impl ApiReader {
     fn begin_run(&self, cursor: &PollCursor) -> ApiRun {
         let now = Timestamp::now();
         ApiRun {
-            id: keys::random_id(),
             start: RunStart {
                 ours: now,
                 theirs: now,
             },
             watermark: watermark_value(cursor.window_start(self.poller.overlap)),
             next_page: Some(PageRequest::First),
-            pages_read: HashSet::new(),
+            progress: Progress::default(),
             failures: 0,
-            rows: Vec::new(),
-            rows_before: 0,
+            has_waited: false,
+            rows: RunRows::new(&self.context.name, &self.mapper, now),
+            withheld: None,
         }
     }
 
@@ -87,19 +82,9 @@ impl ApiReader {
         run: &mut ApiRun,
         cursor: &mut PollCursor,
     ) -> Result<bool, Failure> {
-        let page_hash = keys::number(&request.identity());
-        if run.pages_read.contains(&page_hash) {
-            return Err(Failure::permanent(
-                "the API leads to a page that this run has read; \
-                 if that is how it ends, have cursor or next give null there",
-            ));
-        }
-        if run.pages_read.len() == MOST_PAGES {
-            let problem = format!("the run has not ended after {MOST_PAGES} pages");
-            return Err(Failure::permanent(problem));
-        }
+        run.progress.allow(request)?;
         let reply = self.api.send(&run.watermark, request).await?;
-        if run.pages_read.is_empty() {
+        if run.progress.pages() == 0 {
             let server_time = reply.reply.date();
             let now = Timestamp::now();
             if cursor.align(server_time, now) {
@@ -108,16 +93,17 @@ impl ApiReader {
             run.start = RunStart::new(run.start.ours, server_time, now);
         }
         let page = self.api.parse(&run.watermark, request, reply).await?;
-        run.rows = page.rows;
+        run.progress.note(request, &page.rows);
+        run.rows.begin_page(page.rows);
         run.next_page = page.next;
-        run.pages_read.insert(page_hash);
         run.failures = 0;
+        run.has_waited = false;
         Ok(true)
     }
 
     /// Keeps the run if its page is worth asking for again, and gives the error to report.
     fn page_failed(&mut self, mut run: ApiRun, failure: Failure) -> SourceError {
-        let page_number = run.pages_read.len() + 1;
+        let page_number = run.progress.pages() + 1;
         if failure.class != Class::Outage {
             run.failures += 1;
         }
@@ -136,38 +122,26 @@ impl ApiReader {
         )
     }
 
-    /// `number` counts the rows of the whole run.
-    async fn polled_row(
-        &self,
-        run: &ApiRun,
-        row: &Value,
-        number: usize,
-    ) -> Result<PolledRow, SourceError> {
-        let text = row.to_string();
-        let key = keys::digest([self.context.name.as_str(), &run.id, &number.to_string()]);
-        let fallbacks = Fallbacks {
-            correlation_id: Some(&run.id),
-            time: run.start.ours,
-        };
-        let message = check_size(text.len()).map(|()| row.clone());
-        let mapped = match self.mapper.map(message, &[]).await? {
-            Ok(mapped) => mapped,
-            Err(problem) => {
-                let envelope = self
-                    .mapper
-                    .unreadable(key, problem, text.as_bytes(), fallbacks);
-                return Ok(PolledRow::new(&[&text], "", envelope));
-            }
-        };
-        let mut state = json!([mapped.entity, mapped.fields]);
-        // Some servers write an object's keys in a new order each time.
-        state.sort_all_objects();
-        let state = state.to_string();
-        let entity = mapped.entity.clone();
-        let id = mapped.id.clone().unwrap_or_else(|| state.clone());
-        let time = mapped.time.unwrap_or_default().to_string();
-        let envelope = self.mapper.envelope(key, mapped, fallbacks);
-        Ok(PolledRow::new(&[&entity, &id, &time], &state, envelope))
+    /// Gives the run back if its rows may be journaled. Until every excluded name has matched a key,
+    /// a run only looks for those keys. Once it has found them, it begins again.
+    async fn check_exclusions(
+        &mut self,
+        mut run: ApiRun,
+        position: &mut Position,
+    ) -> Result<Option<ApiRun>, SourceError> {
+        let rows = run.rows.left().iter().cloned();
+        match self.mapper.check_exclusions(rows, position).await {
+            Ok(()) if run.withheld.is_none() => return Ok(Some(run)),
+            Ok(()) if !run.rows.left().is_empty() => return Ok(None),
+            Ok(()) => {}
+            Err(refusal) => run.withheld = Some(refusal),
+        }
+        run.rows.begin_page(Vec::new());
+        if run.next_page.is_none() {
+            return run.withheld.map_or(Ok(None), Err);
+        }
+        self.run = Some(run);
+        Ok(None)
     }
 }
 
@@ -187,9 +161,18 @@ impl Reader for ApiReader {
             return Ok(None);
         };
         let mut run = self.run.take().unwrap_or_else(|| self.begin_run(&cursor));
-        if run.rows.is_empty()
+        if run.rows.left().is_empty()
             && let Some(request) = run.next_page.clone()
         {
+            if let Some(reason) = run.progress.reason_to_wait().filter(|_| !run.has_waited) {
+                run.has_waited = true;
+                self.run = Some(run);
+                let kind = SourceErrorKind::Throttled(WAIT_AFTER_IDLE_PAGE);
+                return Err(SourceError::new(
+                    kind,
+                    format!("{}: {reason}", self.api.host()),
+                ));
+            }
             match self.fetch_page(&request, &mut run, &mut cursor).await {
                 Ok(goes_on) => self.run = goes_on.then_some(run),
                 Err(failure) => return Err(self.page_failed(run, failure)),
@@ -198,15 +181,14 @@ impl Reader for ApiReader {
             return Ok(None);
         }
 
-        let mut rows = Vec::new();
-        for (index, row) in run.rows.iter().take(ROWS_IN_A_TURN).enumerate() {
-            rows.push(self.polled_row(&run, row, run.rows_before + index).await?);
-        }
+        let Some(mut run) = self.check_exclusions(run, position).await? else {
+            return Ok(None);
+        };
+        let rows = run.rows.peek(ROWS_IN_A_TURN).await?;
         let changed = self.poller.keep_changed(&mut cursor.seen, rows).await?;
-        run.rows.drain(..changed.taken);
-        run.rows_before += changed.taken;
+        run.rows.advance(changed.taken);
 
-        let is_finished = run.rows.is_empty() && run.next_page.is_none();
+        let is_finished = run.rows.left().is_empty() && run.next_page.is_none();
         let finished = is_finished.then_some(run.start);
         match finished {
             Some(start) => self.poller.finish_run(&mut cursor, start).await?,

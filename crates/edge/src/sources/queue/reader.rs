@@ -190,6 +190,17 @@ impl Reader for QueueReader {
             self.context.report_loss(loss).await?;
             self.dropped.clear();
         }
+        let bodies = self
+            .unacked
+            .iter()
+            .map(|message| json::parse(&message.payload));
+        let bodies = bodies.map(Result::unwrap_or_default);
+        if let Err(refusal) = self.mapper.check_exclusions(bodies, position).await {
+            // The next try takes these messages again, with any that have come behind them.
+            self.queue = None;
+            self.unacked.clear();
+            return Err(refusal);
+        }
         let mut events = Vec::new();
         let mut room = self.room;
         let mut read_count = 0;

@@ -114,19 +114,25 @@ async fn check_named_fields(org: &Org, source: &Source) -> Result<(), Failure> {
         Payload::Only(fields) => &fields[..],
         Payload::Full | Payload::Ids => &[],
     };
-    let listed = source.exclude.iter().chain(in_payload).map(|name| &**name);
+    let listed = source
+        .excluded_and_present()
+        .chain(in_payload)
+        .map(|name| &**name);
     let picks = [&source.mapping.key, &source.mapping.record_id];
     let picked = picks.into_iter().flatten().filter_map(|pick| pick.word());
     let Some(unknown) = listed.chain(picked).find(|name| !known.has(name)) else {
         return Ok(());
     };
-    let advice = match known.meant_by(unknown) {
+    let mut advice = match known.meant_by(unknown) {
         Some(meant) => format!("did you mean {meant}?"),
         None => "check its spelling".to_owned(),
     };
+    if source.excludes(unknown) {
+        advice.push_str(" (a field that may be absent belongs in exclude_if_present)");
+    }
     Err(Failure::permanent(format!(
         "{} has no field {unknown} that the user can read; {advice}",
-        known.owners
+        known.owners()
     )))
 }
 

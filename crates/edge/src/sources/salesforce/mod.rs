@@ -107,7 +107,7 @@ impl Source for SalesforceSource {
     ) -> Result<Vec<Box<dyn Reader>>, SourceError> {
         let context = OrgContext::new(context, &self.org);
         let org_changed = follow_pinned_org(&context, position).await?;
-        exclusions::check_spelling(&context, &mut position.vetted).await?;
+        exclusions::check_source(&context, position).await?;
         let origin_changed = follow_origin(&context, position);
 
         let keys = SequenceKeys::new(&context);

@@ -90,9 +90,7 @@ impl Target for Single {
         let mut replies = Vec::new();
         for call in calls {
             let reply = self.server.send(call).await?;
-            // The event is accepted whatever the body is. A route that needs more from it says so later.
-            let answer = reply.answer().unwrap_or_default();
-            replies.push(self.tasks.read(answer).await);
+            replies.push(self.tasks.read_reply(&reply).await);
         }
         Ok(replies)
     }

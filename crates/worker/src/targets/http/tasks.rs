@@ -55,6 +55,20 @@ impl Tasks {
         })))
     }
 
+    /// As [`Self::read`]. Without tasks, the event is accepted whatever the body is, and a route
+    /// that needs more from it says so later.
+    pub async fn read_reply(&self, reply: &handoff_http::Reply) -> Reply {
+        if reply.is_cut && self.0.is_some() {
+            let problem = "the target accepted the event, but its answer was cut short or is over \
+                           the size limit, and may have named a task";
+            return Err(Rejection::Task {
+                failure: Failure::permanent(problem).for_review(),
+                unfinished: None,
+            });
+        }
+        self.read(reply.answer().unwrap_or_default()).await
+    }
+
     /// Tells whether the target's answer is final, or names a task.
     pub async fn read(&self, answer: Value) -> Reply {
         let Some(polling) = &self.0 else {

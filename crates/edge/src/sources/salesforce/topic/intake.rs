@@ -51,6 +51,13 @@ impl Received {
         matches!(self, Self::Keepalive(_))
     }
 
+    pub fn schema_id(&self) -> Option<&str> {
+        match self {
+            Self::Event(event) => Some(&event.schema_id),
+            Self::Keepalive(_) => None,
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Event(event) => event.payload.len(),

@@ -17,6 +17,7 @@ use handoff_salesforce::{Error, ErrorKind, Start, Subscription};
 use tokio::time::{Instant, timeout_at};
 
 use super::context::OrgContext;
+use super::exclusions;
 use super::sequence_keys::SequenceKeys;
 use crate::error::SourceError;
 use crate::messages::Mapper;
@@ -127,6 +128,8 @@ impl TopicReader {
 
     /// Moves the position past what was received, and gives the events to journal.
     async fn take_received(&mut self, position: &mut Position) -> Result<Events, SourceError> {
+        let schema_ids = self.received.iter().filter_map(Received::schema_id);
+        exclusions::check_events(&self.context, position, schema_ids).await?;
         // The first event goes alone, so that none is stored before the position has a replay id.
         let count = if position.replay.is_anchored() {
             self.received.len()
