@@ -48,7 +48,10 @@ impl Expression {
             Written::File(JqFile { file }) => {
                 let text = file.file(read)?;
                 Located {
-                    value: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+                    value: text
+                        .trim_start_matches('\u{feff}')
+                        .replace("\r\n", "\n")
+                        .replace('\r', "\n"),
                     place: Place::file(&file.path()?),
                 }
             }

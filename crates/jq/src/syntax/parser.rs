@@ -107,13 +107,13 @@ impl<'a> Parser<'a> {
 
     pub fn expected<T>(&mut self, wanted: &str) -> Parse<'a, T> {
         let at = self.peek();
-        match at {
-            "" => refuse(at, format!("expected {wanted}, found the end")),
-            _ => refuse(
-                at,
-                format!("expected {wanted}, found `{}`", printable(at, 20)),
-            ),
-        }
+        let found = match at.chars().next() {
+            None => "the end".to_owned(),
+            Some('!'..='~') => format!("`{}`", printable(at, 20)),
+            // It may be invisible, or look like another: a no-break space, a curly quote.
+            Some(other) => format!("the character U+{:04X}", u32::from(other)),
+        };
+        refuse(at, format!("expected {wanted}, found {found}"))
     }
 
     /// Notes the use of a function or a variable.

@@ -203,13 +203,14 @@ fn mistakes_say_what_and_where() {
     );
     assert!(complaint("if . else 1 end").contains("expected then, found `else`"));
     assert!(complaint("").contains("found the end"));
+    assert!(complaint(".a\u{a0}| .b").contains("U+00A0"));
 }
 
 #[test]
 fn an_expression_is_inline_or_in_a_file_as_editors_save_it() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("map.jq");
-    std::fs::write(&file, "\u{feff}# note\r\n{a: \"${HOME}\"}\r\n").unwrap();
+    std::fs::write(&file, "\u{feff}# note\r{a: \"${HOME}\"}\r\n").unwrap();
     let read = |yaml: &str| serde_saphyr::from_str::<Expression>(yaml);
     let in_file = read(&format!("file: {}", file.display())).unwrap();
     assert_eq!(
