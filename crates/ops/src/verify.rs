@@ -92,10 +92,6 @@ impl From<Report> for Verification {
 }
 
 impl Verification {
-    pub fn is_equal(&self) -> bool {
-        matches!(self.verdict, Verdict::Equal | Verdict::Mended)
-    }
-
     /// The result, as a sentence.
     pub fn summary(&self) -> String {
         let report = &self.report;

@@ -138,6 +138,7 @@ async fn updates_touch_only_their_fields_and_a_missing_row_is_read_whole() {
             json!([{"count": 20}]),
         )
         .await;
+    at_rest(&inspector).await;
     database
         .execute("UPDATE account SET phone = 'by hand', website = 'by hand'")
         .await;
@@ -173,7 +174,7 @@ async fn updates_touch_only_their_fields_and_a_missing_row_is_read_whole() {
         world.sim.update(&ids[1], json!({"Name": name})).unwrap();
         database
             .shows(
-                "SELECT name, phone FROM account",
+                &format!("SELECT name, phone FROM account WHERE id = '{}'", ids[1]),
                 json!([{"name": name, "phone": "1"}]),
             )
             .await;

@@ -30,6 +30,8 @@ async fn a_table_that_loses_rows_or_a_column_is_refilled() {
     world.sim.faults(|faults| faults.hold_queries = None);
     for damage in [
         "DROP TABLE account",
+        // As a restored backup would be: it has a record that was deleted since.
+        "TRUNCATE account; INSERT INTO account (id) VALUES ('001Dp00000JJkjiIAD')",
         "ALTER TABLE account DROP phone",
         "DELETE FROM account",
     ] {

@@ -63,6 +63,11 @@ pub struct Refill {
 }
 
 impl Upkeep {
+    /// Makes [`Self::has_swept`] false, whatever the source's mark is.
+    pub fn owe_sweep(&mut self, source: &str) {
+        self.swept.insert(source.to_owned(), "owed".to_owned());
+    }
+
     /// Whether extra rows have been looked for since the source got this mark.
     pub fn has_swept(&self, source: &str, mark: &str) -> bool {
         self.swept.get(source).map_or("", String::as_str) == mark

@@ -7,6 +7,7 @@ use dialoguer::console::style;
 use handoff_core::text::{count, printable, span};
 use handoff_journal::{Member, Role};
 use handoff_ops::status::{Finding, MirrorStatus, RouteStatus, SourceStatus, Status};
+use handoff_ops::verify::Verdict;
 
 use crate::terminal::{paragraph, table_within};
 
@@ -145,10 +146,16 @@ fn mirror(mirror: &MirrorStatus, status: &Status, width: u16) -> String {
         None => "not verified yet".to_owned(),
         Some(last) => {
             let age = span(status.at.duration_since(last.report.at).as_secs());
-            let result = match last.report.found() {
-                _ if !last.is_equal() => "not known to be equal".to_owned(),
-                0 => "equal to the org".to_owned(),
-                found => format!("equal to the org, with {} mended", count(found, "row")),
+            let result = match last.verdict {
+                Verdict::Equal => "equal to the org".to_owned(),
+                Verdict::Mended => format!(
+                    "equal to the org, with {} mended",
+                    count(last.report.found(), "row")
+                ),
+                Verdict::Incomplete => "not every object could be compared".to_owned(),
+                Verdict::Differs | Verdict::NeedsConsent => {
+                    format!("differs in {}", count(last.report.remaining(), "row"))
+                }
             };
             format!("verified {age} ago: {result}")
         }

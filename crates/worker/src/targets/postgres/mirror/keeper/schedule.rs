@@ -81,8 +81,14 @@ impl Duty<'_> {
             .map_err(store_failure)?
             .last_report()
             .is_none_or(|it| it.is_equal());
+        let swept_before = self.upkeep.borrow().swept.clone();
         self.verify(!is_due && was_equal).await?;
-        self.update(|upkeep| upkeep.swept = marks);
+        self.update(|upkeep| {
+            // A refill that ended meanwhile is owed a sweep of its own.
+            if upkeep.swept == swept_before {
+                upkeep.swept = marks;
+            }
+        });
         Ok(())
     }
 

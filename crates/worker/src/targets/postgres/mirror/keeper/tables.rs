@@ -282,6 +282,8 @@ impl Duty<'_> {
                 let last = self.journal.events().usage().await?.last_sequence;
                 let through = refill.through.map_or(last, |through| through.min(last));
                 if flow.distance_to(through).await? == 0 {
+                    // A table that came from a backup also has rows that were deleted since.
+                    self.update(|upkeep| upkeep.owe_sweep(&refill.source));
                     continue;
                 }
                 refill.through = Some(through);
