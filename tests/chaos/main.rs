@@ -158,6 +158,12 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
                 .all(|(other, _)| other.thing() != fault.thing())
             && !(args.every_change && fault.supersedes())
         {
+            // While a lone server is down, nothing gathers in its stores to be damaged.
+            let lasts = if matches!(fault, Fault::Damage(..)) {
+                Duration::ZERO
+            } else {
+                lasts
+            };
             eprintln!("{:.3} {fault:?} for {lasts:.1?}", jiff::Timestamp::now());
             fault.begin(fleet, run).await;
             active.push((fault, Instant::now() + lasts));
