@@ -198,7 +198,8 @@ impl Run {
         })
     }
 
-    /// A replay sends, in order, only what the target has accepted before.
+    /// A replay sends, in order, only what the target has accepted before. The exception is the
+    /// last change that a collapse covered, whose record is read afresh under a new key.
     fn judge_replay(
         &self,
         accepted: &HashSet<&String>,
@@ -208,7 +209,12 @@ impl Run {
         let mut newest = HashMap::new();
         for seen in &self.replayed {
             let key = &seen.event_key;
-            if !accepted.contains(key) {
+            let follows_refusal = |later: usize| {
+                let mut refused = self.refused.iter();
+                refused.any(|head| *head < later && self.history[*head].record == seen.record)
+            };
+            let ends_collapse = seen.is_reread && number(seen).is_some_and(follows_refusal);
+            if !accepted.contains(key) && !ends_collapse {
                 verdict
                     .violations
                     .push(format!("{key} had been replaced, and a replay sent it"));

@@ -13,7 +13,7 @@ use crate::target::Trouble;
 
 /// Damage strikes the newest change that a stream has, of those this far behind the org's last.
 const DAMAGE_BEHIND: usize = 50;
-const DAMAGE_REACH: usize = 300;
+const DAMAGE_REACH: usize = 1500;
 
 /// A thing has one fault at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]

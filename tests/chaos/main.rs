@@ -94,13 +94,14 @@ async fn main() -> ExitCode {
     } = verdict;
     println!(
         "seed {}: {} changes, {faults} faults, {} deliveries, {repeats} repeats, \
-         {} late commits, {superseded} superseded, {} replayed, {} reported losses, {} violations, drained in {drained_in:.0?}",
+         {} late commits, {superseded} superseded, {} replayed, {} journal and {} hospital losses reported, {} violations, drained in {drained_in:.0?}",
         args.seed,
         run.history.len(),
         run.seen.len(),
         run.late_commits.values().sum::<usize>(),
         run.replayed.len(),
-        run.journal_losses + run.hospital_losses,
+        run.journal_losses,
+        run.hospital_losses,
         violations.len(),
     );
     if violations.is_empty() {
