@@ -185,6 +185,9 @@ impl Fault {
                 let mut recent = history.iter().rev().skip(DAMAGE_BEHIND).take(DAMAGE_REACH);
                 let has_struck =
                     recent.any(|change| damage.strike(&folder, &change.transaction_key));
+                if !has_struck {
+                    eprintln!("  {stream} has no recent change to damage");
+                }
                 if has_struck && *stream == "crm-journal" {
                     run.damages.push(history.len());
                 }
