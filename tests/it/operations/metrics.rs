@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{ERP, account, refuse_bad, rename, yaml};
-use crate::support::{Port, Process, World, eventually, http_client, repository};
+use crate::support::{Port, Postgres, Process, World, eventually, http_client, repository};
 
 struct Scraped {
     process: Process,
@@ -63,15 +63,21 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 #[tokio::test]
 async fn all_that_the_alerts_the_dashboard_and_the_manual_name_is_served() {
-    let route = "erp: {from: [accounts], lookups: {self: .recordId}, to: {http: {url: $RECEIVER}}}";
+    let postgres = Postgres::start().await;
+    let routes = format!(
+        "erp: {{from: [accounts], lookups: {{self: .recordId}}, to: {{http: {{url: $RECEIVER}}}}}}, \
+         db: {{from: [accounts], to: {{postgres: {{url: '{}'}}}}}}",
+        postgres.url()
+    );
     let world = World::new(&format!(
         "{}\nlookups: {{self: {{salesforce: {{object: Account}}}}}}",
-        yaml(route)
+        yaml(&routes)
     ))
     .await;
     let handoff = Scraped::start(&world, "handoff", &["run"]).await;
     handoff.until("checkpoint_age_seconds", |_| true).await;
     handoff.until("problems{role=\"worker\"}", |_| true).await;
+    handoff.until("mirror_equal", |_| true).await;
     let at_start = handoff.text().await;
     world.subscribed(1).await;
     account(&world, "Acme");
