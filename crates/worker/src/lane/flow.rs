@@ -18,7 +18,7 @@ use super::retry_reporter::RetryReporter;
 use super::session::Session;
 use super::when_woken;
 
-/// The most that all of a route's windows hold together, as journaled. Parsed, that is five times as much.
+/// The most that all of a route's windows hold together, as journaled. Parsed, it is several times as much.
 const ROUTE_BYTES: usize = 4 << 20;
 /// The most attempts that all of a route's windows make at one time. Each takes memory.
 const ROUTE_ATTEMPTS: usize = 1024;

@@ -40,7 +40,7 @@ pub(crate) trait Target: Send + Sync + 'static {
     }
 
     /// Does the work that concerns one event alone, so that a bad event never reaches a batch.
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Self::Item>, Failure>;
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Self::Item, Failure>;
 
     /// Makes one call, and gives a reply for each item, in order. An error is the whole call's.
     /// Without [`Pacing::batch`] there is exactly one item.
@@ -75,14 +75,6 @@ pub(crate) struct Pacing {
     /// [unknown effect](handoff_core::failure::Effect::Unknown) can still land. The key's later
     /// events wait that long. Setting it also makes [`Delivery::calls`] count.
     pub settle: Option<Duration>,
-}
-
-/// What [`Target::prepare`] made of an event.
-pub(crate) enum Prepared<Item> {
-    Ready(Item),
-    /// As [`Answer::NeedsRecord`].
-    #[allow(dead_code, reason = "no present target can tell before its call")]
-    NeedsRecord,
 }
 
 /// What a target says of one event.

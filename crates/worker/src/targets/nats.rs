@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::Kind;
-use super::contract::{Answer, Context, Description, Prepared, Reply, RequestPreview, Target};
+use super::contract::{Answer, Context, Description, Reply, RequestPreview, Target};
 use super::delivery::{Delivery, HEADERS};
 use super::driver::{Driver, drive};
 use crate::scope::{Scope, VARIABLES};
@@ -77,13 +77,13 @@ struct Message {
 impl Target for Nats {
     type Item = Message;
 
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Message>, Failure> {
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Message, Failure> {
         let variables = delivery.scope.variables();
-        Ok(Prepared::Ready(Message {
+        Ok(Message {
             subject: self.subject.render(&delivery.envelope, &variables).await?,
             payload: delivery.json()?,
             delivery: delivery.clone(),
-        }))
+        })
     }
 
     async fn send(&self, messages: &[&Message]) -> Result<Vec<Reply>, Failure> {

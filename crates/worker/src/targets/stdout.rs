@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Kind;
-use super::contract::{Answer, Context, Description, Pacing, Prepared, Reply, Target};
+use super::contract::{Answer, Context, Description, Pacing, Reply, Target};
 use super::delivery::Delivery;
 use super::driver::{Driver, drive};
 use crate::batch::BatchLimits;
@@ -66,10 +66,10 @@ impl Target for Stdout {
         }
     }
 
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Vec<u8>>, Failure> {
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Vec<u8>, Failure> {
         let mut line = delivery.json()?;
         line.push(b'\n');
-        Ok(Prepared::Ready(line))
+        Ok(line)
     }
 
     async fn send(&self, lines: &[&Vec<u8>]) -> Result<Vec<Reply>, Failure> {

@@ -12,7 +12,7 @@ use handoff_core::Envelope;
 use handoff_core::failure::{FailedRequest, Failure};
 use handoff_journal::RunningCall;
 
-use super::contract::{Answer, Prepared, Reply, Target, Unfinished};
+use super::contract::{Reply, Target, Unfinished};
 use super::delivery::Delivery;
 use crate::batch::Batcher;
 use caller::{Caller, Job};
@@ -63,10 +63,7 @@ impl<T: Target> Driver for Driven<T> {
                 None => batcher = None,
             }
         }
-        let item = match self.caller.target.prepare(delivery).await? {
-            Prepared::Ready(item) => item,
-            Prepared::NeedsRecord => return Ok(Answer::NeedsRecord),
-        };
+        let item = self.caller.target.prepare(delivery).await?;
         let job = Arc::new(Job {
             delivery: delivery.clone(),
             item,

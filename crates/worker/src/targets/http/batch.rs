@@ -14,7 +14,7 @@ use handoff_jq::Program;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::super::contract::{Pacing, Prepared, Reply, Target, Unfinished};
+use super::super::contract::{Pacing, Reply, Target, Unfinished};
 use super::super::delivery::Delivery;
 use super::requests::method;
 use super::server::{Call, Server};
@@ -160,12 +160,12 @@ impl Target for Batched {
         }
     }
 
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Self::Item>, Failure> {
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Self::Item, Failure> {
         delivery.check_body()?;
-        Ok(Prepared::Ready(Member {
+        Ok(Member {
             delivery: delivery.clone(),
             calls: delivery.calls.into(),
-        }))
+        })
     }
 
     async fn send(&self, members: &[&Member]) -> Result<Vec<Reply>, Failure> {

@@ -11,7 +11,7 @@ use handoff_http::{HeaderValue, Method, UrlTemplate, encode_body};
 use handoff_jq::lookups_named;
 use jiff::Timestamp;
 
-use super::super::contract::{Pacing, Prepared, Reply, Target, Unfinished};
+use super::super::contract::{Pacing, Reply, Target, Unfinished};
 use super::super::delivery::{Delivery, IDEMPOTENCY_KEY};
 use super::requests::{Requests, has_body};
 use super::server::{Call, Server};
@@ -57,7 +57,7 @@ impl Target for Single {
         self.server.pacing
     }
 
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Call>, Failure> {
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Call, Failure> {
         let envelope = &delivery.envelope;
         let variables = delivery.scope.variables();
         let (method, address) = self.requests.choose(envelope, &variables).await?;
@@ -76,14 +76,14 @@ impl Target for Single {
             delivery.check_body()?;
             encode_body(&**delivery, &mut headers)
         });
-        Ok(Prepared::Ready(Call {
+        Ok(Call {
             method: method.clone(),
             body: body.transpose()?,
             url: address.url.render(envelope, &variables).await?,
             headers,
             idempotency_key: delivery.idempotency_key(&self.server.route),
             may_be_running: delivery.calls.may_be_running(Timestamp::now()),
-        }))
+        })
     }
 
     async fn send(&self, calls: &[&Call]) -> Result<Vec<Reply>, Failure> {

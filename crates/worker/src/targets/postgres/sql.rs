@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use super::super::contract::{Answer, Pacing, Prepared, Reply, Target};
+use super::super::contract::{Answer, Pacing, Reply, Target};
 use super::super::delivery::Delivery;
 use super::database::{Database, Statement};
 use super::event_keys;
@@ -127,17 +127,17 @@ impl Target for Sql {
         PACING
     }
 
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<Call>, Failure> {
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Call, Failure> {
         delivery.check_body()?;
         let mut params = Vec::new();
         for param in &self.params {
             let value = param.run(&**delivery, &delivery.scope.variables()).await?;
             params.push(Literal::from(&value));
         }
-        Ok(Prepared::Ready(Call {
+        Ok(Call {
             delivery: delivery.clone(),
             params,
-        }))
+        })
     }
 
     async fn send(&self, calls: &[&Call]) -> Result<Vec<Reply>, Failure> {

@@ -20,7 +20,7 @@ use handoff_core::config;
 use handoff_core::failure::{Class, Failure};
 use serde_json::Value;
 
-use super::super::contract::{Answer, Context, Pacing, Prepared, Reply, Target};
+use super::super::contract::{Answer, Context, Pacing, Reply, Target};
 use super::super::delivery::Delivery;
 use super::PACING;
 use super::database::Database;
@@ -105,14 +105,14 @@ impl Target for Mirror {
         PACING
     }
 
-    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<Prepared<RowWrite>, Failure> {
+    async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<RowWrite, Failure> {
         let envelope = &delivery.envelope;
         let table = self.tables.fit_for(delivery).await?;
         let change = Change::new(&table, envelope)?;
-        Ok(Prepared::Ready(RowWrite {
+        Ok(RowWrite {
             delivery: delivery.clone(),
             change,
-        }))
+        })
     }
 
     async fn send(&self, writes: &[&RowWrite]) -> Result<Vec<Reply>, Failure> {
