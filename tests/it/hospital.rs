@@ -75,6 +75,20 @@ async fn arrived(world: &World, expected: &[u64]) -> Vec<Value> {
     accepted
 }
 
+/// The first call gets this status and a `Retry-After`. A slow machine can only lengthen the wait.
+async fn assert_honours_retry_after(status: u16, seconds: u64) {
+    let world = World::new(&file("")).await;
+    let mut refusal = Some(Reply::status(status).header("retry-after", &seconds.to_string()));
+    world
+        .receiver
+        .respond(move |_| refusal.take().unwrap_or_else(Reply::ok));
+    create(&world, 1);
+    let _handoff = world.run();
+    arrived(&world, &[1]).await;
+    let requests = world.receiver.requests();
+    assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(seconds));
+}
+
 async fn hospital(world: &World, line: &str) -> Output {
     world
         .handoff(
@@ -111,13 +125,7 @@ async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
 async fn parked(world: &World) -> usize {
     use futures_util::TryStreamExt;
 
-    let stream = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-hospital")
-        .await
-        .unwrap();
+    let stream = world.nats.stream("crm-hospital").await;
     let subjects: Vec<(String, usize)> = stream
         .info_with_subjects(">")
         .await

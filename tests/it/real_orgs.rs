@@ -89,15 +89,7 @@ async fn an_org_that_is_moving_or_busy_is_an_outage_and_makes_no_case() {
     worker.logged("too many long calls").await;
     world.sim.faults(|faults| faults.concurrency_limit = false);
     world.receiver.wait_for(3).await;
-    assert!(
-        inspector
-            .journal
-            .hospital()
-            .cases(None)
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    inspector.assert_no_cases().await;
 }
 
 #[tokio::test]

@@ -86,13 +86,7 @@ async fn a_cluster_delivers_through_the_loss_of_the_journal_s_leader() {
     let _traffic = traffic(&world);
     flowing(&world).await;
 
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     let leader = journal
         .cached_info()
         .cluster

@@ -124,13 +124,7 @@ async fn a_request_has_its_headers_and_is_sent_again_after_its_timeout() {
         .unwrap()
         .parse()
         .unwrap();
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     let journaled = journal.get_raw_message(sequence).await.unwrap().payload;
     assert_eq!(
         serde_json::from_slice::<Value>(&journaled).unwrap(),
@@ -145,13 +139,7 @@ async fn a_deleted_consumer_is_made_again_where_it_was() {
     let _traffic = traffic(&world);
     flowing(&world).await;
 
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     for shard in 0..SHARDS {
         journal
             .delete_consumer(&format!("erp-{shard}"))

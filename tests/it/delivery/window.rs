@@ -31,13 +31,7 @@ async fn calls(world: &World, count: usize) {
 }
 
 async fn most_pending(world: &World) -> i64 {
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     journal
         .consumer_info("erp-0")
         .await

@@ -164,18 +164,7 @@ async fn a_record_that_hangs_costs_its_shard_one_timeout_and_shows_in_status() {
 
 #[tokio::test]
 async fn a_retry_after_is_honoured_whatever_the_status() {
-    let run = async |status| {
-        let world = World::new(&file("")).await;
-        let mut refusal = Some(Reply::status(status).header("retry-after", "2"));
-        world
-            .receiver
-            .respond(move |_| refusal.take().unwrap_or_else(Reply::ok));
-        create(&world, 1);
-        let _handoff = world.run();
-        arrived(&world, &[1]).await;
-        let requests = world.receiver.requests();
-        assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(2));
-    };
+    let run = |status| assert_honours_retry_after(status, 2);
     tokio::join!(run(500), run(403), run(413));
 }
 

@@ -21,17 +21,7 @@ async fn an_outage_opens_no_case_and_uses_no_retry_time() {
 
 #[tokio::test]
 async fn a_probe_honours_retry_after() {
-    let world = World::new(&file("")).await;
-    let mut refusal = Some(Reply::status(429).header("retry-after", "4"));
-    world
-        .receiver
-        .respond(move |_| refusal.take().unwrap_or_else(Reply::ok));
-    create(&world, 1);
-    let _handoff = world.run();
-    arrived(&world, &[1]).await;
-    // A slow machine can only lengthen the wait.
-    let requests = world.receiver.requests();
-    assert!(requests[1].arrived - requests[0].arrived >= Duration::from_secs(4));
+    assert_honours_retry_after(429, 4).await;
 }
 
 #[tokio::test]

@@ -87,13 +87,7 @@ async fn removing_a_route_stops_it_on_a_running_worker() {
     create(&world, 21);
     eventually("the other route", async || handoff.json_lines().len() == 5).await;
     arrived(&world, &[1, 11]).await;
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     assert_eq!(
         (
             journal.cached_info().state.consumer_count,

@@ -179,15 +179,7 @@ async fn updates_touch_only_their_fields_and_a_missing_row_is_read_whole() {
             )
             .await;
     }
-    assert!(
-        inspector
-            .journal
-            .hospital()
-            .cases(None)
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    inspector.assert_no_cases().await;
 }
 
 #[tokio::test]

@@ -139,15 +139,7 @@ async fn it_follows_fields_that_are_added_retyped_and_removed_in_mid_stream() {
     assert_eq!(database.rows(query).await, kept);
     // A few for delivery, the keeper and the edge, and not one for every event.
     assert!(sim.calls(Call::Describe) <= describes + 8);
-    assert!(
-        inspector
-            .journal
-            .hospital()
-            .cases(None)
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    inspector.assert_no_cases().await;
 }
 
 #[tokio::test]

@@ -155,15 +155,7 @@ async fn a_missing_table_and_a_crashed_server_open_no_case_and_commits_are_durab
             json!([{"setting": "on", "count": 21}]),
         )
         .await;
-    assert!(
-        inspector
-            .journal
-            .hospital()
-            .cases(None)
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    inspector.assert_no_cases().await;
     assert!(!worker.log().contains(Postgres::PASSWORD));
 }
 

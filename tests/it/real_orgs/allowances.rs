@@ -62,15 +62,7 @@ async fn past_its_share_a_worker_gathers_its_reads_and_at_the_reserve_it_waits()
 
     world.sim.set_api_usage(0, 100_000);
     world.receiver.wait_for(206).await;
-    assert!(
-        inspector
-            .journal
-            .hospital()
-            .cases(None)
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    inspector.assert_no_cases().await;
 }
 
 #[tokio::test]

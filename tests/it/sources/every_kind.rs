@@ -136,11 +136,8 @@ impl Feed {
     async fn queued(&self) -> usize {
         self.world
             .nats
-            .jetstream()
+            .stream("JOBS")
             .await
-            .get_stream("JOBS")
-            .await
-            .unwrap()
             .cached_info()
             .state
             .messages as usize

@@ -263,13 +263,7 @@ async fn a_window_of_many_rows_keeps_the_position_small() {
     let _edge = world.edge();
     polled(&world).await;
     polled(&world).await;
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     let mut positions = 0;
     let mut next = 1;
     while let Ok(position) = journal

@@ -21,18 +21,7 @@ async fn numbers(world: &World, count: usize) -> Value {
 }
 
 async fn emptied(world: &World) {
-    let left = async || {
-        world
-            .nats
-            .jetstream()
-            .await
-            .get_stream("JOBS")
-            .await
-            .unwrap()
-            .cached_info()
-            .state
-            .messages
-    };
+    let left = async || world.nats.stream("JOBS").await.cached_info().state.messages;
     eventually("every acknowledgement", async || left().await == 0).await;
 }
 
@@ -240,13 +229,7 @@ async fn unacknowledged_messages_are_not_journaled_again_after_the_server_forget
     eventually("the first acknowledgement", async || proxy.is_holding()).await;
     assert_eq!(numbers(&world, 3).await, json!([1, 2, 3]));
     crash(&world, &mut edge).await;
-    let journal = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("crm-journal")
-        .await
-        .unwrap();
+    let journal = world.nats.stream("crm-journal").await;
     journal.purge().filter("crm.journal.>").await.unwrap();
     world.nats.restart().await;
 
@@ -267,13 +250,7 @@ async fn order_holds_when_a_stale_pull_swallows_messages() {
 
     // As the last pull of an edge that has lost its lease would.
     edge.freeze();
-    let stream = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("JOBS")
-        .await
-        .unwrap();
+    let stream = world.nats.stream("JOBS").await;
     let consumer = async || stream.consumer_info("crm-feed").await.unwrap();
     eventually("the edge's pull to expire", async || {
         consumer().await.num_waiting == 0

@@ -106,13 +106,7 @@ pub async fn polled(world: &World) {
 
 /// How many rows the polls remember.
 pub async fn remembered(world: &World) -> usize {
-    let state = world
-        .nats
-        .jetstream()
-        .await
-        .get_stream("KV_crm-state")
-        .await
-        .unwrap();
+    let state = world.nats.stream("KV_crm-state").await;
     futures_util::StreamExt::count(
         state
             .info_with_subjects("$KV.crm-state.seen.>")

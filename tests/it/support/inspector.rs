@@ -111,6 +111,11 @@ impl Inspector {
         })
         .await;
     }
+
+    pub async fn assert_no_cases(&self) {
+        let cases = self.journal.hospital().cases(None).await.unwrap();
+        assert!(cases.is_empty(), "{cases:?}");
+    }
 }
 
 /// The test's process runs on the usual timers, so a leases bucket that it made must be shortened.

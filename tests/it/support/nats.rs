@@ -85,6 +85,10 @@ impl Nats {
         jetstream::new(self.client().await)
     }
 
+    pub async fn stream(&self, name: &str) -> jetstream::stream::Stream {
+        self.jetstream().await.get_stream(name).await.unwrap()
+    }
+
     /// What `nats consumer reset` does, to a consumer of `crm-journal`.
     pub async fn reset_consumer(&self, consumer: &str, sequence: u64) {
         let verb = format!("CONSUMER.RESET.crm-journal.{consumer}");
