@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::sources::WrittenSource;
 use super::{
-    Config, ConfigError, Hospital, Journal, Located, Lookup, Name, Nats, Notify, Place, Route,
-    Salesforce, Setting, place,
+    Config, ConfigError, Console, Hospital, Journal, Located, Lookup, Name, Nats, Notify, Place,
+    Route, Salesforce, Setting, place,
 };
 use crate::keys;
 
@@ -32,6 +32,7 @@ pub(super) struct File {
     #[serde(default)]
     routes: BTreeMap<Name, Located<Route>>,
     notify: Option<Notify>,
+    console: Option<Console>,
     /// More files with sources, lookups and routes, such as `routes/*.yaml`.
     include: Option<Setting>,
 }
@@ -79,6 +80,7 @@ impl Config {
             lookups: file.lookups,
             routes: file.routes,
             notify: file.notify,
+            console: file.console.unwrap_or_default(),
             hash: hash[..8].to_owned(),
         };
         config.check(&Place::file(path))?;

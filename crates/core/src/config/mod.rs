@@ -2,6 +2,7 @@
 
 mod answers;
 mod checks;
+mod console;
 mod endpoint;
 mod expression;
 mod file;
@@ -25,6 +26,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use answers::{Parent, Remember, Writeback};
+pub use console::Console;
 pub use endpoint::{Auth, ClientAuth, OAuth, Rate};
 pub use expression::{Expression, Piece};
 pub use file::Includer;
@@ -60,6 +62,7 @@ pub struct Config {
     pub lookups: BTreeMap<Name, Located<Lookup>>,
     pub routes: BTreeMap<Name, Located<Route>>,
     pub notify: Option<Notify>,
+    pub console: Console,
     /// Tells apart programs that run with different files.
     pub hash: String,
 }
