@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-use handoff_core::config::Period;
 use handoff_core::shards::ShardSet;
-use jiff::Timestamp;
+pub use handoff_core::time::past_time;
 
 /// Captures sources into the journal. Extra copies stand by.
 #[derive(Parser)]
@@ -88,17 +87,4 @@ pub struct Consent {
     /// Show what would be done, and stop
     #[arg(long)]
     pub dry_run: bool,
-}
-
-/// An RFC 3339 time, a date (midnight UTC), or a length of time before now.
-pub fn past_time(text: &str) -> Result<Timestamp, String> {
-    if let Ok(time) = text.parse() {
-        return Ok(time);
-    }
-    if let Ok(midnight) = format!("{text}T00:00:00Z").parse() {
-        return Ok(midnight);
-    }
-    let period = text.parse::<Period>().ok();
-    let time = period.and_then(|period| Timestamp::now().checked_sub(period.0).ok());
-    time.ok_or_else(|| "write a time as 2h (ago), 2026-03-01 or 2026-03-01T09:30:00Z".to_owned())
 }

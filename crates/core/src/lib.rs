@@ -9,6 +9,7 @@ pub mod failure;
 pub mod hospital;
 pub mod json;
 pub mod keys;
+pub mod latency;
 pub mod loss;
 pub mod mirror;
 pub mod notification;

@@ -27,7 +27,7 @@ pub use notifier::Notifier;
 pub use reply::Reply;
 pub use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 pub use reqwest::{Method, StatusCode, Url};
-pub use shown::ShownUrl;
+pub use shown::{ShownUrl, shown_body};
 pub use signature::Signer;
 pub use transport::CallError;
 pub use url_template::{UrlTemplate, escape as escape_in_url};

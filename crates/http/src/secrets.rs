@@ -7,7 +7,7 @@ use crate::url_template::encoded;
 
 /// Shorter parts of a request are redacted only if they are configured as secrets, since hiding
 /// them would garble the text.
-const SHORTEST_VALUE: usize = 6;
+pub(crate) const SHORTEST_VALUE: usize = 6;
 /// A word of a path or a query that is this long is likely to be a token.
 pub(crate) const SHORTEST_TOKEN: usize = 12;
 

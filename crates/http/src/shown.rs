@@ -1,11 +1,11 @@
 //! A request as an operator may see it.
 
-use handoff_core::config::{ConfigError, Piece, Setting};
+use handoff_core::config::{Auth, ConfigError, Piece, Setting, Target};
 use handoff_jq::Program;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::secrets::{REDACTED, SHORTEST_TOKEN};
+use crate::secrets::{REDACTED, SHORTEST_TOKEN, SHORTEST_VALUE, Secrets};
 use crate::url_template::encoded;
 
 /// A key whose name contains one of these holds a credential.
@@ -75,6 +75,28 @@ impl ShownUrl {
         }
         without_credentials(&url)
     }
+}
+
+/// A body that has not been sent, without the target's configured credentials and without the values
+/// of keys such as `password`. It needs no client, and so works where variables are not set.
+pub fn shown_body(target: &Target, body: &str) -> String {
+    let mut secrets = Secrets::default();
+    if let Target::Http(http) = target {
+        let login = http.auth.iter().map(|auth| match auth {
+            Auth::Basic { user, password } => password.as_ref().unwrap_or(user),
+            Auth::Bearer(token) => token,
+            Auth::OAuth(oauth) => &oauth.client_secret,
+        });
+        let settings = login
+            .chain(&http.signing_secret)
+            .chain(http.headers.values());
+        for secret in settings.filter_map(|setting| setting.secret().ok()) {
+            if secret.expose().len() >= SHORTEST_VALUE {
+                secrets.add(secret.expose());
+            }
+        }
+    }
+    without_credentials(&secrets.redact(body, usize::MAX))
 }
 
 /// The scheme and the host, without any login, and what follows them.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
+use handoff_core::latency::Latency;
 use handoff_core::shards::ShardSet;
 use handoff_core::timing::scaled;
 use handoff_core::usage::OrgUsage;
@@ -43,6 +44,9 @@ pub struct Member {
     /// What Salesforce last told this program.
     #[serde(default)]
     pub usage: OrgUsage,
+    /// By route, for those on which a worker has made a call.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub latencies: BTreeMap<String, Latency>,
 }
 
 /// An edge captures events into the journal. A worker delivers them.
@@ -99,6 +103,7 @@ impl Member {
             routes: BTreeMap::new(),
             problems: Vec::new(),
             usage: OrgUsage::default(),
+            latencies: BTreeMap::new(),
         }
     }
 }

@@ -9,6 +9,7 @@ pub mod hospital;
 pub mod memory;
 pub mod org;
 pub mod reconcile;
+pub mod record;
 pub mod replay;
 pub mod route;
 pub mod status;

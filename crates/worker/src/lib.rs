@@ -29,7 +29,7 @@ use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use preview::Preview;
+pub use preview::{Preview, ShownRequest};
 pub use scope::Scope;
 pub use targets::{Description, Payload, Verifier, VerifyOptions, describe};
 

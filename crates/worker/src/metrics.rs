@@ -5,6 +5,7 @@ use std::time::Instant;
 use handoff_core::config::Config;
 use handoff_core::failure::Class;
 use handoff_core::hospital::Setback;
+use handoff_core::latency::RecentCalls;
 use handoff_core::telemetry::{Counter, Histogram, Span, counter, gauge, latency};
 use handoff_journal::Member;
 use tokio::sync::watch;
@@ -21,6 +22,7 @@ pub(crate) struct RouteMetrics {
     retryable: Counter,
     permanent: Counter,
     target_latency: Histogram,
+    pub recent_calls: RecentCalls,
 }
 
 /// One lookup's counters.
@@ -51,6 +53,7 @@ impl RouteMetrics {
             outages: failures("outage"),
             retryable: failures("retryable"),
             permanent: failures("permanent"),
+            recent_calls: RecentCalls::default(),
             target_latency: latency(
                 "target_latency_seconds",
                 "How long the target takes to answer or fail",
@@ -102,7 +105,9 @@ impl RouteMetrics {
     pub async fn time<T>(&self, call: impl Future<Output = T>) -> T {
         let began = Instant::now();
         let answer = call.await;
-        self.target_latency.record(began.elapsed().as_secs_f64());
+        let took = began.elapsed();
+        self.target_latency.record(took.as_secs_f64());
+        self.recent_calls.record(took);
         answer
     }
 }

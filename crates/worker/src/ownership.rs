@@ -263,8 +263,10 @@ impl<'a> Owner<'a> {
         if member == self.member && Instant::now() < self.next_announcement {
             return Ok(());
         }
-        // It changes with every API call, so it is no reason to announce sooner.
+        // These change with every call, so they are no reason to announce sooner.
         member.usage = self.worker.org.usage();
+        let latency = |route: &Arc<Route>| Some((route.name.clone(), route.pipeline.latency()?));
+        member.latencies = self.worker.routes.iter().filter_map(latency).collect();
         self.worker.announced.send_replace(Some(member.clone()));
         self.journal.members().announce(&member).await?;
         if member.shards != self.member.shards {

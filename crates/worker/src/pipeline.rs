@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use handoff_core::config::{self, Config, ConfigError, Record};
 use handoff_core::failure::{Failure, Stage};
 use handoff_core::hospital::{Edit, Setback};
+use handoff_core::latency::Latency;
 use handoff_core::{ChangeType, Envelope, Incomplete};
 use handoff_journal::RunningCall;
 use handoff_salesforce::FieldSet;
@@ -145,6 +146,10 @@ impl Pipeline {
 
     pub fn unknown_fields(&self) -> Vec<String> {
         self.completion.unknown_fields(&self.config, &self.settings)
+    }
+
+    pub fn latency(&self) -> Option<Latency> {
+        self.metrics.recent_calls.latency()
     }
 
     pub fn slow_call(&self) -> Option<RunningCall> {

@@ -4,6 +4,7 @@ use handoff_core::config::{self, ConfigError};
 use handoff_core::failure::Failure;
 use handoff_core::{ChangeType, Envelope, Incomplete, Verdict};
 use handoff_jq::Program;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::scope::Scope;
@@ -21,6 +22,14 @@ pub struct Preview {
     request: Box<dyn RequestPreview>,
     /// Whether `when` gives the same answer today as it gave at delivery.
     is_repeatable: bool,
+}
+
+/// A request as an operator may see it. A target that is not called over HTTP has only a body.
+#[derive(Debug, Serialize)]
+pub struct ShownRequest {
+    pub method: Option<String>,
+    pub url: Option<String>,
+    pub body: Option<String>,
 }
 
 impl Preview {
@@ -86,5 +95,30 @@ impl Preview {
         let body = self.mapping.body(envelope, scope).await?;
         let body = body.unwrap_or_else(|| json!(envelope));
         self.request.show(envelope, scope, body).await
+    }
+
+    /// The same without secrets and, unless `has_values`, without field values.
+    pub async fn shown_request(
+        &self,
+        envelope: &Envelope,
+        scope: &Scope,
+        has_values: bool,
+    ) -> Result<Option<ShownRequest>, Failure> {
+        let request = self.request(envelope, scope).await?;
+        if request.is_null() {
+            return Ok(None);
+        }
+        let body = request
+            .get("body")
+            .filter(|_| has_values)
+            .map(|body| match body {
+                Value::String(text) => text.clone(),
+                value => format!("{value:#}"),
+            });
+        Ok(Some(ShownRequest {
+            method: request["method"].as_str().map(str::to_owned),
+            url: self.request.shown_url(envelope, scope, has_values).await,
+            body: body.map(|body| handoff_http::shown_body(&self.route.to, &body)),
+        }))
     }
 }

@@ -12,6 +12,12 @@ pub struct Finding {
     pub advice: String,
     /// A command line that mends it or tells more.
     pub command: Option<String>,
+    /// The one route that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
+    /// The one source that it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 /// What scripts go by. `docs/operations.md` says when each is reported.
@@ -59,6 +65,22 @@ impl Finding {
             what: what.into(),
             advice: advice.into(),
             command: None,
+            route: None,
+            source: None,
+        }
+    }
+
+    pub(super) fn of_route(self, route: &str) -> Self {
+        Self {
+            route: Some(route.to_owned()),
+            ..self
+        }
+    }
+
+    pub(super) fn of_source(self, source: &str) -> Self {
+        Self {
+            source: Some(source.to_owned()),
+            ..self
         }
     }
 

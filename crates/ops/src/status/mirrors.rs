@@ -54,17 +54,17 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
             for cause in upkeep.problems.iter().chain(failed) {
                 let what = format!("Mirror {route} cannot be kept equal to the org: {cause}");
                 let advice = "Mend that, and it goes on by itself.";
-                findings.push(Finding::new(FindingKind::MirrorBlocked, what, advice));
+                findings
+                    .push(Finding::new(FindingKind::MirrorBlocked, what, advice).of_route(route));
             }
         }
         findings.extend(upkeep.refills.iter().map(|refill| refilling(route, refill)));
         if let Some(object) = &upkeep.clearing {
             let what = format!("Mirror {route} is clearing excluded fields of {object}.");
-            findings.push(Finding::new(
-                FindingKind::MirrorClearing,
-                what,
-                "It ends by itself.",
-            ));
+            findings.push(
+                Finding::new(FindingKind::MirrorClearing, what, "It ends by itself.")
+                    .of_route(route),
+            );
         }
         let Some(last) = state.last_report().cloned().map(Verification::from) else {
             continue;
@@ -76,7 +76,11 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
                 Verdict::NeedsConsent => FindingKind::MirrorNeedsConsent,
                 _ => FindingKind::MirrorDiffers,
             };
-            findings.push(Finding::new(kind, what, advice).with_command(command));
+            findings.push(
+                Finding::new(kind, what, advice)
+                    .of_route(route)
+                    .with_command(command),
+            );
         }
     }
     findings
@@ -100,6 +104,7 @@ fn refilling(route: &str, refill: &Refill) -> Finding {
         what,
         "Rows may lack values until it ends.",
     )
+    .of_route(route)
 }
 
 /// Whether only mirrors read the source, and each has since looked for the rows that the org lacks.

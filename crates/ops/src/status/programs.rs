@@ -71,7 +71,11 @@ pub fn stuck(members: &[Member], now: Timestamp) -> Vec<Finding> {
         if component.source.is_some() {
             finding = finding.with_command("handoff check");
         }
-        findings.push(finding);
+        findings.push(Finding {
+            route: component.route,
+            source: component.source,
+            ..finding
+        });
     }
     findings
 }

@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 
 use handoff_core::config::{Config, Target};
 use handoff_core::hospital::State;
+use handoff_core::latency::Latency;
 use handoff_core::text::{count, span};
 use handoff_journal::RouteOverview;
 use serde::Serialize;
@@ -36,6 +37,8 @@ pub struct RouteStatus {
     pub parked_events: u64,
     /// Why its breaker is open.
     pub breaker: Option<String>,
+    /// How long its target takes, in the worker that finds it slowest.
+    pub latency: Option<Latency>,
 }
 
 /// Whether a route is delivering or, if not, the first reason why.
@@ -107,6 +110,8 @@ fn status(snapshot: &Snapshot, route: &RouteOverview, rates: &Rates) -> RouteSta
     for case in &route.cases {
         *cases.entry(case.state).or_default() += 1;
     }
+    let owners = snapshot.members.iter().filter(|it| !it.shards.0.is_empty());
+    let latencies = owners.filter_map(|it| it.latencies.get(name).copied());
     let backlog_by_shard: Vec<u64> = route.shards.iter().map(|shard| shard.backlog).collect();
     RouteStatus {
         name: name.to_owned(),
@@ -118,6 +123,7 @@ fn status(snapshot: &Snapshot, route: &RouteOverview, rates: &Rates) -> RouteSta
         cases,
         parked_events: route.parked,
         breaker,
+        latency: latencies.max_by(|a, b| a.median_seconds.total_cmp(&b.median_seconds)),
     }
 }
 
@@ -125,7 +131,7 @@ fn status(snapshot: &Snapshot, route: &RouteOverview, rates: &Rates) -> RouteSta
 pub fn held_up(snapshot: &Snapshot) -> Vec<Finding> {
     let routes = snapshot.overview.routes.iter();
     routes
-        .filter_map(|route| hold_up(snapshot, route))
+        .filter_map(|route| Some(hold_up(snapshot, route)?.of_route(&route.record.name)))
         .collect()
 }
 
@@ -219,7 +225,7 @@ pub fn limited_by_round_trips(config: &Config, routes: &[RouteStatus]) -> Vec<Fi
         (round_trip >= ROUND_TRIP_SECONDS && seconds_left >= LONG_BACKLOG_SECONDS).then(|| {
             let what = format!("Route {name} has a backlog, and each shard waits about {:.0} ms for one event at a time.", round_trip * 1000.0);
             let advice = "If its target can take more at once, set `window: 32` on the route.";
-            Finding::new(FindingKind::LimitedByRoundTrips, what, advice)
+            Finding::new(FindingKind::LimitedByRoundTrips, what, advice).of_route(name)
         })
     };
     routes.iter().filter_map(suggestion).collect()
@@ -236,7 +242,7 @@ pub fn not_started(snapshot: &Snapshot) -> Vec<Finding> {
              Nothing is kept for it."
         );
         let advice = "Restart a worker with this file, or take it out.";
-        findings.push(Finding::new(FindingKind::RouteNotStarted, what, advice));
+        findings.push(Finding::new(FindingKind::RouteNotStarted, what, advice).of_route(name));
     }
     findings
 }
@@ -296,7 +302,8 @@ pub fn open_cases(route: &RouteOverview) -> Vec<Finding> {
             all if all == number => "Their cause".to_owned(),
             some => format!("The commonest cause, of {some}"),
         };
-        let finding = |what: String| Finding::new(FindingKind::Cases, what, group.advice);
+        let finding =
+            |what: String| Finding::new(FindingKind::Cases, what, group.advice).of_route(name);
         findings.push(if number == 1 {
             let command = format!("handoff hospital show {}", ids[0]);
             finding(format!("Route {name} has {cases}: {error}")).with_command(command)

@@ -121,7 +121,7 @@ pub fn old_checkpoints(snapshot: &Snapshot) -> Vec<Finding> {
         let hours = age as i64 / 3600;
         let what = format!("The checkpoint of source {name} is {hours}h old: {outlook}.");
         let finding = Finding::new(FindingKind::OldCheckpoint, what, "Get capture going now.");
-        findings.push(finding.with_command("handoff check"));
+        findings.push(finding.of_source(name).with_command("handoff check"));
     }
     findings
 }
@@ -139,7 +139,7 @@ pub fn silent(snapshot: &Snapshot) -> Vec<Finding> {
             what,
             "Test the login and the topic.",
         );
-        findings.push(finding.with_command("handoff check"));
+        findings.push(finding.of_source(name).with_command("handoff check"));
     }
     findings
 }
@@ -159,7 +159,11 @@ pub fn unreported_deletes(snapshot: &Snapshot) -> Vec<Finding> {
         );
         let advice = "A mirror finds them by itself. To be sure of another target, empty it and read everything again.";
         let finding = Finding::new(FindingKind::UnreportedDeletes, what, advice);
-        findings.push(finding.with_command(format!("handoff reconcile {name} --all")));
+        findings.push(
+            finding
+                .of_source(name)
+                .with_command(format!("handoff reconcile {name} --all")),
+        );
     }
     findings
 }

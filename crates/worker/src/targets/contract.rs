@@ -144,6 +144,11 @@ pub(crate) struct Context<'a> {
 pub(crate) trait RequestPreview: Send + Sync {
     async fn show(&self, envelope: &Envelope, scope: &Scope, body: Value)
     -> Result<Value, Failure>;
+
+    /// Where the event would go, without secrets and, unless `has_values`, without its values.
+    async fn shown_url(&self, _: &Envelope, _: &Scope, _has_values: bool) -> Option<String> {
+        None
+    }
 }
 
 /// The preview of a target that is sent nothing but the body.

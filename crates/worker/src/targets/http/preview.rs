@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use handoff_core::config::{self, ConfigError, Setting};
 use handoff_core::failure::Failure;
 use handoff_core::{Envelope, Fields};
-use handoff_http::{Escape, Template, escape_in_header, escape_in_url};
+use handoff_http::{Escape, ShownUrl, Template, escape_in_header, escape_in_url};
 use serde_json::{Value, json};
 
 use super::super::contract::RequestPreview;
@@ -14,6 +14,7 @@ use crate::scope::{Scope, VARIABLES};
 
 pub(super) struct HttpPreview {
     requests: Requests<Template>,
+    shown: Requests<ShownUrl>,
     headers: Vec<(String, Template)>,
 }
 
@@ -29,7 +30,12 @@ impl HttpPreview {
             }
         }
         let requests = Requests::compile(settings, |url| as_written(url, escape_in_url))?;
-        Ok(Self { requests, headers })
+        let shown = Requests::compile(settings, |url| ShownUrl::compile(url, &VARIABLES))?;
+        Ok(Self {
+            requests,
+            shown,
+            headers,
+        })
     }
 }
 
@@ -61,5 +67,20 @@ impl RequestPreview for HttpPreview {
             request["body"] = body;
         }
         Ok(request)
+    }
+
+    async fn shown_url(
+        &self,
+        envelope: &Envelope,
+        scope: &Scope,
+        has_values: bool,
+    ) -> Option<String> {
+        let variables = scope.variables();
+        let (_, url) = self.shown.choose(envelope, &variables).await.ok()?;
+        Some(if has_values {
+            url.filled(envelope, &variables).await
+        } else {
+            url.unfilled()
+        })
     }
 }
