@@ -13,6 +13,7 @@ sources:
   shipped: {topic: /event/Order_Shipped__e}
   products: {poll: {object: Product2, every: 200ms}, start: backfill}
   jobs: {queue: {stream: JOBS, subject: 'jobs.>'}}
+  mule: {anypoint_mq: {$MQ, queue: jobs}, enabled: false}
   orders:
     poll: {every: 200ms, http: {url: '$API/path-hunter2?key=hunter2', auth: {bearer: hunter2}, rows: .items}}
     start: backfill
@@ -87,6 +88,7 @@ async fn the_parser_accepts_both_forms_and_real_envelopes_fit_them() {
             .map(|envelope| json!({"channel": "routes/all", "payload": envelope})),
     );
     messages.push(json!({"channel": "queues/jobs", "payload": job}));
+    messages.push(json!({"channel": "queues/mule", "payload": {"total": 1}}));
     let valid = messages.len();
     for (source, field) in [
         ("accounts", "AnnualRevenue"),

@@ -17,7 +17,7 @@ use crate::headers::HeaderTemplates;
 use crate::secrets::Secrets;
 use crate::shown::without_credentials;
 use crate::transport::Transport;
-use crate::{CallError, Reply, UrlTemplate};
+use crate::{CallError, OpenReply, Reply, UrlTemplate};
 
 /// What a [`Client`] is built from.
 #[derive(Clone, Copy)]
@@ -108,9 +108,28 @@ impl Client {
         &self,
         method: Method,
         url: &Url,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         body: Option<Bytes>,
     ) -> Result<Reply, CallError> {
+        self.open(method, url, headers, body).await?.read().await
+    }
+
+    /// Gets an OAuth token, if the client needs one and has none. Any request would do so too.
+    pub async fn log_in(&self) -> Result<(), Failure> {
+        if let Credentials::OAuth(tokens) = &self.credentials {
+            tokens.header(None).await?;
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::send`], for a reply that may be too large to hold.
+    pub async fn open(
+        &self,
+        method: Method,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<OpenReply<'_>, CallError> {
         self.check_origin(url)?;
         if body.is_some() {
             headers
@@ -123,7 +142,7 @@ impl Client {
                 headers.insert(AUTHORIZATION, value);
             }
             self.transport
-                .call(method.clone(), url, headers, body.clone())
+                .open(method.clone(), url, headers, body.clone())
         };
         match &self.credentials {
             Credentials::None => call(None).await,
@@ -131,7 +150,7 @@ impl Client {
             Credentials::OAuth(tokens) => {
                 let token = tokens.header(None).await?;
                 let reply = call(Some(token.clone())).await?;
-                if reply.status != StatusCode::UNAUTHORIZED {
+                if reply.status() != StatusCode::UNAUTHORIZED {
                     return Ok(reply);
                 }
                 let renewed = tokens.header(Some(&token)).await?;

@@ -29,5 +29,5 @@ pub use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 pub use reqwest::{Method, StatusCode, Url};
 pub use shown::{ShownUrl, shown_body};
 pub use signature::Signer;
-pub use transport::CallError;
+pub use transport::{CallError, OpenReply};
 pub use url_template::{UrlTemplate, escape as escape_in_url};

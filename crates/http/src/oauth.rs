@@ -35,7 +35,7 @@ pub(crate) struct Tokens {
     transport: Transport,
     url: Url,
     headers: HeaderMap,
-    form: Bytes,
+    body: Bytes,
     /// The lock is held during a token request, so that only one runs at a time.
     latest: Mutex<Option<Attempt>>,
 }
@@ -71,23 +71,17 @@ impl Tokens {
     ) -> Result<Self, ConfigError> {
         let url = oauth.token_url.http_url()?;
         let id = oauth.client_id.secret()?;
-        let mut headers = HeaderMap::from_iter([
-            (
-                CONTENT_TYPE,
-                HeaderValue::from_static("application/x-www-form-urlencoded"),
-            ),
-            (ACCEPT, HeaderValue::from_static("application/json")),
-        ]);
-        let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("grant_type", "client_credentials");
+        let mut headers = HeaderMap::new();
+        let mut parameters = vec![("grant_type", "client_credentials".to_owned())];
         for (name, setting) in [("scope", &oauth.scope), ("audience", &oauth.audience)] {
             if let Some(setting) = setting {
-                form.append_pair(name, &setting.resolve()?);
+                parameters.push((name, setting.resolve()?));
             }
         }
         match oauth.client_auth {
-            ClientAuth::Body => {
-                form.extend_pairs([("client_id", id.expose()), ("client_secret", secret)]);
+            ClientAuth::Body | ClientAuth::Json => {
+                parameters.push(("client_id", id.expose().to_owned()));
+                parameters.push(("client_secret", secret.to_owned()));
             }
             ClientAuth::Basic => {
                 if let Some(value) = basic(&encoded(id.expose()), &encoded(secret)) {
@@ -95,6 +89,16 @@ impl Tokens {
                 }
             }
         }
+        let (content_type, body) = match oauth.client_auth {
+            ClientAuth::Json => ("application/json", Value::from_iter(parameters).to_string()),
+            ClientAuth::Body | ClientAuth::Basic => {
+                let mut form = form_urlencoded::Serializer::new(String::new());
+                form.extend_pairs(parameters);
+                ("application/x-www-form-urlencoded", form.finish())
+            }
+        };
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         let settings = Settings {
             reply_limit: REPLY_LIMIT,
             ..*settings
@@ -104,7 +108,7 @@ impl Tokens {
             transport,
             url,
             headers,
-            form: form.finish().into(),
+            body: body.into(),
             latest: Mutex::default(),
         })
     }
@@ -143,15 +147,9 @@ impl Tokens {
     }
 
     async fn request(&self) -> Result<Token, Failure> {
-        let reply = self
-            .transport
-            .call(
-                Method::POST,
-                &self.url,
-                self.headers.clone(),
-                Some(self.form.clone()),
-            )
-            .await?;
+        let (headers, body) = (self.headers.clone(), Some(self.body.clone()));
+        let opening = self.transport.open(Method::POST, &self.url, headers, body);
+        let reply = opening.await?.read().await?;
         // The body is never quoted, since it may hold a token.
         let granted = reply.json().unwrap_or_default();
         if !reply.status.is_success() {

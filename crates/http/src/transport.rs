@@ -8,7 +8,7 @@ use handoff_core::config::{ConfigError, Setting, is_loopback};
 use handoff_core::failure::Failure;
 use handoff_core::text::causes;
 use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Method};
+use reqwest::{Certificate, Method, StatusCode};
 use url::{Position, Url};
 
 use crate::reply::SentRequest;
@@ -90,13 +90,14 @@ impl Transport {
         })
     }
 
-    pub async fn call(
+    /// Sends a request, and waits for the head of its reply.
+    pub async fn open(
         &self,
         method: Method,
         url: &Url,
         headers: HeaderMap,
         body: Option<Bytes>,
-    ) -> Result<Reply, CallError> {
+    ) -> Result<OpenReply<'_>, CallError> {
         let mut request = self
             .http
             .request(method, url.clone())
@@ -105,7 +106,7 @@ impl Transport {
             request = request.body(body);
         }
         let mut response = request.send().await.map_err(|error| self.no_reply(error))?;
-        let mut reply = Reply {
+        let reply = Reply {
             status: response.status(),
             headers: std::mem::take(response.headers_mut()),
             body: Vec::new(),
@@ -116,22 +117,11 @@ impl Transport {
                 secrets: self.secrets.clone(),
             },
         };
-        while !reply.is_cut {
-            match response.chunk().await {
-                Ok(None) => break,
-                Ok(Some(chunk)) => {
-                    let room = self.reply_limit - reply.body.len();
-                    reply
-                        .body
-                        .extend_from_slice(&chunk[..chunk.len().min(room)]);
-                    reply.is_cut = chunk.len() > room;
-                }
-                Err(error) if reply.status.is_success() => return Err(self.no_reply(error)),
-                // An error status is a complete answer, even if its body is cut off.
-                Err(_) => reply.is_cut = true,
-            }
-        }
-        Ok(reply)
+        Ok(OpenReply {
+            transport: self,
+            response,
+            reply,
+        })
     }
 
     /// Classes a failed call by whether the request can have reached the server.
@@ -156,6 +146,44 @@ impl Transport {
             failure,
             outcome_unknown: !error.is_builder() && !error.is_connect(),
         }
+    }
+}
+
+/// A reply whose body has not been read.
+pub struct OpenReply<'a> {
+    transport: &'a Transport,
+    response: reqwest::Response,
+    reply: Reply,
+}
+
+impl OpenReply<'_> {
+    pub fn status(&self) -> StatusCode {
+        self.reply.status
+    }
+
+    /// The next part of the body. The caller must limit how much of it it keeps.
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>, CallError> {
+        let part = self.response.chunk().await;
+        part.map_err(|error| self.transport.no_reply(error))
+    }
+
+    /// Reads the body, up to the client's limit.
+    pub async fn read(mut self) -> Result<Reply, CallError> {
+        while !self.reply.is_cut {
+            match self.next_part().await {
+                Ok(None) => break,
+                Ok(Some(part)) => {
+                    let body = &mut self.reply.body;
+                    let room = self.transport.reply_limit - body.len();
+                    body.extend_from_slice(&part[..part.len().min(room)]);
+                    self.reply.is_cut = part.len() > room;
+                }
+                Err(error) if self.status().is_success() => return Err(error),
+                // An error status is a complete answer, even if its body is cut off.
+                Err(_) => self.reply.is_cut = true,
+            }
+        }
+        Ok(self.reply)
     }
 }
 

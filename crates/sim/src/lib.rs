@@ -1,5 +1,5 @@
 //! A simulated Salesforce org: OAuth, the Pub/Sub API and REST over one set of records, with faults
-//! to switch on.
+//! to switch on. [`mq`] has queues in Anypoint MQ.
 //!
 //! [`Sim::start`] serves an [`Org`] and dereferences to it, so a test calls `sim.create("Account",
 //! json!({…}))`. Field values go in and come out as an envelope has them: flat REST names,
@@ -10,6 +10,7 @@ mod error;
 mod events;
 mod faults;
 mod listener;
+pub mod mq;
 mod oauth;
 mod org;
 mod pubsub;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use clap::{Parser, Subcommand};
-use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim, Traffic, USERNAME};
+use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim, Traffic, USERNAME, mq};
 use serde_json::json;
 
 /// A simulated Salesforce org, for demos and tests. Prints its URLs and credentials as one line of
@@ -110,6 +110,14 @@ fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
         "username": USERNAME,
         "org_id": sim.org_id(),
         "samples": samples.len(),
+    "anypoint_mq": {
+            "url": sim.mq().url(),
+            "organization": mq::ORGANIZATION,
+            "environment": mq::ENVIRONMENT,
+            "client_id": mq::CONNECTED_APP[0],
+            "client_secret": mq::CONNECTED_APP[1],
+            "token_url": sim.mq().token_url(),
+        },
     });
     println!("{details}");
 

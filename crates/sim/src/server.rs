@@ -1,4 +1,4 @@
-//! Serves an org on two ports: one for OAuth, REST and the control API, and one for Pub/Sub.
+//! Serves an org on two ports: one for OAuth, REST, Anypoint MQ and the control API, and one for Pub/Sub.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 use crate::listener::{Listener, Tls};
+use crate::mq::Mq;
 use crate::pubsub::Service;
 use crate::pubsub::wire::pub_sub_server::PubSubServer;
 use crate::{Org, control, oauth, rest};
@@ -45,6 +46,7 @@ impl Default for Options {
 /// stops when dropped.
 pub struct Sim {
     org: Org,
+    mq: Mq,
     pubsub_url: String,
     ca_pem: Option<String>,
     runtime: Option<Runtime>,
@@ -84,6 +86,7 @@ impl Sim {
         let http = Listener::bind(options.http, acceptor("http/1.1"), watch::Sender::new(()))?;
         let pubsub = Listener::bind(options.pubsub, acceptor("h2"), cuts.clone())?;
         let org = Org::new(http.url()?);
+        let mq = Mq::new(http.url()?);
         let pubsub_url = pubsub.url()?;
         org.lock().streams.cuts = cuts;
 
@@ -94,7 +97,8 @@ impl Sim {
                 rest::front_door,
             ))
             .merge(control::routes())
-            .with_state(org.clone());
+            .with_state(org.clone())
+            .merge(mq.routes());
         tokio::spawn(axum::serve(http, routes).into_future());
         let service = Service {
             org: org.clone(),
@@ -110,6 +114,7 @@ impl Sim {
         );
         Ok(Self {
             org,
+            mq,
             pubsub_url,
             ca_pem: tls.map(|tls| tls.ca_pem),
             runtime: None,
@@ -127,6 +132,11 @@ impl Sim {
 
     pub fn ca_pem(&self) -> Option<&str> {
         self.ca_pem.as_deref()
+    }
+
+    /// Anypoint MQ, which is served beside REST.
+    pub fn mq(&self) -> &Mq {
+        &self.mq
     }
 
     /// A handle to move into a task.

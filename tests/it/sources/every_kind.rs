@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_nats::jetstream::stream::RetentionPolicy;
-use handoff_sim::StreamError;
+use handoff_sim::{StreamError, mq};
 use serde_json::{Value, json};
 
 use super::rig::{Api, POLL_API, crash, jobs, journal, journaled, polled, send, through};
@@ -25,6 +25,7 @@ enum Kind {
     Changes,
     Platform,
     Queue,
+    AnypointMq,
     Object,
     Http,
 }
@@ -45,12 +46,18 @@ impl Feed {
             Kind::Changes => "topic: /data/Product2ChangeEvent",
             Kind::Platform => "topic: /event/Order_Shipped__e",
             Kind::Queue => "queue: {stream: JOBS}",
+            Kind::AnypointMq => "anypoint_mq: {$MQ, queue: jobs, lock: 1s}",
             Kind::Object => "poll: {object: Product2, every: 200ms}",
             Kind::Http => &POLL_API.replace("$API", &api.server.url()),
         };
         let yaml = format!("sources: {{feed: {{{source}}}}}\njournal: {{{journal}}}");
         let world = World::new(&yaml).await;
         jobs(&world, RetentionPolicy::WorkQueue).await;
+        let fifo = mq::QueueSettings {
+            fifo: true,
+            ..Default::default()
+        };
+        world.sim.mq().create_queue("jobs", fifo);
         Self {
             kind,
             world,
@@ -66,7 +73,7 @@ impl Feed {
         match self.kind {
             Kind::Changes | Kind::Platform => self.world.subscribed(1).await,
             Kind::Object | Kind::Http => polled(&self.world).await,
-            Kind::Queue => {}
+            Kind::Queue | Kind::AnypointMq => {}
         }
         self.send(1, "-").await;
         self.has_each_once().await;
@@ -85,6 +92,7 @@ impl Feed {
                     sim.publish("/event/Order_Shipped__e", event, None).unwrap();
                 }
                 Kind::Queue => jobs.push(json!({"recordType": "Job", "message": item}).to_string()),
+                Kind::AnypointMq => sim.mq().publish("jobs", mq::Message::new(item)).unwrap(),
                 Kind::Http => self
                     .api
                     .put(json!({"id": number, "Name": item["Name"], "Description": padding})),
@@ -125,7 +133,7 @@ impl Feed {
         self.has_each_once().await;
         match self.kind {
             Kind::Object | Kind::Http => polled(&self.world).await,
-            Kind::Queue => {
+            Kind::Queue | Kind::AnypointMq => {
                 eventually("every acknowledgement", async || self.queued().await == 0).await
             }
             Kind::Changes | Kind::Platform => {}
@@ -134,6 +142,9 @@ impl Feed {
     }
 
     async fn queued(&self) -> usize {
+        if self.kind == Kind::AnypointMq {
+            return self.world.sim.mq().counts("jobs").unwrap().held;
+        }
         self.world
             .nats
             .stream("JOBS")
@@ -153,6 +164,7 @@ impl Feed {
                 self.world.sim.cut_streams();
             }
             Kind::Object => self.world.sim.faults(|faults| faults.rest_outage = is_out),
+            Kind::AnypointMq => self.world.sim.mq().faults(|faults| faults.outage = is_out),
             Kind::Http if is_out => self.api.server.down().await,
             Kind::Http => self.api.server.up().await,
             Kind::Queue if is_out => {
@@ -226,7 +238,7 @@ async fn a_full_journal(kind: Kind) {
     edge.logged("capture is paused").await;
     let stored = journal(&feed.world).await.len();
     assert!(stored < feed.sent);
-    if kind == Kind::Queue {
+    if matches!(kind, Kind::Queue | Kind::AnypointMq) {
         assert!(
             stored + feed.queued().await >= feed.sent,
             "a message was acknowledged before it was journaled"
@@ -269,3 +281,4 @@ macro_rules! suite {
 }
 
 suite!(changes: Changes, platform: Platform, queue: Queue, object: Object, http: Http);
+suite!(anypoint_mq: AnypointMq);

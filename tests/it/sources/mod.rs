@@ -1,5 +1,6 @@
 //! Platform events, queues and polls.
 
+mod anypoint_mq;
 mod every_kind;
 mod http_poll;
 mod object_poll;

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim};
+use handoff_sim::{CLIENT_ID, CLIENT_SECRET, Options, Sim, mq};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -75,7 +75,7 @@ impl World {
     }
 
     /// Writes `handoff.yaml`: `yaml`, then the sections `name` (`crm`), `nats` and `salesforce` unless it has its own.
-    /// `$RECEIVER`, `$NATS`, `$LOGIN` and `$PUBSUB` stand for the servers' URLs.
+    /// `$RECEIVER`, `$NATS`, `$LOGIN` and `$PUBSUB` stand for the servers' URLs, and `$MQ` for [`World::mq_keys`].
     pub fn configure(&self, yaml: &str) {
         let salesforce = format!(
             "\n  login_url: $LOGIN\n  pubsub_url: $PUBSUB\n  client_id: {CLIENT_ID}\n  client_secret: {CLIENT_SECRET}"
@@ -96,8 +96,20 @@ impl World {
             .replace("$NATS", &self.nats.url());
         let text = text
             .replace("$LOGIN", &self.sim.login_url())
-            .replace("$PUBSUB", &self.sim.pubsub_url());
+            .replace("$PUBSUB", &self.sim.pubsub_url())
+            .replace("$MQ", &self.mq_keys());
         self.write("handoff.yaml", &text);
+    }
+
+    /// The keys of an `anypoint_mq` source that logs in to the simulator as a client app.
+    pub fn mq_keys(&self) -> String {
+        let [id, secret] = mq::CLIENT_APP;
+        format!(
+            "url: '{}', organization: {}, environment: {}, client_id: {id}, client_secret: {secret}",
+            self.sim.mq().url(),
+            mq::ORGANIZATION,
+            mq::ENVIRONMENT
+        )
     }
 
     /// Writes a file into the working directory.

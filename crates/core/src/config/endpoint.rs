@@ -44,6 +44,8 @@ pub enum ClientAuth {
     #[default]
     Body,
     Basic,
+    /// In the body, which is JSON and not a form.
+    Json,
 }
 
 /// Calls per period, such as `10/s`, `600/m` or `100/15m`.

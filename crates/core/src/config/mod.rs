@@ -40,8 +40,8 @@ pub use salesforce::{Grant, Salesforce, SalesforceAccess};
 pub use schema::{file_schema, included_schema};
 pub use setting::{Secret, Setting, is_loopback};
 pub use sources::{
-    Capabilities, Content, Cron, HttpPoll, Key, Mapping, Origin, Payload, Pick, Poll, Queue,
-    Schedule, Source, Start, Subject, Topic,
+    AnypointMq, Capabilities, Content, Cron, HttpPoll, Key, Mapping, Origin, Payload, Pick, Poll,
+    Queue, Schedule, Source, Start, Subject, Topic,
 };
 pub use storage::{Hospital, HospitalPayload, Journal, Nats};
 pub use target::{NatsTarget, Stdout, Target};

@@ -42,6 +42,14 @@ impl Setting {
         })
     }
 
+    /// A setting in the same place, which resolves to exactly this text.
+    pub(super) fn with_text(&self, text: &str) -> Self {
+        Self(Located {
+            value: text.replace("${", "$${"),
+            place: self.0.place.clone(),
+        })
+    }
+
     /// The setting as a secret, which may not be empty. Surrounding space is dropped, because a
     /// secret that came from a file usually ends in a line break.
     pub fn secret(&self) -> Result<Secret, ConfigError> {

@@ -57,7 +57,9 @@ fn lost_tail(context: &Context, in_journal: Option<&Position>, checkpoint: &Posi
     let cause = "the journal is behind its checkpoint, so NATS has lost data";
     let remedy = if context.settings.has_records() {
         Remedy::Reconcile
-    } else if in_journal.is_none() && context.settings.topic().is_some() {
+    } else if !context.settings.origin.keeps_what_is_read()
+        || in_journal.is_none() && context.settings.topic().is_some()
+    {
         Remedy::None
     } else {
         Remedy::ReadAgain

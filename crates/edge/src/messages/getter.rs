@@ -12,6 +12,8 @@ pub enum Getter {
     Fixed(Value),
     /// A JSON pointer into the message. The empty one is the whole message.
     Pointer(&'static str),
+    /// A JSON pointer into the jq variable with this index.
+    Variable(usize, &'static str),
     /// One of the envelope's fields, or else a key of the message, whatever its case.
     Field(String),
     Jq(Program),
@@ -35,6 +37,10 @@ impl Getter {
             Self::Jq(program) => return program.run(input.message, input.variables).await,
             Self::Fixed(value) => Some(value),
             Self::Pointer(pointer) => input.message.pointer(pointer),
+            Self::Variable(index, pointer) => {
+                let variable = input.variables.get(*index);
+                variable.and_then(|variable| variable.pointer(pointer))
+            }
             Self::Field(name) => {
                 let in_message = || find_key(input.message.as_object()?, name);
                 find_key(input.fields, name).or_else(in_message)
@@ -56,9 +62,11 @@ impl Getter {
     /// How an error message refers to the value, where `setting` is the one that chooses it.
     pub fn describe(&self, setting: &str) -> String {
         match self {
-            Self::Pointer("") => "the row".to_owned(),
+            Self::Pointer("") => "the row or message".to_owned(),
             Self::Pointer(pointer) => format!("the key {:?}", pointer.trim_start_matches('/')),
-            Self::Fixed(_) | Self::Field(_) | Self::Jq(_) => format!("what {setting} gives"),
+            Self::Fixed(_) | Self::Variable(..) | Self::Field(_) | Self::Jq(_) => {
+                format!("what {setting} gives")
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 //! polled row, to an `EVENT` envelope.
 
 mod getter;
+pub mod headers;
 pub mod json;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -23,7 +24,7 @@ use getter::GetterInput;
 /// Entities, record ids, keys and correlation ids go into headers, logs and cases.
 const LONGEST_NAME: usize = 200;
 /// How much of an unreadable message its envelope keeps.
-const RAW_BYTES: usize = 64 << 10;
+pub const RAW_BYTES: usize = 64 << 10;
 
 /// Where a kind of source has the parts of a message, unless the source's settings say otherwise.
 pub struct Layout {
@@ -32,6 +33,8 @@ pub struct Layout {
     pub entity: Getter,
     pub fields: Getter,
     pub id: Getter,
+    /// It gives the default of `key`, which `Capabilities::default_key` names.
+    pub key: Getter,
     pub correlation_id: Getter,
 }
 
@@ -74,6 +77,7 @@ impl Layout {
             entity: Getter::Fixed(entity.into()),
             fields: Getter::Pointer(""),
             id: Getter::NOTHING,
+            key: Getter::NOTHING,
             correlation_id: Getter::NOTHING,
         }
     }
@@ -102,13 +106,17 @@ impl Mapper {
         } else {
             Getter::NOTHING
         };
+        let default_key = match settings.key {
+            Key::Global => Getter::NOTHING,
+            _ => layout.key,
+        };
         Ok(Self {
             name: name.to_owned(),
             settings: settings.clone(),
             entity,
             fields,
             id,
-            key: getter(&mapping.key, Getter::NOTHING)?,
+            key: getter(&mapping.key, default_key)?,
             record_id: getter(&mapping.record_id, default_record_id)?,
             time: getter(&mapping.time, Getter::NOTHING)?,
             correlation_id: getter(&mapping.correlation_id, layout.correlation_id)?,

@@ -1,5 +1,6 @@
 //! The kinds of source, one to a folder. Only [`build`] tells them apart.
 
+mod anypoint_mq;
 mod http_poll;
 mod queue;
 mod salesforce;
@@ -25,6 +26,7 @@ pub fn build(
         Origin::Changes(_) | Origin::PlatformEvents(_) => salesforce::topic(name, settings, org),
         Origin::Object(poll) => salesforce::object(name, settings, poll, org),
         Origin::Queue(queue) => queue::build(name, settings, queue, config),
+        Origin::AnypointMq(queue) => anypoint_mq::build(name, settings, queue),
         Origin::Http(poll) => http_poll::build(name, settings, poll),
     }
 }

@@ -13,7 +13,7 @@ use crate::nats::Stream;
 /// The keys of such events. They are stored with each position until the source has passed them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(super) struct EventsAhead(BTreeSet<String>);
+pub(super) struct EventsAhead(pub BTreeSet<String>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -6,7 +6,7 @@ use handoff_core::{Envelope, keys};
 
 use crate::format::to_json;
 use crate::nats::Stream;
-use crate::{Error, Outage, Result};
+use crate::{Error, Outage, Result, StreamState};
 
 /// JetStream's error code for a batch with too many messages.
 pub(super) const TOO_LARGE: u64 = 10199;
@@ -35,6 +35,12 @@ impl BatchRoom {
             events: max_messages.saturating_sub(1),
             bytes: MAX_BYTES.min(max_bytes / 8) as usize,
         }
+    }
+
+    /// Whether a journal in this state has room for the largest batch.
+    pub fn fits_in(journal: &StreamState) -> bool {
+        let largest = Self::new(MAX_MESSAGES, journal.max_bytes).bytes as u64;
+        journal.bytes + largest <= journal.max_bytes
     }
 
     /// Takes the room for an envelope, or returns false if there is too little. The first envelope

@@ -86,6 +86,17 @@ impl SourceStore {
         Ok(Some((stored.position, message.time)))
     }
 
+    /// The keys of the events that an earlier edge stored without the position that follows them.
+    /// They are known once the source's new writer has written.
+    pub async fn events_ahead(&self, source: &str) -> Result<Vec<String>> {
+        let subject = self.installation.names.position(source);
+        let Some(message) = self.journal.last(&subject).await? else {
+            return Ok(Vec::new());
+        };
+        let stored: PositionMessage<serde::de::IgnoredAny> = message.decode()?;
+        Ok(stored.ahead.0.into_iter().collect())
+    }
+
     /// Reads where a source left off, and makes a writer that works while `lease` is held.
     pub async fn resume<P: DeserializeOwned>(
         &self,

@@ -1,10 +1,12 @@
 //! The document's channels: queues that Handoff reads, the journal's subjects, and routes.
 
-use handoff_core::config::{Config, Queue, Route, Source};
+use handoff_core::config::{AnypointMq, Config, Queue, Route, Source};
 use handoff_worker::Payload;
 use serde_json::{Map, Value, json};
 
 use super::schemas;
+
+const ANY_JSON: &str = "Any JSON that the source's expressions can read.";
 
 /// The subjects on which a source's events are journaled.
 pub fn journal(config: &Config, name: &str, source: &Source) -> Value {
@@ -51,19 +53,35 @@ pub fn queue(name: &str, source: &Source, queue: &Queue) -> Value {
         .as_ref()
         .map_or("any subject", |subject| subject.as_str());
     let stream = &queue.stream.value;
+    let about = format!("Messages in the JetStream stream {stream}, on {subject}.");
+    taken_by(name, source, &about, queue_payload(source))
+}
+
+/// The messages that an Anypoint MQ source expects.
+pub fn anypoint_mq(name: &str, source: &Source, queue: &AnypointMq) -> Value {
+    let about = format!("Messages in the Anypoint MQ queue {}.", queue.queue);
+    let payload = match source.mapping.fields {
+        Some(_) => json!({"description": ANY_JSON}),
+        None => json!({"type": "object", "description": "Becomes fields."}),
+    };
+    taken_by(name, source, &about, payload)
+}
+
+/// A channel that others publish to, and that a source reads.
+fn taken_by(name: &str, source: &Source, about: &str, payload: Value) -> Value {
     let headers = headers(&[(
         "Correlation-Id",
         "Becomes correlationId, unless the message gives one.",
     )]);
     json!({
-        "description": format!("Messages in the JetStream stream {stream}, on {subject}."),
+        "description": about,
         "x-enabled": source.enabled,
         "publish": {
             "operationId": format!("queue-{name}"),
             "message": {
                 "messageId": format!("queue-{name}"),
                 "headers": headers,
-                "payload": queue_payload(source),
+                "payload": payload,
             },
         },
     })
@@ -81,7 +99,7 @@ fn queue_payload(source: &Source) -> Value {
         properties.insert("message".to_owned(), schema);
     }
     if properties.is_empty() {
-        return json!({"description": "Any JSON that the source's expressions can read."});
+        return json!({"description": ANY_JSON});
     }
     let required: Vec<&String> = properties.keys().collect();
     json!({"type": "object", "required": required, "properties": properties})

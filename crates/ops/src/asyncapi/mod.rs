@@ -44,12 +44,12 @@ pub async fn describe(config: &Config) -> Result<Description> {
             ));
         }
         schemas.extend(schemas::of_source(name, entities.unwrap_or_default()));
-        if let Origin::Queue(queue) = &source.origin {
-            channels.insert(
-                format!("queues/{name}"),
-                channels::queue(name, source, queue),
-            );
-        }
+        let taken = match &source.origin {
+            Origin::Queue(queue) => Some(channels::queue(name, source, queue)),
+            Origin::AnypointMq(queue) => Some(channels::anypoint_mq(name, source, queue)),
+            _ => None,
+        };
+        channels.extend(taken.map(|channel| (format!("queues/{name}"), channel)));
         channels.insert(
             names.event_template(name),
             channels::journal(config, name, source),

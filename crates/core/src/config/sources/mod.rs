@@ -1,5 +1,6 @@
 //! An entry of the `sources` section. Each kind's own settings are in a file of their own.
 
+mod anypoint_mq;
 mod http_poll;
 mod origin;
 mod poll;
@@ -9,6 +10,7 @@ mod topic;
 mod values;
 mod written;
 
+pub use anypoint_mq::AnypointMq;
 pub use http_poll::HttpPoll;
 pub use origin::{Capabilities, Content, Origin};
 pub use poll::Poll;

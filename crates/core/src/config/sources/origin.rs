@@ -5,11 +5,12 @@
 
 use std::fmt;
 
+use super::anypoint_mq::AnypointMq;
 use super::http_poll::HttpPoll;
 use super::poll::Poll;
 use super::queue::Queue;
 use super::topic::Topic;
-use super::values::{Key, Start};
+use super::values::{Key, Pick, Start};
 use crate::config::ApiName;
 
 /// Where a source gets its events: its kind, with that kind's own settings.
@@ -21,6 +22,8 @@ pub enum Origin {
     PlatformEvents(Topic),
     /// A JetStream stream.
     Queue(Queue),
+    /// A queue in Anypoint MQ.
+    AnypointMq(Box<AnypointMq>),
     /// A Salesforce object that is polled.
     Object(Poll<ApiName>),
     /// A JSON API that is polled.
@@ -92,6 +95,16 @@ impl Origin {
                 default_start: Earliest,
                 default_key: Key::Global,
             },
+            Self::AnypointMq(_) => Capabilities {
+                name: "an Anypoint MQ queue",
+                content: Content::Json,
+                needs_salesforce: false,
+                lists_objects: false,
+                has_default_record_id: false,
+                starts: &[Earliest],
+                default_start: Earliest,
+                default_key: Key::Value(Pick("$headers.messageGroupId".to_owned())),
+            },
             Self::Object(_) => Capabilities {
                 name: "a polled object",
                 content: Content::Records,
@@ -119,8 +132,13 @@ impl Origin {
     pub fn topic(&self) -> Option<&Topic> {
         match self {
             Self::Changes(topic) | Self::PlatformEvents(topic) => Some(topic),
-            Self::Queue(_) | Self::Object(_) | Self::Http(_) => None,
+            Self::Queue(_) | Self::AnypointMq(_) | Self::Object(_) | Self::Http(_) => None,
         }
+    }
+
+    /// Whether it may still have what the source has read, should the journal lose that.
+    pub fn keeps_what_is_read(&self) -> bool {
+        !matches!(self, Self::AnypointMq(_))
     }
 
     /// The Salesforce object that it reads, if it reads exactly one.
@@ -128,7 +146,7 @@ impl Origin {
         match self {
             Self::Changes(topic) => topic.object(),
             Self::Object(poll) => Some(poll.of.to_string()),
-            Self::PlatformEvents(_) | Self::Queue(_) | Self::Http(_) => None,
+            Self::PlatformEvents(_) | Self::Queue(_) | Self::AnypointMq(_) | Self::Http(_) => None,
         }
     }
 }
@@ -140,6 +158,7 @@ impl fmt::Display for Origin {
         match self {
             Self::Changes(topic) | Self::PlatformEvents(topic) => topic.fmt(f),
             Self::Queue(queue) => write!(f, "queue:{}", queue.stream.value),
+            Self::AnypointMq(mq) => write!(f, "anypoint_mq:{}", mq.queue),
             Self::Object(poll) => write!(f, "poll:{}", poll.of),
             Self::Http(_) => f.write_str("poll:http"),
         }

@@ -136,7 +136,7 @@ impl<'de> Deserialize<'de> for Payload {
 /// A value of each message: a field's name, or a jq expression.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Pick(String);
+pub struct Pick(pub(super) String);
 
 impl Pick {
     pub fn as_str(&self) -> &str {

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::anypoint_mq::AnypointMq;
 use super::origin::{Capabilities, Content, Origin};
 use super::poll::{PollKind, WrittenPoll};
 use super::queue::Queue;
@@ -18,6 +19,7 @@ use crate::config::{ApiName, ConfigError, Expression, Located, Period, Place, Se
 pub(in crate::config) struct WrittenSource {
     topic: Option<Topic>,
     queue: Option<Queue>,
+    anypoint_mq: Option<Box<AnypointMq>>,
     poll: Option<Located<WrittenPoll>>,
     /// The objects that a topic with several carries, for reconciles.
     objects: Option<Located<Vec<ApiName>>>,
@@ -77,12 +79,15 @@ impl WrittenSource {
         let given = [
             self.topic.take().map(topic_origin),
             self.queue.take().map(|queue| Ok(Origin::Queue(queue))),
+            self.anypoint_mq.take().map(anypoint_mq_origin),
             self.poll.take().map(poll_origin),
         ];
         let mut given = given.into_iter().flatten();
         match given.next() {
             Some(origin) if given.next().is_none() => origin,
-            _ => Err(place.error("a source needs exactly one of topic, queue and poll")),
+            _ => {
+                Err(place.error("a source needs exactly one of topic, queue, anypoint_mq and poll"))
+            }
         }
     }
 
@@ -198,6 +203,11 @@ fn topic_origin(topic: Topic) -> Result<Origin, ConfigError> {
         Some(_) => Ok(Origin::PlatformEvents(topic)),
         None => Ok(Origin::Changes(topic)),
     }
+}
+
+fn anypoint_mq_origin(queue: Box<AnypointMq>) -> Result<Origin, ConfigError> {
+    queue.check()?;
+    Ok(Origin::AnypointMq(queue))
 }
 
 fn poll_origin(poll: Located<WrittenPoll>) -> Result<Origin, ConfigError> {

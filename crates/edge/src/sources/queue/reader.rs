@@ -11,19 +11,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::error::{SourceError, SourceErrorKind};
-use crate::messages::{Fallbacks, Mapper, json};
+use crate::messages::{Fallbacks, Mapper, headers, json};
 use crate::source::{Context, Events, Reader};
 
 /// How often an idle queue writes its position, to show that it is still being read.
 const NOTE_SILENCE_EVERY: SignedDuration = SignedDuration::from_secs(30);
-const CORRELATION_HEADERS: [&str; 4] = [
-    "correlation-id",
-    "x-correlation-id",
-    "correlationid",
-    "handoff-correlation-id",
-];
-/// The length of a W3C `traceparent` header.
-const TRACEPARENT_BYTES: usize = 55;
 
 pub struct QueueReader {
     context: Arc<Context>,
@@ -118,9 +110,7 @@ impl QueueReader {
         let name = self.context.name.as_str();
         let headers = lowercase_headers(message);
         let fallbacks = Fallbacks {
-            correlation_id: CORRELATION_HEADERS
-                .iter()
-                .find_map(|name| headers[name].as_str()),
+            correlation_id: headers::correlation_id(&headers),
             time: message.time,
         };
         // The time is in the key because a stream that is made again, or restored, reuses sequences.
@@ -147,7 +137,7 @@ impl QueueReader {
         Ok(Outgoing {
             envelope,
             dedupe: true,
-            traceparent: traceparent(&headers),
+            traceparent: headers::traceparent(&headers),
         })
     }
 }
@@ -251,12 +241,4 @@ fn lowercase_headers(message: &QueueMessage) -> Value {
         headers.insert(name.to_ascii_lowercase(), value.as_str().into());
     }
     Value::Object(headers)
-}
-
-/// The publisher's trace, if its header is fit to be passed on.
-fn traceparent(headers: &Value) -> Option<String> {
-    let header = headers["traceparent"].as_str()?;
-    let is_allowed = |byte: u8| byte == b'-' || byte.is_ascii_hexdigit();
-    let is_valid = header.len() == TRACEPARENT_BYTES && header.bytes().all(is_allowed);
-    is_valid.then(|| header.to_owned())
 }
