@@ -4,6 +4,7 @@
 mod bare;
 mod camel;
 mod failures;
+mod hospital;
 mod idle;
 mod rig;
 mod scale;
@@ -24,7 +25,7 @@ const QUICK: [&str; 6] = [
     "latency_p99_ms",
     "binary_mib",
 ];
-const SLOW: [&str; 18] = [
+const SLOW: [&str; 20] = [
     "failures",
     "window_drain",
     "window_three_nodes",
@@ -42,6 +43,8 @@ const SLOW: [&str; 18] = [
     "memory_mib",
     "backfill",
     "open_cases",
+    "many_cases",
+    "search_seconds",
     "camel",
 ];
 
@@ -135,6 +138,10 @@ async fn measure(name: &str, events: usize) -> Value {
         "memory_mib" => scale::memory(events / 3).await,
         "backfill" => scale::backfill().await,
         "open_cases" => scale::open_cases(events / 2).await,
+        "many_cases" => hospital::many_cases(if events < 60_000 { 5_000 } else { 50_000 }).await,
+        "search_seconds" => {
+            hospital::search(if events < 60_000 { 50_000 } else { 1_000_000 }).await
+        }
         "camel" => camel::capture(events).await,
         _ => {
             let size = |program| mib(std::fs::metadata(World::program(program)).unwrap().len());

@@ -140,12 +140,17 @@ pub fn piped(world: &World, program: &str) -> (Child, Lines<BufReader<ChildStdou
 }
 
 pub fn peak_mib(process: u32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    peak_while_running(process).unwrap()
+}
+
+/// `None` once the process has exited.
+pub fn peak_while_running(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let line = status
         .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
-    crate::mib(line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10)
+        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let kib: u64 = line.trim().trim_end_matches(" kB").parse().unwrap();
+    Some(crate::mib(kib << 10))
 }
 
 /// Sends 500 a second, and gives the 99th percentile of the time until each is received, in milliseconds. The first

@@ -1,5 +1,6 @@
 //! One bad record costs one record. Each change sets `NumberOfEmployees`, by which these tests know it.
 
+mod bulk;
 mod commands;
 mod crashes;
 mod evidence;

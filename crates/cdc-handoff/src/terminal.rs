@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::cli::Consent;
 use crate::{Exit, Result};
 
-const WIDEST_CELL: usize = 100;
+pub const WIDEST_CELL: usize = 100;
 /// The limit in a table of one or two columns, which holds running text.
 const LONGEST_TEXT: usize = 2000;
 
@@ -27,14 +27,15 @@ pub fn json(value: &impl Serialize) -> Result<String> {
     let json =
         serde_json::to_string_pretty(value).map_err(|error| Exit::Failed(error.to_string()))?;
     // JSON escapes the ASCII controls, but terminals act on the C1 range too.
-    let escape = |c: char| {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
         if ('\u{7f}'..='\u{9f}').contains(&c) {
-            format!("\\u{:04x}", u32::from(c))
+            safe += &format!("\\u{:04x}", u32::from(c));
         } else {
-            c.to_string()
+            safe.push(c);
         }
-    };
-    Ok(json.chars().map(escape).collect())
+    }
+    Ok(safe)
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {

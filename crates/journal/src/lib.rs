@@ -41,7 +41,7 @@ pub use error::{Error, Full, Outage, Result};
 pub use events::{EventStore, Journaled};
 pub use feed::{AckWatermark, Acks, Delivery, Feed, ParsedEvents, Pulled, WindowLimits};
 pub use health::{Component, Health, Problem, Reporter};
-pub use hospital::{Census, HospitalShard, HospitalStore, OpenCase};
+pub use hospital::{CaseChange, CaseKey, Census, HospitalShard, HospitalStore, OpenCase, QueueId};
 pub use leases::{LEASE, Lease, LeaseStore};
 pub use losses::{LossStore, Losses};
 pub use members::{Member, MemberStore, Role, Roster, RouteView, RunningCall};

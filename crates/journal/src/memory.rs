@@ -114,6 +114,7 @@ impl MemoryStore {
             .state
             .update_with_ttl(&key, time_left, changed)
             .await?
+            .value
             .unwrap_or_default())
     }
 

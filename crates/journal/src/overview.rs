@@ -100,7 +100,7 @@ impl Journal {
         for route in &mut routes {
             let name = &route.record.name;
             route.parked = parked.get(name).copied().unwrap_or(0);
-            route.cases = cases.extract_if(.., |case| case.route == *name).collect();
+            route.cases = cases.extract_if(.., |case| *case.route == **name).collect();
         }
         Ok(routes)
     }

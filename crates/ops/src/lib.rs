@@ -37,6 +37,9 @@ fn futures_are_send(
         journal,
         hospital::Selection::Ids([].into()),
     ));
+    let index = hospital::CaseIndex::new(journal);
+    is_send(index.keep_current());
+    is_send(index.select(hospital::Selection::Ids([].into())));
     is_send(hospital::carry_out(config, journal, command, drop));
     is_send(replay.carry_out(async {}));
     is_send(reconcile::plan(

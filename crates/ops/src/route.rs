@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use handoff_journal::{ConsumerState, Journal, RouteRecord};
+use handoff_core::hospital::Case;
+use handoff_journal::{Census, ConsumerState, Journal, RouteRecord};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
@@ -54,11 +55,13 @@ pub async fn set_paused(journal: &Journal, route: &RouteRecord, paused: bool) ->
 /// Counts what [`remove`] would throw away.
 pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings> {
     let backlog = backlog(journal, route).await?;
-    let cases = journal.hospital().cases(Some(&route.name)).await?;
+    let mut open = Census::default();
+    let is_open = |case: Case| (case.route == route.name && !case.state.is_closed()).then_some(());
+    journal.hospital().catch_up(&mut open, is_open).await?;
     Ok(Holdings {
         route: route.name.clone(),
         backlog,
-        open_cases: cases.iter().filter(|case| !case.state.is_closed()).count(),
+        open_cases: open.cases().count(),
     })
 }
 

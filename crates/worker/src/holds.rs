@@ -28,7 +28,7 @@ impl Holder {
             event,
             until: began.checked_add(self.settle).unwrap_or(Timestamp::MAX),
         };
-        let is_new = lock(&self.index).holds.add(&hold, Timestamp::now());
+        let is_new = lock(&self.index).add_hold(&hold, Timestamp::now());
         is_new.then_some(hold)
     }
 

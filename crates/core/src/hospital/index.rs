@@ -3,14 +3,15 @@
 //! This is only an index. If it is built afresh from the stored events and cases, it gives the same
 //! next step, wherever a crash left them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::case::Case;
-use super::hold::Holds;
+use super::hold::{Hold, Holds};
 use super::parked::Parked;
 use super::request::Verb;
 use super::state::{Policy, State};
@@ -106,19 +107,60 @@ struct CaseSummary {
     unproven_failure: Option<Timestamp>,
 }
 
+/// The events of one sequence key.
+struct Queue {
+    /// In the order of their places. Most keys have one, for which a tree would be wasteful.
+    events: VecDeque<(Place, EventSummary)>,
+    /// Its entry in the schedule.
+    turn: Option<Turn>,
+}
+
+/// When a key's first event is due. Turns sort in the order in which they are taken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    due: Timestamp,
+    id: u64,
+    collapse: bool,
+}
+
+impl Queue {
+    /// Where the event at this place is, or belongs.
+    fn position(&self, place: Place) -> usize {
+        self.events.partition_point(|(other, _)| *other < place)
+    }
+
+    /// The copies of one entry of one journal.
+    fn at_sequence(
+        &self,
+        journal: usize,
+        sequence: u64,
+    ) -> impl Iterator<Item = &(Place, EventSummary)> {
+        let first = self.position(Place {
+            journal,
+            sequence,
+            id: 0,
+        });
+        let following = self.events.range(first..);
+        following
+            .take_while(move |(place, _)| (place.journal, place.sequence) == (journal, sequence))
+    }
+}
+
 /// The parked events and the cases of one route in one shard.
 pub struct ParkedIndex {
     policy: Policy,
     journal_id: String,
     /// The ids of earlier journals, in the order in which their events were parked.
     earlier_journals: Vec<String>,
-    /// Each sequence key's events.
-    queues: HashMap<String, BTreeMap<Place, EventSummary>>,
+    /// By sequence key.
+    queues: HashMap<Arc<str>, Queue>,
+    /// The keys that have something to send. Whatever can move a key's turn must reschedule it.
+    schedule: BTreeMap<Turn, Arc<str>>,
     /// Each event's key and place, by id.
-    places: HashMap<u64, (String, Place)>,
+    places: HashMap<u64, (Arc<str>, Place)>,
     cases: HashMap<u64, CaseSummary>,
     chores: BTreeMap<u64, Chore>,
-    pub holds: Holds,
+    holds: Holds,
     target: TargetHistory,
     /// Hashes of the keys whose events are on their way straight from the journal.
     in_flight: HashSet<u64>,
@@ -133,6 +175,7 @@ impl ParkedIndex {
             journal_id: journal_id.to_owned(),
             earlier_journals: Vec::new(),
             queues: HashMap::new(),
+            schedule: BTreeMap::new(),
             places: HashMap::new(),
             cases: HashMap::new(),
             chores: BTreeMap::new(),
@@ -158,16 +201,12 @@ impl ParkedIndex {
 
     /// The id under which this very event is parked, if it is.
     pub fn id_of(&self, parked: &Parked) -> Option<u64> {
-        let queue = self.queues.get(&parked.envelope.sequence_key)?;
+        let queue = self.queues.get(&*parked.envelope.sequence_key)?;
         let hash = keys::number(&parked.envelope.event_key);
-        let place = |journal, id| Place {
-            journal,
-            sequence: parked.journal_sequence,
-            id,
-        };
+
         let journals = (0..self.earlier_journals.len()).chain([CURRENT_JOURNAL]);
         let mut same_sequence =
-            journals.flat_map(|journal| queue.range(place(journal, 0)..=place(journal, u64::MAX)));
+            journals.flat_map(|journal| queue.at_sequence(journal, parked.journal_sequence));
         let (place, _) = same_sequence.find(|(_, event)| event.event == hash)?;
         Some(place.id)
     }
@@ -200,13 +239,8 @@ impl ParkedIndex {
                 .is_none_or(|case| !case.state.is_closed())
         };
         let counts = |id| first == Some(id) || self.sending != Some(id) && is_open(id);
-        let place = |id| Place {
-            journal: CURRENT_JOURNAL,
-            sequence,
-            id,
-        };
         queue
-            .range(place(0)..=place(u64::MAX))
+            .at_sequence(CURRENT_JOURNAL, sequence)
             .any(|(place, _)| counts(place.id))
     }
 
@@ -216,14 +250,14 @@ impl ParkedIndex {
             .places
             .values()
             .filter(|(_, place)| place.journal == CURRENT_JOURNAL);
-        let mut newest: Vec<(u64, &String)> =
+        let mut newest: Vec<(u64, &Arc<str>)> =
             current.map(|(key, place)| (place.sequence, key)).collect();
         newest.sort_unstable_by(|a, b| b.cmp(a));
         newest
             .into_iter()
             .take(count)
             .rev()
-            .map(|(sequence, key)| (key.clone(), sequence))
+            .map(|(sequence, key)| (key.to_string(), sequence))
             .collect()
     }
 
@@ -231,8 +265,8 @@ impl ParkedIndex {
     pub fn event_hashes(&self) -> HashSet<u64> {
         self.queues
             .values()
-            .flat_map(BTreeMap::values)
-            .map(|event| event.event)
+            .flat_map(|queue| &queue.events)
+            .map(|(_, event)| event.event)
             .collect()
     }
 
@@ -242,32 +276,46 @@ impl ParkedIndex {
         let sendable = self.queues.keys().filter_map(|key| {
             let (id, event) = self.waiting(key).next()?;
             let Some(case) = self.cases.get(&id) else {
-                return Some((key.clone(), event.event));
+                return Some((key.to_string(), event.event));
             };
             let is_due = case
                 .due
                 .is_some_and(|due| due <= now || case.unproven_failure.is_some());
             (is_due && case.state != State::Pending)
-                .then(|| (key.clone(), case.replacement.unwrap_or(event.event)))
+                .then(|| (key.to_string(), case.replacement.unwrap_or(event.event)))
         });
         sendable.collect()
     }
 
     /// Puts off the next attempt at an event that has failed again without getting a case.
     pub fn suspend(&mut self, id: u64, now: Timestamp) {
-        if let Some((key, place)) = self.places.get(&id)
-            && let Some(event) = self
-                .queues
-                .get_mut(key)
-                .and_then(|queue| queue.get_mut(place))
+        if let Some((key, place)) = self.places.get(&id).cloned()
+            && let Some(queue) = self.queues.get_mut(&key)
         {
-            event.failed_at = Some(now);
+            let position = queue.position(place);
+            queue.events[position].1.failed_at = Some(now);
+            self.reschedule(&key);
         }
+    }
+
+    /// Says whether the hold changes anything.
+    pub fn add_hold(&mut self, hold: &Hold, now: Timestamp) -> bool {
+        let is_new = self.holds.add(hold, now);
+        self.reschedule(&hold.sequence_key);
+        is_new
+    }
+
+    pub fn expire_holds(&mut self, now: Timestamp) {
+        self.holds.expire(now);
+        self.reschedule_all();
     }
 
     /// Takes note of how the target is doing, which may show cases to have been no fault of their own.
     pub fn follow_target(&mut self, target: TargetHistory) {
-        self.target = target;
+        let earlier = std::mem::replace(&mut self.target, target);
+        if earlier.recovered_at != target.recovered_at {
+            self.reschedule_all();
+        }
         let Some(since) = target.failing_since else {
             return;
         };
@@ -308,7 +356,9 @@ impl ParkedIndex {
 
     /// Adds an event. Events must be added in the order of their ids.
     pub fn park(&mut self, id: u64, parked: &Parked) {
-        let key = &parked.envelope.sequence_key;
+        let key = &*parked.envelope.sequence_key;
+        let known = self.queues.get_key_value(key);
+        let key = known.map_or_else(|| key.into(), |(key, _)| key.clone());
         let place = Place {
             journal: self.rank_of(&parked.journal_id),
             sequence: parked.journal_sequence,
@@ -320,11 +370,13 @@ impl ParkedIndex {
             event: keys::number(&parked.envelope.event_key),
             failed_at: parked.failed_at,
         };
-        self.queues
-            .entry(key.clone())
-            .or_default()
-            .insert(place, event);
-        self.places.insert(id, (key.clone(), place));
+        let queue = self.queues.entry(key.clone()).or_insert_with(|| Queue {
+            events: VecDeque::with_capacity(1),
+            turn: None,
+        });
+        queue.events.insert(queue.position(place), (place, event));
+        self.reschedule(&key);
+        self.places.insert(id, (key, place));
         if parked.setback.is_some() {
             self.chores.insert(id, Chore::OpenCase);
         }
@@ -343,9 +395,9 @@ impl ParkedIndex {
 
     /// Takes note of a case as it is stored. One whose event has left is ignored.
     pub fn observe(&mut self, case: &Case) {
-        if !self.places.contains_key(&case.id) {
+        let Some((key, _)) = self.places.get(&case.id).cloned() else {
             return;
-        }
+        };
         let request = case.request.as_ref();
         if case.state.is_closed() {
             self.chores.insert(case.id, Chore::Remove);
@@ -370,6 +422,7 @@ impl ParkedIndex {
             unproven_failure: case.may_be_outage.then_some(case.last_failure),
         };
         self.cases.insert(case.id, summary);
+        self.reschedule(&key);
     }
 
     pub fn remove(&mut self, id: u64) {
@@ -381,8 +434,10 @@ impl ParkedIndex {
         let Some(queue) = self.queues.get_mut(&key) else {
             return;
         };
-        queue.remove(&place);
-        if queue.is_empty() {
+        queue.events.remove(queue.position(place));
+        let is_empty = queue.events.is_empty();
+        self.reschedule(&key);
+        if is_empty {
             self.queues.remove(&key);
         }
     }
@@ -399,21 +454,40 @@ impl ParkedIndex {
     /// Events that only waited go before retries, so that a mended key catches up even while
     /// thousands of others keep failing.
     pub fn next_due(&self) -> Option<DueEvent> {
-        let first_events = self.queues.keys().filter_map(|key| self.first_of(key));
         let is_idle =
             |key: &str| self.in_flight.is_empty() || !self.in_flight.contains(&key_hash(key));
-        let (due, id, collapse, key) = first_events.filter(|(.., key)| is_idle(key)).min()?;
+        let (&Turn { due, id, collapse }, key) =
+            self.schedule.iter().find(|(_, key)| is_idle(key))?;
         Some(DueEvent {
             due,
-            key: key.clone(),
+            key: key.to_string(),
             id,
             has_case: self.has_case(id),
             collapse,
         })
     }
 
-    /// When the key's first event is due, its id, and whether the key is to be collapsed first.
-    fn first_of<'a>(&self, key: &'a String) -> Option<(Timestamp, u64, bool, &'a String)> {
+    fn reschedule(&mut self, key: &str) {
+        let turn = self.turn_of(key);
+        let Some(queue) = self.queues.get_mut(key) else {
+            return;
+        };
+        let earlier = std::mem::replace(&mut queue.turn, turn);
+        let shared = earlier.and_then(|earlier| self.schedule.remove(&earlier));
+        if let Some(turn) = turn {
+            self.schedule
+                .insert(turn, shared.unwrap_or_else(|| key.into()));
+        }
+    }
+
+    fn reschedule_all(&mut self) {
+        for key in Vec::from_iter(self.queues.keys().cloned()) {
+            self.reschedule(&key);
+        }
+    }
+
+    /// `None` if the key has nothing to send until somebody acts.
+    fn turn_of(&self, key: &str) -> Option<Turn> {
         let (id, event) = self.waiting(key).next()?;
         let (due, sent_as) = match self.cases.get(&id) {
             None => {
@@ -428,12 +502,11 @@ impl ParkedIndex {
                 Some(case.replacement.unwrap_or(event.event)),
             ),
         };
-        Some((
-            due.max(self.holds.allow_from(key, sent_as)),
+        Some(Turn {
+            due: due.max(self.holds.allow_from(key, sent_as)),
             id,
-            sent_as.is_none(),
-            key,
-        ))
+            collapse: sent_as.is_none(),
+        })
     }
 
     /// A case that may have failed for an outage is due as soon as that is over.
@@ -491,8 +564,9 @@ impl ParkedIndex {
 
     /// The key's events that are not skipped, oldest first, with their ids.
     fn waiting(&self, key: &str) -> impl Iterator<Item = (u64, EventSummary)> {
-        let queue = self.queues.get(key).into_iter().flatten();
+        let queue = self.queues.get(key).into_iter();
         queue
+            .flat_map(|queue| &queue.events)
             .map(|(place, event)| (place.id, *event))
             .filter(|(id, _)| !self.is_skipped(*id))
     }

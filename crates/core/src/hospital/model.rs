@@ -159,6 +159,10 @@ impl Model {
     /// One step of the owner. Says whether there was anything to do.
     fn work(&mut self) -> bool {
         let Self { rules, now, .. } = *self;
+        let scheduled = self.index.next_due();
+        // This works out every key's turn afresh.
+        self.index.expire_holds(now);
+        assert_eq!(scheduled, self.index.next_due(), "a turn was out of date");
         if let Some((id, chore)) = self.index.next_chore() {
             let setback = self.parked[&id].setback.clone();
             match chore {

@@ -1,27 +1,33 @@
 //! Parked events and their cases.
 
 mod census;
+mod key;
 mod shard;
 mod stubs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use handoff_core::hospital::{Case, Parked};
+use handoff_core::hospital::{Case, Parked, key_hash};
 
-pub use self::census::{Census, OpenCase};
+pub use self::census::{CaseChange, Census, OpenCase};
+pub use self::key::CaseKey;
 pub use self::shard::HospitalShard;
 use self::stubs::Stubs;
 use crate::installation::Installation;
 use crate::names::{self, CASES, HOSPITAL, STATE};
-use crate::nats::{Bucket, Stream};
+use crate::nats::{Bucket, Entry, Stream};
 use crate::{Connection, Names, Result, StreamState};
 
 /// The last token of the subject of an owner's marker. See [`HospitalShard`].
 const MARKER: &str = "owner";
 /// In a larger count, a damaged message too many does not matter.
 const MOST_RECOUNTED: u64 = 100;
+
+/// Stands for the events that one route has parked under one key. For use in memory only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct QueueId(u64);
 
 /// The hospital of all routes, as operators see it.
 ///
@@ -72,24 +78,25 @@ impl HospitalStore {
         self.cases.get(&format!("*.*.{id}")).await
     }
 
-    /// The case as it is now. This is cheaper than finding it by its id.
-    pub async fn reread_case(&self, case: &Case) -> Result<Option<Case>> {
-        let key = case_key(&case.route, case.shard, case.id);
-        self.cases.get(&key).await
+    /// This is cheaper than finding a case by its id.
+    pub async fn case_at(&self, key: &CaseKey) -> Result<Option<Case>> {
+        self.cases.get(&key.to_string()).await
     }
 
-    /// Changes a case for an operator, and returns it as it then is. `None` if it is gone.
+    /// Changes a case for an operator, and returns it as it then is, with its revision. `None` if
+    /// it is gone.
     ///
     /// `change` gets the stored case, and returns the one to store, or `None` to leave it. It is
     /// called again if another program writes first. A closed case expires after `keep`.
     pub async fn mark_case(
         &self,
-        case: &Case,
+        key: &CaseKey,
         keep: Duration,
         mut change: impl FnMut(&Case) -> Option<Case>,
-    ) -> Result<Option<Case>> {
-        let key = case_key(&case.route, case.shard, case.id);
-        self.update_case(&key, keep, |stored| change(stored?)).await
+    ) -> Result<Option<(Case, u64)>> {
+        let key = key.to_string();
+        let stored = self.update_case(&key, keep, |case| change(case?)).await?;
+        Ok(stored.value.map(|case| (case, stored.revision)))
     }
 
     /// The parked event with this id.
@@ -99,7 +106,7 @@ impl HospitalStore {
     }
 
     /// Whether a case's event is parked, or will be parked again if it has been lost.
-    pub async fn has_event(&self, case: &Case) -> Result<bool> {
+    pub async fn has_event(&self, case: &CaseKey) -> Result<bool> {
         let stubs = Stubs::new(&self.installation, &case.route, case.shard);
         Ok(self.parked(case.id).await?.is_some() || stubs.get(case.id).await?.is_some())
     }
@@ -112,10 +119,16 @@ impl HospitalStore {
             .await
     }
 
-    /// The first `limit` events that are parked under a case's key, with their ids, in the order in
-    /// which they were parked. The case's own event is among them.
-    pub async fn parked_with(&self, case: &Case, limit: usize) -> Result<Vec<(u64, Parked)>> {
-        let subject = self.parked_subject(case);
+    /// The first `limit` events that are parked under a key, with their ids, in the order in which
+    /// they were parked.
+    pub async fn parked_with(
+        &self,
+        route: &str,
+        shard: u32,
+        sequence_key: &str,
+        limit: usize,
+    ) -> Result<Vec<(u64, Parked)>> {
+        let subject = self.installation.names.parked(route, shard, sequence_key);
         let mut events = Vec::new();
         let mut last_id = 0;
         while events.len() < limit
@@ -145,10 +158,28 @@ impl HospitalStore {
         Ok(())
     }
 
-    /// How many events are parked under each key, by [subject](HospitalStore::parked_subject).
-    pub async fn parked_counts(&self) -> Result<BTreeMap<String, u64>> {
+    /// How many events are parked under each key. Keys with none are left out.
+    pub async fn queue_lengths(&self) -> Result<HashMap<QueueId, u64>> {
         let filter = self.installation.names.whole_hospital();
-        let mut counts = self.stream.subjects(&filter).await?;
+        let counts = self.parked_counts(&filter).await?.into_iter();
+        Ok(counts
+            .map(|(subject, count)| (QueueId(key_hash(&subject)), count))
+            .collect())
+    }
+
+    /// How many events are parked under a case's key, its own among them.
+    pub async fn queue_length(&self, case: &Case) -> Result<u64> {
+        let counts = self.parked_counts(&self.parked_subject(case)).await?;
+        Ok(counts.values().sum())
+    }
+
+    pub fn queue_of(&self, case: &Case) -> QueueId {
+        QueueId(key_hash(&self.parked_subject(case)))
+    }
+
+    /// How many events are parked on each matching subject.
+    async fn parked_counts(&self, filter: &str) -> Result<BTreeMap<String, u64>> {
+        let mut counts = self.stream.subjects(filter).await?;
         counts.retain(|subject, _| !is_marker(subject));
         if counts.is_empty() {
             return Ok(counts);
@@ -177,7 +208,8 @@ impl HospitalStore {
     /// How many events each route has parked. Routes with none are left out.
     pub(crate) async fn parked_by_route(&self) -> Result<BTreeMap<String, u64>> {
         let mut by_route = BTreeMap::new();
-        for (subject, count) in self.parked_counts().await? {
+        let filter = self.installation.names.whole_hospital();
+        for (subject, count) in self.parked_counts(&filter).await? {
             let route = names::hospital_route(&subject).to_owned();
             *by_route.entry(route).or_default() += count;
         }
@@ -206,7 +238,7 @@ impl HospitalStore {
     }
 
     /// The subject that the events of a case's key are parked on.
-    pub fn parked_subject(&self, case: &Case) -> String {
+    fn parked_subject(&self, case: &Case) -> String {
         let names = &self.installation.names;
         names.parked(&case.route, case.shard, &case.sequence_key)
     }
@@ -239,7 +271,7 @@ impl HospitalStore {
         key: &str,
         keep: Duration,
         change: impl FnMut(Option<&Case>) -> Option<Case>,
-    ) -> Result<Option<Case>> {
+    ) -> Result<Entry<Case>> {
         let ttl = |case: &Case| case.state.is_closed().then_some(keep);
         self.cases.update_with_ttl(key, ttl, change).await
     }

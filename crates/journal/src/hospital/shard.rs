@@ -208,7 +208,7 @@ impl HospitalShard {
 
     /// The revision of the last write to any route's cases.
     pub async fn newest_revision(&self) -> Result<u64> {
-        self.store().cases.last_revision().await
+        self.store().revision().await
     }
 
     pub async fn case(&self, id: u64) -> Result<Option<Case>> {
@@ -233,9 +233,9 @@ impl HospitalShard {
             Some(case)
         };
         let key = case_key(&self.route, self.shard, fresh.id);
-        let case = self.store().update_case(&key, keep, changed).await?;
+        let stored = self.store().update_case(&key, keep, changed).await?;
         self.lease.check()?;
-        case.ok_or(Error::Fenced)
+        stored.value.ok_or(Error::Fenced)
     }
 
     async fn write_marker(&self) -> Result<u64> {

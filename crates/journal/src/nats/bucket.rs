@@ -142,27 +142,33 @@ impl Bucket {
         key: &str,
         change: impl FnMut(Option<&T>) -> Option<T>,
     ) -> Result<Option<T>> {
-        self.update_with_ttl(key, |_| None, change).await
+        Ok(self.update_with_ttl(key, |_| None, change).await?.value)
     }
 
     /// Like [`Bucket::update`], where `ttl` may give the new value a time after which it expires.
+    /// It also gives the revision.
     pub async fn update_with_ttl<T: Serialize + DeserializeOwned>(
         &self,
         key: &str,
         ttl: impl Fn(&T) -> Option<Duration>,
         mut change: impl FnMut(Option<&T>) -> Option<T>,
-    ) -> Result<Option<T>> {
+    ) -> Result<Entry<T>> {
         for _ in 0..UPDATE_TRIES {
             let entry = self.entry(key).await?;
             let Some(value) = change(entry.value.as_ref()) else {
-                return Ok(entry.value);
+                return Ok(entry);
             };
             let mut headers = expecting(entry.revision);
             if let Some(ttl) = ttl(&value) {
                 expire_after(ttl, &mut headers);
             }
             match self.write(key, &value, headers).await {
-                Ok(_) => return Ok(Some(value)),
+                Ok(revision) => {
+                    return Ok(Entry {
+                        value: Some(value),
+                        revision,
+                    });
+                }
                 Err(Error::Conflict) => {}
                 Err(error) => return Err(error),
             }

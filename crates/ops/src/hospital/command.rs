@@ -4,86 +4,146 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use handoff_core::config::Config;
-use handoff_core::hospital::{Case, Request, Verb};
+use handoff_core::hospital::{Action, Case, Request, Verb};
 use handoff_core::text::printable;
-use handoff_journal::Journal;
+use handoff_journal::{CaseKey, Journal};
 use jiff::Timestamp;
+use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
-use super::obstacle::{POLL_EVERY, reason_to_give_up};
-use super::outcome::{Ending, Outcome, Report};
+use super::fingerprint::{Fingerprint, Fingerprints};
+use super::obstacle::POLL_EVERY;
+use super::outcome::{Asked, Ending, Outcome, Report, actions};
 use super::release;
-use crate::Result;
+use super::watch::Watch;
+use crate::{Error, Result};
 
 const CONCURRENCY: usize = 32;
+/// After this many requests, the command looks at how the earlier ones have fared.
+const REQUESTS_AT_A_TIME: usize = 1000;
 const LONGEST_NAME: usize = 200;
 const LONGEST_REASON: usize = 1000;
 
 /// What an operator asks of some cases.
 pub struct Command {
-    /// Each case, with what is to be done with it. Only a repair differs from case to case.
-    pub cases: Vec<(Case, Verb)>,
+    pub steps: Vec<Step>,
     /// The operator's name, for the audit trail.
     pub who: String,
-    /// The operator's reason, for the audit trail.
+    /// The operator's reason, for the audit trail. A discard needs one.
     pub why: Option<String>,
     /// How long to wait without any progress before giving up.
     pub patience: Duration,
 }
 
+/// What is to be done with one case.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub case: CaseKey,
+    pub verb: Verb,
+    /// The version of the case that the operator was shown. If it has another by now, it is left
+    /// alone. A request changes the version, so a step that is sent twice acts once.
+    pub seen: Option<Fingerprint>,
+}
+
+/// How far a command has got, in cases.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Progress {
+    pub total: usize,
+    /// These have been given the request, or have refused it.
+    pub asked: usize,
+    /// These have an outcome.
+    pub done: usize,
+}
+
 /// What came of writing a request into a case.
 enum Submitted {
-    /// The case as it was stored, with the request in it.
-    Waiting(Box<Case>),
-    /// No worker is needed, or the case refused the request.
+    Waiting(CaseKey, Asked),
+    /// No worker is needed, or the case did not take the request.
     Ended(Outcome),
 }
 
+impl Step {
+    pub fn new(case: &Case, verb: Verb, seen: Option<Fingerprint>) -> Self {
+        Self {
+            case: CaseKey::of(case),
+            verb,
+            seen,
+        }
+    }
+}
+
 /// Writes the request into each case and waits for the outcomes. Then it waits until the events
-/// that were parked behind those cases are released. `progress` is told how many cases have an
-/// outcome.
+/// that were parked behind those cases are released.
+///
+/// After an error, the requests that were written stay. The same steps then do the rest.
 pub async fn carry_out(
     config: &Config,
     journal: &Journal,
     command: Command,
-    progress: impl Fn(usize),
+    progress: impl Fn(Progress),
 ) -> Result<Report> {
-    let patience = command.patience;
-    let mut report = Report::default();
-    let mut waiting = Vec::new();
-    for submitted in submit_all(config, journal, command).await? {
-        match submitted {
-            Submitted::Waiting(case) => waiting.push(*case),
-            Submitted::Ended(outcome) => report.outcomes.push(outcome),
-        }
+    let Command {
+        steps, patience, ..
+    } = command;
+    let why = command.why.map(|why| printable(&why, LONGEST_REASON));
+    let why = why.filter(|why| !why.is_empty());
+    if why.is_none() && steps.iter().any(|step| step.verb == Verb::Discard) {
+        return Err(Error::bad_request("a discard needs a reason"));
     }
+    let who = printable(&command.who, LONGEST_NAME);
+    let at = Timestamp::now();
+    let mut watch = Watch::begin(journal, &who, at).await?;
+    let total = steps.len();
+    let tell = move |watch: &Watch| {
+        progress(Progress {
+            total,
+            asked: watch.done() + watch.waiting(),
+            done: watch.done(),
+        });
+    };
 
-    // The cases that no longer hold their keys.
-    let mut freed = Vec::new();
-    let mut moved_at = Instant::now();
-    while !waiting.is_empty() && report.gave_up.is_none() {
-        sleep(POLL_EVERY).await;
-        let mut reads = stream::iter(std::mem::take(&mut waiting))
-            .map(|asked| reread(journal, asked))
-            .buffered(CONCURRENCY);
-        while let Some((asked, now)) = reads.try_next().await? {
-            let Some(outcome) = Outcome::of_request(&asked, now.as_ref()) else {
-                waiting.push(asked);
-                continue;
+    tell(&watch);
+    let mut steps = steps.into_iter();
+    while steps.len() > 0 {
+        let writes = Vec::from_iter(steps.by_ref().take(REQUESTS_AT_A_TIME));
+        let writes = stream::iter(writes).map(|Step { case, verb, seen }| {
+            let request = Request {
+                verb,
+                who: who.clone(),
+                why: why.clone(),
+                at,
+                accepted: false,
             };
-            moved_at = Instant::now();
-            freed.extend(now.filter(|case| !case.state.holds_key()));
-            report.outcomes.push(outcome);
+            submit(config, journal, case, seen, request)
+        });
+        let written: Vec<Submitted> = writes.buffer_unordered(CONCURRENCY).try_collect().await?;
+        for submitted in written {
+            match submitted {
+                Submitted::Waiting(key, asked) => watch.wait_for(key, asked),
+                Submitted::Ended(outcome) => watch.add(outcome),
+            }
         }
-        progress(report.outcomes.len());
-        let is_overdue = moved_at.elapsed() > patience;
-        report.gave_up = reason_to_give_up(journal, &waiting, is_overdue).await?;
+        watch.look().await?;
+        tell(&watch);
     }
-    for case in &waiting {
-        report.outcomes.push(Outcome::new(case, Ending::Unfinished));
-    }
-    report.outcomes.sort_by_key(|outcome| outcome.id);
+    drop(steps);
 
+    let mut gave_up = None;
+    let mut moved_at = Instant::now();
+    while watch.waiting() > 0 && gave_up.is_none() {
+        sleep(POLL_EVERY).await;
+        if watch.look().await? {
+            moved_at = Instant::now();
+        }
+        tell(&watch);
+        gave_up = watch.obstacle(moved_at.elapsed() > patience).await?;
+    }
+    let (outcomes, freed) = watch.end();
+    let mut report = Report {
+        outcomes,
+        gave_up,
+        ..Report::default()
+    };
     if report.gave_up.is_none() {
         release::wait(journal, freed, patience, &mut report).await?;
         report.new_cases.sort_unstable();
@@ -91,39 +151,18 @@ pub async fn carry_out(
     Ok(report)
 }
 
-async fn submit_all(
+async fn submit(
     config: &Config,
     journal: &Journal,
-    command: Command,
-) -> Result<Vec<Submitted>> {
-    let who = printable(&command.who, LONGEST_NAME);
-    let why = command.why.map(|why| printable(&why, LONGEST_REASON));
-    let at = Timestamp::now();
-    let keep_closed = config.hospital.keep_closed.0;
-    let writes = stream::iter(command.cases).map(|(case, verb)| {
-        let request = Request {
-            verb,
-            who: who.clone(),
-            why: why.clone(),
-            at,
-            accepted: false,
-        };
-        submit(journal, case, request, keep_closed)
-    });
-    writes.buffered(CONCURRENCY).try_collect().await
-}
-
-async fn submit(
-    journal: &Journal,
-    case: Case,
+    key: CaseKey,
+    seen: Option<Fingerprint>,
     request: Request,
-    keep_closed: Duration,
 ) -> Result<Submitted> {
     let hospital = journal.hospital();
     // A worker closes a case before it removes the event. So if nothing is left of an open case's
     // event, no worker will look at the case again.
-    let has_event = hospital.has_event(&case).await?;
-    let mut refusal = None;
+    let has_event = hospital.has_event(&key).await?;
+    let mut declined = None;
     let add_request = |stored: &Case| {
         let mut changed = stored.clone();
         let added = if has_event {
@@ -131,21 +170,29 @@ async fn submit(
         } else {
             changed.give_up(request.clone())
         };
-        refusal = added.err();
-        refusal.is_none().then_some(changed)
+        let has_changed = seen.is_some_and(|seen| seen != Fingerprints::of(stored).version);
+        declined = match added {
+            Err(refusal) => Some(Ending::Refused(refusal)),
+            Ok(()) => has_changed.then_some(Ending::Changed),
+        };
+        declined.is_none().then_some(changed)
     };
-    let stored = hospital.mark_case(&case, keep_closed, add_request).await?;
-    let outcome = match (stored, refusal) {
-        (None, _) => Outcome::new(&case, Ending::AlreadyGone),
-        (Some(stored), Some(refusal)) => Outcome::new(&stored, Ending::Refused(refusal)),
-        (Some(stored), None) if has_event => return Ok(Submitted::Waiting(Box::new(stored))),
-        (Some(stored), None) => Outcome::new(&stored, Ending::Discarded),
+    let keep_closed = config.hospital.keep_closed.0;
+    let Some((stored, revision)) = hospital.mark_case(&key, keep_closed, add_request).await? else {
+        let outcome = Outcome::new(key.id, None, Ending::AlreadyGone);
+        return Ok(Submitted::Ended(outcome));
     };
-    Ok(Submitted::Ended(outcome))
-}
-
-/// The case as it was, and as it is now.
-async fn reread(journal: &Journal, case: Case) -> Result<(Case, Option<Case>)> {
-    let now = journal.hospital().reread_case(&case).await?;
-    Ok((case, now))
+    if declined.is_some() || !has_event {
+        let ending = declined.unwrap_or(Ending::Discarded);
+        let outcome = Outcome::new(key.id, Some(stored.state), ending);
+        return Ok(Submitted::Ended(outcome));
+    }
+    let asked = Asked {
+        revision,
+        state: stored.state,
+        action: Action::from(&request.verb),
+        earlier_actions: actions(&stored).count(),
+        is_accepted: false,
+    };
+    Ok(Submitted::Waiting(key, asked))
 }

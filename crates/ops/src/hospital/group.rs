@@ -2,76 +2,72 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use handoff_core::hospital::Case;
 use jiff::Timestamp;
+use serde::Serialize;
 
-use super::find::Listed;
+use super::fingerprint::Fingerprint;
+use super::matches::Row;
+use super::summary::Summary;
 
 /// Cases with the same route, state, stage and error.
-#[derive(Debug)]
-pub struct Group<'a> {
-    pub example: &'a Case,
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Group {
+    /// For [`Filter::cause`](super::Filter::cause).
+    pub id: Fingerprint,
+    pub example: Arc<Summary>,
     pub cases: usize,
     pub parked_behind: u64,
     /// When the first of them failed.
+    #[serde(with = "handoff_core::time")]
     pub oldest: Timestamp,
     /// The commonest first.
-    pub responses: Vec<ResponseKind<'a>>,
+    pub responses: Vec<ResponseKind>,
 }
 
 /// Cases whose target's responses differ only in words with digits, as ids, amounts and times do.
-#[derive(Debug)]
-pub struct ResponseKind<'a> {
-    pub example: &'a Case,
+#[derive(Debug, Serialize)]
+pub struct ResponseKind {
+    /// For [`Filter::cause`](super::Filter::cause).
+    pub id: Fingerprint,
+    pub example: Arc<Summary>,
     pub cases: usize,
 }
 
-/// The largest group first.
-pub fn group(cases: &[Listed]) -> Vec<Group<'_>> {
-    let mut by_cause: HashMap<_, Vec<&Listed>> = HashMap::new();
-    for listed in cases {
-        let case = &listed.case;
-        let cause = (&case.route, case.state, case.stage, &case.error);
-        by_cause.entry(cause).or_default().push(listed);
+pub(super) fn group(rows: &[Row]) -> Vec<Group> {
+    let mut groups = Vec::new();
+    for (id, alike) in split(rows, |case| case.cause) {
+        let kinds = split(alike.iter().copied(), |case| case.response_kind);
+        let kinds = kinds.into_iter().map(|(id, alike)| ResponseKind {
+            id,
+            example: alike[0].case.clone(),
+            cases: alike.len(),
+        });
+        let first_failures = alike.iter().map(|row| row.case.first_failure);
+        groups.push(Group {
+            id,
+            example: alike[0].case.clone(),
+            cases: alike.len(),
+            parked_behind: alike.iter().map(|row| row.parked_behind).sum(),
+            oldest: first_failures.fold(Timestamp::MAX, Timestamp::min),
+            responses: kinds.collect(),
+        });
     }
-    let mut groups = Vec::from_iter(by_cause.values().filter_map(|alike| Group::of(alike)));
-    groups.sort_by_key(|group| (Reverse(group.cases), group.example.id));
     groups
 }
 
-impl<'a> Group<'a> {
-    fn of(alike: &[&'a Listed]) -> Option<Self> {
-        Some(Self {
-            example: &alike.first()?.case,
-            cases: alike.len(),
-            parked_behind: alike.iter().map(|listed| listed.parked_behind).sum(),
-            oldest: alike.iter().map(|listed| listed.case.first_failure).min()?,
-            responses: response_kinds(alike),
-        })
+/// The largest part first. No part is empty.
+fn split<'a>(
+    rows: impl IntoIterator<Item = &'a Row>,
+    by: fn(&Summary) -> Fingerprint,
+) -> Vec<(Fingerprint, Vec<&'a Row>)> {
+    let mut parts: HashMap<_, Vec<&Row>> = HashMap::new();
+    for row in rows {
+        parts.entry(by(&row.case)).or_default().push(row);
     }
-}
-
-fn response_kinds<'a>(cases: &[&'a Listed]) -> Vec<ResponseKind<'a>> {
-    let mut kinds = HashMap::new();
-    for Listed { case, .. } in cases {
-        let words = case.response.as_deref().map(words_without_digits);
-        let first = ResponseKind {
-            example: case,
-            cases: 0,
-        };
-        kinds
-            .entry(words.unwrap_or_default())
-            .or_insert(first)
-            .cases += 1;
-    }
-    let mut kinds = Vec::from_iter(kinds.into_values());
-    kinds.sort_by_key(|kind| (Reverse(kind.cases), kind.example.id));
-    kinds
-}
-
-fn words_without_digits(text: &str) -> Vec<&str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '-')
-        .filter(|word| !word.contains(char::is_numeric))
-        .collect()
+    let mut parts = Vec::from_iter(parts);
+    parts.sort_by_key(|(_, rows)| (Reverse(rows.len()), rows[0].case.id));
+    parts
 }

@@ -4,19 +4,32 @@
 //! each case, and watches the case for the outcome.
 
 mod command;
+mod detail;
+mod filter;
 mod find;
+mod fingerprint;
 mod group;
+mod index;
+mod matches;
 mod obstacle;
 mod outcome;
 mod rehearsal;
 mod release;
 mod remedy;
 mod repair;
+mod summary;
+mod watch;
 
-pub use command::{Command, carry_out};
-pub use find::{Detail, Filter, Listed, Selection, by_id, detail, list, select};
-pub use group::{Group, ResponseKind, group};
+pub use command::{Command, Progress, Step, carry_out};
+pub use detail::{Detail, Listed, by_id, by_key, detail};
+pub use filter::{Filter, Selection};
+pub use find::{list, select};
+pub use fingerprint::Fingerprint;
+pub use group::{Group, ResponseKind};
+pub use index::CaseIndex;
+pub use matches::{Matches, Row, read_cases};
 pub use outcome::{Ending, Outcome, Report};
 pub use rehearsal::{Rehearsal, rehearse};
 pub use remedy::{Remedy, remedies};
 pub use repair::{Change, Repair};
+pub use summary::Summary;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use handoff_core::hospital::Case;
 use handoff_journal::{Journal, Role};
 
 use crate::Result;
@@ -11,16 +10,18 @@ use crate::Result;
 /// How often a command that waits looks again.
 pub const POLL_EVERY: Duration = Duration::from_millis(200);
 
-/// Why it is no use waiting for these cases any longer. `None` means go on waiting.
+/// Why it is no use waiting for cases of these routes any longer. `None` means go on waiting.
 ///
 /// A command gives up at once if none of its routes can move. Otherwise it gives up only when it
-/// `is_overdue`: nothing has moved for as long as the operator was willing to wait.
+/// `is_overdue`: nothing has moved for as long as the operator was willing to wait. A paused
+/// route still carries out skips and discards, so it is an obstacle only if the command `needs_sending`.
 pub async fn reason_to_give_up(
     journal: &Journal,
-    cases: &[Case],
+    routes: &BTreeSet<&str>,
+    needs_sending: bool,
     is_overdue: bool,
 ) -> Result<Option<String>> {
-    if cases.is_empty() {
+    if routes.is_empty() {
         return Ok(None);
     }
     let workers = journal.members().list(Role::Worker).await?;
@@ -29,13 +30,9 @@ pub async fn reason_to_give_up(
         return Ok(Some(reason.to_owned()));
     }
     let records = journal.routes().list().await?;
-    let routes: BTreeSet<&str> = cases.iter().map(|case| case.route.as_str()).collect();
-    // A paused route still carries out skips and discards.
-    let mut requests = cases.iter().filter_map(|case| case.request.as_ref());
-    let needs_sending = requests.all(|request| request.verb.sends());
 
     let mut obstacles = Vec::new();
-    for &route in &routes {
+    for &route in routes {
         let views = Vec::from_iter(workers.iter().filter_map(|worker| worker.routes.get(route)));
         let is_paused = records
             .iter()

@@ -1,11 +1,13 @@
 //! What came of a command, case by case.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
-use handoff_core::hospital::{Action, Case, Refusal, State, Verb};
+use handoff_core::hospital::{Action, Case, Refusal, State};
 use handoff_core::text::count;
 use serde::{Serialize, Serializer};
 
+use super::summary::SharedTexts;
 use crate::{Error, Result};
 
 /// What came of a command.
@@ -26,7 +28,8 @@ pub struct Outcome {
     pub id: u64,
     /// Whether the command did what it is for.
     pub ok: bool,
-    pub state: State,
+    /// Unknown if the case had gone.
+    pub state: Option<State>,
     #[serde(rename = "detail")]
     pub ending: Ending,
 }
@@ -40,18 +43,59 @@ pub enum Ending {
     /// The target accepted the event as a task, which has not finished.
     TaskRunning,
     /// The event was sent, and failed with this error.
-    FailedAgain(String),
+    FailedAgain(Arc<str>),
     /// An automatic retry delivered the event first.
     Overtaken,
     DiscardedByAnother,
     /// The case could not take the request.
     Refused(Refusal),
+    /// The case is not as the operator saw it, so it was left alone.
+    Changed,
     /// The case had gone before the request could be written.
     AlreadyGone,
     /// The case went while the request was waiting.
     Gone,
     /// The request was still waiting when the command gave up.
     Unfinished,
+}
+
+/// What is needed to tell how a request ended, once it has been written into a case.
+pub(super) struct Asked {
+    /// The write that stored the request.
+    pub revision: u64,
+    pub state: State,
+    pub action: Action,
+    /// How often the case had been acted on before.
+    pub earlier_actions: usize,
+    pub is_accepted: bool,
+}
+
+impl Asked {
+    /// Whether the request sends something to the target.
+    pub fn sends(&self) -> bool {
+        !matches!(self.action, Action::Skip | Action::Discard)
+    }
+
+    /// How the request ended, given a case that no longer holds it.
+    pub fn ending(&self, now: &Case, texts: &mut SharedTexts) -> Ending {
+        let mut new_actions = actions(now).skip(self.earlier_actions);
+        let was_overtaken = new_actions.any(|action| action == Action::Overtaken);
+        match (self.action, now.state) {
+            (Action::Skip, State::Skipped) => Ending::Skipped,
+            (Action::Discard, State::Discarded) => Ending::Discarded,
+            (_, State::Resolved) if self.sends() && !was_overtaken => Ending::Resolved,
+            (_, State::Pending) if self.sends() => Ending::TaskRunning,
+            (_, State::Resolved) => Ending::Overtaken,
+            (_, State::Discarded) => Ending::DiscardedByAnother,
+            _ => Ending::FailedAgain(texts.share(&now.error)),
+        }
+    }
+}
+
+/// A case's history without its failures, of which it keeps only some.
+pub(super) fn actions(case: &Case) -> impl Iterator<Item = Action> {
+    let entries = case.history.iter().map(|entry| entry.what);
+    entries.filter(|action| *action != Action::Failed)
 }
 
 impl Report {
@@ -75,44 +119,17 @@ impl Report {
 }
 
 impl Outcome {
-    pub(super) fn new(case: &Case, ending: Ending) -> Self {
+    pub(super) fn new(id: u64, state: Option<State>, ending: Ending) -> Self {
         let ok = matches!(
             ending,
             Ending::Resolved | Ending::Skipped | Ending::Discarded | Ending::TaskRunning
         );
         Self {
-            id: case.id,
+            id,
             ok,
-            state: case.state,
+            state,
             ending,
         }
-    }
-
-    /// Compares a case as it was when the request was written with the case as it is `now`.
-    /// Returns `None` while that request is still waiting in it.
-    pub(super) fn of_request(asked: &Case, now: Option<&Case>) -> Option<Self> {
-        let request = asked.request.as_ref()?;
-        let Some(now) = now else {
-            return Some(Self::new(asked, Ending::Gone));
-        };
-        if let Some(current) = &now.request
-            && current.at == request.at
-            && current.who == request.who
-        {
-            return None;
-        }
-        let mut new_entries = now.history.iter().skip(asked.history.len());
-        let was_overtaken = new_entries.any(|entry| entry.what == Action::Overtaken);
-        let ending = match (&request.verb, now.state) {
-            (Verb::Skip, State::Skipped) => Ending::Skipped,
-            (Verb::Discard, State::Discarded) => Ending::Discarded,
-            (verb, State::Resolved) if verb.sends() && !was_overtaken => Ending::Resolved,
-            (verb, State::Pending) if verb.sends() => Ending::TaskRunning,
-            (_, State::Resolved) => Ending::Overtaken,
-            (_, State::Discarded) => Ending::DiscardedByAnother,
-            _ => Ending::FailedAgain(now.error.clone()),
-        };
-        Some(Self::new(now, ending))
     }
 }
 
@@ -127,6 +144,7 @@ impl Display for Ending {
             Self::Overtaken => "delivered before the command was taken up",
             Self::DiscardedByAnother => "discarded by somebody else",
             Self::Refused(refusal) => &format!("refused: {refusal}"),
+            Self::Changed => "left alone: it has changed since it was shown",
             Self::AlreadyGone => "refused: the case is gone",
             Self::Gone => "the case is gone",
             Self::Unfinished => "asked, and not done yet",

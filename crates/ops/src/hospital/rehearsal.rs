@@ -6,7 +6,7 @@ use handoff_journal::Journal;
 use handoff_worker::{Preview, Scope, ShownRequest};
 use serde::Serialize;
 
-use super::find::event_of;
+use super::detail::event_of;
 use super::repair::{Change, Repair};
 use crate::{Error, Result};
 

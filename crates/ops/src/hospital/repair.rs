@@ -6,7 +6,7 @@ use handoff_journal::Journal;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::find::event_of;
+use super::detail::event_of;
 use crate::{Error, ErrorKind, Result};
 
 /// The keys of an envelope that a repair may change.

@@ -120,7 +120,7 @@ impl<'a> Retries<'a> {
 
     async fn tidy(&self) {
         let session = self.session;
-        session.index().holds.expire(Timestamp::now());
+        session.index().expire_holds(Timestamp::now());
         if !session.notes.is_empty()
             && let Err(error) = session.notes.prune(|| session.index().event_hashes()).await
         {

@@ -48,7 +48,7 @@ impl<'a> Session<'a> {
         let (notes, inherited) = Notes::load(lane, end.clone()).await?;
         let mut index = ParkedIndex::new(lane.route.settings.rules().policy, shard.journal.id());
         for hold in inherited.holds {
-            index.holds.add(&hold, Timestamp::now());
+            index.add_hold(&hold, Timestamp::now());
         }
         let index = Arc::new(Mutex::new(index));
         let holder = Arc::new(Holder {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use clap::Args;
 use handoff_core::config::{Config, Period};
-use handoff_core::hospital::{Action, Case, Verb};
+use handoff_core::hospital::{Action, Verb};
 use handoff_core::text::printable;
 use handoff_journal::Journal;
-use handoff_ops::hospital::{self, Command, Report, Selection};
+use handoff_ops::hospital::{self, Command, Matches, Progress, Report, Selection, Step};
 
 use super::repair::Changes;
 use super::{Filters, list_view};
@@ -55,9 +55,9 @@ impl Intent {
         }
     }
 
-    async fn for_each(self, journal: &Journal, cases: Vec<Case>) -> Result<Vec<(Case, Verb)>> {
+    async fn for_each(&self, journal: &Journal, cases: &Matches) -> Result<Vec<Step>> {
         match self {
-            Self::Plain(verb) => Ok(cases.into_iter().map(|case| (case, verb.clone())).collect()),
+            Self::Plain(verb) => Ok(cases.commands(verb)),
             Self::Repair(changes) => changes.for_each(journal, cases).await,
         }
     }
@@ -75,30 +75,33 @@ pub async fn run(
     } else {
         Selection::Ids(options.cases.into_iter().collect())
     };
-    let listed = hospital::select(journal, selection).await?;
-    let chosen = listed.iter().map(|listed| listed.case.clone()).collect();
-    let cases = intent.for_each(journal, chosen).await?;
+    let cases = hospital::select(journal, selection).await?;
+    let mut steps = intent.for_each(journal, &cases).await?;
     // Whoever names cases by id is not asked again.
-    if (options.all || options.consent.dry_run) && !listed.is_empty() {
-        let preview = list_view::list(&listed, false);
+    if (options.all || options.consent.dry_run) && !steps.is_empty() {
+        let preview = list_view::list(journal, &cases).await?;
         eprintln!("This would {}:\n{preview}", action.as_str());
-        let question = format!("Go ahead with {}?", count(listed.len(), "case"));
+        let question = format!("Go ahead with {}?", count(steps.len(), "case"));
         if !agreed(options.consent, &question)? {
             if options.format.json {
-                print_json(&listed)?;
+                list_view::print_json(journal, &cases).await?;
             }
             return Ok(());
         }
+    } else if matches!(intent, Intent::Plain(_)) {
+        // Nothing was shown that could be out of date.
+        steps.iter_mut().for_each(|step| step.seen = None);
     }
+    drop(cases);
 
     let command = Command {
-        cases,
+        steps,
         who: operator(),
         why: options.reason,
         patience: options.wait.0,
     };
-    let bar = progress_bar(command.cases.len() as u64, "cases");
-    let progress = |done| bar.set_position(done as u64);
+    let bar = progress_bar(command.steps.len() as u64, "cases");
+    let progress = |progress: Progress| bar.set_position(progress.done as u64);
     let report = hospital::carry_out(config, journal, command, progress).await?;
     drop(bar);
     if options.format.json {

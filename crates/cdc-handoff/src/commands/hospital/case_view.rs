@@ -28,11 +28,11 @@ pub fn detail(detail: &Detail) -> String {
     sections.join("\n\n")
 }
 
-/// What the case's event is about: its entity and its record.
-pub fn subject(case: &Case) -> String {
-    match &case.record_id {
-        Some(id) => format!("{} {id}", case.entity),
-        None => case.entity.clone(),
+/// What a case's event is about: its entity and its record.
+pub fn subject(entity: &str, record_id: Option<&str>) -> String {
+    match record_id {
+        Some(id) => format!("{entity} {id}"),
+        None => entity.to_owned(),
     }
 }
 
@@ -52,7 +52,8 @@ fn facts(case: &Case) -> String {
     add("Case", &format!("{}, {}", case.id, case.state.as_str()));
     add("Route", &format!("{route} ({target}), shard {shard}"));
     let change = case.change_type.as_str();
-    add("Change", &format!("{change} of {}", subject(case).trim()));
+    let subject = subject(&case.entity, case.record_id.as_deref());
+    add("Change", &format!("{change} of {}", subject.trim()));
     add(
         "From",
         &format!("{topic}, at journal sequence {journal_sequence}"),

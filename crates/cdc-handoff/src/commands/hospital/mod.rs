@@ -7,7 +7,7 @@ mod repair;
 
 use clap::{Args, Subcommand};
 use handoff_core::hospital::{State, Verb};
-use handoff_ops::hospital::{self, Filter};
+use handoff_ops::hospital::{self, Filter, Fingerprint};
 use jiff::Timestamp;
 
 use crate::cli::{Common, Format, past_time};
@@ -70,6 +70,9 @@ pub struct Filters {
     /// Only cases that have failed since, such as 2h or 2026-03-01T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = past_time)]
     since: Option<Timestamp>,
+    /// Only cases with this cause, as a grouped list names it
+    #[arg(long, value_name = "ID")]
+    cause: Option<Fingerprint>,
 }
 
 impl From<Filters> for Filter {
@@ -80,6 +83,7 @@ impl From<Filters> for Filter {
             record: filters.record,
             error: filters.error,
             since: filters.since,
+            cause: filters.cause,
         }
     }
 }
@@ -102,9 +106,12 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
         } => {
             let cases = hospital::list(&journal, filters.into()).await?;
             if format.json {
-                return print_json(&cases);
+                return list_view::print_json(&journal, &cases).await;
             }
-            print(list_view::list(&cases, each));
+            if each && !cases.rows.is_empty() {
+                return list_view::print_each(&journal, &cases).await;
+            }
+            print(list_view::list(&journal, &cases).await?);
             Ok(())
         }
         Command::Show { case, format } => {

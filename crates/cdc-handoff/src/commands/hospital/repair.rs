@@ -5,11 +5,12 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use clap::Args;
+
 use handoff_core::Fields;
-use handoff_core::hospital::{Case, Verb};
+use handoff_core::hospital::Verb;
 use handoff_core::text::printable;
 use handoff_journal::Journal;
-use handoff_ops::hospital::Repair;
+use handoff_ops::hospital::{self, Matches, Repair, Step};
 use serde_json::Value;
 
 use super::case_view;
@@ -32,16 +33,17 @@ pub struct Changes {
 
 impl Changes {
     /// Each case with its repair. It shows what the first few repairs change.
-    pub async fn for_each(&self, journal: &Journal, cases: Vec<Case>) -> Result<Vec<(Case, Verb)>> {
+    pub async fn for_each(&self, journal: &Journal, cases: &Matches) -> Result<Vec<Step>> {
         let by_options = !self.set.is_empty() || !self.unset.is_empty();
-        if !by_options && cases.len() > 1 {
+        if !by_options && cases.rows.len() > 1 {
             return Err(Exit::Usage(
                 "a file or an editor repairs one case; use --set for several".to_owned(),
             ));
         }
         let mut repairs = Vec::new();
         let mut added = BTreeSet::new();
-        for case in cases {
+        for row in &cases.rows {
+            let case = hospital::by_key(journal, &row.case.key()).await?;
             let repair = Repair::of(journal, &case).await?;
             let edit = match &self.file {
                 _ if by_options => repair.edit_fields(&self.set, &self.unset)?,
@@ -56,7 +58,7 @@ impl Changes {
                     case_view::repair(&repair.changes(&edit))
                 );
             }
-            repairs.push((case, Verb::Repair(edit)));
+            repairs.push(Step::new(&case, Verb::Repair(edit), Some(row.case.version)));
         }
         if !added.is_empty() {
             eprintln!(
