@@ -96,18 +96,7 @@ async fn at_rest(inspector: &Inspector) {
 }
 
 /// Waits for `handoff status` to have a problem of this kind.
-async fn problem(world: &World, kind: &str) -> Value {
-    eventually_some(&format!("a problem of kind {kind}"), async || {
-        let status = world.handoff(&["status", "--json"]).await.stdout;
-        let status: Value = serde_json::from_str(&status).ok()?;
-        status["problems"]
-            .as_array()?
-            .iter()
-            .find(|it| it["kind"] == kind)
-            .cloned()
-    })
-    .await
-}
+
 
 async fn all_is_well(world: &World) {
     eventually("all to be well", async || {

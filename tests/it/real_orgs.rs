@@ -41,7 +41,7 @@ async fn status(world: &World) -> Value {
 }
 
 /// Waits for a problem of this kind in `status`, and gives the whole status.
-async fn problem(world: &World, kind: &str, saying: &str) -> Value {
+async fn status_with_problem(world: &World, kind: &str, saying: &str) -> Value {
     let is_it = |it: &Value| it["kind"] == kind && it["what"].as_str().unwrap().contains(saying);
     let has_it = |status: &Value| status["problems"].as_array().unwrap().iter().any(is_it);
     eventually_some(saying, async || Some(status(world).await).filter(has_it)).await

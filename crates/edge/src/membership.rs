@@ -4,13 +4,12 @@
 use std::time::Duration;
 
 use handoff_core::timing::scaled;
-use handoff_journal::{Component, Health, Journal, Lease, Member};
+use handoff_journal::{ANNOUNCE_EVERY,Component, Health, Journal, Lease, Member};
 use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 const LOOK_FOR_NEWS_EVERY: Duration = Duration::from_millis(500);
-const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
 
 /// Stands by until no other edge holds the lease, and takes it.

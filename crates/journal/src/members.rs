@@ -1,7 +1,7 @@
 //! Which programs are running, and what each says is wrong.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use handoff_core::latency::Latency;
 use handoff_core::shards::ShardSet;
@@ -13,6 +13,9 @@ use crate::installation::Installation;
 use crate::names::LEASES;
 use crate::nats::{Bucket, Entry};
 use crate::{LEASE, Problem, Result, RouteRecord};
+
+/// How often a program announces itself when it has no news. Each time costs the server a sync.
+pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(3);
 
 /// What a running edge or worker says of itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use handoff_core::shards::{ShardSet, Share, share};
 use handoff_core::timing::scaled;
-use handoff_journal::{
+use handoff_journal::{ANNOUNCE_EVERY,
     AckWatermark, Component, Health, Journal, Lease, Member, ParsedEvents, Result, Role, Roster,
     RouteRecord, RouteView,
 };
@@ -21,7 +21,6 @@ use crate::route::Route;
 use crate::shard::OwnedShard;
 
 const REBALANCE_EVERY: Duration = Duration::from_millis(400);
-const ANNOUNCE_EVERY: Duration = Duration::from_secs(2);
 /// Every shard's key is looked at once in so many rounds, which is less than a lease.
 const AUDIT_ROUNDS: u32 = 16;
 /// Longer than a target's default timeout.
@@ -256,8 +255,7 @@ impl<'a> Owner<'a> {
         let mut member = Member {
             shards: ShardSet(self.shards.keys().copied().collect()),
             problems: self.health.problems(),
-
-            routes: views.collect(),
+ routes: views.collect(),
             ..self.member.clone()
         };
         if member == self.member && Instant::now() < self.next_announcement {

@@ -16,18 +16,7 @@ fn create_many(world: &World, numbers: std::ops::Range<u64>) {
     }
 }
 
-async fn problem(world: &World, kind: &str) -> Value {
-    eventually_some(&format!("a problem of kind {kind}"), async || {
-        let status = world.handoff(&["status", "--json"]).await.stdout;
-        let status: Value = serde_json::from_str(&status).ok()?;
-        let problems = status["problems"].as_array()?;
-        problems
-            .iter()
-            .find(|problem| problem["kind"] == kind)
-            .cloned()
-    })
-    .await
-}
+
 
 #[tokio::test]
 async fn a_record_that_fails_while_others_succeed_is_a_case_whatever_its_status() {
@@ -155,8 +144,8 @@ async fn a_record_that_hangs_costs_its_shard_one_timeout_and_shows_in_status() {
         });
     create_many(&world, 0..2);
     let _handoff = world.run();
-    let slow = problem(&world, "slow-call").await;
-    assert!(slow["what"].as_str().unwrap().contains("erp"), "{slow}");
+    let slow = world.problem("slow-call").await;
+    assert!(slow.contains("erp"), "{slow}");
     eventually("the next record", async || !tries(&world, 1).is_empty()).await;
     let requests = world.receiver.requests();
     assert_eq!(number(&requests[1].json), 1);

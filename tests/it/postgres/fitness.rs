@@ -93,9 +93,9 @@ async fn the_route_waits_for_such_a_table_and_opens_no_case() {
     let ids = seed(&world, "Account", 6, json!({"Name": "seeded"}));
     let inspector = Inspector::new(&world).await;
     let mut handoff = world.run();
-    let finding = problem(&world, "breaker-open").await;
+    let finding = world.problem("breaker-open").await;
     assert!(
-        finding["what"].as_str().unwrap().contains("column tenant"),
+        finding.contains("column tenant"),
         "{finding}"
     );
     database.execute("ALTER TABLE account DROP tenant").await;

@@ -197,9 +197,9 @@ async fn it_verifies_on_its_schedule_and_a_metric_has_the_result() {
         .await;
     gauge("handoff_mirror_differences", "3").await;
     gauge("handoff_mirror_equal", "0").await;
-    let finding = problem(&world, "mirror-differs").await;
+    let finding = world.problem("mirror-differs").await;
     assert!(
-        finding["advice"].as_str().unwrap().contains("trigger"),
+        finding.contains("trigger"),
         "{finding}"
     );
 }

@@ -47,7 +47,7 @@ async fn past_its_share_a_worker_gathers_its_reads_and_at_the_reserve_it_waits()
         "{}",
         world.sim.calls(Call::Retrieve)
     );
-    let status = problem(&world, "api-calls-running-out", "gathered into few calls").await;
+    let status = status_with_problem(&world, "api-calls-running-out", "gathered into few calls").await;
     assert_eq!(status["usage"]["apiCalls"]["allowed"], 100_000);
 
     // The worker hears of it from this read.
@@ -56,8 +56,8 @@ async fn past_its_share_a_worker_gathers_its_reads_and_at_the_reserve_it_waits()
     world.receiver.wait_for(201).await;
     let reads = world.sim.calls(Call::Retrieve);
     create(&world, 5);
-    problem(&world, "breaker-open", "98% of its daily API calls").await;
-    problem(&world, "api-calls-running-out", "waits").await;
+    status_with_problem(&world, "breaker-open", "98% of its daily API calls").await;
+    status_with_problem(&world, "api-calls-running-out", "waits").await;
     assert_eq!(world.sim.calls(Call::Retrieve), reads);
 
     world.sim.set_api_usage(0, 100_000);
@@ -84,7 +84,7 @@ async fn status_shows_the_days_deliveries_and_warns_before_they_are_spent() {
     for _ in 0..10 {
         create(&world, 1);
     }
-    let status = problem(&world, "deliveries-running-out", "800 of its 1000").await;
+    let status = status_with_problem(&world, "deliveries-running-out", "800 of its 1000").await;
     assert_eq!(
         status["usage"]["deliveries"],
         json!({"used": 800, "allowed": 1000})

@@ -96,7 +96,7 @@ async fn an_object_that_cannot_be_read_is_refused_with_the_reason_and_holds_up_n
     let inspector = Inspector::new(&world).await;
     let _edge = world.edge();
     assert_eq!(record_ids(&inspector.wait_for(2).await), accounts);
-    problem(&world, "stuck", reason).await;
+    status_with_problem(&world, "stuck", reason).await;
     for rows in [4, 6] {
         world
             .handoff(&["reconcile", "--all", "--yes"])

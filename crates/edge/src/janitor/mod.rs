@@ -115,15 +115,17 @@ impl Janitor {
             due.survey = now + SURVEY_EVERY;
             due.sweep = now + SWEEP_EVERY;
         } else if now >= due.survey || is_audit_urgent {
-            self.survey(journal, health).await?;
+            let survey = self.survey(journal, health).await?;
+            // Sources store positions even when nothing happens. Passing only those is no news.
+            record_floors(journal, &survey, journal.events().newest().await?).await?;
             due.survey = now + SURVEY_EVERY;
         }
         Ok(())
     }
 
-    /// Records how far the routes are, and reports what the journal has lost.
+    /// Finds how far the routes are, and reports what the journal has lost.
     async fn survey(&self, journal: &Journal, health: &Health) -> Result<Survey, SweepError> {
-        let survey = record_floors(journal).await?;
+        let survey = journal.retention().survey().await?;
         let previous = *lock(&self.last_audit);
         let audit = journal.audit().examine(&survey, previous).await?;
         for hole in &audit.holes {
@@ -147,7 +149,8 @@ impl Janitor {
         now: Timestamp,
     ) -> Result<(), SweepError> {
         let survey = self.survey(journal, health).await?;
-        let is_crowded = survey.usage.fill() > CROWDED;
+        record_floors(journal, &survey, u64::MAX).await?;
+ let is_crowded = survey.usage.fill() > CROWDED;
         // The newest events always stay. A server that restarts forgets the ids of purged events,
         // and would no longer recognise their repeats.
         let age = if is_crowded {
@@ -190,14 +193,13 @@ impl Janitor {
     }
 }
 
-/// Stores how far each route has got in each shard, and gives the survey that found it out.
-async fn record_floors(journal: &Journal) -> Result<Survey, SweepError> {
-    let survey = journal.retention().survey().await?;
+/// Stores how far each route has got in each shard, unless its floors have only risen, and had
+/// reached `far_enough` before.
+async fn record_floors(journal: &Journal, survey: &Survey, far_enough: u64) -> Result<(), SweepError> {
+    let is_as_good = |(old, new): (&u64, &u64)| old == new || (far_enough..*new).contains(old);
     let routes = journal.routes();
     for (route, floors) in &survey.routes {
-        if routes.floors(route).await? != *floors {
-            routes.record_floors(route, floors.clone()).await?;
-        }
-    }
-    Ok(survey)
+        let recorded = routes.floors(route).await?;
+        if !recorded.iter().zip(floors).all(is_as_good) {
+            routes.record_floors(route, floors.clone()).await?; } } Ok(())
 }

@@ -96,6 +96,13 @@ impl EventStore {
         Ok(oldest.map(|event| (event.sequence, event.time)))
     }
 
+    /// The sequence of the newest event, or 0 if there is none.
+    pub async fn newest(&self) -> Result<u64> {
+        let filter = self.installation.names.all_events();
+        let newest = self.stream.last(&filter).await?;
+        Ok(newest.map_or(0, |event| event.sequence))
+    }
+
     /// The last sequence that was stored before a time, or `last` if that is lower.
     pub async fn stored_before(&self, time: Timestamp, last: u64) -> Result<u64> {
         let newer = self.stream.first_since(time, EVERY_SUBJECT).await?;

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::renewal::{Holder, Renewal};
+use super::renewal::{LeaseValue, Renewal};
 use super::revision::LastRevision;
 use super::term::Term;
 use crate::nats::Bucket;
@@ -23,12 +23,13 @@ pub struct Lease(Arc<Held>);
 
 struct Held {
     key: String,
-    holder: Holder,
+    holder: LeaseValue,
     token: u64,
     /// Its own, or its session's.
     renewal: Renewal,
-    session: Option<Lease>,
-    ended: CancellationToken,
+    /// The lease that this one depends on, which is renewed only while somebody has a clone of it.
+ session: Option<Lease>,
+ ended: CancellationToken,
     _end_when_dropped: DropGuard,
 }
 
@@ -36,11 +37,11 @@ impl Lease {
     /// `None` if another program holds it.
     pub(crate) async fn acquire(bucket: &Bucket, key: &str, owner: &str) -> Result<Option<Self>> {
         // A key that has just expired leaves a marker with a revision.
-        let entry = bucket.entry::<Holder>(key).await?;
+        let entry = bucket.entry::<LeaseValue>(key).await?;
         if entry.value.is_some() {
             return Ok(None);
         }
-        let holder = Holder {
+        let holder = LeaseValue {
             owner: owner.to_owned(),
             tenure: keys::random_id(),
             session: None,
@@ -77,8 +78,8 @@ impl Lease {
     }
 
     /// The value for the key of a lease that is to last no longer than this one.
-    pub(super) fn new_dependant(&self) -> Holder {
-        Holder {
+    pub(super) fn new_dependant(&self) -> LeaseValue {
+        LeaseValue {
             owner: self.0.holder.owner.clone(),
             tenure: keys::random_id(),
             session: Some(self.0.key.clone()),
@@ -86,7 +87,7 @@ impl Lease {
     }
 
     /// That lease, once its key has been written at revision `token`.
-    pub(super) fn with_dependant(&self, key: String, holder: Holder, token: u64) -> Self {
+    pub(super) fn with_dependant(&self, key: String, holder: LeaseValue, token: u64) -> Self {
         let ended = self.0.ended.child_token();
         Self(Arc::new(Held {
             key,
@@ -154,7 +155,7 @@ impl Lease {
         if self.0.session.is_none() {
             return self.0.renewal.revision_if_ours().await;
         }
-        let entry = self.0.renewal.bucket.entry::<Holder>(&self.0.key).await?;
+        let entry = self.0.renewal.bucket.entry::<LeaseValue>(&self.0.key).await?;
         Ok((entry.value.as_ref() == Some(&self.0.holder)).then_some(entry.revision))
     }
 

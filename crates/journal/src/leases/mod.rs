@@ -7,7 +7,7 @@ mod shards;
 mod term;
 
 pub use self::lease::Lease;
-use self::renewal::Holder;
+use self::renewal::LeaseValue;
 pub(crate) use self::revision::LastRevision;
 pub use self::term::LEASE;
 use crate::Result;
@@ -44,7 +44,7 @@ impl LeaseStore {
             .iter()
             .filter(|key| key.starts_with(shards::SESSION));
         for key in sessions.map(String::as_str).chain([EDGE]) {
-            let entry = self.bucket.entry::<Holder>(key).await?;
+            let entry = self.bucket.entry::<LeaseValue>(key).await?;
             if entry.value.is_some_and(|holder| holder.owner == owner) {
                 self.bucket.remove_through(key, entry.revision).await?;
             }

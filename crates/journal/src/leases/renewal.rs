@@ -14,7 +14,7 @@ use crate::{Error, Result};
 
 /// The value of a lease's key.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Holder {
+pub(super) struct LeaseValue {
     pub owner: String,
     /// Random, and new each time that the lease is acquired, even by the same owner.
     pub tenure: String,
@@ -28,7 +28,7 @@ pub(super) struct Holder {
 pub(super) struct Renewal {
     pub bucket: Bucket,
     pub key: String,
-    pub holder: Holder,
+    pub holder: LeaseValue,
     pub term: Term,
     pub last_revision: LastRevision,
     pub deadline: watch::Sender<Deadline>,
@@ -98,7 +98,7 @@ impl Renewal {
         let Revision::Written(written) = self.last_revision.get() else {
             return Ok(None);
         };
-        let entry = self.bucket.entry::<Holder>(&self.key).await?;
+        let entry = self.bucket.entry::<LeaseValue>(&self.key).await?;
         if entry.revision == Bucket::ABSENT {
             return Ok(None);
         }

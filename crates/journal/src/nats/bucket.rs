@@ -71,8 +71,14 @@ impl Bucket {
 
     /// The values of the matching keys, in the order of the keys.
     pub async fn list<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<T>> {
+        let entries = self.entries(pattern).await?;
+        Ok(entries.into_iter().map(|(_, value)| value).collect())
+    }
+
+    /// The matching keys in order, each with its value.
+    pub async fn entries<T: DeserializeOwned>(&self, pattern: &str) -> Result<Vec<(String, T)>> {
         stream::iter(self.keys(pattern).await?)
-            .map(|key| async move { self.get(&key).await })
+            .map(|key| async move { Ok(self.get(&key).await?.map(|value| (key, value))) })
             .buffered(CONCURRENT_READS)
             .try_filter_map(future::ok)
             .try_collect()

@@ -29,6 +29,8 @@ pub struct ReconcileTriggers {
     /// The ids of requests that the position has. Once it is stored, the state bucket can drop them.
     taken_requests: Vec<String>,
     taken_parents: Vec<MissingParent>,
+    /// A revision of the state bucket at which nobody wanted anything of this source.
+    quiet_at: Option<u64>,
 }
 
 impl ReconcileTriggers {
@@ -39,23 +41,50 @@ impl ReconcileTriggers {
             next_look: None,
             taken_requests: Vec::new(),
             taken_parents: Vec::new(),
+            quiet_at: None,
         }
     }
 
+    /// Takes up what others have asked for in the state bucket, unless that is known to be nothing.
+    async fn follow_state(&mut self, position: &mut Position) -> Result<(), SourceError> {
+        let journal = &self.context.journal;
+        let revision = journal.routes().revision().await?;
+        if self.quiet_at == Some(revision) {
+            return Ok(());
+        }
+        if journal.sources().pinned_org().await? != position.org {
+            let message = "the journal's org has changed";
+            return Err(SourceError::new(SourceErrorKind::Outdated, message));
+        }
+        let before = position.reconciles.clone();
+        let route_waits = self.backfill_new_routes(position).await?;
+        let has_requests = self.take_requests(&mut position.reconciles).await?;
+        self.take_parents(&mut position.reconciles).await?;
+        let is_quiet = !route_waits
+            && !has_requests
+            && position.reconciles == before
+            && !before.is_pending(Reason::Parent);
+        self.quiet_at = is_quiet.then_some(revision);
+        Ok(())
+    }
+
     /// Adds a backfill for each new route that asks for one, once every worker knows the route.
-    async fn backfill_new_routes(&self, position: &mut Position) -> Result<(), SourceError> {
+    /// Says whether a route still waits for that.
+    async fn backfill_new_routes(&self, position: &mut Position) -> Result<bool, SourceError> {
         let name = &self.context.name;
         let routes = self.context.journal.routes();
         let is_covered = will_read_everything(position)?;
         let reconciles = &mut position.reconciles;
         let mut backfilled = BTreeSet::new();
+ let mut route_waits = false;
         for route in routes.list().await? {
             if !route.backfill || route.removed || !route.sources.contains(name) {
                 continue;
             }
             if !reconciles.backfilled_routes.contains(&route.id) {
                 if !routes.is_listening(&route, name).await? {
-                    continue;
+ route_waits = true;
+ continue;
                 }
                 if !is_covered {
                     reconciles.add(Run::backfill(Some(route.name)));
@@ -64,14 +93,17 @@ impl ReconcileTriggers {
             backfilled.insert(route.id);
         }
         reconciles.backfilled_routes = backfilled;
-        Ok(())
+ Ok(route_waits)
     }
 
     /// Takes requests of a kind one at a time, to keep the position small: every batch carries it.
-    async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<(), SourceError> {
+ /// Says whether there were any.
+ async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<bool, SourceError> {
         let Context { name, journal, .. } = &*self.context.shared;
         self.taken_requests.clear();
-        for run in journal.sources().reconcile_requests(name).await? {
+        let requests = journal.sources().reconcile_requests(name).await?;
+ let has_requests = !requests.is_empty();
+ for run in requests {
             if reconciles.knows(&run.id) {
                 self.taken_requests.push(run.id);
             } else if !reconciles.has_one_like(&run) {
@@ -79,10 +111,7 @@ impl ReconcileTriggers {
                     reconciles.unreported_deletes = None;
                 }
                 self.taken_requests.push(run.id.clone());
-                reconciles.add(run);
-            }
-        }
-        Ok(())
+                reconciles.add(run); } } Ok(has_requests)
     }
 
     /// Reads the records that workers have asked for, each for the one route that lacks it.
@@ -145,13 +174,7 @@ impl Reader for ReconcileTriggers {
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, SourceError> {
         self.next_look = Some(Instant::now() + LOOK_EVERY);
-        if self.context.journal.sources().pinned_org().await? != position.org {
-            let message = "the journal's org has changed";
-            return Err(SourceError::new(SourceErrorKind::Outdated, message));
-        }
-        self.backfill_new_routes(position).await?;
-        self.take_requests(&mut position.reconciles).await?;
-        self.take_parents(&mut position.reconciles).await?;
+        self.follow_state(position).await?;
         self.follow_schedule(&mut position.reconciles).await?;
         Ok(Some(no_events()))
     }
