@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::EventFields;
+
 /// Flat REST field names and their values. Absent means leave alone; null means cleared.
 pub type Fields = serde_json::Map<String, serde_json::Value>;
 
@@ -38,7 +40,7 @@ pub struct Envelope {
     pub correlation_id: String,
     pub transaction: Option<Transaction>,
     #[serde(default)]
-    pub fields: Fields,
+    pub fields: EventFields,
     /// The names of the fields that an update changed.
     #[serde(default)]
     pub changed: Vec<String>,
@@ -141,7 +143,7 @@ impl Envelope {
             commit_timestamp: now,
             received_at: now,
             transaction: None,
-            fields: Fields::new(),
+            fields: EventFields::default(),
             changed: Vec::new(),
             incomplete: None,
             reason: None,

@@ -5,6 +5,7 @@ pub mod backoff;
 pub mod breaker;
 pub mod config;
 mod envelope;
+mod event_fields;
 pub mod failure;
 pub mod hospital;
 pub mod json;
@@ -24,6 +25,7 @@ mod verdict;
 pub mod window;
 
 pub use envelope::{ChangeType, Envelope, Fields, Incomplete, Transaction, field};
+pub use event_fields::EventFields;
 pub use verdict::Verdict;
 
 /// The version that this release writes into everything it stores, and the newest that it reads.
