@@ -95,9 +95,6 @@ async fn at_rest(inspector: &Inspector) {
     .await;
 }
 
-/// Waits for `handoff status` to have a problem of this kind.
-
-
 async fn all_is_well(world: &World) {
     eventually("all to be well", async || {
         world

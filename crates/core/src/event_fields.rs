@@ -20,9 +20,9 @@ pub struct EventFields {
 }
 
 /// Whether well-formed JSON is an object on one line that is sure to parse. What can still fail is
-/// deep nesting, half of a surrogate pair, and serde_json's own keys, which begin with `$`.
+/// something nested, and half of a surrogate pair.
 fn is_plain(json: &str) -> bool {
-    let is_special = |byte| matches!(byte, b'{' | b'[' | b'$' | b'\n' | b'\r');
+    let is_special = |byte| matches!(byte, b'{' | b'[' | b'\n' | b'\r');
     json.strip_prefix('{').is_some_and(|members| {
         // Without an early exit, many bytes are looked at in one step.
         let has_special = members.bytes().fold(false, |has, it| has | is_special(it));
@@ -111,6 +111,7 @@ mod tests {
         let texts = [
             r#"{"Name":"a \"b\"\n","N":1.10,"Huge":1e999,"None":null}"#,
             r#"{"a":1,"a":2}"#,
+            r#"{"$serde_json::private::Number":"x"}"#,
             "{\n\"a\": 1\r}",
             r#"{"a":{"b":[1]}}"#,
             r#"{"a":"\ud800"}"#,
@@ -124,7 +125,10 @@ mod tests {
             let lazy = serde_json::from_str::<EventFields>(text).ok();
             let eager = serde_json::from_str::<Fields>(text).ok();
             let written = lazy.iter().map(|it| serde_json::to_string(it).unwrap());
-            assert!(!written.collect::<String>().contains(['\n', '\r']), "{text}");
+            assert!(
+                !written.collect::<String>().contains(['\n', '\r']),
+                "{text}"
+            );
             assert_eq!(lazy.map(Fields::from), eager, "{text}");
         }
     }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use handoff_core::timing::scaled;
-use handoff_journal::{ANNOUNCE_EVERY,Component, Health, Journal, Lease, Member};
+use handoff_journal::{ANNOUNCE_EVERY, Component, Health, Journal, Lease, Member};
 use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};

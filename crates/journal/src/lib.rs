@@ -44,7 +44,7 @@ pub use health::{Component, Health, Problem, Reporter};
 pub use hospital::{CaseChange, CaseKey, Census, HospitalShard, HospitalStore, OpenCase, QueueId};
 pub use leases::{LEASE, Lease, LeaseStore};
 pub use losses::{LossStore, Losses};
-pub use members::{ANNOUNCE_EVERY,Member, MemberStore, Role, Roster, RouteView, RunningCall};
+pub use members::{ANNOUNCE_EVERY, Member, MemberStore, Role, Roster, RouteView, RunningCall};
 pub use memory::{Memory, MemoryStore, Seed};
 pub use mirrors::MirrorStore;
 pub use names::Names;

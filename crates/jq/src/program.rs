@@ -73,7 +73,8 @@ impl Program {
             let arguments = self.arguments(input, variables);
             let arguments = arguments
                 .map_err(|_| Failure::permanent("was given something that is not JSON"))?;
-            pool::evaluate(&child::frames(&self.0.script, &arguments)).await
+            // Boxed, so that a caller which may have no expression to run stays small.
+            Box::pin(pool::evaluate(&child::frames(&self.0.script, &arguments))).await
         };
         outcome.await.map_err(|failure| Failure {
             excerpt: failure.excerpt,

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures_util::FutureExt;
 use handoff_core::config::Config;
 use handoff_core::failure::Class;
 use handoff_core::hospital::Setback;
@@ -102,13 +103,9 @@ impl RouteMetrics {
     }
 
     /// Times a call to the target.
-    pub async fn time<T>(&self, call: impl Future<Output = T>) -> T {
+    pub fn time<T>(&self, call: impl Future<Output = T>) -> impl Future<Output = T> {
         let began = Instant::now();
-        let answer = call.await;
-        let took = began.elapsed();
-        self.target_latency.record(took.as_secs_f64());
-        self.recent_calls.record(took);
-        answer
+        call.inspect(move |_| self.target_latency.record(began.elapsed().as_secs_f64()))
     }
 }
 

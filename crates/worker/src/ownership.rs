@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use handoff_core::shards::{ShardSet, Share, share};
 use handoff_core::timing::scaled;
-use handoff_journal::{ANNOUNCE_EVERY,
-    AckWatermark, Component, Health, Journal, Lease, Member, ParsedEvents, Result, Role, Roster,
-    RouteRecord, RouteView,
+use handoff_journal::{
+    ANNOUNCE_EVERY, AckWatermark, Component, Health, Journal, Lease, Member, ParsedEvents, Result,
+    Role, Roster, RouteRecord, RouteView,
 };
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -255,7 +255,7 @@ impl<'a> Owner<'a> {
         let mut member = Member {
             shards: ShardSet(self.shards.keys().copied().collect()),
             problems: self.health.problems(),
- routes: views.collect(),
+            routes: views.collect(),
             ..self.member.clone()
         };
         if member == self.member && Instant::now() < self.next_announcement {

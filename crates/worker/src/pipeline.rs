@@ -169,8 +169,8 @@ impl Pipeline {
         self.mapping.wants(envelope, &scope).await.unwrap_or(false)
     }
 
-    pub async fn attempt(&self, shard: &OwnedShard, mut attempt: Attempt<'_>) -> Outcome {
-        let trace = self.metrics.begin(&mut attempt);
+    pub async fn attempt(&self, shard: &OwnedShard, attempt: &mut Attempt<'_>) -> Outcome {
+        let trace = self.metrics.begin(attempt);
         let log_span = tracing::debug_span!(
             "deliver",
             route = self.route,
@@ -200,7 +200,7 @@ impl Pipeline {
     async fn begin(
         &self,
         shard: &OwnedShard,
-        mut attempt: Attempt<'_>,
+        attempt: &mut Attempt<'_>,
     ) -> Result<Outcome, Setback> {
         self.complete(shard, &mut attempt.envelope, attempt.sequence, attempt.edit)
             .await?;
@@ -213,7 +213,7 @@ impl Pipeline {
             &mut memory,
         );
         filled.await.map_err(at(Stage::Refetch))?;
-        let mut is_wanted = self.seed_and_filter(&attempt, &mut memory).await?;
+        let mut is_wanted = self.seed_and_filter(attempt, &mut memory).await?;
         if is_wanted {
             let completed = self.completion.apply(
                 &self.records,
@@ -227,7 +227,7 @@ impl Pipeline {
                 envelope.change_type = ChangeType::Delete;
                 envelope.fields.clear();
                 envelope.changed.clear();
-                is_wanted = self.wants(&attempt, &memory).await?;
+                is_wanted = self.wants(attempt, &memory).await?;
             }
         }
         // A deletion that waits in the hospital still needs the values, so they expire only later.
@@ -238,14 +238,17 @@ impl Pipeline {
         if !is_wanted {
             return Ok(Outcome::Filtered);
         }
-        let Some(reply) = self.deliver(&mut attempt, &mut memory).await? else {
+        let Some(reply) = self.deliver(attempt, &mut memory).await? else {
             return Ok(Outcome::Filtered);
         };
         if matches!(reply, Err(Rejection::NotSent)) {
             return Ok(Outcome::NotSent);
         }
         let answer = accepted(reply)?;
-        let finished = self.use_answer(&attempt.envelope, &answer, memory).await;
+        if !self.settings.reads_answers() {
+            return Ok(Outcome::Delivered);
+        }
+        let finished = Box::pin(self.use_answer(&attempt.envelope, &answer, memory)).await;
         finished.map_err(keeping(&answer))
     }
 
@@ -329,7 +332,7 @@ impl Pipeline {
             return Ok(());
         }
         let envelope = Arc::make_mut(envelope);
-        let restored = shard.journal.events().restore_blob(envelope).await;
+        let restored = Box::pin(shard.journal.events().restore_blob(envelope)).await;
         restored
             .map_err(store_failure)
             .map_err(at(Stage::Refetch))?;
@@ -340,11 +343,13 @@ impl Pipeline {
             .incomplete
             .filter(|why| *why != Incomplete::Undecodable)
         {
-            self.records
-                .refetcher
-                .complete(envelope, why, sequence, shard)
-                .await
-                .map_err(at(Stage::Refetch))?;
+            Box::pin(
+                self.records
+                    .refetcher
+                    .complete(envelope, why, sequence, shard),
+            )
+            .await
+            .map_err(at(Stage::Refetch))?;
         }
         if let Some(edit) = edit {
             edit.apply(envelope);

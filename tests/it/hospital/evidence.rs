@@ -16,8 +16,6 @@ fn create_many(world: &World, numbers: std::ops::Range<u64>) {
     }
 }
 
-
-
 #[tokio::test]
 async fn a_record_that_fails_while_others_succeed_is_a_case_whatever_its_status() {
     let run = async |status| {

@@ -94,10 +94,7 @@ async fn the_route_waits_for_such_a_table_and_opens_no_case() {
     let inspector = Inspector::new(&world).await;
     let mut handoff = world.run();
     let finding = world.problem("breaker-open").await;
-    assert!(
-        finding.contains("column tenant"),
-        "{finding}"
-    );
+    assert!(finding.contains("column tenant"), "{finding}");
     database.execute("ALTER TABLE account DROP tenant").await;
     handoff.logged("takes none of the values of Name").await;
     database

@@ -198,10 +198,7 @@ async fn it_verifies_on_its_schedule_and_a_metric_has_the_result() {
     gauge("handoff_mirror_differences", "3").await;
     gauge("handoff_mirror_equal", "0").await;
     let finding = world.problem("mirror-differs").await;
-    assert!(
-        finding.contains("trigger"),
-        "{finding}"
-    );
+    assert!(finding.contains("trigger"), "{finding}");
 }
 
 #[tokio::test]
@@ -222,11 +219,8 @@ async fn a_second_org_waits_until_the_schema_is_handed_over() {
     );
     check(&sandbox, &file, 1, &says).await;
     let _handoff = sandbox.run();
-    let finding = problem(&sandbox, "breaker-open").await;
-    assert!(
-        finding["what"].as_str().unwrap().contains(&says),
-        "{finding}"
-    );
+    let finding = sandbox.problem("breaker-open").await;
+    assert!(finding.contains(&says), "{finding}");
     sandbox
         .handoff(&["verify", "db", "--fix"])
         .await

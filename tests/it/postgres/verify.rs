@@ -76,8 +76,11 @@ async fn it_finds_each_planted_difference_and_mends_it_through_the_journal() {
         database.rows("SELECT * FROM account ORDER BY id").await,
         before
     );
-    let finding = problem(world, "mirror-differs").await;
-    assert_eq!(finding["command"], "handoff verify db --fix");
+    let finding = world.problem("mirror-differs").await;
+    assert!(
+        finding.contains(r#""command":"handoff verify db --fix""#),
+        "{finding}"
+    );
     let text = world
         .handoff(&["verify", "db"])
         .await
@@ -178,18 +181,9 @@ async fn what_looks_like_lost_access_waits_for_an_operator() {
         .handoff(&["reconcile", "--all", "--yes"])
         .await
         .success();
-    let finding = problem(world, "mirror-needs-consent").await;
-    assert!(
-        finding["what"]
-            .as_str()
-            .unwrap()
-            .contains("13 rows of Account"),
-        "{finding}"
-    );
-    assert_eq!(
-        finding["command"],
-        "handoff verify db --fix --allow-removals"
-    );
+    let finding = world.problem("mirror-needs-consent").await;
+    assert!(finding.contains("13 rows of Account"), "{finding}");
+    assert!(finding.contains("handoff verify db --fix --allow-removals"));
     let (code, found) = verify(world, &["--fix"]).await;
     assert_eq!((code, &found["withheld"]), (1, &json!(13)));
     let rows = "SELECT count(*), (SELECT count(*) FROM handoff_removed) AS aside FROM account";

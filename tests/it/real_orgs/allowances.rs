@@ -47,7 +47,8 @@ async fn past_its_share_a_worker_gathers_its_reads_and_at_the_reserve_it_waits()
         "{}",
         world.sim.calls(Call::Retrieve)
     );
-    let status = status_with_problem(&world, "api-calls-running-out", "gathered into few calls").await;
+    let status =
+        status_with_problem(&world, "api-calls-running-out", "gathered into few calls").await;
     assert_eq!(status["usage"]["apiCalls"]["allowed"], 100_000);
 
     // The worker hears of it from this read.

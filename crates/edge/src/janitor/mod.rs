@@ -150,7 +150,7 @@ impl Janitor {
     ) -> Result<(), SweepError> {
         let survey = self.survey(journal, health).await?;
         record_floors(journal, &survey, u64::MAX).await?;
- let is_crowded = survey.usage.fill() > CROWDED;
+        let is_crowded = survey.usage.fill() > CROWDED;
         // The newest events always stay. A server that restarts forgets the ids of purged events,
         // and would no longer recognise their repeats.
         let age = if is_crowded {
@@ -195,11 +195,18 @@ impl Janitor {
 
 /// Stores how far each route has got in each shard, unless its floors have only risen, and had
 /// reached `far_enough` before.
-async fn record_floors(journal: &Journal, survey: &Survey, far_enough: u64) -> Result<(), SweepError> {
+async fn record_floors(
+    journal: &Journal,
+    survey: &Survey,
+    far_enough: u64,
+) -> Result<(), SweepError> {
     let is_as_good = |(old, new): (&u64, &u64)| old == new || (far_enough..*new).contains(old);
     let routes = journal.routes();
     for (route, floors) in &survey.routes {
         let recorded = routes.floors(route).await?;
         if !recorded.iter().zip(floors).all(is_as_good) {
-            routes.record_floors(route, floors.clone()).await?; } } Ok(())
+            routes.record_floors(route, floors.clone()).await?;
+        }
+    }
+    Ok(())
 }

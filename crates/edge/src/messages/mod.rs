@@ -257,7 +257,7 @@ impl Mapper {
         envelope.commit_timestamp = mapped.time.unwrap_or(fallbacks.time);
         envelope.record_id = mapped.record_id;
         envelope.sequence_key = mapped.sequence_key;
-        envelope.fields = mapped.fields;
+        envelope.fields = mapped.fields.into();
         envelope
     }
 

@@ -28,8 +28,8 @@ struct Held {
     /// Its own, or its session's.
     renewal: Renewal,
     /// The lease that this one depends on, which is renewed only while somebody has a clone of it.
- session: Option<Lease>,
- ended: CancellationToken,
+    session: Option<Lease>,
+    ended: CancellationToken,
     _end_when_dropped: DropGuard,
 }
 
@@ -155,7 +155,12 @@ impl Lease {
         if self.0.session.is_none() {
             return self.0.renewal.revision_if_ours().await;
         }
-        let entry = self.0.renewal.bucket.entry::<LeaseValue>(&self.0.key).await?;
+        let entry = self
+            .0
+            .renewal
+            .bucket
+            .entry::<LeaseValue>(&self.0.key)
+            .await?;
         Ok((entry.value.as_ref() == Some(&self.0.holder)).then_some(entry.revision))
     }
 

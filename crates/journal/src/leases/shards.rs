@@ -77,7 +77,8 @@ impl LeaseStore {
                 live.insert(session);
             }
         }
-        let is_live = |holder: LeaseValue| holder.session.is_none_or(|session| live.contains(&session));
+        let is_live =
+            |holder: LeaseValue| holder.session.is_none_or(|session| live.contains(&session));
         Ok(holders
             .into_iter()
             .filter_map(|(shard, holder)| is_live(holder).then_some(shard))

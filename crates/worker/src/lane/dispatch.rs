@@ -95,7 +95,7 @@ impl Outgoing {
         if ruling == Some(Ruling::Done) {
             // The stages after the target still run, with no answer.
             self.progress = Some(Progress::Answered(Value::Null));
-            outcome = self.attempt(session, &permit).await;
+            outcome = Box::pin(self.attempt(session, &permit)).await;
             // That made no call, so the breaker does not hear of it.
             ruling = None;
         }
@@ -114,7 +114,7 @@ impl Outgoing {
     }
 
     async fn attempt(&mut self, session: &Session<'_>, permit: &Permit<'_>) -> Outcome {
-        let attempt = Attempt {
+        let mut attempt = Attempt {
             envelope: self.envelope.clone(),
             sequence: self.sequence,
             edit: self.edit.as_ref(),
@@ -129,7 +129,7 @@ impl Outgoing {
             traceparent: self.traceparent.clone(),
         };
         let lane = session.lane;
-        lane.route.pipeline.attempt(&lane.shard, attempt).await
+        lane.route.pipeline.attempt(&lane.shard, &mut attempt).await
     }
 
     /// Tells the breaker what the outcome shows of the target, and rules on a failure.

@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::StreamExt;
 use futures_util::stream::{self, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
 use handoff_core::hospital::key_hash;
 use handoff_core::window::Window;
 use handoff_journal::{Acks, Delivery as JournalEvent, Error, Feed, Pulled, Result, WindowLimits};
@@ -150,7 +150,8 @@ impl<'a, 'lane> Flow<'a, 'lane> {
             }
             while let Some((ticket, entry)) = window.start() {
                 let handled = handler.handle(entry.event.clone(), entry.was_parked);
-                attempts.push(async move { (ticket, handled.await) });
+                // An async block would hold the large future twice.
+                attempts.push(handled.map(move |handled| (ticket, handled)));
             }
             if confirmations.is_empty()
                 && let Some(end) = window.needs_confirmation()

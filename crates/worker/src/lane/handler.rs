@@ -47,19 +47,9 @@ impl Handler<'_> {
         if self.needs_nothing(&event) || was_parked {
             return Ok(Handled::Finished);
         }
-        let note = session.notes.get(&event.envelope.event_key).await?;
-        let decision = session.notes.decision(&note).await?;
-        let mut outgoing = Outgoing::new(
-            event.envelope.clone(),
-            event.sequence,
-            event.traceparent.clone(),
-            note,
-        );
-        match &decision {
-            Some(Decision::Withhold) => return Ok(Handled::Finished),
-            Some(Decision::Replace(replacement)) => outgoing.replace(replacement),
-            None => {}
-        }
+        let Some(mut outgoing) = self.outgoing(&event).await? else {
+            return Ok(Handled::Finished);
+        };
         // A held key is not marked as in flight. Its earlier events must go on leaving while this
         // one waits to be parked, because in a full hospital they make room for it.
         if !session
@@ -70,7 +60,26 @@ impl Handler<'_> {
         }
         self.doubt_if_left_in_flight(&outgoing.envelope, event.sequence)
             .await?;
-        self.deliver(outgoing).await
+        self.deliver(&mut outgoing).await
+    }
+
+    /// What is to be sent for an event. `None` if an operator has decided that nothing is.
+    async fn outgoing(&self, event: &JournalEvent) -> Result<Option<Outgoing>> {
+        let notes = &self.session.notes;
+        let note = notes.get(&event.envelope.event_key).await?;
+        let decision = notes.decision(&note).await?;
+        let mut outgoing = Outgoing::new(
+            event.envelope.clone(),
+            event.sequence,
+            event.traceparent.clone(),
+            note,
+        );
+        match &decision {
+            Some(Decision::Withhold) => return Ok(None),
+            Some(Decision::Replace(replacement)) => outgoing.replace(replacement),
+            None => {}
+        }
+        Ok(Some(outgoing))
     }
 
     /// Holds the event's key if an owner that died may have begun a call for it.
@@ -94,7 +103,7 @@ impl Handler<'_> {
     }
 
     /// Tries until the event is finished or has to be parked.
-    async fn deliver(&self, mut outgoing: Outgoing) -> Result<Handled> {
+    async fn deliver(&self, outgoing: &mut Outgoing) -> Result<Handled> {
         let session = self.session;
         let mut last_setback: Option<Setback> = None;
         loop {
@@ -108,7 +117,7 @@ impl Handler<'_> {
                     if let Some(Setback::Failed { failure, .. }) = &mut last_setback {
                         failure.class = Class::Retryable;
                     }
-                    return Ok(last_setback.map_or(Handled::Interrupted, |setback| self.case(&outgoing, setback)));
+                    return Ok(last_setback.map_or(Handled::Interrupted, |setback| self.case(outgoing, setback)));
                 }
             };
             match outgoing.dispatch(session, permit).await? {
@@ -118,7 +127,7 @@ impl Handler<'_> {
                     return Ok(Handled::Park(Parking::Suspect(Timestamp::now())));
                 }
                 Dispatched::Setback(setback, Ruling::Case | Ruling::Done) => {
-                    return Ok(self.case(&outgoing, setback));
+                    return Ok(self.case(outgoing, setback));
                 }
                 Dispatched::Setback(setback, Ruling::Retry(wait)) => {
                     if let Setback::Failed { progress, .. } = &setback {
@@ -135,9 +144,7 @@ impl Handler<'_> {
             }
         }
         let setback = last_setback.and_then(needing_a_case);
-        Ok(setback.map_or(Handled::Interrupted, |setback| {
-            self.case(&outgoing, setback)
-        }))
+        Ok(setback.map_or(Handled::Interrupted, |setback| self.case(outgoing, setback)))
     }
 
     fn case(&self, outgoing: &Outgoing, setback: Setback) -> Handled {

@@ -79,7 +79,8 @@ pub(super) async fn keep_trying<T, F: Future<Output = Result<T>>>(
 ) -> Result<T> {
     let mut reporter = RetryReporter::for_part(lane, part);
     loop {
-        match step().await {
+        // Boxed, since few attempts come here, and all of them would carry the step's state.
+        match Box::pin(step()).await {
             Ok(done) => return Ok(done),
             Err(Error::Fenced) => return Err(Error::Fenced),
             Err(error) => {

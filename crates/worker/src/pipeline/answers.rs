@@ -17,10 +17,10 @@ impl Pipeline {
     pub(super) async fn resume(
         &self,
         shard: &OwnedShard,
-        attempt: Attempt<'_>,
+        attempt: &Attempt<'_>,
         progress: Progress,
     ) -> Result<Outcome, Setback> {
-        let mut envelope = attempt.envelope;
+        let mut envelope = attempt.envelope.clone();
         let ask_target =
             async |unfinished| accepted(self.target.resume(unfinished, &envelope).await);
         let answer = match progress {
@@ -69,9 +69,6 @@ impl Pipeline {
         answer: &Value,
         mut memory: RecordMemory<'_>,
     ) -> Result<Outcome, Setback> {
-        if !self.settings.reads_answers() {
-            return Ok(Outcome::Delivered);
-        }
         let event = json!(envelope);
         if let Some(remember) = self
             .remember

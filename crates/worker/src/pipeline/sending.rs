@@ -181,7 +181,11 @@ impl Pipeline {
         if !matches!(answer, Answer::NeedsRecord) {
             return Ok(answer);
         }
-        let mut whole = Delivery::clone(delivery);
+        Box::pin(self.send_whole(delivery)).await
+    }
+
+    async fn send_whole(&self, delivery: &Delivery) -> Reply {
+        let mut whole = delivery.clone();
         let envelope = Arc::make_mut(&mut whole.envelope);
         self.records
             .refetcher

@@ -31,10 +31,7 @@ impl<'a> RecordMemory<'a> {
         record: Option<&str>,
     ) -> Result<Self, Failure> {
         let stored = match record {
-            Some(record) => shard
-                .journal
-                .memory()
-                .get(route, record)
+            Some(record) => Box::pin(shard.journal.memory().get(route, record))
                 .await
                 .map_err(store_failure)?,
             None => Memory::default(),

@@ -149,5 +149,5 @@ fn fill(envelope: &mut Envelope, why: Incomplete, mut current: Fields) {
         Incomplete::Oversize | Incomplete::Ids | Incomplete::Undecodable => {}
     }
     current.append(&mut envelope.fields);
-    envelope.fields = current;
+    envelope.fields = current.into();
 }

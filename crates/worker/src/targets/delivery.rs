@@ -15,6 +15,7 @@ use crate::scope::Scope;
 use crate::shard::OwnedShard;
 
 const LONGEST_HEADER: usize = 256;
+const USUAL_JSON_BYTES: usize = 1536;
 const KEY_SUFFIX_CHARS: usize = 12;
 pub(super) const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 
@@ -103,8 +104,10 @@ impl Delivery {
 
     pub fn json(&self) -> Result<Vec<u8>, Failure> {
         self.check_body()?;
-        serde_json::to_vec(self)
-            .map_err(|_| Failure::permanent("the event cannot be written as JSON"))
+        let mut json = Vec::with_capacity(USUAL_JSON_BYTES);
+        serde_json::to_writer(&mut json, self)
+            .map_err(|_| Failure::permanent("the event cannot be written as JSON"))?;
+        Ok(json)
     }
 }
 

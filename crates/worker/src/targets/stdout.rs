@@ -73,7 +73,7 @@ impl Target for Stdout {
     }
 
     async fn send(&self, lines: &[&Vec<u8>]) -> Result<Vec<Reply>, Failure> {
-        let mut text = Vec::new();
+        let mut text = Vec::with_capacity(lines.iter().map(|line| line.len()).sum());
         for line in lines {
             text.extend_from_slice(line);
         }

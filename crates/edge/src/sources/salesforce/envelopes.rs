@@ -91,7 +91,7 @@ impl Envelopes {
             envelope.incomplete = Some(Incomplete::Gap);
             return envelope;
         }
-        envelope.fields = fields;
+        envelope.fields = fields.into();
         envelope.changed.clone_from(&event.changed);
         // Salesforce sends a diff in place of a long text, so its value has to be read.
         for name in &event.diffed {
@@ -147,7 +147,7 @@ impl Envelopes {
             record_id: Some(row.id),
             commit_timestamp: row.stamp,
             correlation_id: run.id.clone(),
-            fields: row.fields,
+            fields: row.fields.into(),
             reason: Some(run.reason.name()),
             only: run.only.clone(),
             ..self.blank(key, object, change_type)

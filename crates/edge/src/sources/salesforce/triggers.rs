@@ -76,15 +76,15 @@ impl ReconcileTriggers {
         let is_covered = will_read_everything(position)?;
         let reconciles = &mut position.reconciles;
         let mut backfilled = BTreeSet::new();
- let mut route_waits = false;
+        let mut route_waits = false;
         for route in routes.list().await? {
             if !route.backfill || route.removed || !route.sources.contains(name) {
                 continue;
             }
             if !reconciles.backfilled_routes.contains(&route.id) {
                 if !routes.is_listening(&route, name).await? {
- route_waits = true;
- continue;
+                    route_waits = true;
+                    continue;
                 }
                 if !is_covered {
                     reconciles.add(Run::backfill(Some(route.name)));
@@ -93,17 +93,17 @@ impl ReconcileTriggers {
             backfilled.insert(route.id);
         }
         reconciles.backfilled_routes = backfilled;
- Ok(route_waits)
+        Ok(route_waits)
     }
 
     /// Takes requests of a kind one at a time, to keep the position small: every batch carries it.
- /// Says whether there were any.
- async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<bool, SourceError> {
+    /// Says whether there were any.
+    async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<bool, SourceError> {
         let Context { name, journal, .. } = &*self.context.shared;
         self.taken_requests.clear();
         let requests = journal.sources().reconcile_requests(name).await?;
- let has_requests = !requests.is_empty();
- for run in requests {
+        let has_requests = !requests.is_empty();
+        for run in requests {
             if reconciles.knows(&run.id) {
                 self.taken_requests.push(run.id);
             } else if !reconciles.has_one_like(&run) {
@@ -111,7 +111,10 @@ impl ReconcileTriggers {
                     reconciles.unreported_deletes = None;
                 }
                 self.taken_requests.push(run.id.clone());
-                reconciles.add(run); } } Ok(has_requests)
+                reconciles.add(run);
+            }
+        }
+        Ok(has_requests)
     }
 
     /// Reads the records that workers have asked for, each for the one route that lacks it.

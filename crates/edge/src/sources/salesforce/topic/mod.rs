@@ -12,8 +12,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
-use handoff_core::timing::scaled;
 use handoff_core::position::{Position, SubscriptionState};
+use handoff_core::timing::scaled;
 use handoff_salesforce::{Error, ErrorKind, Start, Subscription};
 use tokio::time::{Instant, timeout_at};
 

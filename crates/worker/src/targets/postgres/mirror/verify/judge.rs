@@ -184,7 +184,8 @@ impl Judge<'_> {
                 fields: suspect
                     .row()
                     .map(|row| row.fields.clone())
-                    .unwrap_or_default(),
+                    .unwrap_or_default()
+                    .into(),
                 ..Envelope::new(
                     suspect.id.clone(),
                     self.source,
