@@ -25,9 +25,11 @@ const QUICK: [&str; 6] = [
     "latency_p99_ms",
     "binary_mib",
 ];
-const SLOW: [&str; 20] = [
+const SLOW: &[&str] = &[
     "failures",
     "window_drain",
+    "jq_drain",
+    "window_jq_drain",
     "window_three_nodes",
     "window_slow_target",
     "window_mirror",
@@ -57,7 +59,7 @@ struct Args {
     #[arg(long)]
     json: bool,
     /// Only these measures
-    #[arg(value_parser = [&QUICK[..], &SLOW].concat())]
+    #[arg(value_parser = [&QUICK[..], SLOW].concat())]
     measures: Vec<String>,
     /// Cargo passes this
     #[arg(long, hide = true)]
@@ -117,11 +119,15 @@ async fn median(name: &str, events: usize, runs: usize) -> Value {
 async fn measure(name: &str, events: usize) -> Value {
     match name {
         "capture" => speed::capture(1, events).await,
-        "drain" => speed::drain(1, 1, 1, events).await,
+        "drain" => speed::drain(1, 1, "window: 1", events).await,
         "mirror" => speed::mirror(1, events / 2, 0).await,
         "slow_target" => speed::slow_target(20, 1, events / 4).await,
-        "window_drain" => speed::drain(1, 1, 64, events * 2).await,
-        "window_three_nodes" => speed::drain(3, 1, 64, events / 2).await,
+        "window_drain" => speed::drain(1, 1, "window: 64", events * 2).await,
+        "jq_drain" => speed::drain(1, 1, speed::JQ, events).await,
+        "window_jq_drain" => {
+            speed::drain(1, 1, &format!("window: 64, {}", speed::JQ), events).await
+        }
+        "window_three_nodes" => speed::drain(3, 1, "window: 64", events / 2).await,
         "window_slow_target" => speed::slow_target(200, 32, events / 2).await,
         "window_mirror" => speed::mirror(64, events / 2, events / 2).await,
         "window_memory_mib" => scale::window_memory().await,
@@ -131,9 +137,9 @@ async fn measure(name: &str, events: usize) -> Value {
         "restart_seconds" => speed::restart().await,
         "latency_p99_ms" => speed::latency(1, events / 12).await,
         "three_nodes_capture" => speed::capture(3, events / 2).await,
-        "three_nodes_drain" => speed::drain(3, 1, 1, events / 12).await,
+        "three_nodes_drain" => speed::drain(3, 1, "window: 1", events / 12).await,
         "three_nodes_latency_p99_ms" => speed::latency(3, events / 12).await,
-        "eight_routes" => speed::drain(1, 8, 1, events / 6).await,
+        "eight_routes" => speed::drain(1, 8, "window: 1", events / 6).await,
         "failover_seconds" => speed::failover().await,
         "memory_mib" => scale::memory(events / 3).await,
         "backfill" => scale::backfill().await,

@@ -13,6 +13,9 @@ use crate::{beside, rounded};
 
 pub const HTTP: &str = "{http: {url: $RECEIVER}}";
 
+/// A filter and a mapping, as most routes have.
+pub const JQ: &str = r#"when: '.fields.Rating != "Cold"', transform: '{id: .recordId, name: .fields.Name, revenue: .fields.AnnualRevenue, place: "\(.fields.BillingCity), \(.fields.BillingCountry | ascii_upcase)"}'"#;
+
 pub async fn capture(nodes: usize, events: usize) -> Value {
     let world = rig::world(nodes, 0, STDOUT, "earliest").await;
     rig::create(&world, 0..events);
@@ -41,15 +44,9 @@ pub async fn printed(world: &World, total: usize) -> (f64, f64) {
     (rate, rig::peak_mib(worker.id().unwrap()))
 }
 
-/// The bare client has one message in flight on each shard, whatever the window.
-pub async fn drain(nodes: usize, routes: usize, window: usize, events: usize) -> Value {
-    let world = backlog(
-        nodes,
-        routes,
-        &format!("{STDOUT}, window: {window}"),
-        events,
-    )
-    .await;
+/// The bare client has one message in flight on each shard, whatever the routes' `settings`.
+pub async fn drain(nodes: usize, routes: usize, settings: &str, events: usize) -> Value {
+    let world = backlog(nodes, routes, &format!("{STDOUT}, {settings}"), events).await;
     let (handoff, _) = printed(&world, events * routes).await;
     let bare = Bare::beside(&world).await;
     bare.capture(events).await;
