@@ -5,8 +5,9 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use handoff_core::failure::Failure;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -17,6 +18,10 @@ use crate::evaluate::evaluate;
 use crate::{CPU_SECONDS, MEMORY_MIB, STACK_MIB, on_large_stack};
 
 pub(crate) const ARGUMENT: &str = "--internal-jq-evaluator";
+
+/// While requests keep coming, replies are sent and the limit on processor time is moved this often.
+const TICK: Duration = Duration::from_millis(20);
+const PIPE_BYTES: usize = 64 << 10;
 
 /// Call this first in `main`. In a process that was started to evaluate expressions, it never
 /// returns.
@@ -37,22 +42,31 @@ fn serve() -> io::Result<()> {
     limit(Resource::Core, 0)?;
     #[cfg(target_os = "linux")]
     limit(Resource::Data, (MEMORY_MIB + STACK_MIB) << 20)?;
-    let mut requests = io::stdin().lock();
+    let mut requests = BufReader::with_capacity(PIPE_BYTES, io::stdin().lock());
     // Stdout would split a reply at every byte that looks like a line break.
     let mut replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut unsent = Vec::new();
     let mut filters = HashMap::new();
+    let mut next_tick = Instant::now();
     loop {
         let script = read_frame(&mut requests)?;
         let arguments = read_frame(&mut requests)?;
-        // The limit counts whole seconds since the process began.
-        let used = clock_gettime(ClockId::ProcessCPUTime).tv_sec.unsigned_abs();
-        limit(Resource::Cpu, used + 1 + CPU_SECONDS)?;
+        if Instant::now() >= next_tick {
+            next_tick = Instant::now() + TICK;
+            // The limit counts whole seconds since the process began.
+            let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+            let by_next_tick = used.unwrap_or_default() + TICK;
+            limit(Resource::Cpu, by_next_tick.as_secs() + 1 + CPU_SECONDS)?;
+        }
         let filter = cached(&mut filters, script);
-        let reply = match filter.and_then(|filter| evaluate(filter, &arguments)) {
-            Ok(result) => frames(&result, &[]),
-            Err(failure) => frames(&[], &serde_json::to_vec(&failure)?),
-        };
-        replies.write_all(&reply)?;
+        match filter.and_then(|filter| evaluate(filter, &arguments)) {
+            Ok(result) => write_frames(&mut unsent, &result, &[]),
+            Err(failure) => write_frames(&mut unsent, &[], &serde_json::to_vec(&failure)?),
+        }
+        if requests.buffer().is_empty() || unsent.len() > PIPE_BYTES || Instant::now() >= next_tick
+        {
+            replies.write_all(&std::mem::take(&mut unsent))?;
+        }
     }
 }
 
@@ -80,9 +94,11 @@ fn limit(resource: Resource, wanted: u64) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn frames(first: &[u8], second: &[u8]) -> Vec<u8> {
-    let length = |frame: &[u8]| (frame.len() as u64).to_be_bytes();
-    [&length(first), first, &length(second), second].concat()
+pub(crate) fn write_frames(to: &mut Vec<u8>, first: &[u8], second: &[u8]) {
+    for frame in [first, second] {
+        to.extend((frame.len() as u64).to_be_bytes());
+        to.extend(frame);
+    }
 }
 
 fn read_frame(from: &mut impl Read) -> io::Result<Vec<u8>> {

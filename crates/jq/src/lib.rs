@@ -12,6 +12,7 @@ mod fields;
 mod interpreter;
 mod pool;
 mod program;
+mod queue;
 mod stop;
 mod syntax;
 mod template;

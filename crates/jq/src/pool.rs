@@ -1,5 +1,6 @@
 //! The child processes, from the parent's side.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
@@ -12,25 +13,50 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::timeout;
 
-use crate::child::ARGUMENT;
+use crate::child::{ARGUMENT, write_frames};
 use crate::{CPU_SECONDS, MEMORY_MIB, OUTPUT_MIB};
 
 const CHILDREN: usize = 8;
-/// How many children one expression may use at once, so that one which loops on every event leaves
-/// some for the others.
-pub(crate) const CHILDREN_PER_EXPRESSION: usize = 3;
 /// For a child that is frozen or starved. One that is busy meets its processor limit first.
 const DEADLINE: Duration = Duration::from_secs(60);
 
 static PERMITS: Semaphore = Semaphore::const_new(CHILDREN);
 static IDLE: Mutex<Vec<Evaluator>> = Mutex::new(Vec::new());
 
-/// Runs a request in an idle child, or in a new one. A failure's text completes a sentence that
-/// begins "the expression".
-pub(crate) async fn evaluate(request: &[u8]) -> Result<Value, Failure> {
+/// One run of a script. Its failure's text completes a sentence that begins "the expression".
+pub(crate) struct Request {
+    pub arguments: Vec<u8>,
+    pub reply: oneshot::Sender<Outcome>,
+}
+
+type Outcome = Result<Value, Failure>;
+
+/// Answers each request. They go to one child together, and singly if that does not survive them,
+/// which shows whose fault it was.
+pub(crate) async fn evaluate(script: &[u8], mut requests: VecDeque<Request>) {
     let _permit = PERMITS.acquire().await;
+    requests.retain(|request| !request.reply.is_closed());
+    if requests.len() > 1 {
+        let idle = lock(&IDLE).pop();
+        if let Ok(evaluator) = idle.map_or_else(Evaluator::start, Ok) {
+            drop(timeout(DEADLINE, evaluator.run_all(script, &mut requests)).await);
+        }
+    }
+    for Request { arguments, reply } in requests {
+        if !reply.is_closed() {
+            drop(reply.send(evaluate_alone(script, &arguments).await));
+        }
+    }
+}
+
+/// Runs a script in an idle child, or in a new one.
+async fn evaluate_alone(script: &[u8], arguments: &[u8]) -> Outcome {
+    let mut request = Vec::new();
+    write_frames(&mut request, script, arguments);
+    let request = &request;
     let attempts = async {
         let idle = lock(&IDLE).pop();
         // An idle child may have been killed since its last use, which is no fault of this event.
@@ -41,7 +67,7 @@ pub(crate) async fn evaluate(request: &[u8]) -> Result<Value, Failure> {
         }
         Evaluator::start()?.run(request).await
     };
-    let outcome = tokio::time::timeout(DEADLINE, attempts)
+    let outcome = timeout(DEADLINE, attempts)
         .await
         .unwrap_or_else(|late| Err(late.into()));
     outcome.unwrap_or_else(|error| {
@@ -90,34 +116,35 @@ impl Evaluator {
 
     /// Sends a request, and returns the child to the pool if it survives. The outer error means
     /// that the process failed, and the inner one that the expression did.
-    async fn run(mut self, request: &[u8]) -> io::Result<Result<Value, Failure>> {
-        let Ok((result, failure)) = self.exchange(request).await else {
+    async fn run(mut self, request: &[u8]) -> io::Result<Outcome> {
+        let exchange = async {
+            self.requests.write_all(request).await?;
+            read_reply(&mut self.replies).await
+        };
+        let Ok(outcome) = exchange.await else {
             return self.exit_reason().await.map(Err);
         };
         lock(&IDLE).push(self);
-        if !failure.is_empty() {
-            return Ok(Err(serde_json::from_slice(&failure)?));
-        }
-        let value = serde_json::from_slice(&result)
-            .map_err(|_| Failure::permanent("gave a result that is not JSON"));
-        Ok(value)
+        Ok(outcome)
     }
 
-    async fn exchange(&mut self, request: &[u8]) -> io::Result<(Vec<u8>, Vec<u8>)> {
-        self.requests.write_all(request).await?;
-        let result = self.read_frame().await?;
-        let failure = self.read_frame().await?;
-        Ok((result, failure))
-    }
-
-    async fn read_frame(&mut self) -> io::Result<Vec<u8>> {
-        let length = self.replies.read_u64().await? as usize;
-        if length > OUTPUT_MIB << 20 {
-            return Err(io::ErrorKind::InvalidData.into());
+    /// Takes each request off the queue as it is answered.
+    async fn run_all(mut self, script: &[u8], requests: &mut VecDeque<Request>) -> io::Result<()> {
+        let mut frames = Vec::new();
+        for request in &*requests {
+            write_frames(&mut frames, script, &request.arguments);
         }
-        let mut frame = vec![0; length];
-        self.replies.read_exact(&mut frame).await?;
-        Ok(frame)
+        let answer = async {
+            while !requests.is_empty() {
+                let outcome = read_reply(&mut self.replies).await?;
+                drop(requests.pop_front().map(|it| it.reply.send(outcome)));
+            }
+            Ok(())
+        };
+        // The child reads no more while its replies fill their pipe.
+        tokio::try_join!(self.requests.write_all(&frames), answer)?;
+        lock(&IDLE).push(self);
+        Ok(())
     }
 
     /// Why the child ended during a request: a failure if the expression broke a limit, and an I/O
@@ -147,4 +174,24 @@ impl Evaluator {
             Err(io::Error::other(format!("it ended with {}", ended.status)))
         }
     }
+}
+
+async fn read_reply(replies: &mut BufReader<ChildStdout>) -> io::Result<Outcome> {
+    let result = read_frame(replies).await?;
+    let failure = read_frame(replies).await?;
+    if !failure.is_empty() {
+        return Ok(Err(serde_json::from_slice(&failure)?));
+    }
+    let not_json = |_| Failure::permanent("gave a result that is not JSON");
+    Ok(serde_json::from_slice(&result).map_err(not_json))
+}
+
+async fn read_frame(replies: &mut BufReader<ChildStdout>) -> io::Result<Vec<u8>> {
+    let length = replies.read_u64().await? as usize;
+    if length > OUTPUT_MIB << 20 {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut frame = vec![0; length];
+    replies.read_exact(&mut frame).await?;
+    Ok(frame)
 }

@@ -7,10 +7,11 @@ use handoff_core::config::{ConfigError, Expression, Place};
 use handoff_core::failure::Failure;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
 use crate::compile::Script;
-use crate::{child, pool};
+use crate::queue::Queue;
+
+const USUAL_ARGUMENT_BYTES: usize = 1536;
 
 /// A jq expression that is known to compile, and can be run on events. Clones are cheap.
 #[derive(Clone)]
@@ -18,12 +19,9 @@ pub struct Program(Arc<Checked>);
 
 struct Checked {
     place: Place,
-    /// A [`Script`], as it is sent to a child.
-    script: Vec<u8>,
+    queue: Arc<Queue>,
     /// For each variable, whether the text names it. The others are not worth sending.
     mentioned: Vec<bool>,
-    /// Limits how many children this expression uses at once.
-    permits: Semaphore,
 }
 
 impl Program {
@@ -47,13 +45,12 @@ impl Program {
         script.check().map_err(|problem| place.error(problem))?;
         Ok(Self(Arc::new(Checked {
             place: place.clone(),
-            script: serde_json::to_vec(&script).map_err(|error| place.error(error))?,
+            queue: Queue::new(serde_json::to_vec(&script).map_err(|error| place.error(error))?),
             mentioned: script
                 .variables
                 .iter()
                 .map(|name| text.contains(name))
                 .collect(),
-            permits: Semaphore::new(pool::CHILDREN_PER_EXPRESSION),
         })))
     }
 
@@ -69,12 +66,10 @@ impl Program {
         variables: &[&Value],
     ) -> Result<Value, Failure> {
         let outcome = async {
-            let _permit = self.0.permits.acquire().await;
             let arguments = self.arguments(input, variables);
             let arguments = arguments
                 .map_err(|_| Failure::permanent("was given something that is not JSON"))?;
-            // Boxed, so that a caller which may have no expression to run stays small.
-            Box::pin(pool::evaluate(&child::frames(&self.0.script, &arguments))).await
+            self.0.queue.run(arguments).await
         };
         outcome.await.map_err(|failure| Failure {
             excerpt: failure.excerpt,
@@ -90,7 +85,8 @@ impl Program {
         input: &impl Serialize,
         variables: &[&Value],
     ) -> serde_json::Result<Vec<u8>> {
-        let mut arguments = serde_json::to_vec(input)?;
+        let mut arguments = Vec::with_capacity(USUAL_ARGUMENT_BYTES);
+        serde_json::to_writer(&mut arguments, input)?;
         for (index, &mentioned) in self.0.mentioned.iter().enumerate() {
             arguments.push(b'\n');
             serde_json::to_writer(&mut arguments, &variables.get(index).filter(|_| mentioned))?;

@@ -80,11 +80,18 @@ async fn a_bad_expression_is_refused_at_start_even_on_a_stopped_route() {
 #[tokio::test]
 async fn a_runaway_expression_fails_only_its_own_event() {
     let jq = r#".fields.Name | if . == "loop" then last(repeat(1)) elif . == "deep" then (def f: 1 + f; f) elif . == "huge" then . * 1000000000 elif . == "secret" then tonumber elif . == "none" then empty else . end"#;
-    let (world, mut handoff) = running(&format!("{TO}, transform: '{jq}'"), "").await;
-    for name in ["loop", "deep", "huge", "secret", "none", "fine"] {
-        account(&world, name);
+    let (world, mut handoff) = running(&format!("{TO}, window: 64, transform: '{jq}'"), "").await;
+    // They are journaled together, so that good and bad events share their trips to a child process.
+    let mut names = Vec::from_iter((0..200).map(|number| format!("fine {number:03}")));
+    let fine = names.clone();
+    for (place, bad) in (1..).zip(["loop", "deep", "huge", "secret", "none"]) {
+        names.insert(place * 30, bad.to_owned());
     }
-    assert_eq!(world.receiver.wait_for(1).await, ["fine"]);
+    let create = |name: &String| Change::create("Account", json!({"Name": name}));
+    world.sim.transaction(names.iter().map(create)).unwrap();
+    let mut arrived = world.receiver.wait_for(fine.len()).await;
+    arrived.sort_by_key(ToString::to_string);
+    assert_eq!(arrived, fine);
     let failed = cases(&world, "permanent_error", 5).await;
     assert!(
         failed

@@ -1,5 +1,6 @@
 //! JSON as jq reads and writes it.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use super::{Number, Object, Value};
@@ -22,9 +23,11 @@ pub(crate) fn parse_all(text: &str) -> Option<Vec<Value>> {
 /// Holds the text that is left.
 struct Reader<'a>(&'a str);
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
     fn eat(&mut self, symbol: char) -> bool {
-        self.0 = self.0.trim_start_matches(SPACE);
+        if self.0.as_bytes().first().is_some_and(|next| *next <= b' ') {
+            self.0 = self.0.trim_start_matches(SPACE);
+        }
         let rest = self.0.strip_prefix(symbol);
         self.0 = rest.unwrap_or(self.0);
         rest.is_some()
@@ -32,7 +35,7 @@ impl Reader<'_> {
 
     fn value(&mut self, depth: usize) -> Option<Value> {
         if self.eat('"') {
-            self.string().map(Value::from)
+            self.string().map(|text| Value::String(text.into()))
         } else if depth < DEEPEST && self.eat('[') {
             let items = self.list(']', |reader| reader.value(depth + 1))?;
             Some(items.into())
@@ -77,20 +80,18 @@ impl Reader<'_> {
     }
 
     /// Reads on from after the opening quote.
-    fn string(&mut self) -> Option<String> {
-        let mut text = String::new();
+    fn string(&mut self) -> Option<Cow<'a, str>> {
+        let mut text = Cow::Borrowed("");
         loop {
-            let end = self.0.find(['"', '\\'])?;
-            let (plain, rest) = self.0.split_at(end);
-            if plain.bytes().any(|byte| byte < b' ') {
-                return None;
-            }
-            text.push_str(plain);
+            let is_special = |byte| matches!(byte, b'"' | b'\\' | ..b' ');
+            let (plain, rest) = self.0.split_at(self.0.bytes().position(is_special)?);
+            text += plain;
             self.0 = &rest[1..];
-            if rest.starts_with('"') {
-                return Some(text);
+            match rest.as_bytes()[0] {
+                b'"' => return Some(text),
+                b'\\' => text.to_mut().push(unescape(&mut self.0)?),
+                _ => return None,
             }
-            text.push(unescape(&mut self.0)?);
         }
     }
 }
