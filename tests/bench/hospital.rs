@@ -33,6 +33,7 @@ async fn among(cases: usize) -> Value {
     rig::rate(cases, opened).await;
 
     let mut results = json!({
+        "worker_mib_at_first": rig::peak_mib(worker.id()),
         "index_ms": index(&world).await,
         "status": measured(&world, "status").await,
         "list": measured(&world, "hospital list").await,

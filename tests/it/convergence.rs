@@ -1,5 +1,6 @@
 //! Targets end up equal to the org: backfills, reconciles, and what starts them.
 
+mod cancelling;
 pub mod model;
 mod refetch;
 mod storing;

@@ -115,3 +115,11 @@ pub fn host_name() -> String {
         .to_string_lossy()
         .into_owned()
 }
+
+/// Who is running this command, as `user@host`.
+pub fn operator() -> String {
+    let variables = ["HANDOFF_OPERATOR", "SUDO_USER", "USER", "LOGNAME"];
+    let user = variables.iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", host_name())
+}

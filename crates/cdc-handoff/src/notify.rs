@@ -37,7 +37,7 @@ impl NotificationSender {
             return Ok(None);
         };
         Ok(Some(Self {
-            notifier: Notifier::new(settings, &config.name)?,
+            notifier: Notifier::new(settings, config)?,
             every: settings.every.0,
             installation: config.name.to_string(),
             probes: probes.to_vec(),

@@ -46,6 +46,8 @@ pub enum Remedy {
     /// Nothing can be done.
     None,
     Reconcile,
+    /// An operator cancelled a reconcile, and can ask for another.
+    OnRequest,
     /// The source goes back, and reads what its origin still has.
     ReadAgain,
     /// The events were parked again, from the journal or from their records' current state.
@@ -126,6 +128,7 @@ impl Display for Remedy {
         formatter.write_str(match self {
             Self::None => "Handoff cannot get them back",
             Self::Reconcile => "a reconcile sends their records' current state",
+            Self::OnRequest => "until then targets may be out of date",
             Self::ReadAgain => "the source reads again what its origin still has",
             Self::Restored => "they are parked again, and their keys stayed held",
             Self::NotNeeded => "they had been delivered, so only a replay will miss them",

@@ -2,6 +2,7 @@
 //! short message.
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use crate::text;
 
@@ -51,7 +52,7 @@ impl Notification {
         }
     }
 
-    fn line(&self) -> String {
+    fn line(&self, console: Option<&Url>) -> String {
         let Self {
             about,
             cause,
@@ -80,15 +81,24 @@ impl Notification {
             Kind::DataLost => format!("Data lost{times} in {about}: {cause}"),
             Kind::NotStoring => format!("Capture and delivery have stopped{times}: {cause}"),
         };
-        let case = self
+        let link = self.link(console);
+        let command = self
             .case
+            .filter(|_| link.is_none())
             .map(|id| format!("; see `handoff hospital show {id}`"))
             .unwrap_or_default();
         let correlation = self
             .correlation_id
             .as_ref()
-            .map(|id| format!(" (correlation id {id}{case})"));
-        what + &correlation.unwrap_or_default()
+            .map(|id| format!(" (correlation id {id}{command})"));
+        // A link comes last, so that a chat takes no punctuation for a part of it.
+        let link = link.map(|link| format!(" {link}"));
+        what + &correlation.unwrap_or_default() + &link.unwrap_or_default()
+    }
+
+    /// The page of its case, given the console's address.
+    pub fn link(&self, console: Option<&Url>) -> Option<Url> {
+        console?.join(&format!("cases/{}", self.case?)).ok()
     }
 }
 
@@ -141,9 +151,13 @@ impl Digest {
         self.others += later.others;
     }
 
-    /// The message, with a line for each cause.
-    pub fn text(&self) -> String {
-        let mut lines: Vec<String> = self.items.iter().map(Notification::line).collect();
+    pub fn items(&self) -> &[Notification] {
+        &self.items
+    }
+
+    /// The message, with a line for each cause. Given the console's address, it links to cases.
+    pub fn text(&self, console: Option<&Url>) -> String {
+        let mut lines = Vec::from_iter(self.items.iter().map(|item| item.line(console)));
         if self.others > 0 {
             lines.push(format!(
                 "And {} more, with other causes: see `handoff status`",
@@ -174,7 +188,7 @@ mod tests {
             });
         }
         digest.add(Notification::new(Kind::PositionLost, "accounts", "expired"));
-        let text = digest.text();
+        let text = digest.text(None);
         assert!(
             text.starts_with(
                 "Route erp: 3000 cases opened: HTTP 400 (correlation id c0; see `handoff hospital show 0`)"

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use handoff_core::hospital::Note;
 use handoff_core::{Fields, keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use crate::Result;
 use crate::installation::Installation;
 use crate::names::STATE;
 use crate::nats::Bucket;
+use crate::notes;
 
 const SALESFORCE_ID_LENGTH: usize = 18;
 
@@ -83,6 +85,11 @@ pub struct MemoryStore {
     state: Bucket,
 }
 
+#[derive(Serialize, Deserialize)]
+struct ReadField {
+    name: String,
+}
+
 impl MemoryStore {
     pub(crate) fn new(installation: &Installation) -> Self {
         Self {
@@ -130,6 +137,43 @@ impl MemoryStore {
 
     pub async fn get_stored(&self, route: &str, name: &str) -> Result<Option<Memory>> {
         self.state.get(&format!("memory.{route}.{name}")).await
+    }
+
+    /// Records that a route's `when` gets this field from the record, since events lack it.
+    pub async fn note_read_for_filter(&self, route: &str, field: &str) -> Result<()> {
+        let key = format!("memory.{route}.when.{}", keys::digest([field]));
+        let note = |stored: Option<&ReadField>| {
+            stored.is_none().then(|| ReadField {
+                name: field.to_owned(),
+            })
+        };
+        match self.state.update(&key, note).await {
+            // Delivering is how stores get room again, so it must not wait for room.
+            Err(crate::Error::Full(_)) => Ok(()),
+            stored => stored.map(drop),
+        }
+    }
+
+    /// Every field that has been [noted](Self::note_read_for_filter) for a route.
+    pub async fn read_for_filter(&self, route: &str) -> Result<Vec<String>> {
+        let fields: Vec<ReadField> = self.state.list(&format!("memory.{route}.when.*")).await?;
+        Ok(fields.into_iter().map(|field| field.name).collect())
+    }
+
+    /// A lane's note on the event at a sequence of the journal.
+    pub async fn note_on(
+        &self,
+        route: &str,
+        shard: u32,
+        sequence: u64,
+        event_key: &str,
+    ) -> Result<Option<Note>> {
+        let key = notes::note_key(
+            &notes::prefix(route, shard),
+            sequence,
+            keys::number(event_key),
+        );
+        self.state.get(&key).await
     }
 
     /// Forgets all of a route's records, and its lanes' notes.

@@ -56,7 +56,7 @@ impl NoteShard {
     pub fn new(journal: &Journal, route: &str, shard: u32, lease: &Lease) -> Self {
         Self {
             state: journal.0.installation.bucket(STATE),
-            prefix: format!("memory.{route}.lane.{shard}"),
+            prefix: prefix(route, shard),
             lease: lease.clone(),
         }
     }
@@ -122,10 +122,18 @@ impl NoteShard {
     }
 
     fn note_key(&self, sequence: u64, event: u64) -> String {
-        self.key(&format!("note.{sequence}.{event}"))
+        note_key(&self.prefix, sequence, event)
     }
 
     fn key(&self, rest: &str) -> String {
         format!("{}.{rest}", self.prefix)
     }
+}
+
+pub(crate) fn prefix(route: &str, shard: u32) -> String {
+    format!("memory.{route}.lane.{shard}")
+}
+
+pub(crate) fn note_key(prefix: &str, sequence: u64, event: u64) -> String {
+    format!("{prefix}.note.{sequence}.{event}")
 }

@@ -48,6 +48,9 @@ pub struct FilterRecord {
     pub hash: String,
     /// Events up to this journal sequence may have met other settings.
     pub after: u64,
+    /// Events up to this one may have met a release that did not note what it read for `when`.
+    #[serde(default, rename = "notedAfter")]
+    pub noted_after: u64,
 }
 
 impl RouteRecord {

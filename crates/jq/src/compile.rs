@@ -3,14 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use crate::syntax::{self, Name, Term};
+use crate::unknowns::Unknowns;
 use crate::{builtins, on_large_stack};
 
 /// An expression's text and the names of its variables: all that is needed to compile it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Script {
     pub text: String,
     /// Each with its `$`.
     pub variables: Vec<String>,
+    /// Set for a condition that is to be decided without these parts of its input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unknown: Option<Vec<Vec<String>>>,
 }
 
 /// An expression in which every name is defined.
@@ -34,7 +38,10 @@ impl Script {
             }
         }
         Ok(Filter {
-            term: parsed.term,
+            term: match &self.unknown {
+                Some(paths) => Unknowns(paths).guard(parsed.term),
+                None => parsed.term,
+            },
             variables: self.variables.clone(),
         })
     }

@@ -18,6 +18,7 @@ mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;
+mod unknowns;
 mod value;
 
 pub use child::serve_if_child;

@@ -19,6 +19,7 @@ pub struct Program(Arc<Checked>);
 
 struct Checked {
     place: Place,
+    script: Script,
     queue: Arc<Queue>,
     /// For each variable, whether the text names it. The others are not worth sending.
     mentioned: Vec<bool>,
@@ -41,17 +42,33 @@ impl Program {
         let script = Script {
             text: text.to_owned(),
             variables,
+            unknown: None,
         };
         script.check().map_err(|problem| place.error(problem))?;
+        Self::of(script, place)
+    }
+
+    fn of(script: Script, place: &Place) -> Result<Self, ConfigError> {
         Ok(Self(Arc::new(Checked {
             place: place.clone(),
             queue: Queue::new(serde_json::to_vec(&script).map_err(|error| place.error(error))?),
             mentioned: script
                 .variables
                 .iter()
-                .map(|name| text.contains(name))
+                .map(|name| script.text.contains(name))
                 .collect(),
+            script,
         })))
+    }
+
+    /// This expression as a condition that fails unless it can be decided without its variables, the
+    /// time, and the parts of its input that these paths lead to.
+    pub fn not_knowing(&self, paths: Vec<Vec<String>>) -> Result<Self, ConfigError> {
+        let script = Script {
+            unknown: Some(paths),
+            ..self.0.script.clone()
+        };
+        Self::of(script, &self.0.place)
     }
 
     pub fn place(&self) -> &Place {

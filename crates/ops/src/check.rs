@@ -85,7 +85,7 @@ impl Checker {
         let edge = Edge::new(config.clone())?;
         let worker = Worker::new(&config, None)?;
         if let Some(settings) = &config.notify {
-            Notifier::new(settings, &config.name)?;
+            Notifier::new(settings, &config)?;
         }
         if let Some(url) = &config.nats.url {
             url.resolve()?;

@@ -32,7 +32,7 @@ fn futures_are_send(
 ) {
     fn is_send(_: impl Send) {}
     is_send(status::Watcher::new(config, journal).read());
-    is_send(events::show(config, journal, query));
+    is_send(events::show(config, journal, query, drop));
     is_send(hospital::select(
         journal,
         hospital::Selection::Ids([].into()),

@@ -29,6 +29,8 @@ pub(crate) struct Attempt<'a> {
     pub withdrawn: Option<CancellationToken>,
     pub holder: Arc<Holder>,
     pub traceparent: Option<String>,
+    /// The pipeline sets it if the record is gone, and that decides whether the event is sent.
+    pub found_gone: bool,
 }
 
 /// How an attempt ended.

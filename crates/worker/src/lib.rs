@@ -6,6 +6,7 @@ mod attempt;
 mod batch;
 mod breaker;
 mod field_check;
+mod hindsight;
 mod holds;
 mod lane;
 mod metrics;
@@ -29,6 +30,7 @@ use handoff_salesforce::Org;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use hindsight::Hindsight;
 pub use preview::{Preview, ShownRequest};
 pub use scope::Scope;
 pub use targets::{Description, Payload, Verifier, VerifyOptions, describe};

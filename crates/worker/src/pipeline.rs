@@ -7,6 +7,7 @@ mod sending;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -202,6 +203,7 @@ impl Pipeline {
         shard: &OwnedShard,
         attempt: &mut Attempt<'_>,
     ) -> Result<Outcome, Setback> {
+        let was_delete = attempt.envelope.change_type == ChangeType::Delete;
         self.complete(shard, &mut attempt.envelope, attempt.sequence, attempt.edit)
             .await?;
         let memory = self.recall(shard, &attempt.envelope).await;
@@ -230,8 +232,10 @@ impl Pipeline {
                 is_wanted = self.wants(attempt, &memory).await?;
             }
         }
+        let is_delete = attempt.envelope.change_type == ChangeType::Delete;
+        attempt.found_gone = is_delete && !was_delete && self.settings.when.is_some();
         // A deletion that waits in the hospital still needs the values, so they expire only later.
-        if !is_wanted || attempt.envelope.change_type != ChangeType::Delete {
+        if !is_wanted || !is_delete {
             memory.follow_deletion(&attempt.envelope, self.keep_deleted());
         }
         memory.save().await.map_err(at(Stage::Refetch))?;
@@ -239,6 +243,7 @@ impl Pipeline {
             return Ok(Outcome::Filtered);
         }
         let Some(reply) = self.deliver(attempt, &mut memory).await? else {
+            attempt.found_gone = true;
             return Ok(Outcome::Filtered);
         };
         if matches!(reply, Err(Rejection::NotSent)) {

@@ -2,8 +2,8 @@
 
 use handoff_core::config::{self, ConfigError};
 use handoff_core::failure::Failure;
-use handoff_core::{ChangeType, Envelope, Incomplete, Verdict};
-use handoff_jq::Program;
+use handoff_core::{ChangeType, Envelope};
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,17 +11,15 @@ use crate::scope::Scope;
 use crate::stages::completion::Completion;
 use crate::stages::mapping::Mapping;
 use crate::stages::named::Named;
-use crate::stages::writeback;
+
 use crate::targets::{self, RequestPreview};
 
-/// A route's filter, transform and request, for `handoff transform` and `handoff events show`.
+/// A route's filter, transform and request, for `handoff transform`.
 pub struct Preview {
     route: config::Route,
     mapping: Mapping,
     completion: Completion,
     request: Box<dyn RequestPreview>,
-    /// Whether `when` gives the same answer today as it gave at delivery.
-    is_repeatable: bool,
 }
 
 /// A request as an operator may see it. A target that is not called over HTTP has only a body.
@@ -36,47 +34,12 @@ impl Preview {
     /// Compiles the route's jq. Variables stay as they are written, so no secret is needed or shown.
     pub fn new(route: &config::Route) -> Result<Self, ConfigError> {
         let request = targets::preview(route)?;
-        let mut is_repeatable = true;
-        if let Some(when) = &route.when {
-            let text = when.text(std::fs::read_to_string)?;
-            let reads_clock = text
-                .split(|c: char| !c.is_alphanumeric())
-                .any(|word| word == "now");
-            let reads_variables = Program::compile(when, &[]).is_err();
-            is_repeatable = !reads_clock && !reads_variables;
-        }
         Ok(Self {
             route: route.clone(),
             mapping: Mapping::compile(route)?,
             completion: Completion::new(route, &Named::by(route)?.fields),
             request,
-            is_repeatable,
         })
-    }
-
-    /// Whether the route wanted a journaled event, as far as that can be told now.
-    pub async fn verdict(&self, envelope: &Envelope) -> Verdict {
-        if writeback::is_echo(&self.route, envelope) {
-            return Verdict::Dropped("it only echoes the route's writeback");
-        }
-        if self.route.when.is_none() {
-            return Verdict::Wanted;
-        }
-        let mut envelope = envelope.clone();
-        if self.route.record == config::Record::Current {
-            envelope.shed_fields(Incomplete::Ids);
-        }
-        if envelope.incomplete.is_some() {
-            return Verdict::Unknown("when saw the record as it was read at delivery");
-        }
-        if !self.is_repeatable {
-            return Verdict::Unknown("when depends on $remembered or the time");
-        }
-        match self.mapping.wants(&envelope, &Scope::default()).await {
-            Ok(true) => Verdict::Wanted,
-            Ok(false) => Verdict::Dropped("the route's when drops it"),
-            Err(_) => Verdict::Unknown("when fails on it now"),
-        }
     }
 
     /// The fields that a worker would read from the record before it sent this update.

@@ -1,10 +1,11 @@
 use std::fs;
 
+use handoff_ops::events::{self, KeptIn, Query};
 use handoff_sim::Change;
 use serde_json::{Value, json};
 
 use super::{ERP, account, drained, refuse_bad, rename, started, sweep, yaml};
-use crate::support::{Reply, World, eventually, eventually_some};
+use crate::support::{Inspector, Reply, World, eventually, eventually_some};
 
 /// Waits until a record's or a key's events have these statuses on a route, and gives the events.
 async fn shown(world: &World, id: &str, route: &str, expected: &[&str]) -> Vec<Value> {
@@ -159,7 +160,13 @@ async fn what_a_route_was_never_sent_has_not_succeeded() {
         .sim
         .commit(Change::update(&id, json!({"Name": "b"})).gap())
         .unwrap();
-    shown(&world, &id, "creates", &["SUCCEEDED", "FILTERED", "DONE"]).await;
+    shown(
+        &world,
+        &id,
+        "creates",
+        &["SUCCEEDED", "FILTERED", "FILTERED"],
+    )
+    .await;
     shown(&world, &id, "contacts", &["FILTERED"; 3]).await;
     shown(&world, &id, "memory", &["DONE"; 3]).await;
 
@@ -268,4 +275,97 @@ routes: {{erp: {{from: [accounts], when: '{when}', to: {{http: {{url: $RECEIVER}
     let _handoff = world.run();
     rename(&world, &id, "Acme 2");
     shown(&world, &id, "erp", &["DONE", "SUCCEEDED"]).await;
+}
+
+#[tokio::test]
+async fn a_correlation_id_finds_its_events_in_every_shard() {
+    let world = World::new(&yaml(ERP)).await;
+    world.receiver.respond(refuse_bad);
+    let _handoff = started(&world).await;
+    let names = ["a", "b", "bad", "c", "d", "e"];
+    let ids = names.map(|name| account(&world, name));
+    let created = shown(&world, &ids[2], "erp", &["PERMANENT_ERROR"]).await;
+    let transaction = created[0]["correlationId"].as_str().unwrap();
+    assert_eq!(
+        shown(&world, transaction, "erp", &["PERMANENT_ERROR"]).await,
+        created
+    );
+
+    let run = world
+        .handoff(&["reconcile", "--all", "--yes", "--json"])
+        .await
+        .json();
+    let run = run[0]["run"].as_str().unwrap();
+    let mut expected = ["SUCCEEDED"; 6];
+    expected[2] = "PARKED";
+    let rows = shown(&world, run, "erp", &expected).await;
+    assert_eq!(
+        rows[2]["routes"][0]["case"],
+        created[0]["routes"][0]["case"]
+    );
+
+    let Inspector {
+        config, journal, ..
+    } = Inspector::new(&world).await;
+    let query = Query {
+        text: run.to_owned(),
+        all_shards: false,
+        limit: 2,
+    };
+    let mut steps = Vec::new();
+    let history = events::show(&config, &journal, &query, |step| steps.push(step)).await;
+    assert!(history.unwrap().has_more);
+    steps.retain(|step| step.searching == KeptIn::Journal);
+    assert!(
+        steps.len() > 6 && steps.is_sorted_by_key(|step| step.fraction),
+        "{steps:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_route_that_reads_its_records_is_judged_by_what_it_found() {
+    let route = |name: &str, when: &str| {
+        format!(
+            "{name}: {{from: [accounts], record: current, when: '{when}', to: {{http: {{url: $RECEIVER/{name}}}}}}}"
+        )
+    };
+    let routes = [
+        route("live", r#".changeType != "DELETE""#),
+        route("gone", r#".changeType == "DELETE""#),
+        route(
+            "named",
+            r#".fields.Name == "Acme" and .changeType == "CREATE""#,
+        ),
+    ];
+    let world = World::new(&yaml(&routes.join(", "))).await;
+    let _edge = world.edge();
+    world.subscribed(1).await;
+    let mut worker = world.worker();
+    let id = account(&world, "Acme");
+    rename(&world, &id, "Acme 2");
+    shown(&world, &id, "named", &["DONE", "FILTERED"]).await;
+    drained(&world).await;
+    worker.terminate().await;
+
+    // The next worker finds the record deleted when it comes to this update.
+    rename(&world, &id, "Acme 3");
+    world.sim.delete(&id).unwrap();
+    let _worker = world.worker();
+    shown(
+        &world,
+        &id,
+        "live",
+        &["SUCCEEDED", "SUCCEEDED", "FILTERED", "FILTERED"],
+    )
+    .await;
+    shown(
+        &world,
+        &id,
+        "gone",
+        &["FILTERED", "FILTERED", "SUCCEEDED", "SUCCEEDED"],
+    )
+    .await;
+    let requests = world.receiver.requests();
+    let sent = |path| requests.iter().filter(|it| it.path == path).count();
+    assert_eq!([sent("/live"), sent("/gone")], [2, 2]);
 }

@@ -251,4 +251,10 @@ async fn a_condition_sees_such_a_field_and_a_filtered_mirror_keeps_only_its_own_
     assert_eq!(names, json!([{"name": "Acme"}, {"name": "Shown"}]));
     let delivered = BTreeSet::from_iter(record_ids(&world.receiver.accepted()));
     assert_eq!(Vec::from_iter(delivered), ids[1..]);
+    // The journal lacks the field, which must not make a delivered event look filtered.
+    let history = world.handoff(&["events", "show", &ids[1]]).await.success();
+    assert!(
+        history.contains("DONE: delivered, or filtered out: when saw values"),
+        "{history}"
+    );
 }

@@ -157,6 +157,16 @@ async fn the_example_keeps_an_erp_in_step() {
     assert_eq!(erp.lock().unwrap().records.len(), 2);
     // Three ids, one error and its clearing.
     assert_eq!(world.sim.calls(Call::Update), 5);
+
+    for (id, route) in [(&acme, "customers"), (&line, "lines")] {
+        let history = world
+            .handoff(&["events", "show", id, "--json"])
+            .await
+            .json();
+        let statuses = history["events"][0]["routes"].as_array().unwrap();
+        let created = statuses.iter().find(|it| it["route"] == route).unwrap();
+        assert_eq!(created["status"], "SUCCEEDED", "{created}");
+    }
 }
 
 #[tokio::test]

@@ -104,6 +104,30 @@ async fn status_names_the_commonest_cause() {
 }
 
 #[tokio::test]
+async fn a_notification_links_to_its_case_in_the_console() {
+    let chat = Receiver::start().await;
+    let more = format!(
+        "notify: {{url: {}, format: json, every: 200ms}}\nconsole: {{url: 'https://handoff.example.com'}}",
+        chat.url()
+    );
+    let world = configured("to: {http: {url: $RECEIVER}}", &more).await;
+    let _handoff = super::start(&world).await;
+    world.receiver.respond(|_| Reply::status(422));
+    account(&world, "Acme");
+    let message = &chat.wait_for(1).await[0];
+    let cases = world.handoff(&["hospital", "list", "--json"]).await.json();
+    let link = format!("https://handoff.example.com/cases/{}", cases[0]["id"]);
+    assert_eq!(message["news"]["items"][0]["url"], link);
+    assert!(
+        message["text"]
+            .as_str()
+            .unwrap()
+            .ends_with(&format!(") {link}")),
+        "{message}"
+    );
+}
+
+#[tokio::test]
 async fn a_notification_survives_a_kill_and_is_sent_once() {
     let chat = Receiver::start().await;
     chat.respond(|_| Reply::status(500));

@@ -2,23 +2,23 @@
 
 use clap::Subcommand;
 use handoff_core::text::printable;
-use handoff_ops::events::{self, DeliveryStatus, Event, History, KeptIn, Query};
+use handoff_ops::events::{self, DeliveryStatus, Event, History, KeptIn, Progress, Query};
 
 use crate::cli::{Common, Format};
-use crate::terminal::{paragraph, print, print_json, width};
+use crate::terminal::{paragraph, print, print_json, progress_bar, width};
 use crate::{Exit, Result, load};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show a record's events, or one event, with its status on each route
+    /// Show the events of a record or a correlation id, or one event, with the status on each route
     Show {
-        /// A record id, of 15 or 18 characters if it is Salesforce's, or an event key
+        /// A record id, of 15 or 18 characters if it is Salesforce's; an event key; or a correlation id
         #[arg(value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         text: String,
         /// Show at most this many, the newest
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
         limit: u32,
-        /// Search the whole journal, for the events of a source that has left the file
+        /// Search the whole journal, as for the events of a source that has left the file
         #[arg(long)]
         all_shards: bool,
         #[command(flatten)]
@@ -39,7 +39,18 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
         all_shards,
         limit: limit as usize,
     };
-    let history = events::show(&config, &journal, &query).await?;
+    let bar = progress_bar(100, "");
+    let show = |progress: Progress| {
+        bar.set_position((progress.fraction * 100.0) as u64);
+        bar.set_message(match progress.searching {
+            KeptIn::Journal => "of the journal",
+            KeptIn::Hospital => "of the hospital",
+            KeptIn::Archive => "of the archive",
+            KeptIn::Case => "of the cases",
+        });
+    };
+    let history = events::show(&config, &journal, &query, show).await?;
+    drop(bar);
     if format.json {
         print_json(&history)?;
     } else if !history.events.is_empty() {
@@ -49,9 +60,12 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
     if !history.events.is_empty() {
         return Ok(());
     }
-    let mut message = format!("no event has the record id or event key {:?}", query.text);
+    let mut message = format!(
+        "no event has the record id, event key or correlation id {:?}",
+        query.text
+    );
     if !all_shards {
-        message += "; if its source has left the file, try --all-shards";
+        message += "; if its source has left the file, or it only looks like a record id, try --all-shards";
     }
     Err(Exit::Failed(message))
 }

@@ -1,14 +1,15 @@
 //! `handoff reconcile`.
 
 use clap::Args;
+use handoff_core::config::Config;
 use handoff_core::text::printable;
 use handoff_journal::Journal;
-use handoff_ops::reconcile::{self, Completed, Plan, Records, Request};
+use handoff_ops::reconcile::{self, Completed, Plan, Records, Request, Unfinished};
 use jiff::Timestamp;
 
 use crate::cli::{Common, Consent, Format, past_time};
 use crate::terminal::{agreed, count, json, print, print_json, progress_bar, table};
-use crate::{Result, load};
+use crate::{Exit, Result, load};
 
 #[derive(Args)]
 pub struct Options {
@@ -26,6 +27,15 @@ pub struct Options {
     /// Send the rows to this route only
     #[arg(long)]
     route: Option<String>,
+    /// Stop the reconciles that are running or waiting
+    #[arg(long, conflicts_with_all = ["which", "route"])]
+    cancel: bool,
+    /// Cancel only this one, as --cancel --dry-run lists it
+    #[arg(long, value_name = "ID", requires = "cancel")]
+    run: Option<String>,
+    /// Why you cancel, for the log and for the loss that may be recorded
+    #[arg(long, value_name = "TEXT", requires = "cancel")]
+    reason: Option<String>,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -33,6 +43,10 @@ pub struct Options {
 }
 
 pub async fn run(common: &Common, options: Options) -> Result<()> {
+    let (config, journal) = load::journal(common).await?;
+    if options.cancel {
+        return cancel(&config, &journal, options).await;
+    }
     let Options {
         source,
         since,
@@ -41,8 +55,8 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
         route,
         mut consent,
         format,
+        ..
     } = options;
-    let (config, journal) = load::journal(common).await?;
     // Whoever names the records knows how many they are.
     consent.yes |= !ids.is_empty();
     let records = if all {
@@ -86,6 +100,75 @@ pub async fn run(common: &Common, options: Options) -> Result<()> {
         }
     }
     Ok(reconcile::require_all_read(&runs)?)
+}
+
+async fn cancel(config: &Config, journal: &Journal, options: Options) -> Result<()> {
+    let mut chosen = reconcile::unfinished(config, journal, options.source.as_deref()).await?;
+    match &options.run {
+        Some(id) => chosen.retain(|it| it.run.id == id.trim()),
+        None => chosen.retain(|it| it.can_cancel),
+    }
+    if chosen.is_empty() {
+        return Err(Exit::Failed(match &options.run {
+            Some(id) => format!("no reconcile {id:?} is running or waiting"),
+            None => "no reconcile that can be cancelled is running or waiting".to_owned(),
+        }));
+    }
+    if options.consent.dry_run {
+        print(if options.format.json {
+            json(&chosen)?
+        } else {
+            consequences(&chosen)
+        });
+        return Ok(());
+    }
+    eprintln!("{}", consequences(&chosen));
+    let question = format!("Cancel {}?", count(chosen.len(), "reconcile"));
+    if !agreed(options.consent, &question)? {
+        return Ok(());
+    }
+    let who = load::operator();
+    let mut cancelled = Vec::new();
+    // The last first, so that none of them begins when the one before it ends.
+    for unfinished in chosen.iter().rev() {
+        let run = reconcile::cancel(journal, unfinished, &who, options.reason.as_deref()).await?;
+        if !options.format.json {
+            let rows = count(run.tally.refreshed + run.tally.deleted, "row");
+            let gap = if run.left_gap {
+                " `handoff losses list` says how to read the rest."
+            } else {
+                ""
+            };
+            print(format!(
+                "Source {}: cancelled reconcile {} after {rows}.{gap}",
+                run.source, run.run
+            ));
+        }
+        cancelled.push(run);
+    }
+    if options.format.json {
+        print_json(&cancelled)?;
+    }
+    Ok(())
+}
+
+fn consequences(chosen: &[Unfinished]) -> String {
+    let rows = chosen.iter().map(|it| {
+        let consequence = match (it.can_cancel, it.leaves_gap) {
+            (false, _) => "cannot be cancelled",
+            (true, true) => "targets stay out of date, and a loss is recorded",
+            (true, false) => "the rest is not read",
+        };
+        let rows = it.run.tally.refreshed + it.run.tally.deleted;
+        [
+            it.source.clone(),
+            it.run.id.clone(),
+            it.run.reason.name(),
+            rows.to_string(),
+            consequence.to_owned(),
+        ]
+    });
+    table(["SOURCE", "RUN", "REASON", "ROWS", "IF CANCELLED"], rows)
 }
 
 fn estimate(plan: &Plan) -> String {

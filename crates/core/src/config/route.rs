@@ -77,11 +77,17 @@ impl Route {
             None => String::new(),
         };
         let entities = self.entities.join(",");
+        let record = format!("{:?}", self.when.as_ref().map(|_| self.record));
         let written_back = self.writeback.iter().flat_map(Writeback::fields);
 
-        Some(keys::digest(
-            [&*when, &entities].into_iter().chain(written_back),
-        ))
+        // A change to a seed is no echo.
+        let seeds = self
+            .remember
+            .iter()
+            .filter(|_| self.writeback.is_some())
+            .flat_map(|it| it.seed.values());
+        let parts = [&*when, &entities, &record].into_iter().chain(written_back);
+        Some(keys::digest(parts.chain(seeds.map(|name| &**name))))
     }
     /// Whether it copies records into PostgreSQL tables, which changes some defaults.
     pub fn is_mirror(&self) -> bool {

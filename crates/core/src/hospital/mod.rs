@@ -15,7 +15,7 @@ pub use audit::{Action, Entry, Resolution};
 pub use case::Case;
 pub use hold::{Hold, Holds};
 pub use index::{Chore, Collapse, DueEvent, ParkedIndex, TargetHistory, key_hash};
-pub use note::{CallHistory, Decision, Note, SHORTEST_DOUBT};
+pub use note::{CallHistory, Decision, Gone, Note, SHORTEST_DOUBT};
 pub use parked::{Parked, Progress, Setback, Task};
 pub use request::{Edit, Refusal, Replacement, Request, Verb};
 pub use state::{Policy, Rules, State};

@@ -21,6 +21,17 @@ pub struct Note {
     /// The key of the event that was sent for this one in a collapse. If that is withheld, so is this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collapsed_into: Option<String>,
+    /// Set if its record was found to be deleted when it was last tried. The journal cannot show that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gone: Option<Gone>,
+}
+
+/// What a route did with an event whose record had been deleted since.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Gone {
+    Dropped,
+    SentAsDelete,
 }
 
 /// What an operator, or the route's policy, has decided about an event.

@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 
 pub use cursor::{CursorError, SourceCursor};
 pub use queue::QueueCursor;
-pub use reconcile::{Bookmark, FinishedRun, Narrowing, Reason, Reconciles, Run, Scope, Tally};
+pub use reconcile::{
+    Bookmark, Cancellation, Cancelled, FinishedRun, Narrowing, Reason, Reconciles, Run, Scope,
+    Tally,
+};
 pub use replay::{Arrival, ReplayCursor, SubscriptionState};
 pub use seen::SeenRow;
 

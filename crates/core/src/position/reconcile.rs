@@ -82,6 +82,19 @@ impl Reason {
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
+
+    /// The others have a route waiting for their rows, which would take their end for success.
+    pub fn can_be_cancelled(self) -> bool {
+        !matches!(
+            self,
+            Self::Parent
+                | Self::Refill
+                | Self::Verify
+                | Self::Unconfirmed
+                | Self::Poll
+                | Self::Followup
+        )
+    }
 }
 
 /// Which records a reconcile reads.
@@ -116,6 +129,26 @@ pub struct Run {
     /// On such a run, why its object could not be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// It was taken to make up for something else: a route's backfill, or unreported deletes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_relied_on: bool,
+}
+
+/// An operator's request to stop a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cancellation {
+    pub run: String,
+    pub who: String,
+    pub why: Option<String>,
+}
+
+/// How a run was stopped before its end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cancelled {
+    pub who: String,
+    /// See [`Run::fills_gap`].
+    pub left_gap: bool,
 }
 
 /// Where a run goes on within an object. It reads the rows first and then the log of deletions,
@@ -170,6 +203,8 @@ pub struct FinishedRun {
     pub tally: Tally,
     #[serde(default, rename = "setAside", skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cancelled: Option<Cancelled>,
 }
 
 impl Run {
@@ -186,7 +221,13 @@ impl Run {
             tally: Tally::default(),
             set_aside: Vec::new(),
             failure: None,
+            is_relied_on: false,
         }
+    }
+
+    /// Whether Handoff knows that targets may lack what it reads.
+    pub fn fills_gap(&self) -> bool {
+        self.reason != Reason::Operator || self.is_relied_on
     }
 
     /// What changed or was deleted since a watermark, less the overlap.
@@ -222,6 +263,7 @@ impl Run {
         else {
             return false;
         };
+        self.is_relied_on |= self.reason == Reason::Operator && other.fills_gap();
         // `None` reads every record, and sorts first.
         *since = (*since).min(*wanted);
         self.deleted_since = self
@@ -289,6 +331,7 @@ impl Reconciles {
             only: run.only.clone(),
             bookmark: run.bookmark.take(),
             failure: Some(failure),
+            is_relied_on: run.is_relied_on,
             ..Run::new(run.reason, run.scope.clone(), run.deleted_since)
         };
         for waiting in &mut self.pending {
@@ -319,14 +362,26 @@ impl Reconciles {
             .is_some_and(|since| since < before(at, DELETES_LOGGED));
         if lacks_deletes || (run.scope == Scope::Changed(None) && run.reason != Reason::Refill) {
             self.long_runs
-                .insert(run.only.unwrap_or_default(), run.id.clone());
+                .insert(run.only.clone().unwrap_or_default(), run.id.clone());
         }
+        self.remember(run, None, at);
+    }
+
+    /// Ends a run, pending or only asked for, without its having made up for anything.
+    pub fn cancel(&mut self, run: Run, who: String, at: Timestamp) {
+        self.pending.retain(|other| other.id != run.id);
+        let left_gap = run.fills_gap();
+        self.remember(run, Some(Cancelled { who, left_gap }), at);
+    }
+
+    fn remember(&mut self, run: Run, cancelled: Option<Cancelled>, at: Timestamp) {
         self.finished.push(FinishedRun {
             id: run.id,
             reason: run.reason,
             at,
             tally: run.tally,
             set_aside: run.set_aside,
+            cancelled,
         });
         let surplus = self.finished.len().saturating_sub(FINISHED_RUNS_REMEMBERED);
         self.finished.drain(..surplus);

@@ -2,6 +2,7 @@
 
 mod blobs;
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -131,13 +132,15 @@ impl EventStore {
         Ok(Some(horizon))
     }
 
-    /// Calls `visit` with each event whose JSON has the string `text`, with its sequence and when
-    /// it was stored. `None` for the shard or the source means all of them.
+    /// Calls `visit` with each event whose JSON has one of the strings in `texts`, with its sequence
+    /// and when it was stored. `None` for the shard or the source means all of them. `reached` is
+    /// given each sequence that is read.
     pub async fn search(
         &self,
         shard: Option<u32>,
         source: Option<&str>,
-        text: &str,
+        texts: &BTreeSet<String>,
+        mut reached: impl FnMut(u64),
         mut visit: impl FnMut(u64, Timestamp, Envelope),
     ) -> Result<()> {
         let filter = match (shard, source) {
@@ -146,10 +149,12 @@ impl EventStore {
             (None, None) => EVERY_SUBJECT.to_owned(),
             _ => self.installation.names.events(shard, source),
         };
-        let quoted = serde_json::Value::from(text).to_string();
+        let quote = |text: &String| serde_json::Value::from(text.as_str()).to_string();
+        let quoted = Vec::from_iter(texts.iter().map(quote));
         let scan = self.stream.scan(0, &filter, |message| {
             let json = str::from_utf8(&message.payload).unwrap_or_default();
-            if !json.contains(&quoted) {
+            reached(message.sequence);
+            if !quoted.iter().any(|text| json.contains(text)) {
                 return Ok(());
             }
             match message.decode() {

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use handoff_core::hospital::{Case, State};
 use jiff::Timestamp;
 
-use super::{CaseKey, HospitalStore};
+use super::{CaseKey, EVERY_SUBJECT, HospitalStore};
 use crate::Result;
 use crate::nats::Message;
-
-const EVERY_KEY: &str = ">";
 
 /// The little that an overview needs of a case that is not closed.
 #[derive(Clone, Debug)]
@@ -85,13 +83,13 @@ impl HospitalStore {
             Ok(())
         };
         while *revision < newest {
-            let scan = stream.scan(*revision, EVERY_KEY, |message| read(message, revision));
+            let scan = stream.scan(*revision, EVERY_SUBJECT, |message| read(message, revision));
             scan.await?;
             if *revision >= newest {
                 break;
             }
             // Either the last writes have expired, or a replica that lacks them has answered.
-            match stream.first_after(*revision, EVERY_KEY).await? {
+            match stream.first_after(*revision, EVERY_SUBJECT).await? {
                 Some(message) => read(message, revision)?,
                 None => *revision = newest,
             }
@@ -123,7 +121,7 @@ impl HospitalStore {
 
         // A case that expires or is erased leaves no message to read. Only the count shows it.
         if stream.state().await?.messages < cases.len() as u64 {
-            let present = stream.subjects(EVERY_KEY).await?;
+            let present = stream.subjects(EVERY_SUBJECT).await?;
             cases.retain(|key, _| present.contains_key(&self.cases.subject(&key.to_string())));
         }
         Ok(())

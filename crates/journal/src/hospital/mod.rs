@@ -22,6 +22,8 @@ use crate::{Connection, Names, Result, StreamState};
 
 /// The last token of the subject of an owner's marker. See [`HospitalShard`].
 const MARKER: &str = "owner";
+/// After each batch of a scan the server counts the matches that are left, which is cheap for this.
+const EVERY_SUBJECT: &str = ">";
 /// In a larger count, a damaged message too many does not matter.
 const MOST_RECOUNTED: u64 = 100;
 
@@ -54,24 +56,34 @@ impl HospitalStore {
         self.stream.state().await
     }
 
+    /// The same for the cases.
+    pub async fn case_usage(&self) -> Result<StreamState> {
+        self.cases.stream.state().await
+    }
+
     /// The open and closed cases of one route, or of all.
     pub async fn cases(&self, route: Option<&str>) -> Result<Vec<Case>> {
         let route = route.unwrap_or("*");
         self.cases.list(&format!("{route}.*.*")).await
     }
 
-    /// Every route's open and closed cases in one shard, or in all. For reports only, since a
-    /// replica may answer.
-    pub async fn shard_cases(&self, shard: Option<u32>) -> Result<Vec<Case>> {
-        let shard = names::shard_or_any(shard);
-        let filter = self.cases.subject(&format!("*.{shard}.*"));
-        let mut cases = Vec::new();
+    /// Calls `visit` with each open and closed case in one shard or in all, and with its revision. For
+    /// reports only, since a replica may answer.
+    pub async fn each_case(
+        &self,
+        shard: Option<u32>,
+        mut visit: impl FnMut(u64, Case),
+    ) -> Result<()> {
+        let filter = shard.map_or(EVERY_SUBJECT.to_owned(), |shard| {
+            self.cases.subject(&format!("*.{shard}.*"))
+        });
         let scan = self.cases.stream.scan(0, &filter, |message| {
-            cases.extend(message.decode_entry::<Case>()?);
+            if let Some(case) = message.decode_entry()? {
+                visit(message.sequence, case);
+            }
             Ok(())
         });
-        scan.await?;
-        Ok(cases)
+        scan.await.map(drop)
     }
 
     pub async fn case(&self, id: u64) -> Result<Option<Case>> {
@@ -140,17 +152,20 @@ impl HospitalStore {
         Ok(events)
     }
 
-    /// Calls `visit` with each event that is parked in one shard or in all, and with its route. For
-    /// reports only, since a replica may answer.
+    /// Calls `visit` with each event that is parked in one shard or in all, and with its id and its
+    /// route. For reports only, since a replica may answer.
     pub async fn each_parked(
         &self,
         shard: Option<u32>,
-        mut visit: impl FnMut(&str, Parked),
+        mut visit: impl FnMut(u64, &str, Parked),
     ) -> Result<()> {
-        let filter = self.installation.names.hospital("*", shard, "*");
+        let filter = shard.map_or(EVERY_SUBJECT.to_owned(), |_| {
+            self.installation.names.hospital("*", shard, "*")
+        });
         let scan = self.stream.scan(0, &filter, |message| {
             if !is_marker(&message.subject) {
-                visit(names::hospital_route(&message.subject), message.decode()?);
+                let route = names::hospital_route(&message.subject);
+                visit(message.sequence, route, message.decode()?);
             }
             Ok(())
         });

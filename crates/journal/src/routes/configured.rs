@@ -67,12 +67,23 @@ impl RouteStore {
                 Some(_) if !self.members.all_have_config(&config.hash).await? => continue,
                 Some(_) => self.events.usage().await?.last_sequence,
             };
+            let noted_after = match &record.filter {
+                Some(filter) => filter.noted_after,
+                None => {
+                    let consumers = self.consumers.list(&record).await?;
+                    consumers.values().map(|it| it.floor()).max().unwrap_or(0)
+                }
+            };
             let noted = |stored: Option<&RouteRecord>| {
                 let mut stored = stored
                     .filter(|stored| stored.filter == record.filter)?
                     .clone();
                 let hash = hash.clone();
-                stored.filter = Some(FilterRecord { hash, after });
+                stored.filter = Some(FilterRecord {
+                    hash,
+                    after,
+                    noted_after,
+                });
                 Some(stored)
             };
             self.state.update(&key(&record.name), noted).await?;

@@ -1,7 +1,7 @@
 //! Reconciles that operators and mirrors have asked for. A request waits here until the edge has
 //! copied it into the source's position.
 
-use handoff_core::position::{Position, Run};
+use handoff_core::position::{Cancellation, Position, Run};
 
 use super::SourceStore;
 use crate::Result;
@@ -35,6 +35,22 @@ impl SourceStore {
         Ok(runs)
     }
 
+    pub async fn request_cancellation(&self, source: &str, request: &Cancellation) -> Result<()> {
+        self.state
+            .put(&cancellation_key(source, &request.run), request)
+            .await
+    }
+
+    pub async fn cancellations(&self, source: &str) -> Result<Vec<Cancellation>> {
+        self.state.list(&cancellation_key(source, "*")).await
+    }
+
+    /// The run's request goes first, so that it is never left without its cancellation.
+    pub async fn remove_cancellation(&self, source: &str, id: &str) -> Result<()> {
+        self.remove_reconcile_request(source, id).await?;
+        self.state.remove(&cancellation_key(source, id)).await
+    }
+
     pub async fn remove_reconcile_request(&self, source: &str, id: &str) -> Result<()> {
         self.state.remove(&key(source, id)).await?;
         self.state.remove(&route_key("*", source, id)).await
@@ -43,6 +59,10 @@ impl SourceStore {
 
 fn key(source: &str, id: &str) -> String {
     format!("reconcile.{source}.{id}")
+}
+
+fn cancellation_key(source: &str, id: &str) -> String {
+    format!("{}.cancel", key(source, id))
 }
 
 fn route_key(route: &str, source: &str, id: &str) -> String {

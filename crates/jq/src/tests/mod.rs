@@ -15,6 +15,7 @@ fn run(jq: &str, arguments: &str) -> Result<String, Failure> {
     let filter = Script {
         text: jq.to_owned(),
         variables: vec!["$a".into(), "$b".into()],
+        unknown: None,
     }
     .filter()
     .unwrap();

@@ -40,7 +40,7 @@ pub struct Found {
     pub has_more: bool,
     /// The route and journal sequence of every event that is parked in the searched shards.
     pub parked: HashSet<(String, u64)>,
-    /// Every case in the searched shards, the oldest first.
+    /// The cases that bear on the events, the oldest first.
     pub cases: Vec<Case>,
     pub archive_error: Option<String>,
     limit: usize,
@@ -80,8 +80,10 @@ impl Found {
     }
 }
 
-/// Whether the event's key or its record's id is one of the search terms.
+/// Whether the event's key, its correlation id or its record's id is one of the search terms.
 pub fn is_match(envelope: &Envelope, terms: &BTreeSet<String>) -> bool {
     let record_id = envelope.record_id.as_ref();
-    terms.contains(&envelope.event_key) || record_id.is_some_and(|id| terms.contains(id))
+    terms.contains(&envelope.event_key)
+        || terms.contains(&envelope.correlation_id)
+        || record_id.is_some_and(|id| terms.contains(id))
 }

@@ -1,7 +1,9 @@
-//! `handoff events show`: what became of a record's events, or of one event, on every route.
+//! `handoff events show`: what became of a record's events, of those with a correlation id, or of
+//! one event, on every route.
 
 mod archive;
 mod found;
+mod progress;
 mod search;
 mod status;
 
@@ -11,11 +13,13 @@ use handoff_journal::Journal;
 use serde::Serialize;
 
 pub use found::KeptIn;
+pub use progress::Progress;
 pub use search::Query;
 pub use status::{DeliveryState, DeliveryStatus};
 
 use crate::Result;
 use found::FoundEvent;
+use progress::Meter;
 use status::StatusResolver;
 
 /// The events that a search found, and what it could not see.
@@ -51,16 +55,21 @@ pub struct Event {
     pub routes: Vec<DeliveryStatus>,
 }
 
-/// Searches the journal, the hospital and the archive.
-pub async fn show(config: &Config, journal: &Journal, query: &Query) -> Result<History> {
+/// Searches the journal, the hospital and the archive. Dropping the future stops the search.
+pub async fn show(
+    config: &Config,
+    journal: &Journal,
+    query: &Query,
+    mut progress: impl FnMut(Progress) + Send,
+) -> Result<History> {
     // A worker parks an event before it moves past it. With the routes' positions read first, an
     // event that fails meanwhile is found in the hospital, and is not taken for delivered.
     let resolver = StatusResolver::read(config, journal).await?;
     let horizon = journal.events().horizon().await?;
-    let found = search::find(config, journal, query).await?;
+    let found = search::find(config, journal, query, &mut Meter::new(&mut progress)).await?;
     let mut events = Vec::new();
     for event in found.events.values() {
-        let routes = resolver.resolve(event, &found).await;
+        let routes = resolver.resolve(event, &found).await?;
         events.push(Event::new(event, routes));
     }
     Ok(History {

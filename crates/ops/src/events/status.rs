@@ -7,11 +7,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::{self, Display};
 
 use handoff_core::config::Config;
-use handoff_core::hospital::{Case, State};
+use handoff_core::hospital::{Case, Gone, State};
 use handoff_core::position::before;
 use handoff_core::{Verdict, keys};
 use handoff_journal::{Journal, RouteRecord, Standing};
-use handoff_worker::Preview;
+use handoff_salesforce::FieldSet;
+use handoff_worker::Hindsight;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
@@ -84,19 +85,27 @@ impl DeliveryStatus {
     }
 }
 
+/// What is known of how a route chooses its events.
+struct Filter {
+    hindsight: Hindsight,
+    /// The fields that workers read from the record for `when`, since events lack them.
+    read_fields: Vec<String>,
+}
+
 /// Works out statuses from where each route stood when the resolver was made.
 pub struct StatusResolver<'a> {
     config: &'a Config,
+    journal: &'a Journal,
     /// Each route, with its position in each shard.
     routes: Vec<(RouteRecord, Vec<Standing>)>,
     /// The shards that a worker owns.
     owned_shards: BTreeSet<u32>,
     /// By route. One whose jq does not compile is left out, and can still be looked into.
-    previews: HashMap<&'a str, Preview>,
+    filters: HashMap<&'a str, Filter>,
 }
 
 impl<'a> StatusResolver<'a> {
-    pub async fn read(config: &'a Config, journal: &Journal) -> Result<Self> {
+    pub async fn read(config: &'a Config, journal: &'a Journal) -> Result<Self> {
         let last = journal.events().usage().await?.last_sequence;
         let mut routes = Vec::new();
         for record in route::list(journal).await? {
@@ -104,29 +113,37 @@ impl<'a> StatusResolver<'a> {
             routes.push((record, standings));
         }
         let owned_shards = journal.leases().leased_shards().await?;
-        let mut previews = HashMap::new();
+        let mut filters = HashMap::new();
         for (name, route) in &config.routes {
-            if let Ok(preview) = Preview::new(route) {
-                previews.insert(&**name, preview);
+            if let Ok(hindsight) = Hindsight::new(route) {
+                let read_fields = journal.memory().read_for_filter(name).await?;
+                filters.insert(
+                    &**name,
+                    Filter {
+                        hindsight,
+                        read_fields,
+                    },
+                );
             }
         }
         Ok(Self {
             config,
+            journal,
             routes,
             owned_shards,
-            previews,
+            filters,
         })
     }
 
     /// The event's status on each route that reads its source.
-    pub async fn resolve(&self, event: &FoundEvent, found: &Found) -> Vec<DeliveryStatus> {
+    pub async fn resolve(&self, event: &FoundEvent, found: &Found) -> Result<Vec<DeliveryStatus>> {
         let mut statuses = Vec::new();
         for (route, standings) in &self.routes {
             if route.sources.contains(&event.envelope.source) {
-                statuses.push(self.on_route(route, standings, event, found).await);
+                statuses.push(self.on_route(route, standings, event, found).await?);
             }
         }
-        statuses
+        Ok(statuses)
     }
 
     async fn on_route(
@@ -135,7 +152,7 @@ impl<'a> StatusResolver<'a> {
         standings: &[Standing],
         event: &FoundEvent,
         found: &Found,
-    ) -> DeliveryStatus {
+    ) -> Result<DeliveryStatus> {
         let sequence = event.sequence;
         let key = &event.envelope.sequence_key;
         let mut own_case = None;
@@ -150,27 +167,32 @@ impl<'a> StatusResolver<'a> {
         }
 
         if let Some(case) = own_case.filter(|case| !case.state.is_closed()) {
-            return of_case(route, case);
+            return Ok(of_case(route, case));
         }
         if own_case.is_none() && found.parked.contains(&(route.name.clone(), sequence)) {
             let parked = DeliveryStatus::new(route, DeliveryState::Parked);
-            return match key_cases.iter().find(|case| case.state.holds_key()) {
+            return Ok(match key_cases.iter().find(|case| case.state.holds_key()) {
                 Some(holder) => parked
                     .with_case(holder)
                     .with_note("it waits behind an earlier event"),
                 None => parked,
-            };
+            });
         }
         // Before a closed case, because a replay may have put the event in line again.
         let shard = keys::shard(key, standings.len() as u32);
         let standing = &standings[shard as usize];
         if event.kept_in == KeptIn::Journal && sequence > standing.done_through {
-            return self.in_backlog(route, shard, standing, sequence);
+            return Ok(self.in_backlog(route, shard, standing, sequence));
         }
-        match own_case {
-            Some(case) => of_case(route, case),
-            None => self.passed(route, event, &key_cases).await,
+        if let Some(case) = own_case {
+            return Ok(of_case(route, case));
         }
+        let note =
+            self.journal
+                .memory()
+                .note_on(&route.name, shard, sequence, &event.envelope.event_key);
+        let gone = note.await?.and_then(|note| note.gone);
+        Ok(self.passed(route, event, gone, &key_cases).await)
     }
 
     /// The route has not yet finished the event.
@@ -199,13 +221,18 @@ impl<'a> StatusResolver<'a> {
         &self,
         route: &RouteRecord,
         event: &FoundEvent,
+        gone: Option<Gone>,
         key_cases: &[&Case],
     ) -> DeliveryStatus {
         let status = |state| DeliveryStatus::new(route, state);
         if event.sequence <= route.start {
             return status(DeliveryState::BeforeRoute).with_note("it is older than the route");
         }
-        let verdict = self.verdict(route, event).await;
+        let verdict = match gone {
+            Some(Gone::Dropped) => Verdict::Dropped("its record had been deleted by then"),
+            Some(Gone::SentAsDelete) => Verdict::Wanted,
+            None => self.verdict(route, event).await,
+        };
         if let Verdict::Dropped(why) = verdict {
             return status(DeliveryState::Filtered).with_note(why);
         }
@@ -241,7 +268,11 @@ impl<'a> StatusResolver<'a> {
                  so a case would be gone",
             );
         }
-        status(DeliveryState::Succeeded)
+        let succeeded = status(DeliveryState::Succeeded);
+        match gone {
+            Some(_) => succeeded.with_note("as a DELETE, since its record was gone by then"),
+            None => succeeded,
+        }
     }
 
     /// Whether the route wanted the event, as far as that can be told now.
@@ -267,14 +298,44 @@ impl<'a> StatusResolver<'a> {
             return Verdict::Dropped("it is not one of the route's entities");
         }
         let takes_every_event = settings.when.is_none() && settings.writeback.is_none();
-        match (event.kept_in, self.previews.get(route)) {
-            (KeptIn::Journal, Some(preview)) => preview.verdict(envelope).await,
+        match (event.kept_in, self.filters.get(route)) {
+            (KeptIn::Journal, Some(filter)) => self.judge(filter, record, event).await,
             (KeptIn::Journal, None) => {
                 Verdict::Unknown("the route's jq does not compile; see `handoff check`")
             }
             (KeptIn::Archive, _) if takes_every_event => Verdict::Wanted,
             _ => Verdict::Unknown("it has been purged"),
         }
+    }
+
+    /// Evaluates the route's present filter on an event that has met it, and that has no note.
+    async fn judge(&self, filter: &Filter, record: &RouteRecord, event: &FoundEvent) -> Verdict {
+        let Filter {
+            hindsight,
+            read_fields,
+        } = filter;
+        let envelope = &event.envelope;
+        if hindsight.is_echo(envelope) {
+            return Verdict::Dropped("it only echoes the route's writeback");
+        }
+        let is_noted = record
+            .filter
+            .as_ref()
+            .is_some_and(|it| event.sequence > it.noted_after);
+        if !is_noted && hindsight.may_read_record(envelope) {
+            return Verdict::Unknown("when saw the record as it was read at delivery");
+        }
+        let read = read_fields
+            .iter()
+            .filter(|name| !envelope.fields.contains_key(*name));
+        // A field that is excluded now may or may not have been when the event was delivered.
+        let source = self.config.sources.get(envelope.source.as_str());
+        let excluded = source.map(|source| FieldSet::excluded_by(source));
+        let is_excluded = |name: &&String| excluded.as_ref().is_some_and(|it| it.contains(name));
+        let uncertain = read.chain(envelope.fields.keys().filter(is_excluded));
+        hindsight
+            .verdict(envelope, &uncertain.cloned().collect())
+            .await
     }
 
     fn closed_cases_kept_since(&self) -> Timestamp {

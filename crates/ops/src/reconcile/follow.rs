@@ -54,6 +54,12 @@ impl Request {
             if let Some((Position { reconciles, .. }, _)) = position {
                 if let Some(outcome) = reconciles.finished.iter().find(|outcome| outcome.id == *id)
                 {
+                    if let Some(cancelled) = &outcome.cancelled {
+                        return Err(Error::conflict(format!(
+                            "{} has cancelled reconcile {id} of source {source}",
+                            cancelled.who
+                        )));
+                    }
                     return Ok(Completed {
                         source: source.clone(),
                         run: id.clone(),

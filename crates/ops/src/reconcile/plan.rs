@@ -111,7 +111,7 @@ pub async fn plan(
 }
 
 /// The enabled sources of records, narrowed to the one that is `wanted` and to those of `reader`.
-fn choose_sources<'a>(
+pub(super) fn choose_sources<'a>(
     config: &'a Config,
     wanted: Option<&str>,
     reader: Option<&RouteRecord>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use handoff_core::Envelope;
 use handoff_core::breaker::{Evidence, Ruling};
 use handoff_core::failure::{Blame, Class, Effect, Failure, Stage};
-use handoff_core::hospital::{Edit, Note, Progress, Replacement, Resolution, Setback};
+use handoff_core::hospital::{Edit, Gone, Note, Progress, Replacement, Resolution, Setback};
 use handoff_journal::Result;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -90,16 +90,26 @@ impl Outgoing {
             self.store_note(session).await?;
         }
         let is_resumed = self.progress.is_some();
-        let mut outcome = self.attempt(session, &permit).await;
+        let (mut outcome, found_gone) = self.attempt(session, &permit).await;
         let mut ruling = self.rule(session, &permit, &mut outcome, is_resumed);
         if ruling == Some(Ruling::Done) {
             // The stages after the target still run, with no answer.
             self.progress = Some(Progress::Answered(Value::Null));
-            outcome = Box::pin(self.attempt(session, &permit)).await;
+            (outcome, _) = Box::pin(self.attempt(session, &permit)).await;
             // That made no call, so the breaker does not hear of it.
             ruling = None;
         }
         drop(permit);
+        let gone = found_gone.then_some(match outcome {
+            Outcome::Filtered => Gone::Dropped,
+            _ => Gone::SentAsDelete,
+        });
+        if !is_resumed && gone != self.note.gone {
+            self.note.gone = gone;
+            let event_key = &self.original.event_key;
+            let notes = &session.notes;
+            Box::pin(notes.put_if_room(self.sequence, event_key, &self.note)).await?;
+        }
         match outcome {
             Outcome::NotSent => Ok(Dispatched::NotSent),
             Outcome::Filtered => Ok(Dispatched::Finished(Resolution::Filtered)),
@@ -113,7 +123,8 @@ impl Outgoing {
         }
     }
 
-    async fn attempt(&mut self, session: &Session<'_>, permit: &Permit<'_>) -> Outcome {
+    /// Also gives [`Attempt::found_gone`].
+    async fn attempt(&mut self, session: &Session<'_>, permit: &Permit<'_>) -> (Outcome, bool) {
         let mut attempt = Attempt {
             envelope: self.envelope.clone(),
             sequence: self.sequence,
@@ -127,9 +138,11 @@ impl Outgoing {
             withdrawn: permit.withdrawn.clone(),
             holder: session.holder.clone(),
             traceparent: self.traceparent.clone(),
+            found_gone: false,
         };
         let lane = session.lane;
-        lane.route.pipeline.attempt(&lane.shard, &mut attempt).await
+        let outcome = lane.route.pipeline.attempt(&lane.shard, &mut attempt).await;
+        (outcome, attempt.found_gone)
     }
 
     /// Tells the breaker what the outcome shows of the target, and rules on a failure.

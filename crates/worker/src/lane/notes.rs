@@ -163,6 +163,19 @@ impl<'a> Notes<'a> {
         .await
     }
 
+    /// For a note that only reports are based on, which delivery must not wait for.
+    pub async fn put_if_room(&self, sequence: u64, event_key: &str, note: &Note) -> Result<()> {
+        let event = keys::number(event_key);
+        let sequence = *lock(&self.noted).entry(event).or_insert(sequence);
+        let write = || async {
+            match self.store.put_note(sequence, event, note).await {
+                Err(Error::Full(_)) => Ok(()),
+                written => written,
+            }
+        };
+        keep_trying(self.lane, "notes", &self.end, write).await
+    }
+
     /// What a replay is to do with the event that has this note.
     pub async fn decision(&self, note: &Note) -> Result<Option<Decision>> {
         if let Some(event_key) = &note.collapsed_into

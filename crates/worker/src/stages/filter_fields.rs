@@ -10,6 +10,7 @@ use handoff_core::{ChangeType, Envelope, lock};
 
 use super::memory::RecordMemory;
 use super::records::Records;
+use super::store_failure;
 
 pub struct FilterFields {
     names: BTreeSet<String>,
@@ -47,7 +48,7 @@ impl FilterFields {
         if !is_partial || self.names.iter().all(has) || !records.can_read(event) {
             return Ok(());
         }
-        let uncarried = Box::pin(self.uncarried(records, &event.entity)).await?;
+        let uncarried = Box::pin(self.uncarried(records, &event.entity, memory)).await?;
         let is_due =
             |it: &&Uncarried| !has(&it.name) && (it.parts.is_empty() || it.parts.iter().any(has));
         let wanted = Vec::from_iter(uncarried.iter().filter(is_due).map(|it| &it.name));
@@ -66,6 +67,7 @@ impl FilterFields {
         &self,
         records: &Records,
         object: &str,
+        memory: &RecordMemory<'_>,
     ) -> Result<Arc<[Uncarried]>, Failure> {
         if let Some(known) = lock(&self.uncarried).get(object) {
             return Ok(known.clone());
@@ -93,6 +95,11 @@ impl FilterFields {
                         }),
                 );
             }
+        }
+        for field in &found {
+            let store = memory.shard.journal.memory();
+            let noted = store.note_read_for_filter(memory.route, &field.name);
+            noted.await.map_err(store_failure)?;
         }
         let found = Arc::<[_]>::from(found);
         lock(&self.uncarried).insert(object.to_owned(), found.clone());

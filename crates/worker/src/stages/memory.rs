@@ -15,7 +15,7 @@ use crate::shard::OwnedShard;
 /// never stored.
 pub struct RecordMemory<'a> {
     pub shard: &'a OwnedShard,
-    route: &'a str,
+    pub route: &'a str,
     record: Option<String>,
     pub current: Memory,
     /// What NATS holds, so that an unchanged copy costs no write.

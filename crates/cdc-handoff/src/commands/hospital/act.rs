@@ -96,7 +96,7 @@ pub async fn run(
 
     let command = Command {
         steps,
-        who: operator(),
+        who: load::operator(),
         why: options.reason,
         patience: options.wait.0,
     };
@@ -110,14 +110,6 @@ pub async fn run(
         print(summary(&report));
     }
     Ok(report.require_success(action)?)
-}
-
-/// Who is running this command, as `user@host`.
-fn operator() -> String {
-    let variables = ["HANDOFF_OPERATOR", "SUDO_USER", "USER", "LOGNAME"];
-    let user = variables.iter().find_map(|name| std::env::var(name).ok());
-    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    format!("{user}@{}", load::host_name())
 }
 
 /// One line for each way in which cases ended.

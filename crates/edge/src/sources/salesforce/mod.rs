@@ -2,6 +2,7 @@
 //! what those miss.
 
 mod allowance;
+mod cancellations;
 mod check;
 mod context;
 mod envelopes;

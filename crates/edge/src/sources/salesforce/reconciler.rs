@@ -34,6 +34,8 @@ pub struct Reconciler {
     reading: Option<Reading>,
     set_aside: SetAside,
     failures: u32,
+    /// Its last turn failed. If that run is cancelled, it needs one more turn to clear the report.
+    is_failing: bool,
 }
 
 /// The page that is being read.
@@ -63,6 +65,7 @@ impl Reconciler {
             reading: None,
             set_aside: SetAside::new(&context.shared),
             failures: 0,
+            is_failing: false,
         }
     }
 
@@ -124,6 +127,7 @@ impl Reconciler {
             lacks_deletes,
         } = page;
         run.failure = None;
+
         if lacks_deletes {
             note_missing_deletes(&self.context.name, &run, &entity, &mut position.reconciles);
         }
@@ -227,6 +231,7 @@ impl Reader for Reconciler {
             return Ok(());
         }
         match self.set_aside.next_due(pending) {
+            None if self.is_failing => return Ok(()),
             // Only another reader's turn can add a run, and this is then asked again.
             None => std::future::pending().await,
             Some(due) if due > Instant::now() => sleep_until(due).await,
@@ -240,6 +245,7 @@ impl Reader for Reconciler {
     }
 
     async fn read(&mut self, position: &mut Position) -> Result<Option<Events>, SourceError> {
+        self.is_failing = false;
         if self.reading.is_none()
             && let Some(index) = self.set_aside.choose(&position.reconciles.pending)
         {
@@ -254,7 +260,8 @@ impl Reader for Reconciler {
         };
         let pending = &position.reconciles.pending;
         let Some(index) = pending.iter().position(|run| run.id == reading.run_id) else {
-            return Ok(None);
+            // It has been cancelled.
+            return Ok(Some(no_events()));
         };
         match page {
             Ok(page) => {
@@ -262,8 +269,9 @@ impl Reader for Reconciler {
                 Ok(Some(self.journal(page, overtakers, position, index)))
             }
             Err(error) => {
-                self.handle_failure(error, &reading.object, position, index)?;
-                Ok(Some(no_events()))
+                let handled = self.handle_failure(error, &reading.object, position, index);
+                self.is_failing = handled.is_err();
+                handled.map(|()| Some(no_events()))
             }
         }
     }

@@ -12,6 +12,7 @@ use handoff_journal::MissingParent;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::cancellations;
 use super::context::OrgContext;
 use crate::error::{SourceError, SourceErrorKind};
 use crate::polling::PollCursor;
@@ -28,6 +29,7 @@ pub struct ReconcileTriggers {
     next_look: Option<Instant>,
     /// The ids of requests that the position has. Once it is stored, the state bucket can drop them.
     taken_requests: Vec<String>,
+    taken_cancellations: Vec<String>,
     taken_parents: Vec<MissingParent>,
     /// A revision of the state bucket at which nobody wanted anything of this source.
     quiet_at: Option<u64>,
@@ -40,6 +42,7 @@ impl ReconcileTriggers {
             caught_up,
             next_look: None,
             taken_requests: Vec::new(),
+            taken_cancellations: Vec::new(),
             taken_parents: Vec::new(),
             quiet_at: None,
         }
@@ -89,6 +92,10 @@ impl ReconcileTriggers {
                 if !is_covered {
                     reconciles.add(Run::backfill(Some(route.name)));
                 }
+                for run in &mut reconciles.pending {
+                    run.is_relied_on |=
+                        run.reason == Reason::Operator && run.will_read_everything();
+                }
             }
             backfilled.insert(route.id);
         }
@@ -101,17 +108,20 @@ impl ReconcileTriggers {
     async fn take_requests(&mut self, reconciles: &mut Reconciles) -> Result<bool, SourceError> {
         let Context { name, journal, .. } = &*self.context.shared;
         self.taken_requests.clear();
+        self.taken_cancellations = cancellations::take(&self.context.shared, reconciles).await?;
         let requests = journal.sources().reconcile_requests(name).await?;
-        let has_requests = !requests.is_empty();
+        let has_requests = !requests.is_empty() || !self.taken_cancellations.is_empty();
         for run in requests {
             if reconciles.knows(&run.id) {
                 self.taken_requests.push(run.id);
             } else if !reconciles.has_one_like(&run) {
-                if run.will_read_everything() {
-                    reconciles.unreported_deletes = None;
-                }
+                let is_relied_on =
+                    run.will_read_everything() && reconciles.unreported_deletes.take().is_some();
                 self.taken_requests.push(run.id.clone());
-                reconciles.add(run);
+                reconciles.add(Run {
+                    is_relied_on,
+                    ..run
+                });
             }
         }
         Ok(has_requests)
@@ -189,6 +199,9 @@ impl Reader for ReconcileTriggers {
                 .sources()
                 .remove_reconcile_request(name, &id)
                 .await?;
+        }
+        for id in std::mem::take(&mut self.taken_cancellations) {
+            journal.sources().remove_cancellation(name, &id).await?;
         }
         for parent in std::mem::take(&mut self.taken_parents) {
             journal
