@@ -6,6 +6,7 @@ mod camel;
 mod failures;
 mod hospital;
 mod idle;
+mod metered;
 mod rig;
 mod scale;
 mod speed;
@@ -47,6 +48,9 @@ const SLOW: &[&str] = &[
     "open_cases",
     "many_cases",
     "search_seconds",
+    "anypoint_capture",
+    "anypoint_memory_mib",
+    "salesforce_upserts",
     "camel",
 ];
 
@@ -148,6 +152,9 @@ async fn measure(name: &str, events: usize) -> Value {
         "search_seconds" => {
             hospital::search(if events < 60_000 { 50_000 } else { 1_000_000 }).await
         }
+        "anypoint_capture" => metered::anypoint_capture(events / 3).await,
+        "anypoint_memory_mib" => metered::anypoint_memory().await,
+        "salesforce_upserts" => metered::salesforce_upserts(10_000).await,
         "camel" => camel::capture(events).await,
         _ => {
             let size = |program| mib(std::fs::metadata(World::program(program)).unwrap().len());

@@ -22,6 +22,7 @@ routes:
   all:
     from: [accounts, shipped, products, jobs, orders]
     to: {http: {url: '$RECEIVER/hunter2', headers: {X-Key: hunter2}}}
+  upserts: {from: [mule], to: {salesforce: {object: Invoice__c, upsert: ERP_Id__c}}}
   off: {from: [jobs], transform: '{key: \"hunter2\"}', to: {stdout: {}}, enabled: false}
 ";
 
@@ -88,7 +89,9 @@ async fn the_parser_accepts_both_forms_and_real_envelopes_fit_them() {
             .map(|envelope| json!({"channel": "routes/all", "payload": envelope})),
     );
     messages.push(json!({"channel": "queues/jobs", "payload": job}));
-    messages.push(json!({"channel": "queues/mule", "payload": {"total": 1}}));
+    for channel in ["queues/mule", "routes/upserts"] {
+        messages.push(json!({"channel": channel, "payload": {"Total__c": 1}}));
+    }
     let valid = messages.len();
     for (source, field) in [
         ("accounts", "AnnualRevenue"),

@@ -16,6 +16,7 @@ mod real_orgs;
 mod release;
 mod retention;
 mod routes;
+mod salesforce_target;
 mod simulator;
 mod sources;
 mod stores;

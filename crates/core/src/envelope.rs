@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::EventFields;
+use crate::position::Reason;
 
 /// Flat REST field names and their values. Absent means leave alone; null means cleared.
 pub type Fields = serde_json::Map<String, serde_json::Value>;
@@ -159,6 +160,19 @@ impl Envelope {
         self.record_id
             .as_deref()
             .filter(|_| self.change_type != ChangeType::Event)
+    }
+
+    /// If a `salesforce` target made the change: the label that it gave its call.
+    pub fn write_label(&self) -> Option<&str> {
+        let origin = &self.transaction.as_ref()?.origin;
+        let (_, label) = origin.rsplit_once(";client=handoff/")?;
+        let is_label = label.len() == 16 && label.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_label.then_some(label)
+    }
+
+    /// Whether it is a row of a polled object, which does not say what changed it.
+    pub fn is_polled(&self) -> bool {
+        self.reason == Some(Reason::Poll.name())
     }
 
     /// Drops the field values, and marks the event so that they are read at delivery. Returns

@@ -90,6 +90,8 @@ pub struct Call {
     pub was_slow: bool,
     /// The HTTP status with which the target refused it.
     pub status: Option<u16>,
+    /// The call worked, and its answer refused this event by itself. That is no sign of an outage.
+    pub has_own_result: bool,
 }
 
 /// What a failed call did in the target.
@@ -184,6 +186,7 @@ impl Failure {
         match self.class {
             Class::Outage if self.is_ambiguous => Blame::ProbablyTarget,
             Class::Outage => Blame::Target,
+            _ if self.call.has_own_result => Blame::Event,
             _ if self.retry_after.is_some() && !self.needs_review => Blame::ProbablyTarget,
             Class::Retryable => Blame::Either,
             Class::Permanent if self.is_ambiguous => Blame::Either,

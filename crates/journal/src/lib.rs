@@ -25,6 +25,7 @@ mod notes;
 mod open;
 mod outbox;
 mod overview;
+mod own_writes;
 mod parents;
 mod provision;
 mod retention;
@@ -45,13 +46,14 @@ pub use hospital::{CaseChange, CaseKey, Census, HospitalShard, HospitalStore, Op
 pub use leases::{LEASE, Lease, LeaseStore};
 pub use losses::{LossStore, Losses};
 pub use members::{ANNOUNCE_EVERY, Member, MemberStore, Role, Roster, RouteView, RunningCall};
-pub use memory::{Memory, MemoryStore, Seed};
+pub use memory::{LastEcho, Memory, MemoryStore, Seed};
 pub use mirrors::MirrorStore;
 pub use names::Names;
 pub use nats::{Connection, ConsumerState, MINIMUM_SERVER, Published, StreamState, WriteFailure};
 pub use notes::{CallMarker, Doubt, NoteShard, StoredNotes};
 pub use outbox::Outbox;
 pub use overview::{Overview, RouteOverview};
+pub use own_writes::{OwnWriteStore, OwnWrites};
 pub use parents::ParentStore;
 pub use provision::{ForeignStream, History};
 pub use retention::{RetentionStore, Survey, Unfinished};
@@ -81,6 +83,7 @@ struct Stores {
     routes: RouteStore,
     consumers: ConsumerStore,
     memory: MemoryStore,
+    own_writes: OwnWriteStore,
     mirrors: MirrorStore,
     hospital: HospitalStore,
     leases: LeaseStore,
@@ -101,6 +104,7 @@ impl Journal {
             routes: RouteStore::new(&installation),
             consumers: ConsumerStore::new(&installation),
             memory: MemoryStore::new(&installation),
+            own_writes: OwnWriteStore::new(&installation),
             mirrors: MirrorStore::new(&installation),
             hospital: HospitalStore::new(&installation),
             leases: LeaseStore::new(&installation),
@@ -160,6 +164,11 @@ impl Journal {
     /// What routes remember about records.
     pub fn memory(&self) -> &MemoryStore {
         &self.0.memory
+    }
+
+    /// What `salesforce` targets have written.
+    pub fn own_writes(&self) -> &OwnWriteStore {
+        &self.0.own_writes
     }
 
     /// What is known of PostgreSQL mirrors.

@@ -41,6 +41,21 @@ pub struct Memory {
     /// Set while the record is deleted in its source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
+    /// Set while the last change that the route sent was one that Handoff had made.
+    #[serde(default, rename = "lastEcho", skip_serializing_if = "Option::is_none")]
+    pub last_echo: Option<LastEcho>,
+}
+
+/// A change of Handoff's own that a route has delivered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LastEcho {
+    /// A digest of what was sent, if the route has a transform.
+    pub request: Option<String>,
+    /// The event's sequence in the journal.
+    pub sequence: u64,
+    pub sent: Timestamp,
+    /// How many such changes in a row have each come after the one before was sent.
+    pub rounds: u32,
 }
 
 /// What is known of a seed field's value.
@@ -69,6 +84,7 @@ impl Memory {
             self.seeds.entry(name).or_insert_with(|| Seed::of(&value));
         }
         self.link += 1;
+        self.last_echo = None;
     }
 
     /// Sets values for an operator. They hold until a seed field is corrected.

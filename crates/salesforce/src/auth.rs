@@ -24,6 +24,7 @@ pub(crate) struct Session {
     pub token: Secret,
     pub instance_url: Url,
     pub org_id: String,
+    pub user_id: String,
     ended: AtomicBool,
 }
 
@@ -228,6 +229,12 @@ fn session_from(body: &[u8], token_url: &Url) -> Result<Session, Error> {
         token: Secret::new(granted.access_token),
         instance_url,
         org_id,
+        user_id: granted
+            .id
+            .rsplit('/')
+            .next()
+            .and_then(ids::to_18)
+            .unwrap_or_default(),
         ended: AtomicBool::new(false),
     })
 }

@@ -44,6 +44,17 @@ pub enum ErrorKind {
     Rejected,
 }
 
+/// What came of a write that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// The call was not made, or was refused as a whole.
+    CallFailed,
+    /// The call worked, and this record's own result was an error.
+    RecordRefused,
+    /// Salesforce may have carried the call out, or may still do so.
+    Unknown,
+}
+
 /// What a subscriber does after an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {
@@ -62,6 +73,7 @@ pub enum Recovery {
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
+    outcome: Outcome,
     code: String,
     retry_after: Option<Duration>,
     message: String,
@@ -78,6 +90,7 @@ impl Error {
         let message = printable(message.as_ref(), LONGEST_MESSAGE);
         Self {
             kind,
+            outcome: Outcome::CallFailed,
             code: String::new(),
             retry_after: None,
             message,
@@ -166,6 +179,14 @@ impl Error {
             retry_after,
             ..self
         }
+    }
+
+    pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
+        Self { outcome, ..self }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
     }
 
     pub fn kind(&self) -> ErrorKind {

@@ -18,12 +18,12 @@ mod rest;
 pub use decode::{
     ChangeEvent, ChangeKind, DecodeError, DecodeErrorKind, Decoded, EventSchema, Resync,
 };
-pub use error::{Error, ErrorKind, Recovery};
+pub use error::{Error, ErrorKind, Outcome, Recovery};
 pub use known::{Entity, KnownFields};
 pub use names::FieldSet;
 pub use org::Org;
-pub use pubsub::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription, Topic};
+pub use pubsub::{Fetched, MAX_CREDIT, Publication, RawEvent, Start, Subscription, Topic};
 pub use rest::{
-    Current, Cursor, Deletion, Deletions, Describe, EventFields, Field, FieldType, Page, PageQuery,
-    Row, SaveRules, Selection, Update,
+    Current, Cursor, Deletion, Deletions, Describe, EventFields, Field, FieldType, MOST_RECORDS,
+    Operation, Page, PageQuery, Row, SaveRules, Saved, Selection, Write, comparable,
 };

@@ -75,6 +75,11 @@ impl Org {
         Ok(self.clients()?.login.session().await?.org_id.clone())
     }
 
+    /// The 18-character id of the user that Handoff logs in as.
+    pub async fn user_id(&self) -> Result<String, Error> {
+        Ok(self.session().await?.user_id.clone())
+    }
+
     /// How far the org's clock is ahead of this machine's. It is known from the first login on.
     pub fn clock_ahead(&self) -> SignedDuration {
         self.clients()

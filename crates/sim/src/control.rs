@@ -46,7 +46,7 @@ async fn set_faults(org: State<Org>, body: Bytes) -> Result<()> {
 
 async fn state(org: State<Org>) -> Json<Value> {
     let calls = org.lock().calls.clone();
-    let changes = org.lock().history.len();
+    let changes = org.changes();
     Json(json!({
         "org_id": org.org_id(),
         "changes": changes,
@@ -68,6 +68,7 @@ enum Action {
         error: StreamError,
     },
     RevokeTokens {},
+    AnswerHeldWrites {},
     ExpireEvents {
         keep: usize,
     },
@@ -136,7 +137,7 @@ enum Action {
     },
     Quirks {
         entity: String,
-        quirks: Quirks,
+        quirks: Box<Quirks>,
     },
 }
 
@@ -146,6 +147,7 @@ async fn act(org: State<Org>, body: Bytes) -> Result<()> {
         Action::SilenceStreams {} => org.silence_streams(),
         Action::EndStreams { error } => org.end_streams(error),
         Action::RevokeTokens {} => org.revoke_tokens(),
+        Action::AnswerHeldWrites {} => org.answer_held_writes(),
         Action::ExpireEvents { keep } => org.expire_events(keep),
         Action::Overflow { entity } => org.overflow(&entity)?,
         Action::Wildcard { entity } => org.wildcard(&entity)?,
@@ -182,7 +184,7 @@ async fn act(org: State<Org>, body: Bytes) -> Result<()> {
         Action::OmitFromEvents { entity, name } => org.omit_from_events(&entity, &name)?,
         Action::Archive { id } => org.archive(&id)?,
         Action::Drift { id, fields } => org.drift(&id, fields)?,
-        Action::Quirks { entity, quirks } => org.quirks(&entity, |old| *old = quirks)?,
+        Action::Quirks { entity, quirks } => org.quirks(&entity, |old| *old = *quirks)?,
     }
     Ok(())
 }

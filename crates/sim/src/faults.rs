@@ -44,9 +44,19 @@ pub struct Faults {
     pub hold_queries: Option<String>,
     /// The same for Collections retrieves.
     pub hold_retrieves: bool,
-    /// The `statusCode` with which a Collections update fails, by record id. A message may follow
-    /// it, after `: `.
+    /// The `statusCode` with which a Collections write fails, by record id or by external id in lower
+    /// case. A message may follow it, after `: `.
     pub write_errors: BTreeMap<String, String>,
+    /// A Collections write is committed, then waits to answer until the fault is cleared.
+    pub hold_writes: bool,
+    /// Counts down with every Collections write, which is committed and answered with 504.
+    pub lost_write_replies: usize,
+    /// A trigger that fails spares the other records of its call.
+    pub trigger_fails_one_record: bool,
+    /// A platform event whose payload has this text is not stored, and gets an error of its own.
+    pub fail_events_with: Option<String>,
+    /// A platform event whose id is on the bus already is answered as stored, and dropped.
+    pub drop_repeated_events: bool,
 }
 
 impl Org {

@@ -23,7 +23,9 @@ pub use error::{Error, Result};
 pub use events::Sample;
 pub use faults::Faults;
 pub use oauth::{CLIENT_ID, CLIENT_SECRET, USERNAME};
-pub use org::{Announcement, Call, Change, Fields, HistoryEntry, Kind, Operation, Org, Quirks};
+pub use org::{
+    Announcement, Call, Change, Fields, HistoryEntry, Kind, Operation, Org, Quirks, Trigger,
+};
 pub use pubsub::{StreamError, SubscribeRequest};
 pub use server::{Options, Sim};
 pub use tally::Tally;

@@ -24,6 +24,8 @@ pub(crate) struct BatchLimits {
     pub size: usize,
     /// How long a call that is not full waits for more inputs.
     pub linger: Duration,
+    /// How many more times it waits as long, while each wait brings more inputs.
+    pub more_lingers: u32,
     /// The most calls in flight. A second starts only if it is full, or the first is slow.
     pub calls: usize,
 }
@@ -114,17 +116,26 @@ async fn gather<Job>(
             tokio::time::sleep(limits.linger).await;
         }
     };
-    let fill = async {
-        while let room @ 1.. = limits.size - batch.len()
-            && queue.recv_many(&mut batch, room).await > 0
-        {}
-    };
+    let mut gathered = batch.len();
     tokio::select! {
         biased;
-        () = fill => {}
+        () = fill(queue, &mut batch, limits.size) => {}
         () = last_call_ends => {}
     }
+    for _ in 0..limits.more_lingers {
+        if batch.len() == gathered || batch.len() == limits.size {
+            break;
+        }
+        gathered = batch.len();
+        let _ = tokio::time::timeout(limits.linger, fill(queue, &mut batch, limits.size)).await;
+    }
     Some(batch)
+}
+
+async fn fill<Job>(queue: &mut mpsc::UnboundedReceiver<Job>, batch: &mut Vec<Job>, size: usize) {
+    while let room @ 1.. = size - batch.len()
+        && queue.recv_many(batch, room).await > 0
+    {}
 }
 
 async fn run<Out>(

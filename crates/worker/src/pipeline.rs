@@ -1,6 +1,6 @@
 //! One attempt at one event: each stage in turn, until one fails.
 //!
-//! refetch → seeds → `when` → completion → parent → lookups → `transform` → target → `remember` → writeback
+//! echoes → refetch → seeds → `when` → completion → parent → lookups → `transform` → target → `remember` → writeback
 
 mod answers;
 mod sending;
@@ -26,6 +26,7 @@ use crate::metrics::RouteMetrics;
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
 use crate::stages::completion::Completion;
+use crate::stages::echoes::Echoes;
 use crate::stages::filter_fields::FilterFields;
 use crate::stages::lookup::Lookups;
 use crate::stages::mapping::Mapping;
@@ -52,6 +53,7 @@ pub(crate) struct Pipeline {
     metrics: RouteMetrics,
     records: Records,
     seeds: Seeds,
+    echoes: Echoes,
     filter_fields: FilterFields,
     completion: Completion,
     mapping: Mapping,
@@ -103,6 +105,7 @@ impl Pipeline {
             records: Records::new(config, org, refetcher, needed),
             filter_fields: FilterFields::new(route, &named.fields_in_when),
             completion: Completion::new(route, &named.fields),
+            echoes: Echoes::new(config, route, org, &named.fields),
             seeds,
         })
     }
@@ -203,6 +206,12 @@ impl Pipeline {
         shard: &OwnedShard,
         attempt: &mut Attempt<'_>,
     ) -> Result<Outcome, Setback> {
+        if self.echoes.watches(&attempt.envelope) {
+            let dropped = Box::pin(self.drop_echo(shard, attempt)).await;
+            if dropped.map_err(at(Stage::Filter))? {
+                return Ok(Outcome::Filtered);
+            }
+        }
         let was_delete = attempt.envelope.change_type == ChangeType::Delete;
         self.complete(shard, &mut attempt.envelope, attempt.sequence, attempt.edit)
             .await?;
@@ -255,6 +264,23 @@ impl Pipeline {
         }
         let finished = Box::pin(self.use_answer(&attempt.envelope, &answer, memory)).await;
         finished.map_err(keeping(&answer))
+    }
+
+    /// Says whether the event only repeats a `salesforce` target's write, and if so finishes with it.
+    async fn drop_echo(&self, shard: &OwnedShard, attempt: &Attempt<'_>) -> Result<bool, Failure> {
+        if !self
+            .echoes
+            .says_only_what_was_written(&shard.journal, attempt)
+            .await?
+        {
+            return Ok(false);
+        }
+        let mut memory = self.recall(shard, &attempt.envelope).await?;
+        // The target has changed the record, so it no longer holds what it was last sent.
+        memory.current.last_echo = None;
+        memory.follow_deletion(&attempt.envelope, self.keep_deleted());
+        memory.save().await?;
+        Ok(true)
     }
 
     /// Whether the route wants the event. Seeds can cost API calls, so they come after `when` unless
@@ -386,7 +412,7 @@ impl Pipeline {
         let record = envelope
             .record_id
             .as_deref()
-            .filter(|_| self.settings.reads_answers());
+            .filter(|_| self.settings.reads_answers() || self.echoes.watches(envelope));
         RecordMemory::load(shard, &self.route, record).await
     }
 }

@@ -39,6 +39,12 @@ impl Config {
         if let Target::Postgres(postgres) = &route.to {
             postgres.check(route)?;
         }
+        if let Target::Salesforce(salesforce) = &route.to {
+            salesforce.check(self, route)?;
+        }
+        if route.is_mirror() && route.may_lead_back() {
+            return Err(route.error("a mirror needs every change, so it cannot drop echoes"));
+        }
         self.check_sources_of(route)?;
         self.check_entities(route)?;
         check_statuses(route)?;

@@ -13,6 +13,7 @@ mod place;
 mod postgres;
 mod route;
 mod salesforce;
+mod salesforce_target;
 mod schema;
 mod setting;
 mod sources;
@@ -37,6 +38,7 @@ pub use place::{ConfigError, Located, Place};
 pub use postgres::{Deletes, Postgres};
 pub use route::{Record, Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
+pub use salesforce_target::{Echoes, SalesforceAction, SalesforceTarget};
 pub use schema::{file_schema, included_schema};
 pub use setting::{Secret, Setting, is_loopback};
 pub use sources::{

@@ -9,7 +9,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::values::{positive, yes};
-use super::{Expression, Located, Name, Period, Remember, Start, Target, Writeback};
+use super::{Echoes, Expression, Located, Name, Period, Remember, Start, Target, Writeback};
 use crate::hospital::{Policy, Rules};
 use crate::{Envelope, Incomplete, keys};
 
@@ -35,6 +35,9 @@ pub struct Route {
     pub to: Target,
     pub remember: Option<Remember>,
     pub writeback: Option<Writeback>,
+    /// What it does with the changes that a `salesforce` target makes. Left out, it delivers them
+    /// and stops a record that goes round and round.
+    pub echoes: Option<Echoes>,
     /// How many events of each shard may be in flight. Each key's events still go one at a time.
     #[serde(default, deserialize_with = "window")]
     #[schemars(range(min = 1, max = 1024))]
@@ -87,7 +90,9 @@ impl Route {
             .filter(|_| self.writeback.is_some())
             .flat_map(|it| it.seed.values());
         let parts = [&*when, &entities, &record].into_iter().chain(written_back);
-        Some(keys::digest(parts.chain(seeds.map(|name| &**name))))
+        let echoes = self.echoes.map(|echoes| format!("{echoes:?}"));
+        let parts = parts.chain(seeds.map(|name| &**name));
+        Some(keys::digest(parts.chain(echoes.as_deref())))
     }
     /// Whether it copies records into PostgreSQL tables, which changes some defaults.
     pub fn is_mirror(&self) -> bool {

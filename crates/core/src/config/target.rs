@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Http, Located, Nats, Postgres, Setting};
+use super::{Http, Located, Nats, Postgres, SalesforceTarget, Setting};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -12,6 +12,7 @@ pub enum Target {
     Nats(Box<NatsTarget>),
     /// A mirror of the records, or a statement for each event.
     Postgres(Box<Postgres>),
+    Salesforce(Box<Located<SalesforceTarget>>),
     /// One line of JSON for each event.
     Stdout(Stdout),
 }
@@ -22,6 +23,7 @@ impl Target {
             Self::Http(_) => "http",
             Self::Nats(_) => "nats",
             Self::Postgres(_) => "postgres",
+            Self::Salesforce(_) => "salesforce",
             Self::Stdout(_) => "stdout",
         }
     }

@@ -115,7 +115,10 @@ pub fn route(name: &str, route: &Route) -> Value {
     };
     let target = handoff_worker::describe(route);
     let payload = match target.payload {
-        Payload::One => event,
+        Payload::Fields if route.transform.is_none() => {
+            json!({"type": "object", "description": "The event's fields."})
+        }
+        Payload::One | Payload::Fields => event,
         Payload::Array => json!({"type": "array", "items": event}),
         Payload::ShapedBy(setting) => shaped_by(setting),
     };

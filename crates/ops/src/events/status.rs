@@ -297,6 +297,11 @@ impl<'a> StatusResolver<'a> {
         if !settings.concerns(envelope) {
             return Verdict::Dropped("it is not one of the route's entities");
         }
+        if self.config.may_drop_as_echo(settings, envelope) {
+            return Verdict::Unknown(
+                "it may have been dropped as an echo of a write to Salesforce",
+            );
+        }
         let takes_every_event = settings.when.is_none() && settings.writeback.is_none();
         match (event.kept_in, self.filters.get(route)) {
             (KeptIn::Journal, Some(filter)) => self.judge(filter, record, event).await,

@@ -41,7 +41,7 @@ pub fn running_out(snapshot: &Snapshot) -> Vec<Finding> {
         let effect = if calls.has_reached(API_RESERVE_FROM) {
             "Whatever needs a call waits"
         } else {
-            "Reconciles and polls pause, and other reads are gathered into few calls, which delays their events"
+            "Reconciles, polls and salesforce targets pause, and other reads are gathered into few calls, which delays their events"
         };
         let what = format!(
             "The org has used {}% of its daily API calls. {effect}.",

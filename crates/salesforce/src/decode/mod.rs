@@ -2,6 +2,7 @@
 //! follows it.
 
 mod bitmap;
+mod encode;
 mod error;
 mod header;
 mod shape;

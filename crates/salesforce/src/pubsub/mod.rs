@@ -1,12 +1,10 @@
 //! The Pub/Sub API: topics, schemas and subscriptions.
 
+mod publish;
 mod status;
 mod subscription;
 
-#[allow(
-    dead_code,
-    reason = "the service also publishes, which Handoff does not"
-)]
+#[allow(dead_code, reason = "Handoff does not use every part of the messages")]
 mod wire {
     tonic::include_proto!("eventbus.v1");
 }
@@ -21,6 +19,7 @@ use moka::future::Cache;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Response, Status};
 
+pub use publish::Publication;
 pub use subscription::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription};
 use wire::pub_sub_client::PubSubClient;
 
@@ -45,6 +44,7 @@ pub(crate) struct PubSub {
 #[derive(Clone, Debug)]
 pub struct Topic {
     pub can_subscribe: bool,
+    pub can_publish: bool,
     /// A topic with several objects has none.
     pub schema_id: Option<String>,
 }
@@ -130,6 +130,7 @@ impl Org {
         let info = info.await?;
         Ok(Topic {
             can_subscribe: info.can_subscribe,
+            can_publish: info.can_publish,
             schema_id: Some(info.schema_id).filter(|id| !id.is_empty()),
         })
     }

@@ -76,6 +76,13 @@ pub struct Field {
     sortable: bool,
     #[serde(default)]
     length: u32,
+    #[serde(default)]
+    pub(super) external_id: bool,
+    #[serde(default)]
+    pub(super) id_lookup: bool,
+    #[serde(default)]
+    pub(super) case_sensitive: bool,
+    pub(super) relationship_name: Option<String>,
     extra_type_info: Option<String>,
     pub(super) compound_field_name: Option<String>,
     /// A roll-up summary is calculated, but its formula is null.
@@ -101,7 +108,16 @@ pub struct Describe {
     pub fields: Vec<Field>,
     /// Whether Salesforce logs its deletions.
     pub(super) replicateable: bool,
+    pub access: Access,
     pub(super) learned: Learned,
+}
+
+/// What the user may do to an object's records, where Salesforce says.
+#[derive(Debug)]
+pub struct Access {
+    pub createable: Option<bool>,
+    pub updateable: Option<bool>,
+    pub deletable: Option<bool>,
 }
 
 /// The describe call's reply, as it arrives.
@@ -111,6 +127,9 @@ pub(super) struct DescribeReply {
     key_prefix: Option<String>,
     name: Option<String>,
     replicateable: Option<bool>,
+    createable: Option<bool>,
+    updateable: Option<bool>,
+    deletable: Option<bool>,
     fields: Vec<Field>,
 }
 
@@ -140,6 +159,11 @@ impl Describe {
             key_prefix: described.key_prefix,
             fields,
             replicateable: described.replicateable.unwrap_or(true),
+            access: Access {
+                createable: described.createable,
+                updateable: described.updateable,
+                deletable: described.deletable,
+            },
             learned: Learned::default(),
         }
     }

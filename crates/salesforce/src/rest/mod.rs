@@ -1,5 +1,6 @@
 //! The REST API. This file sends requests; its submodules build them and read the replies.
 
+mod before_writing;
 mod deleted;
 mod describe;
 mod event_fields;
@@ -12,8 +13,9 @@ mod row;
 mod soql;
 #[cfg(test)]
 pub(crate) mod tests;
-mod update;
 mod usage;
+mod writable;
+mod write;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -24,20 +26,23 @@ use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use before_writing::comparable;
 pub use deleted::{Deletion, Deletions};
 pub use describe::{Describe, Field, FieldType};
 pub use event_fields::EventFields;
 pub use page::{Cursor, Page, PageQuery};
 pub use retrieve::Current;
 pub use row::{Row, Selection};
-pub use update::{SaveRules, Update};
+pub use write::{MOST_RECORDS, Operation, SaveRules, Saved, Write};
 
 use crate::auth::Session;
 use crate::clock::Clock;
-use crate::{Error, ErrorKind, Org, http};
+use crate::{Error, ErrorKind, Org, Outcome, http};
 use handoff_core::lock;
 use usage::{Usage, api_usage};
 
+/// Its `client` ends the `changeOrigin` of the events that a call raises.
+const CALL_OPTIONS: &str = "Sforce-Call-Options";
 const CACHED_DESCRIBES: u64 = 256;
 const DESCRIBE_LIFETIME: Duration = Duration::from_mins(15);
 
@@ -56,7 +61,7 @@ struct Call<'a> {
     method: Method,
     /// Below the API's root, unless it is a link from Salesforce.
     path: &'a str,
-    headers: &'a [(&'static str, &'static str)],
+    headers: &'a [(&'static str, &'a str)],
     body: Option<&'a Value>,
 }
 
@@ -84,22 +89,28 @@ impl Rest {
         let mut request = self
             .client
             .request(call.method.clone(), url)
-            .bearer_auth(session.token.expose())
-            .header("Sforce-Call-Options", "client=handoff");
+            .bearer_auth(session.token.expose());
+        if !call.headers.iter().any(|(name, _)| *name == CALL_OPTIONS) {
+            request = request.header(CALL_OPTIONS, "client=handoff");
+        }
         for (name, value) in call.headers {
             request = request.header(*name, *value);
         }
         if let Some(body) = call.body {
             request = request.json(body);
         }
-        let response = request.send().await.map_err(http::no_answer)?;
+        let response = request.send().await.map_err(|cause| {
+            let was_sent = !cause.is_connect() && !cause.is_builder();
+            let error = http::no_answer(cause);
+            if was_sent { in_doubt(error) } else { error }
+        })?;
         self.observe(response.headers());
         let status = response.status();
         let retry_after = response
             .headers()
             .get(RETRY_AFTER)
             .and_then(|value| value.to_str().ok()?.parse().ok());
-        let body = http::body(response).await?;
+        let body = http::body(response).await.map_err(in_doubt)?;
         if status.is_success() {
             return Ok(body);
         }
@@ -108,7 +119,10 @@ impl Rest {
             session.end();
         }
         let retry_after = retry_after.map(|seconds: u64| Duration::from_secs(seconds.min(3600)));
-        Err(refusal::of_call(call.what, status, &body).with_retry_after(retry_after))
+        let error = refusal::of_call(call.what, status, &body).with_retry_after(retry_after);
+        // These can come from in front of the org, while the call goes on.
+        let may_go_on = matches!(status.as_u16(), 500 | 502 | 504);
+        Err(if may_go_on { in_doubt(error) } else { error })
     }
 
     fn observe(&self, headers: &HeaderMap) {
@@ -124,10 +138,12 @@ impl Rest {
 
 /// The error for a reply that does not have the documented form.
 fn unexpected(what: &str, problem: &str) -> Error {
-    Error::new(
-        ErrorKind::Transient,
-        format!("cannot {what}: Salesforce's reply {problem}"),
-    )
+    let message = format!("cannot {what}: Salesforce's reply {problem}");
+    in_doubt(Error::new(ErrorKind::Transient, message))
+}
+
+fn in_doubt(error: Error) -> Error {
+    error.with_outcome(Outcome::Unknown)
 }
 
 impl Org {
@@ -143,10 +159,8 @@ impl Org {
                         &format!("has an unexpected form near byte {}", cause.column()),
                     );
                 }
-                Error::new(
-                    ErrorKind::Unavailable,
-                    format!("cannot {}: the reply is not JSON", call.what),
-                )
+                let message = format!("cannot {}: the reply is not JSON", call.what);
+                in_doubt(Error::new(ErrorKind::Unavailable, message))
             },
         )
     }

@@ -14,7 +14,7 @@ use super::{Describe, Row, Selection, soql, unexpected};
 use crate::{Error, ErrorKind, Org, ids};
 
 /// A URI and its headers must fit 16,384 bytes.
-const LONGEST_PATH: usize = 14_000;
+pub(super) const LONGEST_PATH: usize = 14_000;
 const IDS_PER_QUERY: usize = 400;
 /// An id in a URI, with its quotes and comma.
 const ID_BYTES: usize = 27;
@@ -81,7 +81,7 @@ impl Org {
     }
 
     /// Every record of a query that cannot match more than `most`.
-    async fn query_whole(
+    pub(super) async fn query_whole(
         &self,
         describe: &Describe,
         soql: &str,

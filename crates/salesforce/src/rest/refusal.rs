@@ -5,7 +5,7 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 
 use crate::names::is_api_name;
-use crate::{Error, ErrorKind, http};
+use crate::{Error, ErrorKind, Outcome, http};
 
 /// One error in a REST reply.
 #[derive(Default, Deserialize)]
@@ -53,6 +53,7 @@ pub(super) fn of_record(what: &str, refusals: Vec<Refusal>) -> Error {
     refusal
         .error(what, "", otherwise)
         .with_excerpt(refusal.message)
+        .with_outcome(Outcome::RecordRefused)
 }
 
 impl Refusal {
@@ -90,6 +91,10 @@ impl Refusal {
             | "INVALID_QUERY_LOCATOR"
             | "UNKNOWN_EXCEPTION" => (Transient, "the call may work later"),
             "ENTITY_IS_DELETED" => (Rejected, "the record is deleted"),
+            "DUPLICATE_EXTERNAL_ID" => (Rejected, "several records have this external id"),
+            "INVALID_FIELD" if says("Foreign key external ID") => {
+                (Transient, "a parent that it names is not in the org yet")
+            }
             "INVALID_FIELD" | "INVALID_FIELD_FOR_INSERT_UPDATE" => (
                 Rejected,
                 "check the fields' API names and the user's access to them",

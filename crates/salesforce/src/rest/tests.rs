@@ -2,7 +2,7 @@ use handoff_core::failure::{Class, Failure};
 use reqwest::StatusCode;
 use serde_json::json;
 
-use super::update::{Write, fitting};
+use super::write::{Checked, next_call};
 use super::*;
 use crate::FieldSet;
 use jiff::Timestamp;
@@ -188,30 +188,31 @@ fn the_message_tells_a_passing_limit_from_a_spent_one_and_finds_a_lock_in_a_trig
 #[test]
 fn a_write_holds_200_records_of_10_objects_once_each() {
     let fit = |object: fn(usize) -> usize, id: fn(usize) -> usize| {
-        let update = |n| Update {
+        let update = |n| Write {
             object: format!("O{}", object(n)),
-            id: id(n).to_string(),
+            operation: Operation::Update,
+            key: id(n).to_string(),
             fields: Default::default(),
         };
-        let updates: Vec<_> = (0..300).map(update).collect();
-        fitting(
-            &updates
-                .iter()
-                .map(|update| Write {
-                    index: 0,
-                    id: update.id.clone(),
-                    update,
-                })
-                .collect::<Vec<_>>(),
-        )
+        let writes: Vec<_> = (0..300).map(update).collect();
+        let checked = writes.iter().map(|write| Checked {
+            index: 0,
+            key: write.key.clone(),
+            write,
+        });
+        let mut waiting = checked.collect();
+        let taken = next_call(&mut waiting).len();
+        assert_eq!(taken + waiting.len(), writes.len());
+        taken
     };
     assert_eq!(
         [
             fit(|_| 0, |n| n),
             fit(|n| n / 3, |n| n),
-            fit(|_| 0, |n| n % 7)
+            fit(|_| 0, |n| n % 7),
+            fit(|_| 0, |n| n / 2)
         ],
-        [200, 30, 7]
+        [200, 30, 7, 150]
     );
 }
 
@@ -236,7 +237,7 @@ fn calls_can_move_between_threads() {
                 drop((
                     org.page("", &query, &all).await,
                     org.retrieve("", &[], &all).await,
-                    org.update(&[], SaveRules::default()).await,
+                    org.write(&[], SaveRules::default(), None).await,
                 ));
                 drop((
                     org.find("", "", "", &all).await,

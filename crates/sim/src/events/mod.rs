@@ -138,6 +138,10 @@ impl Bus {
         replay_id(self.latest)
     }
 
+    pub fn has(&self, event_id: &str) -> bool {
+        self.log.iter().any(|stored| stored.event.id == event_id)
+    }
+
     /// Forgets all events but the last `keep`.
     pub fn expire(&mut self, keep: usize) {
         let expiring = self.log.len().saturating_sub(keep);

@@ -87,6 +87,15 @@ impl Org {
         })
     }
 
+    /// The id and the payload of each event that a topic retains.
+    pub fn published(&self, topic: &str) -> Vec<(String, Vec<u8>)> {
+        let bus = &self.lock().bus;
+        let events = bus.after(0).filter(|stored| stored.topic == topic);
+        events
+            .map(|it| (it.event.id.clone(), it.event.payload.to_vec()))
+            .collect()
+    }
+
     /// Publishes any bytes under any schema, making the topic if there is none.
     pub fn inject(&self, topic: &str, schema_json: &str, payload: &[u8]) {
         self.write(|state| {

@@ -81,6 +81,16 @@ const SITE: FieldList = &[
     ("Services__c", MultiPicklist),
 ];
 
+const INVOICE: FieldList = &[
+    ("ERP_Id__c", Text),
+    ("Account__c", Reference),
+    ("Total__c", Currency),
+    ("Status__c", Picklist),
+    ("Due__c", Date),
+    ("ERP_Updated__c", DateTime),
+    ("Revision__c", Double),
+];
+
 const USER: FieldList = &[
     ("Username", Text),
     ("Name", PersonName),
@@ -130,6 +140,7 @@ pub fn install(state: &mut State) {
         ("OpportunityLineItem", "00k", LINE_ITEM),
         ("Product2", "01t", PRODUCT),
         ("Site__c", "a00", SITE),
+        ("Invoice__c", "a01", INVOICE),
     ] {
         state.objects.push(Object::new(
             name,

@@ -7,6 +7,7 @@ mod computed;
 mod described;
 mod field;
 pub(crate) mod id;
+mod keys;
 mod object;
 mod quirks;
 mod setup;
@@ -22,7 +23,7 @@ pub use change::{Announcement, Change, HistoryEntry, Operation};
 pub(crate) use field::{Field, datetime_text, whole_seconds};
 pub use field::{Fields, Kind};
 pub(crate) use object::{Column, ColumnSource, Object, Row};
-pub use quirks::Quirks;
+pub use quirks::{Quirks, Trigger};
 
 use crate::events::Bus;
 use crate::oauth::Sessions;
@@ -68,6 +69,8 @@ pub enum Call {
     EventSchema,
     Retrieve,
     Update,
+    Upsert,
+    Delete,
     Query,
     QueryAll,
     QueryMore,
@@ -119,6 +122,11 @@ impl Org {
     /// How many calls of this kind the org has received.
     pub fn calls(&self, call: Call) -> u64 {
         self.lock().calls.get(&call).copied().unwrap_or(0)
+    }
+
+    /// How many changes the history has.
+    pub fn changes(&self) -> usize {
+        self.lock().history.len()
     }
 
     /// Every change to a record, in commit order. Seeded rows have no history.

@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 
-use super::Org;
+use serde_json::Value;
+
+use super::{Fields, Org};
 use crate::Result;
 
 /// An object's restrictions and rules. The default has none.
@@ -34,6 +36,25 @@ pub struct Quirks {
     /// A duplicate rule that only alerts matches every record, so a REST update needs
     /// `allowSave=true`.
     pub duplicate_alert: bool,
+    /// Fields that a REST write may not leave empty.
+    pub required: Vec<String>,
+    /// A write matches an external id only in its own case.
+    pub case_sensitive_keys: bool,
+    /// Describe says that the user cannot create, edit or delete its records.
+    pub read_only: bool,
+    pub trigger: Trigger,
+}
+
+/// What a trigger does to each record of a REST write, in the same transaction.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Trigger {
+    /// It sets these values, over any that were written.
+    pub sets: Fields,
+    /// It adds one to this field.
+    pub counts_in: Option<String>,
+    /// It fails if any field is given this value, and so fails the call's other records too.
+    pub fails_on: Option<Value>,
 }
 
 impl Org {

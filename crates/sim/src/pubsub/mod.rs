@@ -21,8 +21,8 @@ pub(crate) use subscription::Streams;
 pub use subscription::SubscribeRequest;
 use wire::pub_sub_server::PubSub;
 use wire::{
-    FetchRequest, FetchResponse, PublishRequest, PublishResponse, PublishResult, SchemaInfo,
-    SchemaRequest, TopicInfo, TopicRequest,
+    FetchRequest, FetchResponse, ProducerEvent, PublishRequest, PublishResponse, PublishResult,
+    SchemaInfo, SchemaRequest, TopicInfo, TopicRequest,
 };
 
 use crate::events::{Topic, uuid};
@@ -137,11 +137,9 @@ impl PubSub for Service {
                 .publishable(&topic_name)
                 .ok_or(StreamError::TopicPermission)?;
             let schema_id = layout.schema_id.clone();
-            let results = events.into_iter().map(|event| PublishResult {
-                correlation_key: event.id.clone(),
-                replay_id: state.bus.append(topic_name.clone(), event, None),
-                error: None,
-            });
+            let results = events
+                .into_iter()
+                .map(|event| state.store(&topic_name, event));
             Ok(PublishResponse {
                 results: results.collect(),
                 schema_id,
@@ -152,6 +150,23 @@ impl PubSub for Service {
 }
 
 impl State {
+    fn store(&mut self, topic: &str, event: ProducerEvent) -> PublishResult {
+        let mut result = PublishResult {
+            correlation_key: event.id.clone(),
+            ..PublishResult::default()
+        };
+        let bad_text = self.faults.fail_events_with.as_ref();
+        if bad_text.is_some_and(|text| String::from_utf8_lossy(&event.payload).contains(text)) {
+            result.error = Some(wire::Error {
+                code: wire::ErrorCode::Publish.into(),
+                msg: "The event could not be stored.".into(),
+            });
+        } else if !(self.faults.drop_repeated_events && self.bus.has(&event.id)) {
+            result.replay_id = self.bus.append(topic.into(), event, None);
+        }
+        result
+    }
+
     fn authenticate(&self, metadata: &MetadataMap) -> Result<(), StreamError> {
         let header = |key| {
             let value = metadata.get(key).and_then(|value| value.to_str().ok());

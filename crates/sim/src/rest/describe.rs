@@ -23,6 +23,9 @@ pub(super) async fn describe(
         "custom": object.name.ends_with("__c"),
         "queryable": object.supports(Call::Query).is_ok(),
         "replicateable": true,
+        "createable": !object.quirks.read_only,
+        "updateable": !object.quirks.read_only,
+        "deletable": !object.quirks.read_only,
         "fields": visible.map(|column| field(object, column)).collect::<Value>(),
     })))
 }
@@ -51,6 +54,13 @@ pub(super) async fn event_schema(
 fn field(object: &Object, column: &Column) -> Value {
     let recorded = object.described.get(&column.name).cloned();
     let mut field = recorded.unwrap_or_else(|| invented_field(&object.name, column));
+    if let Some((relationship, entities)) = object.relationship_of(column) {
+        field["relationshipName"] = relationship.into();
+        field["referenceTo"] = entities.into();
+    }
+    if object.external_id(&column.name).is_ok() {
+        field["caseSensitive"] = object.quirks.case_sensitive_keys.into();
+    }
     for (key, barred) in [
         ("filterable", &object.quirks.unfilterable),
         ("sortable", &object.quirks.unsortable),

@@ -4,9 +4,11 @@ mod collections;
 mod deleted;
 mod describe;
 mod query;
+mod save;
 mod select;
 mod setup;
 mod soql;
+mod writes;
 
 use std::collections::VecDeque;
 
@@ -14,14 +16,14 @@ use axum::extract::{self, Request};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, patch, post};
+use axum::routing::{MethodRouter, delete, get, patch, post};
 use axum::{Json, Router};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::org::{Column, Kind, Row, State};
-use crate::{Call, Error, Faults, Org, Result};
+use crate::{Call, Error, Org, Result};
 
 const MAX_HEAD_BYTES: usize = 16_384;
 
@@ -34,6 +36,8 @@ pub(crate) struct Api {
     cursors: VecDeque<query::Cursor>,
     queries: Vec<String>,
     held: usize,
+    /// How often the held writes have been let go.
+    writes_answered: u64,
     deletions_purged_at: Option<Timestamp>,
 }
 
@@ -47,6 +51,7 @@ impl Default for Api {
             cursors: VecDeque::new(),
             queries: Vec::new(),
             held: 0,
+            writes_answered: 0,
             deletions_purged_at: None,
         }
     }
@@ -58,6 +63,11 @@ impl Org {
         let api = &mut self.lock().api;
         api.used = used;
         api.allowed = allowed;
+    }
+
+    /// How many of the day's API calls are used.
+    pub fn api_calls(&self) -> u64 {
+        self.lock().api.used
     }
 
     /// Sets the day's event deliveries, as `limits` reports them. Each event that is sent adds one.
@@ -73,25 +83,29 @@ impl Org {
         self.lock().api.queries.clone()
     }
 
-    /// How many responses have read their rows and are being held, by `hold_queries` or
-    /// `hold_retrieves`.
+    /// How many responses have read their rows and are being held, by one of the `hold_` faults.
     pub fn held_responses(&self) -> usize {
         self.lock().api.held
     }
 
+    /// Lets the writes that `hold_writes` is holding answer. Later ones are held in turn.
+    pub fn answer_held_writes(&self) {
+        self.write(|state| state.api.writes_answered += 1);
+    }
+
     /// Delays a response for as long as `fault` is switched on.
-    async fn hold_while(&self, fault: impl Fn(&Faults) -> bool) {
+    async fn hold_while(&self, fault: impl Fn(&State) -> bool) {
         struct Held<'a>(&'a Org);
         impl Drop for Held<'_> {
             fn drop(&mut self) {
                 self.0.lock().api.held -= 1;
             }
         }
-        if fault(&self.lock().faults) {
+        if fault(&self.lock()) {
             self.lock().api.held += 1;
             // A guard, since a client that goes away cancels this future.
             let _held = Held(self);
-            self.until(|state| !fault(&state.faults)).await;
+            self.until(|state| !fault(state)).await;
         }
     }
 }
@@ -104,10 +118,12 @@ struct PathParameters {
     entity: String,
     #[serde(default)]
     locator: String,
+    #[serde(default)]
+    field: String,
 }
 
 pub(crate) fn routes(org: &Org) -> Router<Org> {
-    let calls: [(&str, Call, MethodRouter<Org>); 12] = [
+    let calls: [(&str, Call, MethodRouter<Org>); 14] = [
         (
             "",
             Call::Resources,
@@ -133,10 +149,12 @@ pub(crate) fn routes(org: &Org) -> Router<Org> {
             Call::Retrieve,
             post(collections::retrieve),
         ),
+        ("composite/sobjects", Call::Update, patch(writes::update)),
+        ("composite/sobjects", Call::Delete, delete(writes::delete)),
         (
-            "composite/sobjects",
-            Call::Update,
-            patch(collections::update),
+            "composite/sobjects/{entity}/{field}",
+            Call::Upsert,
+            patch(writes::upsert),
         ),
         ("query", Call::Query, get(query::query)),
         ("queryAll", Call::QueryAll, get(query::query_all)),
@@ -147,7 +165,8 @@ pub(crate) fn routes(org: &Org) -> Router<Org> {
     ];
     let mut router = Router::new();
     for (path, call, handler) in calls {
-        let handler = handler.layer(middleware::from_fn_with_state((org.clone(), call), admit));
+        let handler =
+            handler.route_layer(middleware::from_fn_with_state((org.clone(), call), admit));
         let path = format!("/services/data/{{version}}/{path}");
         router = router.route(&format!("{path}/"), handler.clone());
         router = router.route(&path, handler);

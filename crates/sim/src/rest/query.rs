@@ -20,6 +20,7 @@ pub(super) struct Cursor {
     id: String,
     entity: String,
     columns: Vec<Column>,
+    parents: Vec<soql::ParentColumn>,
     rows: Vec<Row>,
     page_size: usize,
 }
@@ -76,8 +77,9 @@ async fn run(
     let page = org
         .lock()
         .first_page(&path.version, text, with_deleted, page_size);
-    org.hold_while(|faults| {
-        faults
+    org.hold_while(|state| {
+        state
+            .faults
             .hold_queries
             .as_ref()
             .is_some_and(|part| text.contains(part))
@@ -112,6 +114,7 @@ impl State {
             id,
             entity,
             columns: query.columns.into_iter().cloned().collect(),
+            parents: query.parents,
             rows,
             page_size,
         };
@@ -176,8 +179,20 @@ impl Cursor {
         }
         let records = self.rows[offset..end]
             .iter()
-            .map(|row| record_json(version, &self.entity, &self.columns, row));
+            .map(|row| self.record(state, version, row));
         page["records"] = records.collect();
         page
+    }
+
+    fn record(&self, state: &State, version: &str, row: &Row) -> Value {
+        let mut record = record_json(version, &self.entity, &self.columns, row);
+        for parent in &self.parents {
+            let object = state.objects.iter().find(|it| it.name == parent.entity);
+            let row = object.and_then(|it| it.rows.get(row.get(&parent.lookup).as_str()?));
+            let columns = std::slice::from_ref(&parent.column);
+            let json = row.map(|row| record_json(version, &parent.entity, columns, row));
+            record[&parent.relationship] = json.into();
+        }
+        record
     }
 }

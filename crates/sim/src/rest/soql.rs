@@ -16,10 +16,40 @@ pub struct Query<'a> {
     pub object: &'a Object,
     /// None for `COUNT()`.
     pub columns: Vec<&'a Column>,
+    pub parents: Vec<ParentColumn>,
     pub filter: Filter<'a>,
     /// Each column, and whether it is descending.
     pub order: Vec<(&'a Column, bool)>,
     pub limit: usize,
+}
+
+/// A field of a parent, as in `Account.Name`.
+pub struct ParentColumn {
+    pub relationship: String,
+    pub lookup: Column,
+    pub entity: String,
+    pub column: Column,
+}
+
+impl ParentColumn {
+    fn new(child: &Object, relationship: &str, field: &str, objects: &[Object]) -> Result<Self> {
+        let (lookup, entities) = child.relationship(relationship)?;
+        let parent = objects
+            .iter()
+            .find(|object| entities == [object.name.as_str()]);
+        let parent = parent.ok_or_else(|| {
+            Error::new(
+                "INVALID_FIELD",
+                format!("No such column '{field}' on entity 'Name'."),
+            )
+        })?;
+        Ok(Self {
+            relationship: relationship.into(),
+            lookup: lookup.clone(),
+            entity: parent.name.clone(),
+            column: parent.visible_column(field)?.clone(),
+        })
+    }
 }
 
 /// A `WHERE` clause.
@@ -60,7 +90,12 @@ pub fn parse<'a>(text: &str, objects: &'a [Object]) -> Result<Query<'a>> {
         )
     })?;
     let mut columns: Vec<&Column> = Vec::new();
+    let mut parents = Vec::new();
     for name in names {
+        if let Some((relationship, field)) = name.split_once('.') {
+            parents.push(ParentColumn::new(object, relationship, field, objects)?);
+            continue;
+        }
         let column = object.visible_column(&name)?;
         if columns.iter().any(|selected| selected.name == column.name) {
             return Err(Error::new(
@@ -95,6 +130,7 @@ pub fn parse<'a>(text: &str, objects: &'a [Object]) -> Result<Query<'a>> {
         None => Ok(Query {
             object,
             columns,
+            parents,
             filter,
             order,
             limit,

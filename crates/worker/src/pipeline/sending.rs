@@ -9,6 +9,7 @@ use handoff_core::{ChangeType, Envelope, Incomplete};
 use super::{Pipeline, at};
 use crate::attempt::Attempt;
 use crate::scope::Scope;
+use crate::stages::echoes::Admission;
 use crate::stages::lost::{self, LostRecords};
 use crate::stages::memory::RecordMemory;
 use crate::stages::parent;
@@ -18,7 +19,7 @@ type Reply = Result<Answer, Rejection>;
 
 impl Pipeline {
     /// Sends the event, and creates its record again if the target has lost that. `None` if the
-    /// record turns out to be gone from both sides.
+    /// record turns out to be gone from both sides, or the event to be an echo.
     pub(super) async fn deliver(
         &self,
         attempt: &mut Attempt<'_>,
@@ -26,7 +27,7 @@ impl Pipeline {
     ) -> Result<Option<Reply>, Setback> {
         match &self.remember {
             Some(remember) => Box::pin(self.deliver_linked(&remember.lost, attempt, memory)).await,
-            None => self.map_and_send(attempt, memory).await.map(Some),
+            None => self.map_and_send(attempt, memory).await,
         }
     }
 
@@ -40,7 +41,7 @@ impl Pipeline {
         let may_create = lost.may_create(attempt.withdrawn.is_none()) && has_failed_before;
         let is_delete = attempt.envelope.change_type == ChangeType::Delete;
         let reply = match self.map_and_send(attempt, memory).await? {
-            Err(Rejection::Failed(failure))
+            Some(Err(Rejection::Failed(failure)))
                 if !is_delete && lost.is_loss(&failure, &memory.current) =>
             {
                 if may_create {
@@ -49,7 +50,7 @@ impl Pipeline {
                     Some(Err(lost::unconfirmed(failure).into()))
                 }
             }
-            reply => Some(reply),
+            reply => reply,
         };
         if matches!(reply, Some(Ok(_))) {
             lost.target_works();
@@ -83,7 +84,10 @@ impl Pipeline {
             }
         }
         memory.current.forget();
-        let reply = match self.map_and_send(attempt, memory).await? {
+        let Some(reply) = self.map_and_send(attempt, memory).await? else {
+            return Ok(None);
+        };
+        let reply = match reply {
             Err(Rejection::Failed(failure))
                 if failure.class == Class::Permanent && failure.is_ambiguous =>
             {
@@ -109,7 +113,7 @@ impl Pipeline {
         &self,
         attempt: &Attempt<'_>,
         memory: &mut RecordMemory<'_>,
-    ) -> Result<Reply, Setback> {
+    ) -> Result<Option<Reply>, Setback> {
         let envelope = &attempt.envelope;
         let mut scope = Scope {
             remembered: memory.values(),
@@ -132,6 +136,14 @@ impl Pipeline {
             .body(envelope, &scope)
             .await
             .map_err(at(Stage::Transform))?;
+        let mut echo = None;
+        if self.echoes.watches(envelope) {
+            let admission = Box::pin(self.echoes.admit(attempt, body.as_ref(), memory)).await;
+            match admission.map_err(at(Stage::Filter))? {
+                Admission::Send(sent) => echo = sent,
+                Admission::Drop => return Ok(None),
+            }
+        }
         let delivery = Arc::new(Delivery {
             envelope: envelope.clone(),
             body,
@@ -157,7 +169,12 @@ impl Pipeline {
             }
             _ => {}
         }
-        Ok(reply)
+        if echo.is_some() && reply.is_ok() {
+            memory.current.last_echo = echo;
+            // Without it, the next echo is delivered, which is better than to send this one again.
+            let _ = memory.save().await;
+        }
+        Ok(Some(reply))
     }
 
     async fn parent(

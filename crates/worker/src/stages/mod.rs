@@ -1,6 +1,7 @@
 //! What a route does to an event before and after its target.
 
 pub mod completion;
+pub mod echoes;
 pub mod filter_fields;
 pub mod lookup;
 pub mod lost;

@@ -27,6 +27,7 @@ use crate::shard::OwnedShard;
 const BATCH: BatchLimits = BatchLimits {
     size: 2000,
     linger: Duration::from_millis(10),
+    more_lingers: 0,
     calls: 1,
 };
 /// Past `api_share`, an object is read this seldom.

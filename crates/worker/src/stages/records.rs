@@ -21,6 +21,7 @@ use crate::batch::{BatchLimits, Batcher};
 const BATCH: BatchLimits = BatchLimits {
     size: 100,
     linger: Duration::from_millis(200),
+    more_lingers: 0,
     calls: 1,
 };
 

@@ -6,7 +6,7 @@ use handoff_core::config::{self, Config, ConfigError};
 use handoff_core::failure::Failure;
 use handoff_core::{ChangeType, Envelope, Fields, field, keys};
 use handoff_journal::Memory;
-use handoff_salesforce::{FieldSet, Org, SaveRules, Update};
+use handoff_salesforce::{FieldSet, MOST_RECORDS, Operation, Org, SaveRules, Write};
 use serde_json::Value;
 
 use super::memory::RecordMemory;
@@ -15,13 +15,14 @@ use super::{ANSWER_VARIABLES, NamedPrograms};
 use crate::batch::{BatchLimits, Batcher};
 
 const BATCH: BatchLimits = BatchLimits {
-    size: 200,
+    size: MOST_RECORDS,
     linger: Duration::from_millis(50),
+    more_lingers: 0,
     calls: 1,
 };
 /// Salesforce sets these on every write.
-const AUDIT_FIELDS: [&str; 3] = ["LastModifiedDate", "LastModifiedById", "SystemModstamp"];
-/// How the origin of a change ends if Handoff made it.
+pub const AUDIT_FIELDS: [&str; 3] = ["LastModifiedDate", "LastModifiedById", "SystemModstamp"];
+/// How the origin of a change ends if a writeback made it.
 const OUR_ORIGIN: &str = ";client=handoff";
 
 pub struct Writeback {
@@ -33,7 +34,7 @@ pub struct Writeback {
     /// The fields that any route's writes change.
     all_fields: FieldSet,
     seeds: Seeds,
-    writes: Batcher<Update, Result<(), Failure>>,
+    writes: Batcher<Write, Result<(), Failure>>,
 }
 
 impl Writeback {
@@ -175,9 +176,10 @@ impl Writeback {
             .object
             .clone()
             .unwrap_or_else(|| envelope.entity.clone());
-        let update = Update {
+        let update = Write {
             object,
-            id,
+            operation: Operation::Update,
+            key: id,
             fields: fields.clone(),
         };
         self.writes.submit(update, &memory.shard.lease).await??;
@@ -187,12 +189,12 @@ impl Writeback {
     }
 }
 
-async fn update(org: Org, updates: Vec<Update>, rules: SaveRules) -> Vec<Result<(), Failure>> {
-    let results = org.update(&updates, rules).await.into_iter();
+async fn update(org: Org, updates: Vec<Write>, rules: SaveRules) -> Vec<Result<(), Failure>> {
+    let results = org.write(&updates, rules, None).await.into_iter();
     let results = results.map(|result| match result {
         // A record that has been deleted since has nowhere to hold the outcome.
         Err(error) if error.code() == "ENTITY_IS_DELETED" => Ok(()),
-        result => result.map_err(Failure::from),
+        result => result.map(drop).map_err(Failure::from),
     });
     results.collect()
 }
@@ -207,7 +209,7 @@ fn digest(value: &Value) -> String {
     keys::digest([value.to_string().as_str()])
 }
 
-/// Whether Handoff made the change.
+/// Whether a writeback made the change.
 pub fn is_ours(envelope: &Envelope) -> bool {
     let transaction = envelope.transaction.as_ref();
     transaction.is_some_and(|transaction| transaction.origin.ends_with(OUR_ORIGIN))

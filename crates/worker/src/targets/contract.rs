@@ -186,6 +186,8 @@ pub enum Payload {
     /// One event's body.
     #[default]
     One,
+    /// What the transform gives or, without one, the event's fields.
+    Fields,
     /// An array of events' bodies.
     Array,
     /// Whatever the named setting makes of them.

@@ -9,6 +9,8 @@ mod driver;
 mod http;
 mod nats;
 mod postgres;
+mod salesforce;
+mod shown;
 mod stdout;
 
 use handoff_core::config::{self, ConfigError};
@@ -46,6 +48,7 @@ fn kind_of(route: &config::Route) -> &dyn Kind {
         config::Target::Http(settings) => &**settings,
         config::Target::Nats(settings) => &**settings,
         config::Target::Postgres(settings) => &**settings,
+        config::Target::Salesforce(settings) => &**settings,
         config::Target::Stdout(settings) => settings,
     }
 }

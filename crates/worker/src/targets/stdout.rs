@@ -19,6 +19,7 @@ use crate::batch::BatchLimits;
 const BATCH: BatchLimits = BatchLimits {
     size: 1024,
     linger: Duration::ZERO,
+    more_lingers: 0,
     calls: 1,
 };
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -152,6 +152,7 @@ impl Target for Batched {
         let batch = Some(BatchLimits {
             size: self.size,
             linger: LINGER,
+            more_lingers: 0,
             calls: OVERLAPPING_BATCHES,
         });
         Pacing {

@@ -32,6 +32,7 @@ const PACING: Pacing = Pacing {
     batch: Some(BatchLimits {
         size: 1024,
         linger: Duration::ZERO,
+        more_lingers: 0,
         calls: 1,
     }),
     rate: None,
