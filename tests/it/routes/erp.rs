@@ -165,7 +165,9 @@ async fn the_example_keeps_an_erp_in_step() {
             .json();
         let statuses = history["events"][0]["routes"].as_array().unwrap();
         let created = statuses.iter().find(|it| it["route"] == route).unwrap();
-        assert_eq!(created["status"], "SUCCEEDED", "{created}");
+        // A line that had to wait for its order was a case meanwhile.
+        let status = created["status"].as_str().unwrap();
+        assert!(["SUCCEEDED", "RESOLVED"].contains(&status), "{created}");
     }
 }
 
