@@ -5,8 +5,9 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
     cargo install --locked --path crates/cdc-handoff --root /out
 
 FROM debian:trixie-slim
-# Salesforce and targets are checked against the system's roots.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/*
+# Salesforce and targets are checked against the system's roots. The Kafka client links to OpenSSL and zlib.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3t64 zlib1g \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /out/bin/ /usr/local/bin/
 USER 65532:65532
 # Mount handoff.yaml here. The image has no nats-server, so the file must set nats.url.

@@ -66,6 +66,14 @@ download_nats_server() {
 # Debian keeps the server's programs off PATH. The tests look there too.
 has_postgres() { { have initdb && have postgres; } || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; }
 
+# apt_install PACKAGE...
+apt_install() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2 &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >&2
+}
+
 # The tests start servers of their own, so only the programs are needed.
 provide_postgres() {
   has_postgres && return
@@ -73,13 +81,34 @@ provide_postgres() {
   ((EUID == 0)) || as_root=(sudo)
   say "Installing PostgreSQL with the system's package manager"
   if have apt-get; then
-    "${as_root[@]}" sh -c 'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql' >&2
+    apt_install postgresql
   elif have dnf; then
     "${as_root[@]}" dnf install -y -q postgresql-server >&2
   elif have brew; then
     brew install postgresql@17 >&2 && PATH=$(brew --prefix postgresql@17)/bin:$PATH
   fi || true
   has_postgres || fail "cannot install PostgreSQL: put its initdb and postgres on PATH"
+}
+
+# What building librdkafka takes, besides a C compiler. On macOS, Homebrew's OpenSSL is found without pkg-config.
+provide_kafka_build_tools() {
+  have apt-get || return 0
+  { have make && have c++ && have pkg-config && pkg-config --exists openssl; } ||
+    apt_install make g++ pkg-config libssl-dev
+}
+
+# Puts the Kafka broker's jars and the tests' Java client in tests/kafka/target. Warnings fail, so this is Java's lint too.
+provide_kafka() {
+  local built=tests/kafka/target
+  [[ $built/classes/Peer.class -nt tests/kafka/Peer.java && $built/classes/Peer.class -nt tests/kafka/pom.xml ]] && return
+  { have mvn && have javac; } || ! have apt-get || apt_install maven default-jdk-headless
+  need javac "install a JDK, 17 or later"
+  need mvn "install Maven"
+  say "Installing Kafka in $built"
+  rm -rf "$built"
+  mvn -B -q -f tests/kafka/pom.xml package >&2
+  # Some of the jars' manifests name other jars that are optional.
+  javac -Xlint:all,-path -Werror -proc:none -cp "$built/dependency/*" -d "$built/classes" tests/kafka/Peer.java
 }
 
 # The releases of jq that the tests compare expressions with, each on PATH as jq-VERSION.

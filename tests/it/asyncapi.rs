@@ -14,6 +14,7 @@ sources:
   products: {poll: {object: Product2, every: 200ms}, start: backfill}
   jobs: {queue: {stream: JOBS, subject: 'jobs.>'}}
   mule: {anypoint_mq: {$MQ, queue: jobs}, enabled: false}
+  events: {kafka: {brokers: ['hunter2:9092'], topic: events}, enabled: false}
   orders:
     poll: {every: 200ms, http: {url: '$API/path-hunter2?key=hunter2', auth: {bearer: hunter2}, rows: .items}}
     start: backfill
@@ -23,6 +24,7 @@ routes:
     from: [accounts, shipped, products, jobs, orders]
     to: {http: {url: '$RECEIVER/hunter2', headers: {X-Key: hunter2}}}
   upserts: {from: [mule], to: {salesforce: {object: Invoice__c, upsert: ERP_Id__c}}}
+  lake: {from: [events], to: {kafka: {brokers: ['hunter2:9092'], topic: lake}}, enabled: false}
   off: {from: [jobs], transform: '{key: \"hunter2\"}', to: {stdout: {}}, enabled: false}
 ";
 
@@ -89,7 +91,7 @@ async fn the_parser_accepts_both_forms_and_real_envelopes_fit_them() {
             .map(|envelope| json!({"channel": "routes/all", "payload": envelope})),
     );
     messages.push(json!({"channel": "queues/jobs", "payload": job}));
-    for channel in ["queues/mule", "routes/upserts"] {
+    for channel in ["queues/mule", "queues/events", "routes/upserts"] {
         messages.push(json!({"channel": channel, "payload": {"Total__c": 1}}));
     }
     let valid = messages.len();

@@ -9,6 +9,7 @@ mod delivery;
 mod deploy;
 mod harness;
 mod hospital;
+mod kafka;
 mod operations;
 mod postgres;
 mod programs;

@@ -80,6 +80,11 @@ pub enum ChangeType {
 }
 
 impl ChangeType {
+    /// Whether an event of this type, from this topic, is a change to a Salesforce record. Kafka's
+    /// tombstones are the only deletes that are not.
+    pub fn is_of_record(self, topic: &str) -> bool {
+        self != Self::Event && !topic.starts_with(crate::config::KAFKA_ORIGIN)
+    }
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Create => "CREATE",
@@ -159,7 +164,7 @@ impl Envelope {
     pub fn refetchable(&self) -> Option<&str> {
         self.record_id
             .as_deref()
-            .filter(|_| self.change_type != ChangeType::Event)
+            .filter(|_| self.change_type.is_of_record(&self.topic))
     }
 
     /// If a `salesforce` target made the change: the label that it gave its call.

@@ -8,7 +8,7 @@ use handoff_sim::{StreamError, mq};
 use serde_json::{Value, json};
 
 use super::rig::{Api, POLL_API, crash, jobs, journal, journaled, polled, send, through};
-use crate::support::{Process, Proxy, World, eventually};
+use crate::support::{Kafka, Process, Proxy, Topic, World, eventually};
 
 /// Two events, their position, the checkpoint, two acknowledgements or remembered rows, and the next write.
 const STEPS: usize = 7;
@@ -26,6 +26,7 @@ enum Kind {
     Platform,
     Queue,
     AnypointMq,
+    Kafka,
     Object,
     Http,
 }
@@ -35,6 +36,7 @@ struct Feed {
     kind: Kind,
     world: World,
     api: Api,
+    topic: Option<Topic>,
     yaml: String,
     sent: usize,
 }
@@ -42,7 +44,12 @@ struct Feed {
 impl Feed {
     async fn new(kind: Kind, journal: &str) -> Self {
         let api = Api::start().await;
+        let topic = match kind {
+            Kind::Kafka => Some(readable_topic().await),
+            _ => None,
+        };
         let source = match kind {
+            Kind::Kafka => &format!("kafka: {{{}}}", topic.as_ref().unwrap().keys_as("limited")),
             Kind::Changes => "topic: /data/Product2ChangeEvent",
             Kind::Platform => "topic: /event/Order_Shipped__e",
             Kind::Queue => "queue: {stream: JOBS}",
@@ -62,6 +69,7 @@ impl Feed {
             kind,
             world,
             api,
+            topic,
             yaml,
             sent: 0,
         }
@@ -73,7 +81,7 @@ impl Feed {
         match self.kind {
             Kind::Changes | Kind::Platform => self.world.subscribed(1).await,
             Kind::Object | Kind::Http => polled(&self.world).await,
-            Kind::Queue | Kind::AnypointMq => {}
+            Kind::Queue | Kind::AnypointMq | Kind::Kafka => {}
         }
         self.send(1, "-").await;
         self.has_each_once().await;
@@ -82,7 +90,7 @@ impl Feed {
 
     async fn send(&mut self, count: usize, padding: &str) {
         let sim = &self.world.sim;
-        let mut jobs = Vec::new();
+        let (mut jobs, mut messages) = (Vec::new(), Vec::new());
         for number in self.sent..self.sent + count {
             let item = json!({"Name": number.to_string(), "Description": padding});
             match self.kind {
@@ -92,6 +100,7 @@ impl Feed {
                     sim.publish("/event/Order_Shipped__e", event, None).unwrap();
                 }
                 Kind::Queue => jobs.push(json!({"recordType": "Job", "message": item}).to_string()),
+                Kind::Kafka => messages.push(json!({"value": item})),
                 Kind::AnypointMq => sim.mq().publish("jobs", mq::Message::new(item)).unwrap(),
                 Kind::Http => self
                     .api
@@ -99,6 +108,9 @@ impl Feed {
             }
         }
         send(&self.world, "jobs.new", &jobs).await;
+        if let Some(topic) = &self.topic {
+            topic.send(messages).await;
+        }
         self.sent += count;
     }
 
@@ -136,6 +148,7 @@ impl Feed {
             Kind::Queue | Kind::AnypointMq => {
                 eventually("every acknowledgement", async || self.queued().await == 0).await
             }
+            Kind::Kafka => self.topic.as_ref().unwrap().has_no_lag("crm-feed").await,
             Kind::Changes | Kind::Platform => {}
         }
         self.has_each_once().await;
@@ -164,6 +177,7 @@ impl Feed {
                 self.world.sim.cut_streams();
             }
             Kind::Object => self.world.sim.faults(|faults| faults.rest_outage = is_out),
+            Kind::Kafka => self.topic.as_ref().unwrap().set_forbidden(is_out).await,
             Kind::AnypointMq => self.world.sim.mq().faults(|faults| faults.outage = is_out),
             Kind::Http if is_out => self.api.server.down().await,
             Kind::Http => self.api.server.up().await,
@@ -177,6 +191,15 @@ impl Feed {
             Kind::Queue => {}
         }
     }
+}
+
+/// Its outage is the loss of the right to read it, since other tests share the broker.
+async fn readable_topic() -> Topic {
+    let kafka = Kafka::shared().await;
+    let topic = kafka.topic(1).await;
+    topic.set_forbidden(false).await;
+    kafka.allow_limited("read", "group", "crm-feed").await;
+    topic
 }
 
 async fn kill_9_at_each_step(kind: Kind) {
@@ -281,4 +304,4 @@ macro_rules! suite {
 }
 
 suite!(changes: Changes, platform: Platform, queue: Queue, object: Object, http: Http);
-suite!(anypoint_mq: AnypointMq);
+suite!(anypoint_mq: AnypointMq, kafka: Kafka);

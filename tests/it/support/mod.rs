@@ -2,6 +2,7 @@
 
 mod damage;
 mod inspector;
+mod kafka;
 mod nats;
 mod port;
 mod postgres;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use damage::{Damage, spoil_settings, stream_folder};
 pub use inspector::{Inspector, committed, transactions};
+pub use kafka::{Kafka, Topic};
 pub use nats::Nats;
 pub use port::Port;
 pub use postgres::Postgres;

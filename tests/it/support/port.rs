@@ -24,6 +24,10 @@ impl Port {
         };
         (0..1000).find_map(claim).expect("no free port")
     }
+
+    pub fn number(&self) -> u16 {
+        self.0.local_addr().unwrap().port()
+    }
 }
 
 impl fmt::Display for Port {

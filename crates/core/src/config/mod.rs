@@ -7,6 +7,7 @@ mod endpoint;
 mod expression;
 mod file;
 mod http;
+mod kafka;
 mod lookup;
 mod notify;
 mod place;
@@ -32,6 +33,10 @@ pub use endpoint::{Auth, ClientAuth, OAuth, Rate};
 pub use expression::{Expression, Piece};
 pub use file::Includer;
 pub use http::{Batch, Http, Method, OnUnknown, Tasks};
+pub use kafka::{
+    KAFKA_ORIGIN, KafkaCluster, KafkaSource, KafkaTarget, KafkaTopic, Sasl, SaslMechanism,
+    SchemaRegistry,
+};
 pub use lookup::{Lookup, RecordLookup};
 pub use notify::{Notify, NotifyFormat};
 pub use place::{ConfigError, Located, Place};

@@ -3,12 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Http, Located, Nats, Postgres, SalesforceTarget, Setting};
+use super::{Http, KafkaTarget, Located, Nats, Postgres, SalesforceTarget, Setting};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Target {
     Http(Box<Http>),
+    Kafka(Box<KafkaTarget>),
     Nats(Box<NatsTarget>),
     /// A mirror of the records, or a statement for each event.
     Postgres(Box<Postgres>),
@@ -21,6 +22,7 @@ impl Target {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Http(_) => "http",
+            Self::Kafka(_) => "kafka",
             Self::Nats(_) => "nats",
             Self::Postgres(_) => "postgres",
             Self::Salesforce(_) => "salesforce",

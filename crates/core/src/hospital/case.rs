@@ -116,7 +116,7 @@ impl Case {
 
     /// Whether the event is about a record, whose current state can be read in its place.
     pub fn is_refetchable(&self) -> bool {
-        self.record_id.is_some() && self.change_type != ChangeType::Event
+        self.record_id.is_some() && self.change_type.is_of_record(&self.topic)
     }
 
     /// How the case was resolved, if it was.

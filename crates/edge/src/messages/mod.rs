@@ -198,20 +198,63 @@ impl Mapper {
         } else {
             self.key.text(&input).await?
         };
-        let sequence_key = match key {
-            Some(key) if is_name(&key) => key,
-            Some(key) => keys::digest([key.as_str()]),
-            None => self.name.clone(),
-        };
+
         Ok(Mapped {
             time: self.find_time(&input).await?,
             id: self.id.text(&input).await?,
             correlation_id: self.correlation_id.text(&input).await?,
-            sequence_key,
+            sequence_key: self.sequence_key(key),
             record_id,
             entity,
             fields,
         })
+    }
+
+    /// The parts of a message that has no body, and says that something has been deleted. Settings
+    /// are written for bodies, so one that fails or finds nothing gives way to its default.
+    #[cfg(feature = "kafka")]
+    pub async fn map_deletion(
+        &self,
+        default_entity: &str,
+        fields: Fields,
+        variables: &[&Value],
+    ) -> Result<Mapped, SourceError> {
+        let input = GetterInput {
+            message: &Value::Null,
+            fields: &Fields::new(),
+            variables,
+        };
+        let if_any = |found: Result<Option<String>, Failure>| match found {
+            Err(failure) if failure.class != Class::Permanent => {
+                Err(SourceError::new(SourceErrorKind::Transient, failure.error))
+            }
+            found => Ok(found.unwrap_or_default()),
+        };
+        let entity = if_any(find_name(&self.entity, "entity", &input).await)?;
+        let record_id = if_any(find_name(&self.record_id, "record_id", &input).await)?;
+        let key = if self.settings.key == Key::Record {
+            record_id.clone()
+        } else {
+            if_any(self.key.text(&input).await)?
+        };
+        Ok(Mapped {
+            // An id that it shared with the message that it deletes would make it a repeat.
+            id: None,
+            time: None,
+            correlation_id: None,
+            sequence_key: self.sequence_key(key),
+            entity: entity.unwrap_or_else(|| default_entity.to_owned()),
+            record_id,
+            fields,
+        })
+    }
+
+    fn sequence_key(&self, key: Option<String>) -> String {
+        match key {
+            Some(key) if is_name(&key) => key,
+            Some(key) => keys::digest([key.as_str()]),
+            None => self.name.clone(),
+        }
     }
 
     async fn find_fields(&self, message: &Value, variables: &[&Value]) -> Result<Fields, Failure> {

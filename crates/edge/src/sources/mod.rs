@@ -2,6 +2,8 @@
 
 mod anypoint_mq;
 mod http_poll;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod queue;
 mod salesforce;
 
@@ -27,6 +29,10 @@ pub fn build(
         Origin::Object(poll) => salesforce::object(name, settings, poll, org),
         Origin::Queue(queue) => queue::build(name, settings, queue, config),
         Origin::AnypointMq(queue) => anypoint_mq::build(name, settings, queue),
+        #[cfg(feature = "kafka")]
+        Origin::Kafka(topic) => kafka::build(name, settings, topic, config),
+        #[cfg(not(feature = "kafka"))]
+        Origin::Kafka(topic) => Err(topic.cluster().not_built_in()),
         Origin::Http(poll) => http_poll::build(name, settings, poll),
     }
 }

@@ -94,7 +94,7 @@ impl SourceStore {
             return Ok(Vec::new());
         };
         let stored: PositionMessage<serde::de::IgnoredAny> = message.decode()?;
-        Ok(stored.ahead.0.into_iter().collect())
+        Ok(stored.ahead.keys.into_iter().collect())
     }
 
     /// Reads where a source left off, and makes a writer that works while `lease` is held.

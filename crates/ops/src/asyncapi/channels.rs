@@ -1,6 +1,6 @@
 //! The document's channels: queues that Handoff reads, the journal's subjects, and routes.
 
-use handoff_core::config::{AnypointMq, Config, Queue, Route, Source};
+use handoff_core::config::{AnypointMq, Config, KafkaSource, Queue, Route, Source};
 use handoff_worker::Payload;
 use serde_json::{Map, Value, json};
 
@@ -60,11 +60,22 @@ pub fn queue(name: &str, source: &Source, queue: &Queue) -> Value {
 /// The messages that an Anypoint MQ source expects.
 pub fn anypoint_mq(name: &str, source: &Source, queue: &AnypointMq) -> Value {
     let about = format!("Messages in the Anypoint MQ queue {}.", queue.queue);
-    let payload = match source.mapping.fields {
+    taken_by(name, source, &about, whole_message_payload(source))
+}
+
+/// The messages that a Kafka source expects.
+pub fn kafka(name: &str, source: &Source, kafka: &KafkaSource) -> Value {
+    let about = format!("Messages in the Kafka topic {}.", kafka.topic);
+    let mut channel = taken_by(name, source, &about, whole_message_payload(source));
+    channel["bindings"] = json!({"kafka": {"topic": kafka.topic.as_str()}});
+    channel
+}
+
+fn whole_message_payload(source: &Source) -> Value {
+    match source.mapping.fields {
         Some(_) => json!({"description": ANY_JSON}),
         None => json!({"type": "object", "description": "Becomes fields."}),
-    };
-    taken_by(name, source, &about, payload)
+    }
 }
 
 /// A channel that others publish to, and that a source reads.

@@ -47,6 +47,7 @@ pub async fn describe(config: &Config) -> Result<Description> {
         let taken = match &source.origin {
             Origin::Queue(queue) => Some(channels::queue(name, source, queue)),
             Origin::AnypointMq(queue) => Some(channels::anypoint_mq(name, source, queue)),
+            Origin::Kafka(kafka) => Some(channels::kafka(name, source, kafka)),
             _ => None,
         };
         channels.extend(taken.map(|channel| (format!("queues/{name}"), channel)));

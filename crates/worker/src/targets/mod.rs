@@ -7,6 +7,7 @@ mod contract;
 mod delivery;
 mod driver;
 mod http;
+mod kafka;
 mod nats;
 mod postgres;
 mod salesforce;
@@ -46,6 +47,7 @@ trait Kind {
 fn kind_of(route: &config::Route) -> &dyn Kind {
     match &route.to {
         config::Target::Http(settings) => &**settings,
+        config::Target::Kafka(settings) => &**settings,
         config::Target::Nats(settings) => &**settings,
         config::Target::Postgres(settings) => &**settings,
         config::Target::Salesforce(settings) => &**settings,

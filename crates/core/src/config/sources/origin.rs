@@ -11,7 +11,7 @@ use super::poll::Poll;
 use super::queue::Queue;
 use super::topic::Topic;
 use super::values::{Key, Pick, Start};
-use crate::config::ApiName;
+use crate::config::{ApiName, KAFKA_ORIGIN, KafkaSource};
 
 /// Where a source gets its events: its kind, with that kind's own settings.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub enum Origin {
     Queue(Queue),
     /// A queue in Anypoint MQ.
     AnypointMq(Box<AnypointMq>),
+    /// A Kafka topic.
+    Kafka(Box<KafkaSource>),
     /// A Salesforce object that is polled.
     Object(Poll<ApiName>),
     /// A JSON API that is polled.
@@ -105,6 +107,16 @@ impl Origin {
                 default_start: Earliest,
                 default_key: Key::Value(Pick("$headers.messageGroupId".to_owned())),
             },
+            Self::Kafka(_) => Capabilities {
+                name: "a Kafka topic",
+                content: Content::Json,
+                needs_salesforce: false,
+                lists_objects: false,
+                has_default_record_id: false,
+                starts: &[Earliest, Latest],
+                default_start: Earliest,
+                default_key: Key::Value(Pick("$key".to_owned())),
+            },
             Self::Object(_) => Capabilities {
                 name: "a polled object",
                 content: Content::Records,
@@ -132,7 +144,11 @@ impl Origin {
     pub fn topic(&self) -> Option<&Topic> {
         match self {
             Self::Changes(topic) | Self::PlatformEvents(topic) => Some(topic),
-            Self::Queue(_) | Self::AnypointMq(_) | Self::Object(_) | Self::Http(_) => None,
+            Self::Queue(_)
+            | Self::AnypointMq(_)
+            | Self::Kafka(_)
+            | Self::Object(_)
+            | Self::Http(_) => None,
         }
     }
 
@@ -146,7 +162,11 @@ impl Origin {
         match self {
             Self::Changes(topic) => topic.object(),
             Self::Object(poll) => Some(poll.of.to_string()),
-            Self::PlatformEvents(_) | Self::Queue(_) | Self::AnypointMq(_) | Self::Http(_) => None,
+            Self::PlatformEvents(_)
+            | Self::Queue(_)
+            | Self::AnypointMq(_)
+            | Self::Kafka(_)
+            | Self::Http(_) => None,
         }
     }
 }
@@ -159,6 +179,7 @@ impl fmt::Display for Origin {
             Self::Changes(topic) | Self::PlatformEvents(topic) => topic.fmt(f),
             Self::Queue(queue) => write!(f, "queue:{}", queue.stream.value),
             Self::AnypointMq(mq) => write!(f, "anypoint_mq:{}", mq.queue),
+            Self::Kafka(kafka) => write!(f, "{KAFKA_ORIGIN}{}", kafka.topic),
             Self::Object(poll) => write!(f, "poll:{}", poll.of),
             Self::Http(_) => f.write_str("poll:http"),
         }

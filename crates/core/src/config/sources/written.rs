@@ -11,7 +11,9 @@ use super::topic::Topic;
 use super::values::{Key, Payload, Pick, Start};
 use super::{Mapping, Source};
 use crate::config::values::yes;
-use crate::config::{ApiName, ConfigError, Expression, Located, Period, Place, Setting};
+use crate::config::{
+    ApiName, ConfigError, Expression, KafkaSource, Located, Period, Place, Setting,
+};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -20,6 +22,7 @@ pub(in crate::config) struct WrittenSource {
     topic: Option<Topic>,
     queue: Option<Queue>,
     anypoint_mq: Option<Box<AnypointMq>>,
+    kafka: Option<Box<KafkaSource>>,
     poll: Option<Located<WrittenPoll>>,
     /// The objects that a topic with several carries, for reconciles.
     objects: Option<Located<Vec<ApiName>>>,
@@ -80,14 +83,14 @@ impl WrittenSource {
             self.topic.take().map(topic_origin),
             self.queue.take().map(|queue| Ok(Origin::Queue(queue))),
             self.anypoint_mq.take().map(anypoint_mq_origin),
+            self.kafka.take().map(|kafka| Ok(Origin::Kafka(kafka))),
             self.poll.take().map(poll_origin),
         ];
         let mut given = given.into_iter().flatten();
         match given.next() {
             Some(origin) if given.next().is_none() => origin,
-            _ => {
-                Err(place.error("a source needs exactly one of topic, queue, anypoint_mq and poll"))
-            }
+            _ => Err(place
+                .error("a source needs exactly one of topic, queue, anypoint_mq, kafka and poll")),
         }
     }
 
