@@ -152,6 +152,24 @@ provide_promtool() {
   rm "$TOOLS"/prometheus_*.deb
 }
 
+# The console's tests take any of these from PATH, or the browser that $CHROMIUM names.
+has_chromium() { [[ -n ${CHROMIUM:-} ]] || have chromium || have chromium-browser || have google-chrome; }
+
+provide_chromium() {
+  has_chromium && return
+  local as_root=() mac="/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+  ((EUID == 0)) || as_root=(sudo)
+  if [[ -x $mac ]]; then
+    export CHROMIUM=$mac
+  elif have apt-get; then
+    say "Installing Chromium with the system's package manager"
+    "${as_root[@]}" sh -c 'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium' >&2
+  elif have dnf; then
+    "${as_root[@]}" dnf install -y -q chromium >&2
+  fi || true
+  has_chromium || fail "cannot install Chromium: put it on PATH, or set CHROMIUM to it or to Chrome"
+}
+
 provide_node_modules() {
   need npm "install Node.js 20 or later"
   [[ tests/node/node_modules/.package-lock.json -nt tests/node/package-lock.json ]] ||

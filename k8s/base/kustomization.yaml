@@ -1,4 +1,4 @@
-# Three NATS servers, an edge and its standby, two workers, and a pod for operators' commands.
+# Three NATS servers, an edge and its standby, two workers, the console, and a pod for operators' commands.
 # The Secrets are yours to make: see docs/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -10,6 +10,7 @@ resources:
   - edge.yaml
   - worker
   - operator.yaml
+  - console.yaml
   - budgets.yaml
 configMapGenerator:
   - name: handoff

@@ -3,6 +3,7 @@
 
 mod bare;
 mod camel;
+mod console;
 mod failures;
 mod hospital;
 mod idle;
@@ -44,6 +45,7 @@ const SLOW: &[&str] = &[
     "eight_routes",
     "failover_seconds",
     "memory_mib",
+    "console_ms",
     "backfill",
     "open_cases",
     "many_cases",
@@ -146,6 +148,8 @@ async fn measure(name: &str, events: usize) -> Value {
         "eight_routes" => speed::drain(1, 8, "window: 1", events / 6).await,
         "failover_seconds" => speed::failover().await,
         "memory_mib" => scale::memory(events / 3).await,
+        "console_ms" if events < 60_000 => console::pages(5_000, 50_000).await,
+        "console_ms" => console::pages(50_000, 1_000_000).await,
         "backfill" => scale::backfill().await,
         "open_cases" => scale::open_cases(events / 2).await,
         "many_cases" => hospital::many_cases(if events < 60_000 { 5_000 } else { 50_000 }).await,

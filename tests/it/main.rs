@@ -4,6 +4,7 @@
 mod asyncapi;
 mod capture;
 mod checker;
+mod console;
 mod convergence;
 mod delivery;
 mod deploy;

@@ -39,6 +39,8 @@ pub fn handoff() -> ExitCode {
     let cli: HandoffCli = command_line();
     let runtime = match cli.command {
         commands::Command::Run(_) => service_runtime(),
+        // Pages are served while a search or a verification keeps one thread busy.
+        commands::Command::Console(_) => threads(2),
         // A command may wait for the terminal, and its connections must stay alive meanwhile.
         _ => threads(1),
     };

@@ -94,18 +94,23 @@ pub fn nats_address(common: &Common, config: &Config) -> Result<NatsAddress> {
 /// For commands that work on a journal which exists.
 pub async fn journal(common: &Common) -> Result<(Arc<Config>, Journal)> {
     let config = config(common)?;
-    let nats = nats_address(common, &config)?;
-    let connection = nats.connect(&config, "handoff").await?;
+    let journal = attach(common, &config).await?;
+    Ok((config, journal))
+}
+
+pub async fn attach(common: &Common, config: &Config) -> Result<Journal> {
+    let nats = nats_address(common, config)?;
+    let connection = nats.connect(config, "handoff").await?;
     // Any other error is left to the command, which may not need the store that has it.
-    let checked = Journal::refuse_gone(&connection, &config, nats.history()).await;
+    let checked = Journal::refuse_gone(&connection, config, nats.history()).await;
     if let Err(gone @ handoff_journal::Error::Gone(_)) = checked {
         return Err(gone.into());
     }
-    match Journal::attach(&connection, &config).await {
+    match Journal::attach(&connection, config).await {
         Err(handoff_journal::Error::Missing(stream)) => Err(Exit::Failed(format!(
             "NATS has no stream {stream}: Handoff has not run here under this name yet"
         ))),
-        journal => Ok((config, journal?)),
+        journal => Ok(journal?),
     }
 }
 

@@ -32,7 +32,7 @@ pub async fn serve(address: SocketAddr) -> Result<(), Box<dyn Error>> {
     Ok(axum::serve(listener, routes).await?)
 }
 
-/// Prints an envelope, and accepts it unless its `AnnualRevenue` is negative.
+/// Prints an envelope, and accepts it unless it has one of the faults that `refusal` knows.
 async fn receive(
     accepted: State<Accepted>,
     Json(event): Json<Value>,
@@ -53,17 +53,39 @@ async fn receive(
         text(&event["recordId"]),
         Value::from(fields)
     );
-    let revenue = event["fields"]["AnnualRevenue"].as_f64();
-    if revenue.is_some_and(|revenue| revenue < 0.0) {
-        println!("422 {line}");
-        return (
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "AnnualRevenue cannot be negative",
-        );
+    if let Some((status, answer)) = refusal(&event["fields"]) {
+        println!("{} {line}", status.as_u16());
+        return (status, answer);
     }
     accepted.lock().await.push(event);
     println!("200 {line}");
     (StatusCode::OK, "")
+}
+
+/// What a real system might say to some mistakes.
+fn refusal(fields: &Value) -> Option<(StatusCode, &'static str)> {
+    let text = |name: &str| fields[name].as_str().unwrap_or_default();
+    if fields["AnnualRevenue"]
+        .as_f64()
+        .is_some_and(|revenue| revenue < 0.0)
+    {
+        Some((
+            StatusCode::UNPROCESSABLE_ENTITY,
+            "AnnualRevenue cannot be negative",
+        ))
+    } else if text("Phone").contains(char::is_alphabetic) {
+        Some((
+            StatusCode::BAD_REQUEST,
+            r#"{"field":"Phone","message":"must be a telephone number"}"#,
+        ))
+    } else if text("BillingCity") == "Atlantis" {
+        Some((
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "no tax region was found for this address",
+        ))
+    } else {
+        None
+    }
 }
 
 /// Compares the org's history with the envelopes that were accepted.

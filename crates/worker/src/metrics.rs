@@ -105,7 +105,11 @@ impl RouteMetrics {
     /// Times a call to the target.
     pub fn time<T>(&self, call: impl Future<Output = T>) -> impl Future<Output = T> {
         let began = Instant::now();
-        call.inspect(move |_| self.target_latency.record(began.elapsed().as_secs_f64()))
+        call.inspect(move |_| {
+            let took = began.elapsed();
+            self.target_latency.record(took.as_secs_f64());
+            self.recent_calls.record(took);
+        })
     }
 }
 

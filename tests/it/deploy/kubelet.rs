@@ -225,7 +225,9 @@ impl Pod {
             value = value.replace(path, &format!("{}{path}", self.root.path().display()));
         }
         for (number, port) in &self.ports {
-            value = value.replace(&format!("0.0.0.0:{number}"), &port.to_string());
+            for host in ["0.0.0.0", "127.0.0.1"] {
+                value = value.replace(&format!("{host}:{number}"), &port.to_string());
+            }
         }
         let mut urls = value
             .split("://")

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::kubelet::{Manifests, Pod, Variables};
 use super::{password, salesforce_variables};
-use crate::support::{Process, Receiver, eventually, has_program};
+use crate::support::{Process, Receiver, eventually, has_program, http_client};
 
 fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
     pairs
@@ -76,6 +76,27 @@ async fn delivers_and_outlives_outages(
     )
     .await
     .success();
+
+    // The console's log has its link, and its NATS user may do what the pages do.
+    let link = running["handoff-console-0"].stdout();
+    let (url, token) = link.trim().split_once("/sign-in?token=").unwrap();
+    for path in [
+        "/",
+        "/cases",
+        &format!("/records?q={id}"),
+        "/routes/erp",
+        "/sources/accounts",
+    ] {
+        eventually(path, async || {
+            let response = http_client()
+                .get(format!("{url}{path}"))
+                .bearer_auth(token)
+                .send()
+                .await;
+            response.unwrap().status() == 200
+        })
+        .await;
+    }
 
     let pages = async |path: &str| {
         let pages = futures_util::future::join_all(

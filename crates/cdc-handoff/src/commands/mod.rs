@@ -3,6 +3,7 @@
 mod asyncapi;
 mod check;
 mod completions;
+mod console;
 mod events;
 mod hospital;
 mod init;
@@ -48,6 +49,8 @@ pub enum Command {
     Run(Serving),
     /// Show whether everything is keeping up, and what is wrong
     Status(status::Args),
+    /// Serve the web console and the HTTP API
+    Console(console::Args),
     /// Look up what became of events
     #[command(subcommand)]
     Events(events::Command),
@@ -90,6 +93,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Completions(args) => completions::run(&args),
         Command::Run(serving) => run::run(common, &serving).await,
         Command::Status(args) => status::run(common, args).await,
+        Command::Console(args) => console::run(common, args).await,
         Command::Events(command) => events::run(common, command).await,
         Command::Replay(args) => replay::run(common, args).await,
         Command::Transform(args) => transform::run(common, args).await,

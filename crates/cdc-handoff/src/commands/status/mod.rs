@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use dialoguer::console::Term;
 use handoff_core::text::printable;
-use handoff_ops::status::{Finding, FindingKind, Watcher};
+use handoff_ops::status::{Finding, FindingKind, Status, Watcher};
 
 use crate::cli::{Common, Format};
 use crate::data_dir::DataDir;
@@ -50,6 +50,15 @@ async fn report(
     format: Format,
 ) -> Result<String> {
     let mut status = watcher.read().await?;
+    blame_disk(&mut status, data_dir);
+    if format.json {
+        return json(&status);
+    }
+    Ok(view::screen(&status, width()))
+}
+
+/// Only a program on the same machine can see that the disk of `handoff run` is full.
+pub fn blame_disk(status: &mut Status, data_dir: Option<&DataDir>) {
     if let Some(full) = data_dir.and_then(DataDir::full_disk) {
         let advice = "Free some space. Handoff then goes on by itself.";
         status.blame_storage(Finding::new(
@@ -58,10 +67,6 @@ async fn report(
             advice,
         ));
     }
-    if format.json {
-        return json(&status);
-    }
-    Ok(view::screen(&status, width()))
 }
 
 /// On a terminal, text replaces the last report. Otherwise the reports follow each other.
