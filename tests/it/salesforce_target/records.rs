@@ -259,6 +259,24 @@ async fn deletes_by_external_id_share_a_query_and_keys_stay_text() {
 }
 
 #[tokio::test]
+async fn a_case_sensitive_key_deletes_only_its_own_record() {
+    let (world, _handoff) =
+        running("to: {salesforce: {object: Invoice__c, delete: ERP_Id__c}}").await;
+    world
+        .sim
+        .quirks("Invoice__c", |it| it.case_sensitive_keys = true)
+        .unwrap();
+    for key in ["ab", "AB"] {
+        world
+            .sim
+            .create("Invoice__c", json!({"ERP_Id__c": key}))
+            .unwrap();
+    }
+    deliver(&world, [json!({"ERP_Id__c": "AB"})]).await;
+    assert_eq!(Vec::from_iter(invoices(&world).into_keys()), ["ab"]);
+}
+
+#[tokio::test]
 async fn a_delete_event_blanks_nothing_unless_the_target_says_what_it_does() {
     let yaml = |more: &str| {
         format!(
@@ -280,7 +298,8 @@ async fn a_delete_event_blanks_nothing_unless_the_target_says_what_it_does() {
     handoff.terminate().await;
 
     world.configure(&yaml(", delete_when: '.changeType == \"DELETE\"'"));
-    let _handoff = world.run();
+    let mut handoff = world.run();
+    handoff.logged("owning 32 of").await;
     world
         .handoff(&["hospital", "retry", &case["id"].to_string()])
         .await

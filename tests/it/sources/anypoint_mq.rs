@@ -179,7 +179,10 @@ async fn a_lock_that_runs_out_costs_one_delivery_whichever_way_the_service_says_
 
 #[tokio::test]
 async fn nothing_is_received_while_the_journal_is_full_even_by_a_new_edge() {
-    let yaml = format!("{}\njournal: {{max_bytes: 256KiB}}", feed(""));
+    let yaml = format!(
+        "{}\njournal: {{max_bytes: 256KiB}}",
+        feed("").replace("1s", "5m")
+    );
     let world = with_queue(&yaml, false).await;
     for _ in 0..40 {
         publish(&world, Message::new(json!({"text": "x".repeat(15_000)})));
