@@ -1,6 +1,7 @@
 //! The journal to targets: in order, through crashes, and shared among workers.
 
 mod crashes;
+mod reload;
 mod routes;
 mod sharing;
 mod window;

@@ -9,7 +9,7 @@ use handoff_ops::ErrorKind;
 pub type Result<T, E = Exit> = std::result::Result<T, E>;
 
 /// The last words of a program, and its exit code.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Exit {
     /// Exit code 1.
     #[error("{0}")]

@@ -3,7 +3,8 @@
 
 use std::fmt::Display;
 
-use handoff_core::{keys, telemetry};
+use handoff_core::keys;
+use handoff_core::telemetry::{self, GaugeSet};
 use handoff_journal::{Health, Role};
 use opentelemetry::{KeyValue, global};
 use opentelemetry_otlp::{MetricExporter, SpanExporter};
@@ -89,21 +90,22 @@ pub fn exposition() -> prometheus::Result<String> {
 }
 
 /// The gauges that edges and workers have alike.
-pub fn register_gauges(role: Role, health: &Health, config_hash: &str) {
+pub fn gauges(role: Role, health: &Health, config_hash: &str) -> GaugeSet {
     let role = match role {
         Role::Edge => "edge",
         Role::Worker => "worker",
     };
     let health = health.clone();
     let hash = config_hash.to_owned();
-    telemetry::gauge(
+    let gauges = GaugeSet::default();
+    gauges.add(
         "problems",
         "Things that are stuck; `handoff status` and /readyz name them",
         move |observe| {
             observe(health.problems().len() as f64, &[("role", role)]);
         },
     );
-    telemetry::gauge("info", "Always 1", move |observe| {
+    gauges.add("info", "Always 1", move |observe| {
         observe(
             1.0,
             &[
@@ -113,6 +115,7 @@ pub fn register_gauges(role: Role, health: &Health, config_hash: &str) {
             ],
         );
     });
+    gauges
 }
 
 /// Whether the `OTEL_*` variables ask for `METRICS` or `TRACES` to be pushed.

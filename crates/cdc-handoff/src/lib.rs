@@ -13,7 +13,9 @@ mod nats_address;
 mod notify;
 mod own_server;
 mod predecessors;
+mod reload;
 mod serve;
+mod service;
 mod signals;
 mod storage_watch;
 mod telemetry;
@@ -28,7 +30,8 @@ use cli::{Common, EdgeCli, WorkerCli};
 use commands::HandoffCli;
 use exit::{Exit, Result};
 use export::Export;
-use serve::Service;
+use serve::Program;
+use service::Service;
 
 // Each event is a few dozen small allocations, which the system's allocator makes slowly.
 #[global_allocator]
@@ -57,9 +60,10 @@ pub fn edge() -> ExitCode {
     start(&cli.common, service_runtime(), async {
         let config = load::config(&cli.common)?;
         let _export = Export::start("handoff-edge", &cli.serving)?;
-        let services = vec![Service::edge(&config)?];
+        let make_services = |config: &_| Ok(vec![Service::edge(config)?]);
+        let program = Program::new(&cli.common, &config, &make_services)?;
         let nats = load::nats_address(&cli.common, &config)?;
-        serve::serve(&config, services, &nats, &cli.serving, None).await
+        program.serve(nats, &cli.serving, None).await
     })
 }
 
@@ -69,9 +73,10 @@ pub fn worker() -> ExitCode {
     start(&cli.common, service_runtime(), async {
         let config = load::config(&cli.common)?;
         let _export = Export::start("handoff-worker", &cli.serving)?;
-        let services = vec![Service::worker(&config, cli.shards)?];
+        let make_services = |config: &_| Ok(vec![Service::worker(config, cli.shards.clone())?]);
+        let program = Program::new(&cli.common, &config, &make_services)?;
         let nats = load::nats_address(&cli.common, &config)?;
-        serve::serve(&config, services, &nats, &cli.serving, None).await
+        program.serve(nats, &cli.serving, None).await
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -10,6 +10,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router};
+use handoff_core::lock;
 use handoff_journal::{Connection, Health};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -20,17 +21,34 @@ use crate::{Exit, Result, export, storage_watch};
 #[derive(Clone, Default)]
 pub struct Probe {
     pub health: Health,
-    pub connection: Arc<OnceLock<Connection>>,
-    pub is_journal_open: Arc<AtomicBool>,
+    connection: Arc<Mutex<Option<Connection>>>,
+    is_journal_open: Arc<AtomicBool>,
 }
 
 impl Probe {
+    /// The service's latest connection.
+    pub fn connection(&self) -> Option<Connection> {
+        lock(&self.connection).clone()
+    }
+
+    pub fn set_connection(&self, connection: &Connection) {
+        *lock(&self.connection) = Some(connection.clone());
+    }
+
+    pub fn is_journal_open(&self) -> bool {
+        self.is_journal_open.load(Ordering::Relaxed)
+    }
+
+    pub fn set_journal_open(&self, is_open: bool) {
+        self.is_journal_open.store(is_open, Ordering::Relaxed);
+    }
+
     /// Ready means connected to an open journal that takes writes. An edge that stands by is ready
     /// too.
     fn is_ready(&self) -> bool {
         let storage = storage_watch::component();
-        self.is_journal_open.load(Ordering::Relaxed)
-            && self.connection.get().is_some_and(Connection::is_connected)
+        self.is_journal_open()
+            && self.connection().is_some_and(|it| it.is_connected())
             && self
                 .health
                 .problems()

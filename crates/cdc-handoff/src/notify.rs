@@ -67,12 +67,9 @@ impl NotificationSender {
 
     /// `None` while NATS cannot be reached.
     fn outbox(&self) -> Option<Outbox> {
-        let mut connections = self
-            .probes
-            .iter()
-            .filter_map(|probe| probe.connection.get());
+        let mut connections = self.probes.iter().filter_map(Probe::connection);
         let connection = connections.find(|connection| connection.is_connected())?;
-        Some(Outbox::new(connection, &self.installation))
+        Some(Outbox::new(&connection, &self.installation))
     }
 
     async fn keep_storing(&self, probe: &Probe, stop: &CancellationToken) {

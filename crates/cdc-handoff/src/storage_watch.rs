@@ -27,7 +27,7 @@ pub async fn watch(probes: &[Probe], server: Option<&OwnServer>) -> Infallible {
     loop {
         tokio::time::sleep(scaled(LOOK_EVERY)).await;
         let full_disk = server.and_then(|server| server.data_dir.full_disk());
-        let mut connections = probes.iter().filter_map(|probe| probe.connection.get());
+        let mut connections = probes.iter().filter_map(Probe::connection);
         let failure = connections.find_map(|connection| connection.write_failure());
         if let Some(server) = server {
             // After an error from its disk, the server stores nothing until it is restarted.

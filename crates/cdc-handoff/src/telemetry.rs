@@ -20,6 +20,8 @@ pub fn start_logging(format: LogFormat) {
     let logs = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(filter))
         .with_writer(stderr)
+        // Saying that stderr is gone, as when a terminal hangs up, would panic.
+        .log_internal_errors(false)
         .with_target(false);
     match format {
         LogFormat::Text => logs.with_ansi(stderr().is_terminal()).init(),

@@ -1,14 +1,14 @@
 //! Instruments and spans. They do nothing until a program says where they go.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use opentelemetry::global::{self, BoxedTracer};
 use opentelemetry::metrics::{BoundCounter, BoundHistogram};
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer};
 use opentelemetry::{Context, KeyValue};
 
-use crate::Envelope;
+use crate::{Envelope, lock};
 
 const SCOPE: &str = "handoff";
 const TRACEPARENT: &str = "traceparent";
@@ -62,18 +62,34 @@ pub fn latency(name: &str, help: &'static str, labels: Labels<'_>) -> Histogram 
         .bind(&attributes(labels))
 }
 
-/// `read` is called at every scrape for as long as the program runs. A series that it leaves out is
-/// absent.
-pub fn gauge(name: &str, help: &'static str, read: impl Fn(Observe<'_>) + Send + Sync + 'static) {
-    let meter = global::meter(SCOPE);
-    let gauge = meter
-        .f64_observable_gauge(prefixed(name))
-        .with_description(help);
-    gauge
-        .with_callback(move |series| {
-            read(&|value, labels| series.observe(value, &attributes(labels)))
-        })
-        .build();
+type ReadGauge = dyn Fn(Observe<'_>) + Send + Sync;
+
+/// Gauges that are served until this is dropped, as it is at a reload.
+#[derive(Default)]
+pub struct GaugeSet(Mutex<Vec<Arc<ReadGauge>>>);
+
+impl GaugeSet {
+    /// `read` is called at every scrape. A series that it leaves out is absent.
+    pub fn add(
+        &self,
+        name: &str,
+        help: &'static str,
+        read: impl Fn(Observe<'_>) + Send + Sync + 'static,
+    ) {
+        let owned: Arc<ReadGauge> = Arc::new(read);
+        // The library keeps a callback for ever.
+        let read = Arc::downgrade(&owned);
+        lock(&self.0).push(owned);
+        global::meter(SCOPE)
+            .f64_observable_gauge(prefixed(name))
+            .with_description(help)
+            .with_callback(move |series| {
+                if let Some(read) = read.upgrade() {
+                    read(&|value, labels| series.observe(value, &attributes(labels)));
+                }
+            })
+            .build();
+    }
 }
 
 fn prefixed(name: &str) -> String {

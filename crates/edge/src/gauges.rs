@@ -9,9 +9,10 @@ use handoff_core::hospital::State;
 use handoff_core::loss::Owner;
 use handoff_core::mirror::MirrorState;
 use handoff_core::position::Position;
-use handoff_core::telemetry::{self, Observe};
+use handoff_core::telemetry::{GaugeSet, Observe, is_metered};
 use handoff_core::time::seconds_between;
 use handoff_journal::{Census, Component, Health, Journal, Overview, Result, RouteOverview};
+use handoff_salesforce::Org;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -28,6 +29,7 @@ pub struct Gauges {
     config: Arc<Config>,
     /// `None` on an edge that stands by, so that a sum over all edges is right.
     snapshot: watch::Sender<Option<Snapshot>>,
+    served: GaugeSet,
 }
 
 struct Snapshot {
@@ -41,7 +43,7 @@ struct Snapshot {
 struct Measuring<'a>(&'a Gauges);
 
 impl Gauges {
-    pub fn new(config: &Arc<Config>) -> Self {
+    pub fn new(config: &Arc<Config>, org: &Org) -> Self {
         // Making the counters registers them, so an edge that stands by serves them too.
         for (name, _) in config.enabled_sources() {
             drop(SourceMetrics::new(name));
@@ -49,9 +51,11 @@ impl Gauges {
         let gauges = Self {
             config: config.clone(),
             snapshot: watch::Sender::new(None),
+            served: GaugeSet::default(),
         };
+        org.serve_usage("edge", &gauges.served);
         let snapshot = gauges.snapshot.subscribe();
-        telemetry::gauge(
+        gauges.served.add(
             "edge_active",
             "1 on the edge that captures",
             move |observe| {
@@ -68,7 +72,7 @@ impl Gauges {
 
     /// Keeps the snapshot fresh until it is dropped.
     pub async fn run(&self, journal: &Journal, health: &Health) {
-        if !telemetry::is_metered() {
+        if !is_metered() {
             return std::future::pending().await;
         }
         let _measuring = Measuring(self);
@@ -320,7 +324,7 @@ impl Gauges {
         read: impl Fn(&Snapshot, Observe<'_>) + Send + Sync + 'static,
     ) {
         let snapshot = self.snapshot.subscribe();
-        telemetry::gauge(name, help, move |observe| {
+        self.served.add(name, help, move |observe| {
             if let Some(snapshot) = &*snapshot.borrow() {
                 read(snapshot, observe);
             }

@@ -48,8 +48,7 @@ impl Edge {
     /// Resolves what an edge uses of the configuration. Connects to nothing.
     pub fn new(config: Arc<Config>) -> Result<Self, ConfigError> {
         let org = Org::configured(&config)?;
-        org.serve_usage("edge");
-        let gauges = Gauges::new(&config);
+        let gauges = Gauges::new(&config, &org);
         let mut sources = Vec::new();
         for (name, settings) in &config.sources {
             let source = sources::build(name, settings, &config, &org)?;

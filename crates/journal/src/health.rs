@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 const LONGEST_CAUSE: usize = 600;
+const RELOAD: &str = "reload";
 
 /// The part of a program that a problem is in. Each component has one problem at most.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,6 +41,15 @@ impl Component {
             shard: None,
             part: None,
         }
+    }
+
+    /// Taking up new settings. While this has a problem, the program runs on its earlier ones.
+    pub fn reload() -> Self {
+        Self::program(RELOAD)
+    }
+
+    pub fn is_reload(&self) -> bool {
+        self.about.split(',').next() == Some(RELOAD)
     }
 
     pub fn source(name: &str) -> Self {

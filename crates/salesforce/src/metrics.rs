@@ -1,16 +1,16 @@
 //! Metrics about the org.
 
-use handoff_core::telemetry::gauge;
+use handoff_core::telemetry::GaugeSet;
 use handoff_core::usage::OrgUsage;
 
 use crate::Org;
 
 impl Org {
     /// Serves the org's daily allowances as gauges, once Salesforce has told this program of them.
-    pub fn serve_usage(&self, role: &'static str) {
+    pub fn serve_usage(&self, role: &'static str, gauges: &GaugeSet) {
         let serve = |name, help, pick: fn(OrgUsage) -> Option<u64>| {
             let org = self.clone();
-            gauge(name, help, move |observe| {
+            gauges.add(name, help, move |observe| {
                 if let Some(value) = pick(org.usage()) {
                     observe(value as f64, &[("role", role)]);
                 }

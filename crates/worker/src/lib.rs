@@ -25,6 +25,7 @@ use futures_util::future::join_all;
 use handoff_core::config::{Config, ConfigError};
 use handoff_core::failure::Failure;
 use handoff_core::shards::ShardSet;
+use handoff_core::telemetry::GaugeSet;
 use handoff_journal::{Health, Journal, Member};
 use handoff_salesforce::Org;
 use tokio::sync::watch;
@@ -48,6 +49,7 @@ pub struct Worker {
     pinned: Option<ShardSet>,
     /// What it last announced of itself, which its gauges show.
     announced: watch::Sender<Option<Member>>,
+    _gauges: GaugeSet,
 }
 
 impl Worker {
@@ -61,7 +63,8 @@ impl Worker {
             )));
         }
         let org = Org::configured(config)?;
-        org.serve_usage("worker");
+        let gauges = GaugeSet::default();
+        org.serve_usage("worker", &gauges);
         // A disabled route's jq is checked too, but its variables need not be set.
         for route in config.routes.values().filter(|route| !route.enabled) {
             Preview::new(route)?;
@@ -82,7 +85,8 @@ impl Worker {
             routes,
             org,
             pinned,
-            announced: metrics::gauges(config),
+            announced: metrics::serve_announcements(config, &gauges),
+            _gauges: gauges,
         })
     }
 

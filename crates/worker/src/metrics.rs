@@ -7,7 +7,7 @@ use handoff_core::config::Config;
 use handoff_core::failure::Class;
 use handoff_core::hospital::Setback;
 use handoff_core::latency::RecentCalls;
-use handoff_core::telemetry::{Counter, Histogram, Span, counter, gauge, latency};
+use handoff_core::telemetry::{Counter, GaugeSet, Histogram, Span, counter, latency};
 use handoff_journal::Member;
 use tokio::sync::watch;
 
@@ -129,10 +129,13 @@ impl CacheMetrics {
 }
 
 /// Serves as gauges what the worker last said of itself.
-pub(crate) fn gauges(config: &Config) -> watch::Sender<Option<Member>> {
+pub(crate) fn serve_announcements(
+    config: &Config,
+    gauges: &GaugeSet,
+) -> watch::Sender<Option<Member>> {
     let announced = watch::Sender::new(None::<Member>);
     let member = announced.subscribe();
-    gauge(
+    gauges.add(
         "owned_shards",
         "Shards that this worker holds",
         move |observe| {
@@ -150,7 +153,7 @@ pub(crate) fn gauges(config: &Config) -> watch::Sender<Option<Member>> {
         .enabled_routes()
         .map(|(name, _)| name.to_string())
         .collect();
-    gauge(
+    gauges.add(
         "breaker_open",
         "1 while the route waits out an outage",
         move |observe| {

@@ -136,6 +136,13 @@ impl Node {
         self.dir.path().join("store")
     }
 
+    /// Replaces text in its configuration, which it reads at its next start.
+    pub fn edit_config(&self, old: &str, new: &str) {
+        let path = self.dir.path().join("nats.conf");
+        let config = fs::read_to_string(&path).unwrap();
+        fs::write(path, config.replace(old, new)).unwrap();
+    }
+
     /// Whether the text is anywhere in its data folder.
     pub async fn has_on_disk(&self, text: &str) -> bool {
         Process::run(

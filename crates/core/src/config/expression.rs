@@ -1,13 +1,13 @@
 //! jq in the file: whole expressions, and `{{ placeholders }}` in text.
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, io};
 
 use schemars::JsonSchema;
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
 
-use super::setting::expand;
 use super::values::whole_map;
 use super::{ConfigError, Located, Place, Setting};
 
@@ -28,6 +28,9 @@ enum Written {
 struct JqFile {
     /// Relative to the YAML file.
     file: Setting,
+    /// It is read once, so that an edit takes effect only with the rest of the configuration.
+    #[serde(skip)]
+    text: Arc<OnceLock<String>>,
 }
 
 impl Expression {
@@ -45,8 +48,14 @@ impl Expression {
                 value: text.clone(),
                 place: self.0.place.clone(),
             },
-            Written::File(JqFile { file }) => {
-                let text = file.file(read)?;
+            Written::File(JqFile { file, text }) => {
+                let text = match text.get() {
+                    Some(text) => text,
+                    None => {
+                        let found = file.unwatched_file(read)?;
+                        text.get_or_init(|| found)
+                    }
+                };
                 Located {
                     value: text
                         .trim_start_matches('\u{feff}')
@@ -106,11 +115,7 @@ impl Setting {
     /// Splits the setting into text and `{{ jq }}`. That is done before variables are resolved, so
     /// a variable's value is never run as jq.
     pub fn pieces(&self) -> Result<Vec<Piece>, ConfigError> {
-        let text = |text| {
-            expand(text)
-                .map(Piece::Text)
-                .map_err(|problem| self.error(problem))
-        };
+        let text = |text| self.resolve_part(text).map(Piece::Text);
         let mut pieces = Vec::new();
         let mut rest = self.0.as_str();
         while let Some((before, after)) = rest.split_once("{{") {

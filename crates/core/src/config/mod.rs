@@ -16,6 +16,7 @@ mod route;
 mod salesforce;
 mod salesforce_target;
 mod schema;
+mod secret_files;
 mod setting;
 mod sources;
 mod storage;
@@ -45,6 +46,7 @@ pub use route::{Record, Retry, Route};
 pub use salesforce::{Grant, Salesforce, SalesforceAccess};
 pub use salesforce_target::{Echoes, SalesforceAction, SalesforceTarget};
 pub use schema::{file_schema, included_schema};
+pub use secret_files::SecretFiles;
 pub use setting::{Secret, Setting, is_loopback};
 pub use sources::{
     AnypointMq, Capabilities, Content, Cron, HttpPoll, Key, Mapping, Origin, Payload, Pick, Poll,

@@ -1,15 +1,15 @@
-//! Text that may name environment variables. A program resolves only the settings that it uses.
+//! Text that may name environment variables and files. A program resolves only the settings that it uses.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
-use super::{ConfigError, Located, Place};
+use super::{ConfigError, Located, Place, secret_files};
 
-/// Text in which `${NAME}` is an environment variable, and `$${` is a plain `${`.
+/// Text in which `${NAME}` is an environment variable, `${file:PATH}` is a file's text, and `$${` is a plain `${`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Setting(#[schemars(with = "super::schema::Scalar")] pub(super) Located<String>);
@@ -25,7 +25,11 @@ impl Setting {
 
     /// The text with its variables replaced by their values.
     pub fn resolve(&self) -> Result<String, ConfigError> {
-        expand(&self.0).map_err(|problem| self.error(problem))
+        self.resolve_part(&self.0)
+    }
+
+    pub(super) fn resolve_part(&self, text: &str) -> Result<String, ConfigError> {
+        expand(text, Some(self.0.place.directory())).map_err(|problem| self.error(problem))
     }
 
     /// A copy whose variables resolve to themselves, `${NAME}`, for output that must hold no
@@ -76,8 +80,17 @@ impl Setting {
         Ok(self.0.place.directory().join(self.resolve()?))
     }
 
-    /// The file that this names, read by `read`.
+    /// The key, certificate or credentials that this names, read by `read`. A running program starts
+    /// again when that file changes.
     pub fn file<T>(
+        &self,
+        read: impl FnOnce(PathBuf) -> std::io::Result<T>,
+    ) -> Result<T, ConfigError> {
+        secret_files::note_use(&self.path()?);
+        self.unwatched_file(read)
+    }
+
+    pub(super) fn unwatched_file<T>(
         &self,
         read: impl FnOnce(PathBuf) -> std::io::Result<T>,
     ) -> Result<T, ConfigError> {
@@ -151,8 +164,9 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Replaces each `${NAME}` with the environment variable's value.
-pub(super) fn expand(text: &str) -> Result<String, String> {
+/// Replaces each `${NAME}` and `${file:PATH}` with its value. Paths are relative to `directory`, and
+/// without one they are refused.
+pub(super) fn expand(text: &str, directory: Option<&Path>) -> Result<String, String> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -161,17 +175,25 @@ pub(super) fn expand(text: &str) -> Result<String, String> {
             rest = after;
             continue;
         }
-        let is_name = |name: &str| {
-            !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        let (name, after) = after.split_once('}').unwrap_or_default();
+        let value = match (name.strip_prefix("file:"), directory) {
+            (Some(path), Some(directory)) => secret_files::value(&directory.join(path.trim()))?,
+            (Some(_), None) => {
+                return Err("${file:…} is only for URLs, credentials, headers and paths".into());
+            }
+            (None, _) => variable(name)?,
         };
-        let (name, after) = after
-            .split_once('}')
-            .filter(|(name, _)| is_name(name))
-            .ok_or("a variable is written ${NAME}, with letters, digits and _; write $${ for a plain ${")?;
-        let value = std::env::var(name)
-            .map_err(|_| format!("the environment variable {name} is not set"))?;
         expanded.extend([before, &value]);
         rest = after;
     }
     Ok(expanded + rest)
+}
+
+fn variable(name: &str) -> Result<String, String> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        let problem = "a variable is written ${NAME}, with letters, digits and _, or ${file:PATH}; \
+                       write $${ for a plain ${";
+        return Err(problem.to_owned());
+    }
+    std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))
 }

@@ -77,10 +77,10 @@ fn a_variable_is_only_needed_by_whoever_uses_it() {
 fn variables_expand_once_and_can_be_escaped() {
     let name = env!("CARGO_PKG_NAME");
     assert_eq!(
-        setting::expand("a${CARGO_PKG_NAME}$${b}$c").unwrap(),
+        setting::expand("a${CARGO_PKG_NAME}$${b}$c", None).unwrap(),
         format!("a{name}${{b}}$c")
     );
-    assert!(setting::expand("${unclosed").is_err());
+    assert!(setting::expand("${unclosed", None).is_err());
 }
 
 #[test]

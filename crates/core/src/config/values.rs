@@ -28,7 +28,7 @@ pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
         }
 
         fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-            let expanded = expand(text).map_err(E::custom)?;
+            let expanded = expand(text, None).map_err(E::custom)?;
             expanded.trim().parse().map_err(E::custom)
         }
     }

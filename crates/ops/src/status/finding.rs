@@ -51,6 +51,7 @@ pub enum FindingKind {
     MirrorClearing,
     MirrorDiffers,
     MirrorNeedsConsent,
+    ReloadRefused,
     ConfigDiffers,
     VersionsDiffer,
     UnreportedDeletes,

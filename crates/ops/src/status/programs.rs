@@ -59,13 +59,22 @@ pub fn stuck(members: &[Member], now: Timestamp) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     for ((component, cause), problem) in problems {
+        let Member { pid, host, .. } = problem.member;
+        if component.is_reload() {
+            let what = format!("Process {pid} on {host} has refused new settings: {cause}");
+            let advice = "It goes on with its earlier ones. Correct that, and send it SIGHUP.";
+            findings.push(
+                Finding::new(FindingKind::ReloadRefused, what, advice)
+                    .with_command("handoff check"),
+            );
+            continue;
+        }
         let mut place = component.about;
         if !problem.shards.0.is_empty() {
             place += &format!(", shards {}", problem.shards);
         }
         let age = span(seconds_between(problem.since, now) as i64);
         let what = format!("Stuck for {age} ({place}): {cause}");
-        let Member { pid, host, .. } = problem.member;
         let advice = format!("It is tried again by itself. Process {pid} on {host} has the log.");
         let mut finding = Finding::new(FindingKind::Stuck, what, advice);
         if component.source.is_some() {
