@@ -69,9 +69,10 @@ pub fn hint(case: &Summary) -> &'static str {
         }
         (State::RetryableError, _) => "Handoff keeps trying by itself. Retry does so now.",
         (State::Skipped, _) => "Nothing is held up. Retry sends it after all.",
-        (State::PermanentError, _) => {
-            "Have the target or the route's settings corrected, then retry."
+        (State::PermanentError, _) if blames_values(case.stage, &case.error) => {
+            "A value is probably wrong. Open the case to repair it."
         }
+        (State::PermanentError, _) => "Have the cause corrected, then retry.",
         (State::ManualReview, _) => "Read the case first: the target may have acted on it already.",
         (State::Pending, _) => "The target is still working on it.",
         (State::Resolved | State::Discarded, _) => "Nothing more is needed.",
@@ -111,7 +112,7 @@ fn diagnosis(case: &Case, blames_values: bool) -> &'static str {
             "The target refused this change, probably because of one of its values."
         }
         Stage::Target | Stage::Task => {
-            "The target refused this change. The cause is probably in the target."
+            "The target did not accept this change. Its answer may say why."
         }
         Stage::Decode => "Handoff could not read this change as it arrived.",
         Stage::Refetch => "Handoff could not read this record from Salesforce.",

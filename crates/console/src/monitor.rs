@@ -25,6 +25,7 @@ pub struct Live {
     pub status: Status,
     pub history: History,
     began: Instant,
+    ended: Instant,
 }
 
 /// A reading, or why there is none.
@@ -57,7 +58,7 @@ impl Monitor {
             Ok(live) if !live.journal.connection().is_connected() => {
                 Err(Error::unavailable("the connection to NATS is lost"))
             }
-            Ok(live) if live.began.elapsed() > STALE_AFTER => {
+            Ok(live) if live.ended.elapsed() > STALE_AFTER => {
                 Err(Error::unavailable("NATS has stopped answering"))
             }
             reading => reading.map_err(Error::unavailable),
@@ -114,6 +115,7 @@ impl Monitor {
                         history: history.clone(),
                         status,
                         began,
+                        ended: Instant::now(),
                     }))));
                 }
                 Err(error) => self.fail(error.to_string()),

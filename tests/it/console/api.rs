@@ -262,3 +262,33 @@ async fn requests_with_one_key_act_once() {
     assert_eq!(post("skip").await.status(), 409);
     assert_eq!(world.receiver.requests().len(), 2);
 }
+
+#[tokio::test]
+async fn a_search_that_takes_long_shows_its_progress_and_goes_on() {
+    let mut world = World::new(&file("")).await;
+    let id = account(&world, json!({"Name": "Acme"}));
+    let _handoff = world.run();
+    let console = Console::start(&world).await;
+    world.receiver.wait_for(1).await;
+    console.cases(0).await;
+
+    world.nats.nodes[0].process.freeze();
+    let path = format!("/events?q={id}");
+    let page = console
+        .request(Method::GET, &format!("/records?q={id}"))
+        .bearer_auth(TOKEN)
+        .send();
+    let (page, (status, _)) = tokio::join!(page, console.call(Method::GET, &path, None));
+    world.nats.nodes[0].process.thaw();
+    assert_eq!(status, 202);
+    assert!(
+        page.unwrap()
+            .text()
+            .await
+            .unwrap()
+            .contains("Searching the hospital")
+    );
+    console
+        .until(&path, |it| it["events"][0]["recordId"] == id)
+        .await;
+}
