@@ -9,7 +9,7 @@ use handoff_core::config::Config;
 use handoff_core::position::EVENTS_KEPT;
 use handoff_core::usage::{Allowance, DELIVERIES_WARNING_FROM};
 use handoff_journal::Role;
-use handoff_ops::status::{FindingKind, Status, Store};
+use handoff_ops::status::{FindingKind, RouteState, SourceState, Status, Store};
 
 use super::chart::Chart;
 use super::frame::{Page, failed_cases};
@@ -18,6 +18,9 @@ use crate::App;
 use crate::error::Result;
 use crate::history::History;
 use crate::words::{Badge, Count, Measure, Moment, capitalised};
+
+/// The status calls a lag a problem much later, but from here on it is not keeping up.
+const BEHIND_SECONDS: f64 = 120.0;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -81,9 +84,26 @@ impl Overview<'_> {
     fn verdict(&self) -> (String, &'static str) {
         let problems = &self.status.problems;
         let failed: u64 = self.status.routes.iter().map(failed_cases).sum();
-        if problems.is_empty() {
+        let ingestion = self
+            .status
+            .sources
+            .iter()
+            .filter(|it| it.state != SourceState::Stopped)
+            .filter_map(|it| it.ingestion_lag_seconds);
+        let running = self
+            .status
+            .routes
+            .iter()
+            .filter(|it| it.state != RouteState::Stopped);
+        let lag = ingestion
+            .chain(running.map(|it| it.processing_lag_seconds))
+            .fold(0.0, f64::max);
+        let has_only_cases = problems.iter().all(|it| it.kind == FindingKind::Cases);
+        if has_only_cases && lag > BEHIND_SECONDS {
+            (format!("Running, but {} behind", lag.duration()), "warn")
+        } else if problems.is_empty() {
             ("Everything is keeping up".to_owned(), "good")
-        } else if problems.iter().all(|it| it.kind == FindingKind::Cases) && failed > 0 {
+        } else if has_only_cases && failed > 0 {
             (
                 format!("Keeping up, apart from {}", failed.of("case")),
                 "warn",
