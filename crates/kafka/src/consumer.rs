@@ -26,12 +26,12 @@ const READER_SETTINGS: [(&str, &str); 13] = [
     ("debug", "topic"),
     // How long a commit waits for a group's coordinator.
     ("session.timeout.ms", "10000"),
-    // These bound memory. A fetch is small because it grows many times when it is decompressed. A
+    // These bound memory. A fetch is small because decompressing can make it 1,000 times larger. A
     // broker sends a larger batch all the same, by itself.
     ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "5000"),
-    ("fetch.max.bytes", "262144"),
-    ("message.max.bytes", "262144"),
+    ("fetch.max.bytes", "65536"),
+    ("message.max.bytes", "65536"),
     ("receive.message.max.bytes", "100000000"),
     ("fetch.queue.backoff.ms", "10"),
 ];

@@ -1,10 +1,13 @@
 //! Reading a topic, through one session after another.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::position::Position;
+use handoff_core::timing::scaled;
 use handoff_journal::BatchRoom;
+use tokio::time::sleep;
 
 use super::Topic;
 use super::session::Session;
@@ -14,6 +17,8 @@ use crate::source::{Context, Events, Reader};
 
 /// Kafka has fetched ahead already, so a turn can take more than a source would ask its origin for.
 const MESSAGES_PER_CREDIT: usize = 5;
+/// A client that is not polled piles up log lines, so it is closed if a write takes this long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct KafkaReader {
     context: Arc<Context>,
@@ -72,5 +77,11 @@ impl Reader for KafkaReader {
         let shows_health = !is_opening || !can_go_on;
         self.session = can_go_on.then_some(session);
         Ok(shows_health.then(|| Box::new(events.into_iter()) as Events))
+    }
+
+    /// The client fetches ahead by itself, so all there is to do is to give up on a long wait.
+    async fn read_ahead(&mut self) {
+        sleep(scaled(LONGEST_PAUSE)).await;
+        self.session = None;
     }
 }
