@@ -11,12 +11,8 @@ use crate::rounded;
 use crate::support::{Process, repository};
 
 pub async fn capture(events: usize) -> Value {
-    let built = Command::new("mvn")
-        .args(["-q", "-f", "tests/bench/camel/pom.xml", "package"])
-        .current_dir(repository())
-        .output();
-    if !built.is_ok_and(|output| output.status.success()) {
-        return "not measured: `mvn -f tests/bench/camel/pom.xml package` must work first".into();
+    if let Err(excuse) = rig::fetch_peer("camel") {
+        return excuse;
     }
     let world = rig::world(1, 0, STDOUT, "earliest").await;
     rig::create(&world, 0..events);

@@ -3,10 +3,12 @@
 
 mod bare;
 mod camel;
+mod connect;
 mod console;
 mod failures;
 mod hospital;
 mod idle;
+mod kafka;
 mod metered;
 mod rig;
 mod scale;
@@ -54,6 +56,11 @@ const SLOW: &[&str] = &[
     "anypoint_memory_mib",
     "salesforce_upserts",
     "camel",
+    "kafka_capture",
+    "kafka_drain",
+    "window_kafka_drain",
+    "kafka_memory_mib",
+    "kafka_connect",
 ];
 
 #[derive(Parser)]
@@ -160,6 +167,11 @@ async fn measure(name: &str, events: usize) -> Value {
         "anypoint_memory_mib" => metered::anypoint_memory().await,
         "salesforce_upserts" => metered::salesforce_upserts(10_000).await,
         "camel" => camel::capture(events).await,
+        "kafka_capture" => kafka::capture(events).await,
+        "kafka_drain" => kafka::drain(1, events).await,
+        "window_kafka_drain" => kafka::drain(64, events * 2).await,
+        "kafka_memory_mib" => kafka::memory(events).await,
+        "kafka_connect" => connect::mirror(events, events).await,
         _ => {
             let size = |program| mib(std::fs::metadata(World::program(program)).unwrap().len());
             ["handoff", "handoff-edge", "handoff-worker"]

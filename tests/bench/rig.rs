@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
-use crate::support::{Nats, World, eventually_some};
+use crate::support::{Nats, World, eventually_some, repository};
 
 pub const SHARDS: usize = 32;
 pub const STDOUT: &str = "{stdout: {}}";
@@ -74,6 +74,17 @@ pub fn create_and_update(world: &World, creates: usize, updates: usize) {
             let changed = json!({"Phone": format!("555{update:07}"), "AnnualRevenue": update});
             world.sim.update(record, changed).unwrap();
         }
+    }
+}
+
+/// Gathers the jars of a peer in `tests/bench`. If that fails, gives what to show in place of a result.
+pub fn fetch_peer(name: &str) -> Result<(), Value> {
+    let pom = format!("tests/bench/{name}/pom.xml");
+    let mut maven = std::process::Command::new("mvn");
+    maven.args(["-q", "-f", &pom, "package"]);
+    match maven.current_dir(repository()).output() {
+        Ok(output) if output.status.success() => Ok(()),
+        _ => Err(format!("not measured: `mvn -f {pom} package` must work first").into()),
     }
 }
 

@@ -54,6 +54,12 @@ pub async fn drain(nodes: usize, routes: usize, settings: &str, events: usize) -
 }
 
 pub async fn mirror(window: usize, creates: usize, updates: usize) -> Value {
+    let (handoff, _, postgres) = mirrored(window, creates, updates).await;
+    beside(handoff, bare::upserts(&postgres, creates / 3).await)
+}
+
+/// Drains a full journal to a mirror. Gives the rate, with the journal and the table as they end.
+pub async fn mirrored(window: usize, creates: usize, updates: usize) -> (f64, World, Postgres) {
     let postgres = Postgres::start().await;
     let to = format!(
         "{{postgres: {{url: '{}'}}}}, window: {window}",
@@ -64,14 +70,7 @@ pub async fn mirror(window: usize, creates: usize, updates: usize) -> Value {
     rig::create_and_update(&world, creates, updates);
     rig::capture(&world, events).await;
     let mut worker = world.worker();
-    let journal = rig::stream(&world, "crm-journal").await;
-    // Counting the table's rows this often would slow PostgreSQL down, and one shard stands for all.
-    let share = rig::stored(&journal, "crm.journal.0.>").await;
-    let done = async || {
-        let consumer = journal.consumer_info("r0-0").await.unwrap();
-        events * (share - consumer.num_pending as usize - consumer.num_ack_pending) / share
-    };
-    let handoff = rig::rate(events, done).await;
+    let handoff = acknowledged(&world, events).await;
     postgres
         .shows(
             "SELECT count(*) FROM account",
@@ -79,7 +78,18 @@ pub async fn mirror(window: usize, creates: usize, updates: usize) -> Value {
         )
         .await;
     worker.terminate().await;
-    beside(handoff, bare::upserts(&postgres, creates / 3).await)
+    (handoff, world, postgres)
+}
+
+/// The rate of a running worker. Asking its target this often would slow that down, and one shard stands for all.
+pub async fn acknowledged(world: &World, events: usize) -> f64 {
+    let journal = rig::stream(world, "crm-journal").await;
+    let share = rig::stored(&journal, "crm.journal.0.>").await;
+    let done = async || {
+        let consumer = journal.consumer_info("r0-0").await.unwrap();
+        events * (share - consumer.num_pending as usize - consumer.num_ack_pending) / share
+    };
+    rig::rate(events, done).await
 }
 
 /// Counts the requests that `reply` accepts.
