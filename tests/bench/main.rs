@@ -5,6 +5,7 @@ mod bare;
 mod camel;
 mod connect;
 mod console;
+mod erase;
 mod failures;
 mod hospital;
 mod idle;
@@ -52,6 +53,7 @@ const SLOW: &[&str] = &[
     "open_cases",
     "many_cases",
     "search_seconds",
+    "erase_seconds",
     "anypoint_capture",
     "anypoint_memory_mib",
     "salesforce_upserts",
@@ -163,6 +165,7 @@ async fn measure(name: &str, events: usize) -> Value {
         "search_seconds" => {
             hospital::search(if events < 60_000 { 50_000 } else { 1_000_000 }).await
         }
+        "erase_seconds" => erase::seconds(if events < 60_000 { 30_000 } else { 300_000 }).await,
         "anypoint_capture" => metered::anypoint_capture(events / 3).await,
         "anypoint_memory_mib" => metered::anypoint_memory().await,
         "salesforce_upserts" => metered::salesforce_upserts(10_000).await,

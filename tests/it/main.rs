@@ -8,6 +8,7 @@ mod console;
 mod convergence;
 mod delivery;
 mod deploy;
+mod erase;
 mod harness;
 mod hospital;
 mod kafka;

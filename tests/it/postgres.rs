@@ -1,6 +1,7 @@
 //! The PostgreSQL target, against a real server.
 
 mod connection;
+mod erase;
 mod fence;
 mod fitness;
 mod mirror;

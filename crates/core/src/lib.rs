@@ -5,6 +5,7 @@ pub mod backoff;
 pub mod breaker;
 pub mod config;
 mod envelope;
+pub mod erasure;
 mod event_fields;
 pub mod failure;
 pub mod hospital;

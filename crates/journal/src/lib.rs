@@ -6,6 +6,7 @@
 
 mod audit;
 mod consumers;
+mod erasure;
 mod error;
 mod events;
 mod feed;
@@ -38,6 +39,9 @@ use std::sync::Arc;
 
 pub use audit::{Audit, AuditMark, AuditStore, Hole};
 pub use consumers::ConsumerStore;
+pub use erasure::{
+    EDGES_KNOW_WITHIN, ErasureStore, FoundInHospital, FoundNote, FoundParked, Sought,
+};
 pub use error::{Error, Full, Outage, Result};
 pub use events::{EventStore, Journaled};
 pub use feed::{AckWatermark, Acks, Delivery, Feed, ParsedEvents, Pulled, WindowLimits};
@@ -91,6 +95,7 @@ struct Stores {
     members: MemberStore,
     retention: RetentionStore,
     audit: AuditStore,
+    erasures: ErasureStore,
 }
 
 impl Journal {
@@ -112,6 +117,7 @@ impl Journal {
             members: MemberStore::new(&installation),
             retention: RetentionStore::new(&installation),
             audit: AuditStore::new(&installation),
+            erasures: ErasureStore::new(&installation),
             installation,
         }))
     }
@@ -199,6 +205,11 @@ impl Journal {
     /// The search for messages that the journal has lost.
     pub fn audit(&self) -> &AuditStore {
         &self.0.audit
+    }
+
+    /// The records that operators have erased.
+    pub fn erasures(&self) -> &ErasureStore {
+        &self.0.erasures
     }
 
     /// Removal of what every route has finished.

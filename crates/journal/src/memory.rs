@@ -44,6 +44,9 @@ pub struct Memory {
     /// Set while the last change that the route sent was one that Handoff had made.
     #[serde(default, rename = "lastEcho", skip_serializing_if = "Option::is_none")]
     pub last_echo: Option<LastEcho>,
+    /// The record has been erased. Any values that are left go once its deletion is delivered.
+    #[serde(default, rename = "erased", skip_serializing_if = "std::ops::Not::not")]
+    pub is_erased: bool,
 }
 
 /// A change of Handoff's own that a route has delivered.
@@ -85,6 +88,36 @@ impl Memory {
         }
         self.link += 1;
         self.last_echo = None;
+    }
+
+    /// Whether there is anything that [`Self::erase_values`] would drop.
+    pub fn holds_values(&self) -> bool {
+        *self != self.without_values()
+    }
+
+    /// Drops every value and digest.
+    pub fn erase_values(&mut self) {
+        if self.holds_values() {
+            *self = Self {
+                link: self.link + 1,
+                ..self.without_values()
+            };
+        }
+    }
+
+    fn without_values(&self) -> Self {
+        Self {
+            link: self.link,
+            deleted_in_target: self.deleted_in_target,
+            expires: self.expires,
+            is_erased: self.is_erased,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the target has had the deletion, and what is needed to send it again has been erased.
+    pub fn is_erased_after_deletion(&self) -> bool {
+        self.is_erased && self.deleted_in_target && self.values.is_empty()
     }
 
     /// Sets values for an operator. They hold until a seed field is corrected.

@@ -137,3 +137,11 @@ pub(crate) fn prefix(route: &str, shard: u32) -> String {
 pub(crate) fn note_key(prefix: &str, sequence: u64, event: u64) -> String {
     format!("{prefix}.note.{sequence}.{event}")
 }
+
+/// The hash of the event's key, if this key of the state bucket is a note's.
+pub(crate) fn event_in_key(key: &str) -> Option<u64> {
+    match Vec::from_iter(key.split('.'))[..] {
+        ["memory", _, "lane", _, "note", _, event] => event.parse().ok(),
+        _ => None,
+    }
+}

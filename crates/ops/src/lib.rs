@@ -3,6 +3,7 @@
 
 pub mod asyncapi;
 pub mod check;
+pub mod erase;
 mod error;
 pub mod events;
 pub mod hospital;

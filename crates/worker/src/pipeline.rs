@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use handoff_core::config::{self, Config, ConfigError, Record};
+use handoff_core::erasure::Erasures;
 use handoff_core::failure::{Failure, Stage};
 use handoff_core::hospital::{Edit, Setback};
 use handoff_core::latency::Latency;
@@ -148,6 +149,11 @@ impl Pipeline {
         self.target.abandon(sequence_key)
     }
 
+    /// No erased event is to be sent again as a part of its batch.
+    pub fn abandon_erased(&self, erasures: &Erasures) {
+        self.target.abandon_erased(erasures);
+    }
+
     pub fn unknown_fields(&self) -> Vec<String> {
         self.completion.unknown_fields(&self.config, &self.settings)
     }
@@ -217,6 +223,11 @@ impl Pipeline {
             .await?;
         let memory = self.recall(shard, &attempt.envelope).await;
         let mut memory = memory.map_err(at(Stage::Refetch))?;
+        if attempt.envelope.change_type == ChangeType::Delete
+            && memory.current.is_erased_after_deletion()
+        {
+            return Ok(Outcome::Filtered);
+        }
         let filled = self.filter_fields.apply(
             &self.records,
             &mut attempt.envelope,

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use async_nats::jetstream::{self, stream};
 use async_nats::{Client, ConnectOptions};
+use futures_util::StreamExt;
 use handoff_core::config::{Config, Secret};
 use handoff_edge::Janitor;
 use handoff_journal::{Connection, Journal};
@@ -313,6 +314,22 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
     ] {
         site.operate(line).await.success();
     }
+    let blobs = admin.get_object_store("crm-blobs").await.unwrap();
+    let job = blobs
+        .list()
+        .await
+        .unwrap()
+        .next()
+        .await
+        .unwrap()
+        .unwrap()
+        .name;
+    let receipt = site
+        .operate(&format!("erase {id} {job} --yes --json"))
+        .await
+        .json();
+    assert_eq!(receipt["records"][0]["cases"], 1);
+    assert_eq!(receipt["records"][1]["blobs"], 1);
     site.operate("route remove bus --yes").await.success();
     eventually("retention", async || {
         site.sweep_as_edge()
@@ -384,14 +401,11 @@ async fn each_user_is_refused_what_is_not_its_work() {
         ("$KV.crm-leases.edge", "worker operator"),
         ("$JS.API.STREAM.PURGE.crm-journal", "worker operator"),
         ("$JS.API.STREAM.UPDATE.crm-journal", "worker operator"),
-        (
-            "$JS.API.STREAM.MSG.DELETE.crm-journal",
-            "edge worker operator",
-        ),
+        ("$JS.API.STREAM.MSG.DELETE.crm-journal", "edge worker"),
         ("$JS.API.STREAM.DELETE.crm-journal", "edge worker operator"),
         ("$JS.API.STREAM.DELETE.crm-hospital", "edge worker operator"),
         ("$JS.API.STREAM.PURGE.crm-hospital", "edge"),
-        ("$JS.API.STREAM.MSG.DELETE.crm-hospital", "edge operator"),
+        ("$JS.API.STREAM.MSG.DELETE.crm-hospital", "edge"),
         ("crm.hospital.erp.0.owner", "edge operator"),
         ("$KV.crm-cases.erp.0.1", "edge"),
         ("$JS.API.CONSUMER.RESET.crm-journal.erp-0", "edge"),

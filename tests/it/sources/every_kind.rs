@@ -8,6 +8,7 @@ use handoff_sim::{StreamError, mq};
 use serde_json::{Value, json};
 
 use super::rig::{Api, POLL_API, crash, jobs, journal, journaled, polled, send, through};
+use crate::erase::{ADA, erase};
 use crate::support::{Kafka, Process, Proxy, Topic, World, eventually};
 
 /// Two events, their position, the checkpoint, two acknowledgements or remembered rows, and the next write.
@@ -282,6 +283,35 @@ async fn a_full_journal(kind: Kind) {
     feed.ends_with_each_once().await;
 }
 
+async fn erasing(kind: Kind) {
+    let mut feed = Feed::new(kind, "").await;
+    let mut edge = feed.start().await;
+    feed.send(1, ADA).await;
+    feed.ends_with_each_once().await;
+    let hers = |envelope: &Value| envelope.to_string().contains(ADA);
+    let envelope = journal(&feed.world).await.into_iter().find(hers).unwrap();
+    let envelope: handoff_core::Envelope = serde_json::from_value(envelope).unwrap();
+    erase(&feed.world, envelope.erasable_id()).await;
+    crash(&feed.world, &mut edge).await;
+    let _edge = feed.world.edge();
+    feed.send(1, "afterwards").await;
+    eventually("a later item", async || {
+        json!(journal(&feed.world).await)
+            .to_string()
+            .contains("afterwards")
+    })
+    .await;
+    // The record still exists in the org, and a reconcile may have read it since.
+    let is_old = |envelope: &Value| kind != Kind::Changes || envelope["reason"].is_null();
+    assert!(
+        !journal(&feed.world)
+            .await
+            .iter()
+            .any(|it| hers(it) && is_old(it))
+    );
+    assert_eq!(feed.world.losses().await, [] as [Value; 0]);
+}
+
 macro_rules! suite {
     ($($module:ident: $kind:ident),*) => {$(
         mod $module {
@@ -298,6 +328,11 @@ macro_rules! suite {
             #[tokio::test]
             async fn a_full_journal_pauses_it() {
                 super::a_full_journal(super::Kind::$kind).await;
+            }
+
+            #[tokio::test]
+            async fn an_erased_item_stays_away() {
+                super::erasing(super::Kind::$kind).await;
             }
         }
     )*};

@@ -4,6 +4,7 @@ mod asyncapi;
 mod check;
 mod completions;
 mod console;
+mod erase;
 mod events;
 mod hospital;
 mod init;
@@ -70,6 +71,8 @@ pub enum Command {
     /// Show or correct what a route remembers of its records
     #[command(subcommand)]
     Memory(memory::Command),
+    /// Remove records' values from all that Handoff stores
+    Erase(erase::Args),
     /// Read records from Salesforce again, and send their current state to the routes
     Reconcile(reconcile::Options),
     /// Go on after NATS has lost one of Handoff's streams or buckets
@@ -94,6 +97,7 @@ pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Run(serving) => run::run(common, &serving).await,
         Command::Status(args) => status::run(common, args).await,
         Command::Console(args) => console::run(common, args).await,
+        Command::Erase(args) => erase::run(common, args).await,
         Command::Events(command) => events::run(common, command).await,
         Command::Replay(args) => replay::run(common, args).await,
         Command::Transform(args) => transform::run(common, args).await,

@@ -240,6 +240,23 @@ impl Case {
     fn close(&mut self, state: State) {
         self.state = state;
         self.next_attempt = None;
+        self.drop_values();
+    }
+
+    /// For `handoff erase`. It also drops a repair that waits, and the reasons that operators gave.
+    pub fn erase_values(&mut self) {
+        self.drop_values();
+        self.request
+            .take_if(|request| matches!(request.verb, Verb::Repair(_)));
+        if let Some(request) = &mut self.request {
+            request.why = None;
+        }
+        for entry in self.history.iter_mut().filter(|entry| entry.who != HANDOFF) {
+            entry.why = None;
+        }
+    }
+
+    fn drop_values(&mut self) {
         self.progress = None;
         self.response = None;
         self.failed_request = None;

@@ -90,6 +90,9 @@ pub struct Parked {
     /// When it failed, if it has no case because the fault may have been the target's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_at: Option<Timestamp>,
+    /// The time of the erasure that covers it, if it was parked by a worker that knew of that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after_erasure: Option<Timestamp>,
 }
 
 impl Parked {
@@ -104,6 +107,7 @@ impl Parked {
             traceparent: None,
             is_wanted: false,
             failed_at: None,
+            after_erasure: None,
         }
     }
 
@@ -122,6 +126,7 @@ impl Parked {
         Self {
             stand_in: self.stand_in,
             is_wanted: self.is_wanted,
+            after_erasure: self.after_erasure,
             ..Self::new(&self.journal_id, self.journal_sequence, envelope)
         }
     }

@@ -167,6 +167,14 @@ impl AuditStore {
         Ok(())
     }
 
+    /// Whether it is known that retention has removed nothing yet.
+    pub(crate) async fn has_purged_nothing(&self) -> Result<bool> {
+        Ok(self
+            .ledger()
+            .await?
+            .is_some_and(|ledger| ledger.purged == 0))
+    }
+
     /// Runs one of retention's purges, which says how many messages it removed, through `through`.
     pub(crate) async fn account_for(
         &self,

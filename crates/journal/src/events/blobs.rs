@@ -102,6 +102,22 @@ impl Blobs {
         stream.purge(&metadata, None).await
     }
 
+    /// Has the server overwrite the object, if it is there.
+    pub async fn overwrite(&self, name: &str) -> Result<()> {
+        let names = &self.installation.names;
+        let stream = self.installation.stream(BLOBS);
+        let subject = names.blob_metadata(&BASE64_URL_SAFE.encode(name));
+        let Some(metadata) = stream.last(&subject).await? else {
+            return Ok(());
+        };
+        let object: ObjectInfo = serde_json::from_slice(&metadata.payload)
+            .map_err(|error| Error::bad_json(name, &error))?;
+        while let Some(chunk) = stream.first(&names.blob_chunks(&object.nuid)).await? {
+            stream.overwrite(chunk.sequence).await?;
+        }
+        stream.overwrite(metadata.sequence).await
+    }
+
     async fn object_store(&self) -> Result<ObjectStore> {
         let bucket = self.installation.names.prefixed(BLOBS);
         let jetstream = &self.installation.connection.jetstream;

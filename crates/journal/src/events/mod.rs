@@ -14,7 +14,7 @@ pub(crate) use self::blobs::Blobs;
 use crate::installation::Installation;
 use crate::names::{self, JOURNAL};
 use crate::nats::Stream;
-use crate::{Error, Result, RouteRecord, StreamState};
+use crate::{AuditStore, Error, Result, RouteRecord, StreamState};
 
 const CONCURRENT_READS: usize = 16;
 const EVERY_SUBJECT: &str = ">";
@@ -114,7 +114,11 @@ impl EventStore {
     /// has ever been purged.
     pub async fn horizon(&self) -> Result<Option<(u64, Timestamp)>> {
         let usage = self.usage().await?;
-        if usage.messages == usage.last_sequence {
+        // An erasure leaves holes too, which no replay should miss.
+        let audit = AuditStore::new(&self.installation);
+        if usage.messages == usage.last_sequence
+            || usage.first_sequence == 1 && audit.has_purged_nothing().await?
+        {
             return Ok(None);
         }
         // Retention keeps each source's last position, even when it purges the events after it.

@@ -14,14 +14,14 @@ use handoff_core::hospital::{Case, Parked, key_hash};
 pub use self::census::{CaseChange, Census, OpenCase};
 pub use self::key::CaseKey;
 pub use self::shard::HospitalShard;
-use self::stubs::Stubs;
+pub(crate) use self::stubs::{Stubs, stub_in_key};
 use crate::installation::Installation;
 use crate::names::{self, CASES, HOSPITAL, STATE};
 use crate::nats::{Bucket, Entry, Stream};
 use crate::{Connection, Names, Result, StreamState};
 
 /// The last token of the subject of an owner's marker. See [`HospitalShard`].
-const MARKER: &str = "owner";
+pub(crate) const MARKER: &str = "owner";
 /// After each batch of a scan the server counts the matches that are left, which is cheap for this.
 const EVERY_SUBJECT: &str = ">";
 /// In a larger count, a damaged message too many does not matter.
@@ -121,14 +121,6 @@ impl HospitalStore {
     pub async fn has_event(&self, case: &CaseKey) -> Result<bool> {
         let stubs = Stubs::new(&self.installation, &case.route, case.shard);
         Ok(self.parked(case.id).await?.is_some() || stubs.get(case.id).await?.is_some())
-    }
-
-    /// Call it before removing a parked event on purpose. Otherwise the shard's owner takes the
-    /// event for lost, and parks it again.
-    pub async fn declare_removal(&self, route: &str, shard: u32, id: u64) -> Result<()> {
-        Stubs::new(&self.installation, route, shard)
-            .delete(id)
-            .await
     }
 
     /// The first `limit` events that are parked under a key, with their ids, in the order in which
@@ -306,6 +298,6 @@ fn case_key(route: &str, shard: u32, id: u64) -> String {
     format!("{route}.{shard}.{id}")
 }
 
-fn is_marker(subject: &str) -> bool {
+pub(crate) fn is_marker(subject: &str) -> bool {
     subject.ends_with(MARKER)
 }

@@ -190,6 +190,20 @@ impl HospitalShard {
         self.store().stream.remove(id).await
     }
 
+    /// Removes an erased event, with its case and its stub.
+    pub async fn overwrite(&self, id: u64) -> Result<()> {
+        self.lease.check()?;
+        if self.case(id).await?.is_some() {
+            let key = case_key(&self.route, self.shard, id);
+            self.store().cases.delete(&key).await?;
+        }
+        // The id of an event that was lost may be another's by now.
+        if self.parked(id).await?.is_some() {
+            self.store().stream.overwrite(id).await?;
+        }
+        self.stubs.delete(id).await
+    }
+
     /// The first event that was parked after the one with this id, and its own id.
     pub async fn parked_after(&self, id: u64) -> Result<Option<(u64, Parked)>> {
         self.store().parked_after(id, &self.subject("*")).await

@@ -26,7 +26,7 @@ struct Miscounted {
 }
 
 /// The stubs of one route in one shard.
-pub(super) struct Stubs {
+pub(crate) struct Stubs {
     state: Bucket,
     prefix: String,
     /// The revision that writes are fenced on. A stub that an earlier owner sent, and that arrived
@@ -105,6 +105,14 @@ impl Stubs {
 
     fn key(&self, last_token: impl std::fmt::Display) -> String {
         format!("{}.{last_token}", self.prefix)
+    }
+}
+
+/// The route and the id, if this key of the state bucket is a stub's.
+pub(crate) fn stub_in_key(key: &str) -> Option<(&str, u64)> {
+    match Vec::from_iter(key.split('.'))[..] {
+        ["memory", route, "parked", _, id] => Some((route, id.parse().ok()?)),
+        _ => None,
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
-use super::stream::Stream;
+use super::stream::{Message, Stream};
 use crate::format::encode;
 use crate::{Error, Names, Result};
 
@@ -40,6 +40,11 @@ impl Bucket {
 
     pub fn subject(&self, key: &str) -> String {
         format!("{}{key}", self.key_prefix)
+    }
+
+    pub fn key_of<'a>(&self, message: &'a Message) -> &'a str {
+        let key = message.subject.strip_prefix(&self.key_prefix);
+        key.unwrap_or_default()
     }
 
     pub async fn entry<T: DeserializeOwned>(&self, key: &str) -> Result<Entry<T>> {
@@ -203,11 +208,11 @@ impl Bucket {
     }
 }
 
-fn expire_after(ttl: Duration, headers: &mut HeaderMap) {
+pub(super) fn expire_after(ttl: Duration, headers: &mut HeaderMap) {
     headers.insert("Nats-TTL", format!("{}s", ttl.as_secs().max(1)));
 }
 
-fn expecting(revision: u64) -> HeaderMap {
+pub(super) fn expecting(revision: u64) -> HeaderMap {
     let mut headers = HeaderMap::new();
     headers.insert("Nats-Expected-Last-Subject-Sequence", revision.to_string());
     headers

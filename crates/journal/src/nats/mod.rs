@@ -5,6 +5,7 @@
 //! reads that decide anything are answered by the stream's leader, and the subjects are exactly
 //! those that `nats/users.conf` permits.
 
+mod blocks;
 mod bucket;
 mod connect;
 mod connection;

@@ -2,11 +2,12 @@
 //! so use this for reports and never to decide order or ownership.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use async_nats::StatusCode;
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::connection::{REQUEST_TIMEOUT, no_reply};
 use super::stream::{Message, Stream};
@@ -44,6 +45,33 @@ impl Stream {
                 return Ok(after);
             }
         }
+    }
+
+    /// Like [`Stream::scan`] of every subject, but it leaves out nothing that was stored before the call.
+    pub async fn scan_whole(
+        &self,
+        mut after: u64,
+        mut visit: impl FnMut(Message) -> Result<()>,
+    ) -> Result<u64> {
+        let last = self.state().await?.last_sequence;
+        while after < last {
+            let page = self.page(after).await?;
+            after = page.last().map_or(last, |message| message.sequence);
+            page.into_iter().try_for_each(&mut visit)?;
+        }
+        Ok(after)
+    }
+
+    /// The next messages. There are none only if the leader has none.
+    pub(super) async fn page(&self, after: u64) -> Result<Vec<Message>> {
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        while Instant::now() < deadline {
+            let page = self.read_batch(after, ">", BATCH_MESSAGES).await?.messages;
+            if !page.is_empty() || self.first_after(after, ">").await?.is_none() {
+                return Ok(page);
+            }
+        }
+        Err(no_reply(&self.name).into())
     }
 
     /// How many matching messages follow a sequence.
@@ -95,6 +123,7 @@ impl Stream {
                     subject: self.server_header(&reply, "Nats-Subject")?,
                     sequence: self.server_header(&reply, "Nats-Sequence")?,
                     time: self.server_header(&reply, "Nats-Time-Stamp")?,
+                    ttl: ttl_of(&reply),
                     payload: reply.payload,
                 }),
                 Some(StatusCode::NOT_FOUND) => return Ok(batch),
@@ -121,4 +150,10 @@ impl Stream {
             Error::unreadable(what, format!("no {name}"))
         })
     }
+}
+
+/// Handoff writes it in whole seconds.
+fn ttl_of(reply: &async_nats::Message) -> Option<Duration> {
+    let ttl = reply.headers.as_ref()?.get("Nats-TTL")?.as_str();
+    ttl.strip_suffix('s')?.parse().ok().map(Duration::from_secs)
 }

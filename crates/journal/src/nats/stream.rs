@@ -1,6 +1,7 @@
 //! One JetStream stream. Its leader answers every read here, since a replica's copy can be stale.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_nats::HeaderMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -31,6 +32,8 @@ pub(crate) struct Message {
     /// When it was stored, by the server's clock.
     pub time: Timestamp,
     pub payload: Bytes,
+    /// How long after `time` it expires. Only a scan gives this.
+    pub ttl: Option<Duration>,
 }
 
 /// The server's answer to a write.
@@ -193,6 +196,7 @@ impl Stream {
             sequence: message.seq,
             time: message.time,
             payload: payload.into(),
+            ttl: None,
         }))
     }
 
@@ -211,7 +215,16 @@ impl Stream {
 
     /// Removes one message. It is no error if the message is already gone.
     pub async fn remove(&self, sequence: u64) -> Result<()> {
-        let request = json!({"seq": sequence, "no_erase": true});
+        self.delete_message(sequence, false).await
+    }
+
+    /// The same, and has the server overwrite it. That rewrites a file of up to 8 MiB.
+    pub async fn overwrite(&self, sequence: u64) -> Result<()> {
+        self.delete_message(sequence, true).await
+    }
+
+    async fn delete_message(&self, sequence: u64, overwrite: bool) -> Result<()> {
+        let request = json!({"seq": sequence, "no_erase": !overwrite});
         let Err(error) = self.command("STREAM.MSG.DELETE", request).await else {
             return Ok(());
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use handoff_core::backoff::Backoff;
+use handoff_core::erasure::Erasures;
 use handoff_core::{Envelope, keys};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,7 @@ use crate::format::encode;
 use crate::installation::Installation;
 use crate::names::{CHECKPOINTS, JOURNAL};
 use crate::nats::{Stream, fenced_on};
-use crate::{Component, Error, Full, Health, Lease, Outage, Reporter, Result};
+use crate::{Component, ErasureStore, Error, Full, Health, Lease, Outage, Reporter, Result};
 
 /// A lone server makes and removes files for each atomic batch, which costs more than so many
 /// single writes.
@@ -73,6 +74,7 @@ pub struct Writer {
     installation: Arc<Installation>,
     journal: Stream,
     blobs: Blobs,
+    erasures: ErasureStore,
     lease: Lease,
     reporter: Reporter,
     position_subject: String,
@@ -112,6 +114,7 @@ impl Writer {
             installation: installation.clone(),
             journal: installation.stream(JOURNAL),
             blobs: Blobs::new(installation),
+            erasures: ErasureStore::new(installation),
             lease: lease.clone(),
             reporter: health.reporter(Component::source(source).part("journal")),
             position_subject: installation.names.position(source),
@@ -123,7 +126,8 @@ impl Writer {
         }
     }
 
-    /// Stores the events and then the position, and returns how many of the events were new.
+    /// Stores the events and then the position, and returns how many of the events were new. Erased
+    /// events are left out.
     ///
     /// While the server is full or away it retries, and reports that in the program's health. After
     /// an error or a cancellation, do not use this writer again: resume the source for a new one.
@@ -138,8 +142,11 @@ impl Writer {
         let mut room = self.empty_batch;
         let mut new_events = 0;
         let mut still_ahead = self.events_ahead.clone();
-        for event in events {
-            if event.dedupe && still_ahead.take(&event.envelope.event_key) {
+        let erasures = self.erasures().await?;
+        for mut event in events {
+            if event.dedupe && still_ahead.take(&event.envelope.event_key)
+                || !erasures.admit(&mut event.envelope)
+            {
                 continue;
             }
             let message = self.prepare(event).await?;
@@ -160,6 +167,16 @@ impl Writer {
     /// Waits for the last checkpoint to be written.
     pub async fn close(self) {
         self.checkpointer.close().await;
+    }
+
+    async fn erasures(&self) -> Result<Arc<Erasures>> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.erasures.recent().await {
+                Ok(erasures) => return Ok(erasures),
+                Err(error) => self.wait_to_retry(error, &mut backoff).await?,
+            }
+        }
     }
 
     async fn prepare(&self, event: Outgoing) -> Result<EventMessage> {

@@ -7,6 +7,7 @@ use handoff_core::Envelope;
 use handoff_core::breaker::{Evidence, Ruling};
 use handoff_core::failure::{Blame, Class, Effect, Failure, Stage};
 use handoff_core::hospital::{Edit, Gone, Note, Progress, Replacement, Resolution, Setback};
+use handoff_core::position::Reason;
 use handoff_journal::Result;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -88,6 +89,13 @@ impl Outgoing {
                 .calls
                 .record_unknown(since, session.notes.settle());
             self.store_note(session).await?;
+        }
+        // A mirror would keep the row aside, if Salesforce has not confirmed the deletion.
+        if session.erasures.of_record(&self.envelope).is_some()
+            && session.lane.route.settings.is_mirror()
+            && self.envelope.reason == Some(Reason::Unconfirmed.name())
+        {
+            Arc::make_mut(&mut self.envelope).reason = None;
         }
         let is_resumed = self.progress.is_some();
         let (mut outcome, found_gone) = self.attempt(session, &permit).await;

@@ -90,12 +90,13 @@ impl Handler<'_> {
         }
     }
 
-    /// Whether the event is for another route, or in the hospital already.
+    /// Whether the event is for another route, erased, or in the hospital already.
     pub fn needs_nothing(&self, event: &JournalEvent) -> bool {
         let pipeline = &self.session.lane.route.pipeline;
         let envelope = &event.envelope;
         pipeline.notice(envelope);
         !pipeline.concerns(envelope)
+            || self.session.erasures.drops(envelope)
             || self
                 .session
                 .index()

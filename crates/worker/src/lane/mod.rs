@@ -5,6 +5,7 @@
 
 mod collapse;
 mod dispatch;
+mod erased;
 mod flow;
 mod handler;
 mod key_changes;

@@ -1,10 +1,11 @@
 //! What a lane's two loops share: its part of the hospital, and the index of what is parked there.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use handoff_core::config::HospitalPayload;
+use handoff_core::erasure::Erasures;
 use handoff_core::failure::{Class, FailedRequest};
 use handoff_core::hospital::{Parked, ParkedIndex, Setback};
 use handoff_core::{Envelope, Incomplete, keys};
@@ -26,6 +27,8 @@ pub(super) struct Session<'a> {
     pub lane: &'a Lane,
     pub hospital: HospitalShard,
     pub notes: Notes<'a>,
+    /// `handoff erase` restarts the lanes, so these stay current.
+    pub erasures: Arc<Erasures>,
     index: Arc<Mutex<ParkedIndex>>,
     pub holder: Arc<Holder>,
     /// By id, the requests of parked failures, until their cases are opened.
@@ -44,6 +47,8 @@ impl<'a> Session<'a> {
         let hospital =
             HospitalShard::take_over(&shard.journal, &lane.route.name, shard.number, &shard.lease)
                 .await?;
+        let erasures = shard.journal.erasures().current().await?;
+        lane.route.pipeline.abandon_erased(&erasures);
         let end = lane.stop.child_token();
         let (notes, inherited) = Notes::load(lane, end.clone()).await?;
         let mut index = ParkedIndex::new(lane.route.settings.rules().policy, shard.journal.id());
@@ -61,14 +66,15 @@ impl<'a> Session<'a> {
             lane,
             hospital,
             notes,
+            erasures,
             index,
             holder,
             failed_requests: Mutex::default(),
             index_changed: Notify::new(),
             end,
         };
-        let revision = session.load().await?;
-        Box::pin(restore_lost_events(&session)).await?;
+        let (revision, erased) = session.load().await?;
+        Box::pin(restore_lost_events(&session, erased)).await?;
         if inherited.has_died {
             session.doubt_parked().await?;
             session.notes.mark_idle().await?;
@@ -128,19 +134,25 @@ impl<'a> Session<'a> {
         work.await.inspect_err(|_| self.end.cancel())
     }
 
-    /// Fills the index, and gives the revision up to which it knows the cases.
-    async fn load(&self) -> Result<u64> {
+    /// Fills the index. Gives the revision up to which it knows the cases, and the erased events,
+    /// which it leaves out.
+    async fn load(&self) -> Result<(u64, BTreeMap<u64, Parked>)> {
         let newest_revision = self.hospital.newest_revision().await?;
+        let mut erased = BTreeMap::new();
         let mut last_id = 0;
         while let Some((id, parked)) = self.hospital.parked_after(last_id).await? {
-            self.index().park(id, &parked);
+            if self.erasures.taints(&parked) {
+                erased.insert(id, parked);
+            } else {
+                self.index().park(id, &parked);
+            }
             last_id = id;
         }
         if last_id == 0 {
             // With nothing parked, no stored case matters.
-            return Ok(newest_revision);
+            return Ok((newest_revision, erased));
         }
-        self.read_cases(0).await
+        Ok((self.read_cases(0).await?, erased))
     }
 
     /// Indexes every case that was written after `revision`, and gives the last one's revision.
@@ -161,6 +173,7 @@ impl<'a> Session<'a> {
             parked.envelope.shed_fields(Incomplete::Ids);
             parked.envelope.raw = None;
         }
+        parked.after_erasure = self.erasures.of_event(&parked.envelope);
         let id = self.hospital.park(parked).await?;
         if let Some(Setback::Failed { failure, .. }) = &mut parked.setback {
             handoff_core::lock(&self.failed_requests)

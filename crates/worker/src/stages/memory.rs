@@ -74,6 +74,7 @@ impl<'a> RecordMemory<'a> {
     }
 
     /// Makes the memory of a deleted record expire after `keep`, and that of any other record last.
+    /// An erased record's values were kept only for its deletion.
     pub fn follow_deletion(&mut self, event: &Envelope, keep: Duration) {
         let is_deleted =
             event.change_type == ChangeType::Delete && self.current != Memory::default();
@@ -81,6 +82,9 @@ impl<'a> RecordMemory<'a> {
             .checked_add(keep)
             .ok()
             .filter(|_| is_deleted);
+        if is_deleted && self.current.is_erased {
+            self.current.erase_values();
+        }
     }
 
     /// The value of `$remembered`.

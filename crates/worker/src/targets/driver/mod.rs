@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use handoff_core::Envelope;
+use handoff_core::erasure::Erasures;
 use handoff_core::failure::{FailedRequest, Failure};
 use handoff_journal::RunningCall;
 
@@ -29,6 +30,8 @@ pub(crate) trait Driver: Send + Sync {
     /// The event of this key that was last delivered is not to be sent again, even in a batch.
     /// Says whether it was in one.
     fn abandon(&self, sequence_key: &str) -> bool;
+    /// The same for every erased event.
+    fn abandon_erased(&self, erasures: &Erasures);
     /// The call that has been in flight for longest, if that is unusually long.
     fn slow_call(&self) -> Option<RunningCall>;
 }
@@ -93,6 +96,12 @@ impl<T: Target> Driver for Driven<T> {
 
     fn abandon(&self, sequence_key: &str) -> bool {
         self.caller.unsettled.dissolve(sequence_key)
+    }
+
+    fn abandon_erased(&self, erasures: &Erasures) {
+        self.caller
+            .unsettled
+            .dissolve_where(|event| erasures.drops(event));
     }
 
     fn slow_call(&self) -> Option<RunningCall> {

@@ -28,7 +28,7 @@ pub(super) struct UnsettledBatches<Job>(Mutex<HashMap<String, Member<Job>>>);
 struct Member<Job> {
     batch: Arc<UnsettledBatch<Job>>,
     place: usize,
-    event_key: String,
+    event: Arc<Envelope>,
     lease: Lease,
 }
 
@@ -77,7 +77,7 @@ impl<Job> UnsettledBatches<Job> {
             let member = Member {
                 batch: batch.clone(),
                 place,
-                event_key: delivery.envelope.event_key.clone(),
+                event: delivery.envelope.clone(),
                 lease: delivery.shard.lease.clone(),
             };
             members.insert(delivery.envelope.sequence_key.clone(), member);
@@ -88,7 +88,7 @@ impl<Job> UnsettledBatches<Job> {
     pub fn find(&self, event: &Envelope) -> Option<(Arc<UnsettledBatch<Job>>, usize)> {
         let mut members = lock(&self.0);
         let member = members.get(&event.sequence_key)?;
-        if member.event_key == event.event_key {
+        if member.event.event_key == event.event_key {
             return Some((member.batch.clone(), member.place));
         }
         // The key has moved on, and its old event would land on top of the new one.
@@ -103,6 +103,13 @@ impl<Job> UnsettledBatches<Job> {
             .is_some_and(|member| Arc::ptr_eq(&member.batch, batch))
         {
             members.remove(&event.sequence_key);
+        }
+    }
+
+    /// Dissolves each batch that has such an event.
+    pub fn dissolve_where(&self, is_unwanted: impl Fn(&Envelope) -> bool) {
+        for (_, member) in lock(&self.0).extract_if(|_, member| is_unwanted(&member.event)) {
+            member.batch.dissolve();
         }
     }
 

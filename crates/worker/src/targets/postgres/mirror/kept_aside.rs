@@ -1,11 +1,18 @@
 //! `handoff_removed`: rows that left a mirror although Salesforce did not confirm their deletion.
 
+use handoff_core::failure::Failure;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
 use super::super::database::{Database, Statement};
 use super::super::refusal::Refusal;
+use super::Verifier;
 
 const PRUNE: &str = "DELETE FROM handoff_removed WHERE removed_at < now() - interval '30 days'";
+const FIND: &str = "SELECT id FROM handoff_removed WHERE id = ANY($1)";
+const ERASE: &str = "DELETE FROM handoff_removed WHERE id = ANY($1) RETURNING id";
+/// It writes new files without the deleted rows. Unlike `VACUUM FULL`, it runs in a transaction.
+const REWRITE: &str = "CLUSTER handoff_removed USING handoff_removed_pkey";
 const FORGET: &str =
     r#"UPDATE handoff_removed SET "row" = "row" - $2 WHERE object = $1 AND "row" ?| $2"#;
 
@@ -32,4 +39,44 @@ pub(super) async fn forget(
         .run(forget.bind(columns, Type::TEXT_ARRAY))
         .await
         .map(drop)
+}
+
+impl Verifier {
+    /// The id of each row that is kept aside for one of these records.
+    pub async fn find_kept_aside(&self, ids: &[String]) -> Result<Vec<String>, Failure> {
+        let found = ids_from(&self.tables.database, FIND, ids).await?;
+        Ok(found.unwrap_or_default())
+    }
+
+    /// The same, and takes those rows out of the table and its files.
+    pub async fn erase_kept_aside(&self, ids: &[String]) -> Result<Vec<String>, Failure> {
+        let database = &self.tables.database;
+        let Some(erased) = ids_from(database, ERASE, ids).await? else {
+            return Ok(Vec::new());
+        };
+        match database.run(Statement::new(REWRITE)).await {
+            // Only the table's owner may. The rows then stay in its files until a vacuum.
+            Err(refusal) if refusal.is(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(erased),
+            Err(refusal) => Err(refusal.while_doing("rewrite handoff_removed").into()),
+            Ok(_) => Ok(erased),
+        }
+    }
+}
+
+/// `None` if the mirror has not made the table yet.
+async fn ids_from(
+    database: &Database,
+    sql: &str,
+    ids: &[String],
+) -> Result<Option<Vec<String>>, Refusal> {
+    match database
+        .run(Statement::new(sql).bind(ids, Type::TEXT_ARRAY))
+        .await
+    {
+        Err(refusal) if refusal.is(&SqlState::UNDEFINED_TABLE) => Ok(None),
+        rows => {
+            let ids: Result<_, _> = rows?.iter().map(|row| row.try_get(0)).collect();
+            Ok(Some(ids?))
+        }
+    }
 }

@@ -1,0 +1,182 @@
+//! Which events `handoff erase` has erased. Edges do not store them again, and workers do not send
+//! them, whether or not the command got as far as removing them.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::hospital::{Case, Parked};
+use crate::{ChangeType, Envelope, Incomplete, keys};
+
+/// Says that all which happened to some records, up to a time, is erased. It is kept for good.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Erasure {
+    pub at: Timestamp,
+    /// `None` for every source.
+    pub source: Option<String>,
+    /// Digests, since an id may itself be a value, such as an email address.
+    records: Vec<String>,
+}
+
+impl Erasure {
+    pub fn new(at: Timestamp, source: Option<&str>, ids: &[&str]) -> Self {
+        Self {
+            at,
+            source: source.map(str::to_owned),
+            records: ids.iter().map(|id| keys::digest([*id])).collect(),
+        }
+    }
+}
+
+/// Every erasure, by the digest of a record's id.
+#[derive(Clone, Default)]
+pub struct Erasures(HashMap<String, Vec<(Option<String>, Timestamp)>>);
+
+impl Erasures {
+    pub fn add(&mut self, erasure: Erasure) {
+        for record in erasure.records {
+            let of_record = self.0.entry(record).or_default();
+            of_record.push((erasure.source.clone(), erasure.at));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// When the event's record was last erased, which may be before the event.
+    pub fn of_record(&self, event: &Envelope) -> Option<Timestamp> {
+        if self.is_empty() {
+            return None;
+        }
+        let erasures = self.0.get(&keys::digest([event.erasable_id()]))?.iter();
+        erasures
+            .filter(|(source, _)| source.as_ref().is_none_or(|name| *name == event.source))
+            .map(|(_, at)| *at)
+            .max()
+    }
+
+    /// When the event was last erased. A row that a reconcile or a poll reads afterwards is not,
+    /// however old its last change: the record still exists, and targets must converge on it.
+    pub fn of_event(&self, event: &Envelope) -> Option<Timestamp> {
+        self.of_record(event).filter(|at| {
+            event.received_at <= *at || event.reason.is_none() && event.commit_timestamp <= *at
+        })
+    }
+
+    /// Whether the event must be neither stored nor sent.
+    pub fn drops(&self, event: &Envelope) -> bool {
+        self.of_event(event).is_some() && !event.may_be_deletion()
+    }
+
+    /// Whether an event that has just been captured may be stored. An erased deletion may, without
+    /// the fields that Salesforce has enriched it with.
+    pub fn admit(&self, event: &mut Envelope) -> bool {
+        if self.of_event(event).is_none() {
+            return true;
+        }
+        if event.refetchable().is_some() {
+            event.fields.clear();
+        }
+        event.may_be_deletion()
+    }
+
+    /// Whether the hospital's message must go. Even a deletion's can hold the target's answer.
+    pub fn taints(&self, parked: &Parked) -> bool {
+        let erased_at = self.of_event(&parked.envelope);
+        erased_at.is_some() && erased_at != parked.after_erasure
+    }
+}
+
+impl Envelope {
+    /// What `handoff erase` knows this event by: its record's id or, without one, its sequence key
+    /// or, if the whole source shares that, its event key.
+    pub fn erasable_id(&self) -> &str {
+        erasable_id(
+            &self.record_id,
+            &self.sequence_key,
+            &self.source,
+            &self.event_key,
+        )
+    }
+
+    /// A gap has no values, and becomes a `DELETE` at delivery if its record is gone.
+    pub fn may_be_deletion(&self) -> bool {
+        self.change_type == ChangeType::Delete || self.incomplete == Some(Incomplete::Gap)
+    }
+}
+
+impl Parked {
+    /// A collapsed case counts too, since it may stand for a deletion that has left the hospital.
+    pub fn may_be_deletion(&self, case: Option<&Case>) -> bool {
+        let Some(case) = case else {
+            return self.envelope.may_be_deletion();
+        };
+        let refetches = case.replacement.as_ref().is_some_and(|it| it.refetch);
+        !case.state.is_closed() && (refetches || self.envelope.may_be_deletion())
+    }
+}
+
+impl Case {
+    /// See [`Envelope::erasable_id`].
+    pub fn erasable_id(&self) -> &str {
+        erasable_id(
+            &self.record_id,
+            &self.sequence_key,
+            &self.source,
+            &self.event_key,
+        )
+    }
+}
+
+fn erasable_id<'a>(
+    record_id: &'a Option<String>,
+    sequence_key: &'a str,
+    source: &str,
+    event_key: &'a str,
+) -> &'a str {
+    match record_id {
+        Some(id) => id,
+        None if sequence_key == source => event_key,
+        None => sequence_key,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_happened_to_the_record_before_its_erasure_is_dropped() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut erasures = Erasures::default();
+        erasures.add(Erasure::new(at(100), Some("people"), &["ada"]));
+        let old = Envelope {
+            record_id: Some("ada".into()),
+            commit_timestamp: at(50),
+            received_at: at(51),
+            ..Envelope::new("key".into(), "people", "", "Person", ChangeType::Update)
+        };
+        let recaptured = Envelope {
+            received_at: at(200),
+            ..old.clone()
+        };
+        #[rustfmt::skip]
+        let cases = [
+            ("a stored change", true, old.clone()),
+            ("the same, captured again", true, recaptured.clone()),
+            ("a stored message dated in the future", true, Envelope { commit_timestamp: at(900), ..old.clone() }),
+            ("a message that has only a key", true, Envelope { record_id: None, sequence_key: "ada".into(), ..old.clone() }),
+            ("a later change", false, Envelope { commit_timestamp: at(199), ..recaptured.clone() }),
+            ("a later reading", false, Envelope { reason: Some("manual".into()), ..recaptured }),
+            ("its deletion", false, Envelope { change_type: ChangeType::Delete, ..old.clone() }),
+            ("a gap", false, Envelope { incomplete: Some(Incomplete::Gap), ..old.clone() }),
+            ("its child", false, Envelope { record_id: Some("bob".into()), sequence_key: "ada".into(), ..old.clone() }),
+            ("another source's namesake", false, Envelope { source: "ships".into(), ..old }),
+        ];
+        for (name, is_dropped, event) in cases {
+            assert_eq!(erasures.drops(&event), is_dropped, "{name}");
+        }
+    }
+}

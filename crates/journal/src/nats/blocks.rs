@@ -1,0 +1,93 @@
+//! Making the server drop removed messages from its files.
+//!
+//! It keeps a stream in blocks. It deletes a block that is empty, and rewrites one that is less than
+//! half full, but never does that to the block that it is writing.
+
+use std::time::Duration;
+
+use async_nats::HeaderMap;
+use futures_util::{StreamExt, TryStreamExt, future, stream};
+use jiff::Timestamp;
+
+use super::bucket::{Bucket, expecting, expire_after};
+use super::stream::{Message, Stream};
+use crate::{Error, Result};
+
+const LARGEST_BLOCK: usize = 8 << 20;
+/// A message's headers may have 64 KiB.
+const FILLER_BYTES: usize = 60 << 10;
+const CONCURRENT_WRITES: usize = 64;
+
+impl Stream {
+    /// Ends the block that is being written, with messages that are removed again. Their bulk is in
+    /// a header, so that in a bucket each reads as a deleted entry.
+    pub async fn fill_block(&self, subject: &str) -> Result<()> {
+        let info = self.info().await?;
+        if info.state.last_sequence == 0 {
+            return Ok(());
+        }
+        let is_bucket = info.settings["max_msgs_per_subject"] == 1;
+        let bytes = FILLER_BYTES.min(self.connection.client.max_payload() / 2);
+        let mut headers = HeaderMap::new();
+        headers.insert("Handoff-Filler", "-".repeat(bytes));
+        if is_bucket {
+            expire_after(Duration::ZERO, &mut headers);
+        }
+        let mut previous = None;
+        for _ in 0..LARGEST_BLOCK / bytes + 2 {
+            let filler = self.publish(subject.to_owned(), headers.clone(), Default::default());
+            // Removing a message from a block that has ended is what makes the server look at it.
+            if let Some(sequence) = previous.replace(filler.await?.sequence)
+                && !is_bucket
+            {
+                self.remove(sequence).await?;
+            }
+        }
+        self.purge(subject, None).await
+    }
+}
+
+impl Bucket {
+    /// Writes each entry again as it is, in a new block, if its key and revision are `wanted`. The
+    /// old blocks then go, and with them every earlier value.
+    pub async fn rewrite(
+        &self,
+        filler_key: &str,
+        wanted: impl Fn(&str, u64) -> bool,
+    ) -> Result<()> {
+        self.stream.fill_block(&self.subject(filler_key)).await?;
+        let last = self.last_revision().await?;
+        let mut after = 0;
+        while after < last {
+            let mut page = self.stream.page(after).await?;
+            after = page.last().map_or(last, |message| message.sequence);
+            page.retain(|message| {
+                let is_live = message.sequence <= last && !message.payload.is_empty();
+                is_live && wanted(self.key_of(message), message.sequence)
+            });
+            stream::iter(page)
+                .map(|message| self.write_again(message))
+                .buffer_unordered(CONCURRENT_WRITES)
+                .try_for_each(future::ok)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn write_again(&self, message: Message) -> Result<()> {
+        let mut headers = expecting(message.sequence);
+        if let Some(ttl) = message.ttl {
+            let age = Timestamp::now().duration_since(message.time);
+            let left = ttl.saturating_sub(age.try_into().unwrap_or_default());
+            expire_after(left, &mut headers);
+        }
+        let written = self
+            .stream
+            .publish(message.subject, headers, message.payload);
+        match written.await {
+            // A conflict says that somebody has replaced it, which is as good.
+            Ok(_) | Err(Error::Conflict) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
