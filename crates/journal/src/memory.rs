@@ -59,6 +59,8 @@ pub struct LastEcho {
     pub sent: Timestamp,
     /// How many such changes in a row have each come after the one before was sent.
     pub rounds: u32,
+    /// The same, since the last that brought news.
+    pub empty_rounds: u32,
 }
 
 /// What is known of a seed field's value.

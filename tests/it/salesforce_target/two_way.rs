@@ -13,6 +13,9 @@ const CHANGES: &str = "topic: /data/Invoice__ChangeEvent, start: earliest";
 const POLL: &str = "poll: {object: Invoice__c, every: 200ms}, start: backfill";
 const BACK: &str = "transform: '.fields | {ERP_Id__c, Total__c, Status__c}'";
 
+/// The ERP gives this invoice a new number at each save.
+const VERSIONED: &str = "versioned";
+
 struct TwoWay {
     world: World,
     handoff: Process,
@@ -43,6 +46,9 @@ impl TwoWay {
             if stamps {
                 let time = Timestamp::from_second(saves.fetch_add(1, Relaxed)).unwrap();
                 invoice["ERP_Updated__c"] = time.to_string().into();
+            }
+            if invoice["ERP_Id__c"] == VERSIONED {
+                invoice["Total__c"] = saves.fetch_add(1, Relaxed).into();
             }
             mq.publish("erp", mq::Message::new(invoice)).unwrap();
             Reply::ok()
@@ -217,6 +223,18 @@ async fn a_record_that_both_sides_change_at_every_save_becomes_a_case() {
         assert_case(&case, "PERMANENT_ERROR", "looks like a loop");
         assert!((50..100).contains(&both.at_rest().await.len()));
     }
+}
+
+#[tokio::test]
+async fn a_loop_that_brings_a_new_value_each_time_ends_too() {
+    let route = BACK.replace("Status__c", "Revision__c") + ", echoes: drop";
+    let both = TwoWay::start(CHANGES, &back(&route), counts(), false).await;
+    send(&both.world, [json!({"ERP_Id__c": VERSIONED})]);
+    for rounds in (20..=500).step_by(20) {
+        both.world.receiver.wait_for(rounds).await;
+    }
+    let case = cases(&both.world, 1).await.pop_first().unwrap().1;
+    assert_case(&case, "PERMANENT_ERROR", "500 times in a row");
 }
 
 #[tokio::test]

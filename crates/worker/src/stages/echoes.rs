@@ -35,7 +35,9 @@ const DIGEST_CHARS: usize = 12;
 /// Stands in a note for a record's deletion.
 const DELETED: &str = "deleted";
 /// So many of our own changes in a row, each soon after the last was sent, look like a loop.
-const MOST_ROUNDS: u32 = 50;
+const MOST_EMPTY_ROUNDS: u32 = 50;
+/// A loop can bring a new value each time, such as a version number. So can a busy record.
+const MOST_ROUNDS: u32 = 500;
 const ROUND_TAKES_AT_MOST: SignedDuration = SignedDuration::from_mins(15);
 
 pub struct Echoes {
@@ -167,42 +169,47 @@ impl Echoes {
             {
                 return Ok(Admission::Drop);
             }
-            let rounds = match &last {
+            let (rounds, empty_rounds) = match &last {
                 Some(last) => {
                     self.rounds_after(last, event, &memory.shard.journal)
                         .await?
                 }
-                None => 0,
+                None => (0, 0),
             };
             next = Some(LastEcho {
                 request,
                 sequence: attempt.sequence,
                 sent: Timestamp::now(),
                 rounds,
+                empty_rounds,
             });
         }
         // Until the target has answered, it may hold either request.
         memory.current.last_echo = None;
         memory.save().await?;
-        if next.as_ref().is_some_and(|next| next.rounds >= MOST_ROUNDS) {
-            return Err(self.loop_failure());
+        match next {
+            Some(next) if next.empty_rounds >= MOST_EMPTY_ROUNDS => {
+                Err(self.loop_failure(MOST_EMPTY_ROUNDS))
+            }
+            Some(next) if next.rounds >= MOST_ROUNDS => Err(self.loop_failure(MOST_ROUNDS)),
+            next => Ok(Admission::Send(next)),
         }
-        Ok(Admission::Send(next))
     }
 
-    /// How often the record has gone round, if this event is counted.
+    /// How often the record has gone round, if this event is counted: in all, and without news.
     async fn rounds_after(
         &self,
         last: &LastEcho,
         event: &Envelope,
         journal: &Journal,
-    ) -> Result<u32, Failure> {
+    ) -> Result<(u32, u32), Failure> {
         let gap = event.received_at.duration_since(last.sent);
         if gap > ROUND_TAKES_AT_MOST {
-            return Ok(0);
+            return Ok((0, 0));
         }
         // An event that was journaled before the last one was sent cannot be the answer to that.
         let mut is_round = gap.is_positive();
+        let rounds = last.rounds.saturating_add(is_round.into());
         if self.route.echoes == Some(config::Echoes::Drop) {
             // This route sends no written value back, so a new one is news, unless it is a stamp.
             let written = self.written(journal, event).await?;
@@ -216,22 +223,24 @@ impl Echoes {
                 value.is_some_and(|value| written.contains(&digest(name, value)))
             };
             if event.changed.iter().any(is_news) {
-                return Ok(0);
+                return Ok((rounds, 0));
             }
             is_round &= !written.is_empty();
         }
-        Ok(last.rounds.saturating_add(is_round.into()))
+        Ok((rounds, last.empty_rounds.saturating_add(is_round.into())))
     }
 
-    fn loop_failure(&self) -> Failure {
+    fn loop_failure(&self, rounds: u32) -> Failure {
         let remedy = match self.route.echoes {
-            Some(_) => "leave the fields that change at every save out of its transform",
+            Some(_) => {
+                "unless the record is only busy, leave the fields that change at every save out of its transform"
+            }
             None => {
                 "set its echoes to drop if it leads back to where the changes come from, or else to deliver"
             }
         };
         Failure::permanent(format!(
-            "Handoff has changed this record {MOST_ROUNDS} times in a row, each soon after this route \
+            "Handoff has changed this record {rounds} times in a row, each soon after this route \
              had sent it, which looks like a loop; {remedy}, and retry"
         ))
     }
