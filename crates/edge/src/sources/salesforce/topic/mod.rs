@@ -13,7 +13,6 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::FutureExt;
 use handoff_core::position::{Position, SubscriptionState};
-use handoff_core::timing::scaled;
 use handoff_salesforce::{Error, ErrorKind, Start, Subscription};
 use tokio::time::{Instant, timeout_at};
 
@@ -26,7 +25,7 @@ use crate::source::{Events, Reader, no_events};
 use intake::{Intake, Received};
 
 /// Keepalives that come faster than this are not each worth a write.
-const STORE_KEEPALIVE_EVERY: Duration = Duration::from_secs(30);
+const STORE_KEEPALIVE_EVERY: Duration = Duration::from_secs(5);
 /// A quiet topic may not answer for minutes, but a refusal comes sooner than this.
 const ACCEPTED_AFTER: Duration = Duration::from_secs(10);
 /// A batch costs the server a sync whatever its size, so a turn takes up to this many credits' worth.
@@ -188,7 +187,7 @@ impl Reader for TopicReader {
         }
         if self.received.iter().all(Received::is_keepalive) {
             let stored_ago = self.keepalive_stored_at.map(|at| at.elapsed());
-            if stored_ago.is_some_and(|ago| ago < scaled(STORE_KEEPALIVE_EVERY)) {
+            if stored_ago.is_some_and(|ago| ago < STORE_KEEPALIVE_EVERY) {
                 self.set_caught_up(true);
                 self.received.clear();
                 return Ok(Some(no_events()));
