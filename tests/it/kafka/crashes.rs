@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::ops::Range;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::target::{numbers_in, relaying};
 use super::{assert_each_once_in_order, new_topic, numbered, numbers, reading};
@@ -120,6 +121,38 @@ async fn a_worker_that_is_killed_before_its_ack_repeats_only_that_message_under_
     let messages = to.read(0).await;
     assert!(messages.len() > 100);
     assert_each_once_in_order(first_copies(&messages), 100);
+}
+
+#[tokio::test]
+async fn a_rewind_leaves_no_old_value_on_top_of_a_newer_one() {
+    let kafka = Kafka::start().await;
+    let topic = kafka.topic(1).await;
+    let world = reading(&topic, "start: latest").await;
+    let of_one_key = |numbers: Range<usize>| {
+        Vec::from_iter(numbers.map(|n| json!({"key": "k", "value": {"n": n}})))
+    };
+    topic.send(of_one_key(0..1)).await;
+    let mut edge = world.edge();
+    topic.has_no_lag("crm-feed").await;
+    topic.send(of_one_key(1..2)).await;
+    kafka.set_frozen(true);
+    let mut copy = Command::new("cp");
+    copy.arg("-R")
+        .args([kafka.file("data"), kafka.file("copy")]);
+    Process::run(&mut copy).await.success();
+    kafka.set_frozen(false);
+    topic.send(of_one_key(2..3)).await;
+    assert_eq!(numbers(&world, 2).await, [1, 2]);
+    edge.terminate().await;
+
+    kafka.kill();
+    fs::remove_dir_all(kafka.file("data")).unwrap();
+    fs::rename(kafka.file("copy"), kafka.file("data")).unwrap();
+    kafka.restart().await;
+    let _edge = world.edge();
+    // The first message was never journaled, and would otherwise be the key's last.
+    let numbers = numbers(&world, 4).await;
+    assert_eq!(numbers, [1, 2, 0, 1]);
 }
 
 #[tokio::test]

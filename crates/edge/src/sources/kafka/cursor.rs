@@ -31,6 +31,18 @@ pub struct PartitionCursor {
     /// last has been cut short or replaced, and the others show how far back to go.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     marks: Vec<Mark>,
+    /// Set from a rewind until reading has got back to where it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rereading: Option<Rereading>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rereading {
+    /// The first offset that has never been read.
+    until: i64,
+    /// A message may have been journaled again, and must not stay on top of its key's later ones.
+    repeats_all: bool,
 }
 
 /// A message's offset and fingerprint, and the period in which it was read. It is stored as a list,
@@ -46,7 +58,7 @@ impl KafkaCursor {
     pub fn new(topic_id: Option<String>, offsets: impl IntoIterator<Item = i64>) -> Self {
         let at = |next| PartitionCursor {
             next,
-            marks: Vec::new(),
+            ..PartitionCursor::default()
         };
         Self {
             topic_id,
@@ -67,6 +79,11 @@ impl PartitionCursor {
         last.filter(|last| *last >= first).unwrap_or(self.next)
     }
 
+    /// Whether reading from there begins with a message that has been read.
+    pub fn resumes_at_mark(&self, first: i64) -> bool {
+        self.resume_at(first) < self.next
+    }
+
     pub fn was_last(&self, offset: i64, fingerprint: &str) -> bool {
         matches!(self.marks.last(), Some(Mark(at, print, _)) if *at == offset && print == fingerprint)
     }
@@ -79,10 +96,25 @@ impl PartitionCursor {
         }
         self.marks.push(Mark(offset, fingerprint, period));
         self.next = offset + 1;
+        self.rereading.take_if(|it| it.until <= offset + 1);
+    }
+
+    /// Whether the journal may drop the message at this offset as a repeat. It may not once a
+    /// message has been read again that it `has_forgotten`.
+    pub fn may_drop_repeat(&mut self, offset: i64, has_forgotten: bool) -> bool {
+        let Some(rereading) = self.rereading.as_mut().filter(|it| offset < it.until) else {
+            return true;
+        };
+        rereading.repeats_all |= has_forgotten;
+        !rereading.repeats_all
     }
 
     /// Goes back to the newest mark below `end` that the partition may still have, or to `first`.
     pub fn rewind(&mut self, first: i64, end: i64) {
+        self.rereading.get_or_insert(Rereading {
+            until: self.next,
+            repeats_all: false,
+        });
         self.marks.retain(|mark| (first..end).contains(&mark.0));
         self.next = self.marks.last().map_or(first, |mark| mark.0 + 1);
     }

@@ -1,17 +1,17 @@
 //! Moves the cursor over what one connection fetches, and checks that the topic is still the one
 //! that the cursor belongs to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use handoff_core::config::Start;
-use handoff_core::position::Position;
+use handoff_core::position::{Position, before};
 use handoff_core::timing::scaled;
 use handoff_core::{keys, text};
 use handoff_journal::{BatchRoom, Outgoing};
 use handoff_kafka::{Extent, Message};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::Topic;
 use super::cursor::{KafkaCursor, PartitionCursor, fingerprint};
@@ -34,6 +34,8 @@ pub struct Session {
     watch: Watch,
     /// The partitions that are being read, each with its first offset when that began.
     assigned: BTreeMap<usize, i64>,
+    /// Those that have yet to show the last message that was read from them.
+    unconfirmed: BTreeSet<usize>,
     /// How long the topic keeps a tombstone, once that has been asked.
     tombstone_life: Option<Duration>,
     /// The `caught_up` time from which tombstones have been reported as lost.
@@ -46,6 +48,8 @@ struct Turn {
     events: Vec<Outgoing>,
     room: BatchRoom,
     now: Timestamp,
+    /// The journal may not know a message from before this time as a repeat.
+    known_from: Timestamp,
 }
 
 /// Whether a turn goes on after a message.
@@ -64,6 +68,7 @@ impl Session {
             fetcher: Fetcher::new(context, topic)?,
             watch: Watch::new(context),
             assigned: BTreeMap::new(),
+            unconfirmed: BTreeSet::new(),
             tombstone_life: None,
             tombstones_lost_from: None,
         })
@@ -92,10 +97,23 @@ impl Session {
             events: Vec::new(),
             room,
             now: Timestamp::now(),
+            known_from: self.known_from(position),
         };
         let can_go_on = self.take_held(&mut turn, stored.as_ref()).await?;
         turn.note_in(position, stored.as_ref())?;
         Ok((turn.events, can_go_on))
+    }
+
+    fn known_from(&self, position: &Position) -> Timestamp {
+        // A server that restarts forgets the ids of the events that retention has purged.
+        let journal = &self.context.config.journal;
+        let remembered = journal.dedupe_window.0.min(journal.retention.0);
+        let remembered = SignedDuration::try_from(remembered).unwrap_or(SignedDuration::MAX);
+        let oldest = before(Timestamp::now(), remembered);
+        match self.context.settings.start {
+            Start::Earliest => oldest,
+            _ => oldest.max(position.since),
+        }
     }
 
     async fn take_held(
@@ -216,6 +234,9 @@ impl Session {
         let offset = partition.resume_at(extent.first);
         self.fetcher.consumer.assign(number, offset)?;
         self.assigned.insert(number, extent.first);
+        if partition.resumes_at_mark(extent.first) {
+            self.unconfirmed.insert(number);
+        }
         Ok(())
     }
 
@@ -240,10 +261,12 @@ impl Session {
         let (number, offset) = (message.partition, message.offset);
         let print = fingerprint(message);
         let partition = &mut turn.cursor.partitions[number];
-        if offset < partition.next {
-            if partition.was_last(offset, &print) {
-                return Ok(Step::Next);
-            }
+        let is_first = self.unconfirmed.remove(&number);
+        if offset < partition.next && partition.was_last(offset, &print) {
+            return Ok(Step::Next);
+        }
+        // Only compaction takes a message from the middle of a partition.
+        if offset < partition.next || is_first && self.tombstone_life().await == Duration::MAX {
             let first = self.assigned[&number];
             let last = partition.resume_at(first);
             self.rewind(number, partition, first, last).await?;
@@ -254,12 +277,15 @@ impl Session {
         let place = format!("{number} {offset}");
         let event_key =
             keys::digest([&self.context.name, topic, &place, &print].map(String::as_str));
-        let event = self.topic.decoder.event(message, event_key).await?;
+        let mut event = self.topic.decoder.event(message, event_key).await?;
         if !turn.room.admit(&event.envelope) {
             return Ok(Step::BatchIsFull);
         }
+        let partition = &mut turn.cursor.partitions[number];
+        let is_old = message.milliseconds < Some(turn.known_from.as_millisecond());
+        event.dedupe &= partition.may_drop_repeat(offset, is_old);
+        partition.pass(offset, print, turn.now);
         turn.events.push(event);
-        turn.cursor.partitions[number].pass(offset, print, turn.now);
         Ok(Step::Next)
     }
 
