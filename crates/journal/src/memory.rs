@@ -44,6 +44,9 @@ pub struct Memory {
     /// Set while the last change that the route sent was one that Handoff had made.
     #[serde(default, rename = "lastEcho", skip_serializing_if = "Option::is_none")]
     pub last_echo: Option<LastEcho>,
+    /// When a route that drops echoes last began to send a change of the record.
+    #[serde(default, rename = "lastSent", skip_serializing_if = "Option::is_none")]
+    pub last_sent: Option<Timestamp>,
     /// The record has been erased. Any values that are left go once its deletion is delivered.
     #[serde(default, rename = "erased", skip_serializing_if = "std::ops::Not::not")]
     pub is_erased: bool,
@@ -112,6 +115,7 @@ impl Memory {
             link: self.link,
             deleted_in_target: self.deleted_in_target,
             expires: self.expires,
+            last_sent: self.last_sent,
             is_erased: self.is_erased,
             ..Self::default()
         }

@@ -27,7 +27,7 @@ use crate::metrics::RouteMetrics;
 use crate::scope::Scope;
 use crate::shard::OwnedShard;
 use crate::stages::completion::Completion;
-use crate::stages::echoes::Echoes;
+use crate::stages::echoes::{Echoes, is_overwritten};
 use crate::stages::filter_fields::FilterFields;
 use crate::stages::lookup::Lookups;
 use crate::stages::mapping::Mapping;
@@ -287,6 +287,9 @@ impl Pipeline {
             return Ok(false);
         }
         let mut memory = self.recall(shard, &attempt.envelope).await?;
+        if is_overwritten(&attempt.envelope, &memory.current) {
+            return Ok(false);
+        }
         // The target has changed the record, so it no longer holds what it was last sent.
         memory.current.last_echo = None;
         memory.follow_deletion(&attempt.envelope, self.keep_deleted());

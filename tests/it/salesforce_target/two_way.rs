@@ -191,6 +191,27 @@ async fn with_drop_only_news_goes_back_and_other_routes_get_everything() {
 }
 
 #[tokio::test]
+async fn with_drop_a_write_goes_back_if_an_older_change_has_gone_after_it() {
+    let route = back(&format!("{BACK}, echoes: drop"));
+    let both = TwoWay::start(CHANGES, &route, Trigger::default(), false).await;
+    let world = &both.world;
+    both.change_in_erp(total(1)).await;
+    world.receiver.respond(|_| Reply::ok());
+    world.handoff(&["route", "pause", "back"]).await.success();
+    let id = world.sim.history()[1].record_id.clone();
+    world.sim.update(&id, json!({"Total__c": 2})).unwrap();
+    send(world, [total(3)]);
+    eventually("the echo to be journaled", async || {
+        let logged = both.handoff.json_lines();
+        let is_echo = |it: &Value| it["changeType"] == "UPDATE" && it["fields"]["Total__c"] == 3.0;
+        logged.iter().any(is_echo)
+    })
+    .await;
+    world.handoff(&["route", "resume", "back"]).await.success();
+    assert_eq!(both.at_rest().await.last().unwrap()["Total__c"], 3.0);
+}
+
+#[tokio::test]
 async fn a_repeated_write_is_left_out_only_while_the_record_holds_it() {
     let route = "when: false";
     let both = TwoWay::start(CHANGES, route, Trigger::default(), false).await;

@@ -1,5 +1,7 @@
 //! The `salesforce` target, and what routes do with the changes that it makes.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -132,16 +134,27 @@ impl Config {
 
     /// Whether the event is of a record that could go back and forth through this route.
     pub fn can_bounce(&self, route: &Route, event: &Envelope) -> bool {
-        let writes_it = |other: &Located<Route>| match &other.to {
-            Target::Salesforce(target) => {
-                let object = target.object.as_deref();
-                object.is_some_and(|object| object.eq_ignore_ascii_case(&event.entity))
-            }
-            _ => false,
-        };
-        self.routes.values().any(writes_it)
+        self.writers_of(&event.entity).next().is_some()
             && route.may_lead_back()
             && event.refetchable().is_some()
+    }
+
+    /// Whether all writes to the object come from the same sources. If not, one system's write is
+    /// news to another.
+    pub fn has_one_writer(&self, object: &str) -> bool {
+        let sources =
+            |route: &Located<Route>| BTreeSet::from_iter(route.sources().map(str::to_owned));
+        BTreeSet::from_iter(self.writers_of(object).map(sources)).len() == 1
+    }
+
+    fn writers_of<'a>(&'a self, object: &'a str) -> impl Iterator<Item = &'a Located<Route>> {
+        self.routes.values().filter(move |route| match &route.to {
+            Target::Salesforce(target) => {
+                let written = target.object.as_deref();
+                written.is_some_and(|written| written.eq_ignore_ascii_case(object))
+            }
+            _ => false,
+        })
     }
 
     /// Whether the route may leave the event out, as the echo of a `salesforce` target's write.

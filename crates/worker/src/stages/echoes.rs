@@ -3,7 +3,8 @@
 //! A trigger runs in the write's own transaction, so an event's origin does not tell whether it
 //! holds news. These rules go by values, and where they cannot tell, the event is delivered:
 //!
-//! 1. With `echoes: drop`, an event that changes only what was written is dropped.
+//! 1. With `echoes: drop`, an event that changes only what was written is dropped, unless
+//!    the route has sent an older change since the write.
 //! 2. Our own change is dropped if the route would only repeat its last request for the record.
 //! 3. A record that still goes round and round becomes a case.
 //!
@@ -16,7 +17,7 @@ use std::time::Duration;
 use handoff_core::config::{self, Config};
 use handoff_core::failure::Failure;
 use handoff_core::{ChangeType, Envelope, field, keys};
-use handoff_journal::{Journal, LastEcho, OwnWrites};
+use handoff_journal::{Journal, LastEcho, Memory, OwnWrites};
 use handoff_salesforce::{FieldSet, Operation, Org, Write, comparable};
 use jiff::{SignedDuration, Timestamp};
 use moka::future::Cache;
@@ -67,6 +68,18 @@ pub fn digests(write: &Write) -> Vec<String> {
     fields.map(|(name, value)| digest(name, value)).collect()
 }
 
+/// Whether the route has sent the record since this event's write, and so undone it at the other end.
+pub fn is_overwritten(event: &Envelope, memory: &Memory) -> bool {
+    // Salesforce gives the time to the second.
+    let committed_by = event
+        .commit_timestamp
+        .saturating_add(SignedDuration::from_secs(1));
+    let written_by = event
+        .received_at
+        .min(committed_by.unwrap_or(event.received_at));
+    memory.last_sent.is_some_and(|sent| sent > written_by)
+}
+
 fn digest(name: &str, value: &Value) -> String {
     let mut digest = keys::digest([name, &comparable(value)]);
     digest.truncate(DIGEST_CHARS);
@@ -107,7 +120,7 @@ impl Echoes {
     ) -> Result<bool, Failure> {
         let event = &*attempt.envelope;
         let applies = self.route.echoes == Some(config::Echoes::Drop) && !attempt.is_wanted;
-        if !applies || event.write_label().is_none() {
+        if !applies || event.write_label().is_none() || !self.config.has_one_writer(&event.entity) {
             return Ok(false);
         }
         let changes = match event.change_type {
@@ -186,6 +199,9 @@ impl Echoes {
         }
         // Until the target has answered, it may hold either request.
         memory.current.last_echo = None;
+        if self.route.echoes == Some(config::Echoes::Drop) {
+            memory.current.last_sent = Some(Timestamp::now());
+        }
         memory.save().await?;
         match next {
             Some(next) if next.empty_rounds >= MOST_EMPTY_ROUNDS => {

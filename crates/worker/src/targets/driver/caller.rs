@@ -274,13 +274,13 @@ impl<T: Target> Caller<T> {
                 calls.failures_in_a_row = 0;
                 for reply in replies {
                     if let Err(Rejection::Failed(failure)) = reply {
-                        failure.call.began = Some(began_at);
+                        failure.call.began.get_or_insert(began_at);
                     }
                 }
             }
             Err(failure) => {
                 calls.failures_in_a_row = calls.failures_in_a_row.saturating_add(1);
-                failure.call.began = Some(began_at);
+                failure.call.began.get_or_insert(began_at);
                 failure.call.was_slow |= began.elapsed() >= SLOW_FAILURE;
             }
         }

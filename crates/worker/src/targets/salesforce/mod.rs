@@ -90,6 +90,8 @@ fn write_failure(error: Error) -> Failure {
     failure.call.has_own_result = outcome == Outcome::RecordRefused;
     if outcome == Outcome::Unknown {
         failure.call.effect = Effect::Unknown;
+        // A batch can take many calls, and the one in doubt may have been the last.
+        failure.call.began = Some(jiff::Timestamp::now());
     }
     failure
 }
