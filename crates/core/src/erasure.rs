@@ -45,6 +45,15 @@ impl Erasures {
         self.0.is_empty()
     }
 
+    /// When the record with this id was first erased.
+    pub fn first_of(&self, id: &str) -> Option<Timestamp> {
+        self.0
+            .get(&keys::digest([id]))?
+            .iter()
+            .map(|(_, at)| *at)
+            .min()
+    }
+
     /// When the event's record was last erased, which may be before the event.
     pub fn of_record(&self, event: &Envelope) -> Option<Timestamp> {
         if self.is_empty() {
@@ -91,7 +100,7 @@ impl Erasures {
 
 impl Envelope {
     /// What `handoff erase` knows this event by: its record's id or, without one, its sequence key
-    /// or, if the whole source shares that, its event key.
+    /// or, if a whole source or partition shares that, its event key.
     pub fn erasable_id(&self) -> &str {
         erasable_id(
             &self.record_id,
@@ -136,9 +145,15 @@ fn erasable_id<'a>(
     source: &str,
     event_key: &'a str,
 ) -> &'a str {
+    let is_partition = |rest: &str| {
+        rest.strip_prefix(':')
+            .is_some_and(|number| number.parse::<u32>().is_ok())
+    };
+    let after_source = sequence_key.strip_prefix(source);
+    let is_shared = after_source.is_some_and(|rest| rest.is_empty() || is_partition(rest));
     match record_id {
         Some(id) => id,
-        None if sequence_key == source => event_key,
+        None if is_shared => event_key,
         None => sequence_key,
     }
 }

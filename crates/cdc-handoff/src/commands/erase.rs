@@ -52,7 +52,9 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
 fn preview(plan: &Receipt) -> String {
     let mut parts = vec![records(plan)];
     parts.extend(unfinished(plan));
-    parts.push("Changes that are not delivered yet are given up. Deletions still go out.".into());
+    parts.push(
+        "Events that are not delivered yet are given up, except those of the type DELETE.".into(),
+    );
     parts.extend(warning(plan));
     parts.join("\n\n")
 }

@@ -7,13 +7,14 @@ mod deletions;
 mod holdings;
 mod receipt;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use handoff_core::config::Config;
 use handoff_core::erasure::Erasures;
+use handoff_core::position::Position;
 use handoff_journal::{EDGES_KNOW_WITHIN, Journal, Memory, Role, RouteRecord, Sought};
 use handoff_salesforce::{Org, ids};
 use handoff_worker::Verifier;
@@ -28,7 +29,11 @@ pub use receipt::{NotReached, Receipt, RecordReceipt, Tally};
 const MOST_IDS: usize = 10_000;
 /// How long a running route gets to deliver a deletion that needs values.
 const DELIVERY_WITHIN: Duration = Duration::from_secs(5);
+const CAPTURE_WITHIN: Duration = Duration::from_secs(10);
 const POLL_EVERY: Duration = Duration::from_millis(500);
+
+/// Routes, each with the id of a record whose deletion may not have reached the journal.
+type Uncaptured = HashSet<(String, String)>;
 
 /// A valid request to erase some records, with what has been found of them so far.
 pub struct Erase<'a> {
@@ -119,8 +124,9 @@ impl<'a> Erase<'a> {
         sleep_until(edges_know).await;
 
         let erasures = journal.erasures().current().await?;
+        let uncaptured = self.await_capture(&erasures).await?;
         let undelivered = self.await_deletions().await?;
-        let had_memory = self.erase_memory(&undelivered).await?;
+        let had_memory = self.erase_memory(&undelivered, &uncaptured).await?;
         // Notes and blobs are found through their events, so they go first.
         for note in &self.holdings.hospital.notes {
             journal.erasures().redact_note(note).await?;
@@ -159,6 +165,38 @@ impl<'a> Erase<'a> {
         Ok(undelivered)
     }
 
+    /// Gives the sources a moment to reach the time of the erasure, where a route's link may yet be
+    /// needed for a deletion. Returns the routes, each with a record, for which they have not.
+    async fn await_capture(&self, erasures: &Erasures) -> Result<Uncaptured> {
+        let deadline = Instant::now() + CAPTURE_WITHIN;
+        let memories = self.holdings.memories.iter();
+        let mut links = Vec::from_iter(memories.filter(|found| is_live_link(&found.memory)));
+        loop {
+            let mut reached = HashMap::new();
+            for route in self.routes.iter().filter(|_| !links.is_empty()) {
+                reached.insert(&route.name, self.captured_through(route).await?);
+            }
+            links.retain(|it| reached.get(&it.route).copied() < erasures.first_of(&it.id));
+            if links.is_empty() || Instant::now() > deadline {
+                let named = links.iter().map(|it| (it.route.clone(), it.id.clone()));
+                return Ok(named.collect());
+            }
+            sleep(POLL_EVERY).await;
+        }
+    }
+
+    /// The time through which the route's Salesforce sources have been read. Others tell no time.
+    async fn captured_through(&self, route: &RouteRecord) -> Result<Timestamp> {
+        let mut through = Timestamp::MAX;
+        for (name, source) in self.config.enabled_sources() {
+            if source.has_records() && route.sources.iter().any(|it| *it == **name) {
+                let position = self.journal.sources().position::<Position>(name).await?;
+                through = through.min(position.map_or(Timestamp::MIN, |(it, _)| it.current_to()));
+            }
+        }
+        Ok(through)
+    }
+
     /// Gives running routes a moment for the deletions that were waiting behind erased events.
     async fn await_deletions(&mut self) -> Result<Undelivered> {
         let deadline = Instant::now() + DELIVERY_WITHIN;
@@ -175,16 +213,25 @@ impl<'a> Erase<'a> {
     }
 
     /// Says whether any route has a memory of the records.
-    async fn erase_memory(&mut self, undelivered: &Undelivered) -> Result<bool> {
+    async fn erase_memory(
+        &mut self,
+        undelivered: &Undelivered,
+        uncaptured: &Uncaptured,
+    ) -> Result<bool> {
         let edges = self.journal.members().list(Role::Edge);
         let is_capturing = edges.await?.iter().any(|edge| edge.active);
         for found in &self.holdings.memories {
             let (route, memory) = (&found.route, &found.memory);
-            let is_link = !memory.values.is_empty();
             let waits_for = if undelivered.has(found.place, route) && memory.holds_values() {
                 Some("it has delivered the deletion")
-            } else if is_link && !is_capturing && memory.expires.is_none() {
+            } else if is_live_link(memory) && !is_capturing {
                 Some("an edge is running, since the deletion may not be captured yet")
+            } else if is_live_link(memory)
+                && uncaptured.contains(&(route.clone(), found.id.clone()))
+            {
+                Some(
+                    "its sources have been read past the erasure, since the deletion may not be captured yet",
+                )
             } else {
                 None
             };
@@ -285,6 +332,11 @@ impl<'a> Erase<'a> {
             outcome => Ok(outcome?),
         }
     }
+}
+
+/// Whether a route remembers values of a record, and has not seen it deleted.
+fn is_live_link(memory: &Memory) -> bool {
+    !memory.values.is_empty() && memory.expires.is_none()
 }
 
 /// The id of each row that was found.
