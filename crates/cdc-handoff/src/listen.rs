@@ -23,6 +23,7 @@ pub struct Probe {
     pub health: Health,
     connection: Arc<Mutex<Option<Connection>>>,
     is_journal_open: Arc<AtomicBool>,
+    has_opened_journal: Arc<AtomicBool>,
 }
 
 impl Probe {
@@ -41,6 +42,11 @@ impl Probe {
 
     pub fn set_journal_open(&self, is_open: bool) {
         self.is_journal_open.store(is_open, Ordering::Relaxed);
+        self.has_opened_journal.fetch_or(is_open, Ordering::Relaxed);
+    }
+
+    pub fn has_opened_journal(&self) -> bool {
+        self.has_opened_journal.load(Ordering::Relaxed)
     }
 
     /// Ready means connected to an open journal that takes writes. An edge that stands by is ready

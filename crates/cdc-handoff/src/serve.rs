@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use handoff_core::config::Config;
+use handoff_journal::History;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -105,7 +106,10 @@ async fn run(setup: Setup, probes: &[Probe], end: &CancellationToken) -> Result<
     let notifying = notifier.map(|notifier| tokio::spawn(notifier.run(all_ended.clone())));
 
     // Before any service can begin to make the stores.
-    let history = nats.history();
+    let history = match probes.iter().any(Probe::has_opened_journal) {
+        true => History::Existed,
+        false => nats.history(),
+    };
     let mut running = JoinSet::new();
     for (service, probe) in services.into_iter().zip(probes) {
         let (config, nats) = (config.clone(), nats.clone());

@@ -178,3 +178,24 @@ async fn a_new_nats_password_is_used_once_the_server_has_it() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_reload_does_not_make_lost_stores_again() {
+    const WAITING: &str = "handoff stores remake";
+    let mut world = World::new(&file(ERP)).await.with_short_timers();
+    let mut edge = world.edge();
+    edge.logged("this edge is active").await;
+    world.nats.kill();
+    std::fs::remove_dir_all(world.nats.nodes[0].store()).unwrap();
+    world.nats.restart().await;
+    edge.logged(WAITING).await;
+    edge.signal(Signal::HUP);
+    eventually("the edge to wait again", async || {
+        let log = edge.log();
+        log.split_once("reloading")
+            .is_some_and(|(_, since)| since.contains(WAITING))
+    })
+    .await;
+    let journal = world.nats.jetstream().await.get_stream("crm-journal").await;
+    assert!(journal.is_err());
+}

@@ -220,3 +220,17 @@ fn a_mirror_backfills_collapses_and_reconciles_daily_unless_told_otherwise() {
         0
     );
 }
+
+#[test]
+fn an_object_has_one_writer_while_its_routes_read_the_same_sources() {
+    let writing = |sources: [&str; 2]| {
+        let to = "to: {salesforce: {object: Invoice__c, upsert: ERP_Id__c}}";
+        let [one, two] = sources.map(|source| format!("{{from: [{source}], {to}}}"));
+        let more = "  erp: {queue: {stream: ERP}, fields: ., entity: Invoice}\n  \
+                    shop: {queue: {stream: SHOP}, fields: ., entity: Invoice}\nroutes:\n";
+        let routes = format!("{more}  one: {one}\n  two: {two}\n");
+        parse(&FILE.replace("routes:\n", &routes)).unwrap()
+    };
+    assert!(writing(["erp", "erp"]).has_one_writer("invoice__c"));
+    assert!(!writing(["erp", "shop"]).has_one_writer("Invoice__c"));
+}
