@@ -6,7 +6,8 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
 
 FROM debian:trixie-slim
 # Salesforce and targets are checked against the system's roots. The Kafka client links to OpenSSL and zlib.
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3t64 zlib1g \
+# Time zones such as US/Pacific are in tzdata-legacy.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3t64 tzdata tzdata-legacy zlib1g \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /out/bin/ /usr/local/bin/
 USER 65532:65532

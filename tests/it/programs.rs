@@ -16,22 +16,6 @@ sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}
 routes: {erp: {from: [accounts], to: {http: {url: $RECEIVER}}}}
 ";
 
-/// Makes a record, and waits for it at the target.
-async fn delivers(world: &World) {
-    let id = world
-        .sim
-        .create("Account", json!({"Name": "Acme"}))
-        .unwrap();
-    eventually("the record", async || {
-        world
-            .receiver
-            .accepted()
-            .iter()
-            .any(|event| event["recordId"] == *id)
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn init_writes_a_file_that_runs_and_never_overwrites_one() {
     let world = World::new(FILE).await;
@@ -107,7 +91,7 @@ async fn an_edge_needs_no_target_s_variable() {
             .command("handoff-worker")
             .env("ERP_URL", world.receiver.url()),
     );
-    delivers(&world).await;
+    world.delivers().await;
 }
 
 #[tokio::test]
@@ -147,7 +131,7 @@ async fn default_limits_fit_a_small_server_and_leave_room() {
     let nats = Nats::with_config("", &format!("max_file_store: {STORE}")).await;
     let world = World::with(Options::default(), nats, FILE).await;
     let _programs = (world.edge(), world.worker());
-    delivers(&world).await;
+    world.delivers().await;
 
     let jetstream = world.nats.jetstream().await;
     let streams: Vec<_> = futures_util::TryStreamExt::try_collect(jetstream.streams())
@@ -171,7 +155,7 @@ async fn default_limits_fit_a_small_server_and_leave_room() {
 async fn a_changed_shard_count_is_refused() {
     let world = World::new(FILE).await;
     let mut handoff = world.run();
-    delivers(&world).await;
+    world.delivers().await;
     assert!(handoff.terminate().await.success());
 
     world.configure(&FILE.replace("shards: 2", "shards: 3"));

@@ -100,22 +100,6 @@ async fn a_cluster_delivers_through_the_loss_of_the_journal_s_leader() {
     assert_repeats(&flowing(&world).await, 1);
 }
 
-/// A new record arrives, as its own event or as a reconciled row.
-async fn delivers_again(world: &World) {
-    let id = world
-        .sim
-        .create("Account", json!({"Name": "After"}))
-        .unwrap();
-    eventually("the new record", async || {
-        world
-            .receiver
-            .accepted()
-            .iter()
-            .any(|event| event["recordId"] == *id)
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn running_programs_wait_for_an_operator_when_nats_is_rebuilt() {
     let mut world = World::new(&file(ERP)).await.with_short_timers();
@@ -133,7 +117,7 @@ async fn running_programs_wait_for_an_operator_when_nats_is_rebuilt() {
         .handoff(&["stores", "remake", "--yes"])
         .await
         .success();
-    delivers_again(&world).await;
+    world.delivers().await;
     assert!(
         world
             .problem("data-lost")
@@ -168,7 +152,7 @@ async fn a_route_s_place_in_a_deleted_journal_skips_nothing_in_the_new_one() {
         .handoff(&["stores", "remake", "--yes"])
         .await
         .success();
-    delivers_again(&world).await;
+    world.delivers().await;
 }
 
 /// As a machine that was paused finds it: no time has passed by its own clocks.

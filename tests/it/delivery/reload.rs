@@ -19,10 +19,9 @@ async fn reload(handoff: &mut Process) {
     .await;
 }
 
-async fn has_no_refusal(world: &World) {
-    eventually("the refusal to be withdrawn", async || {
-        let status = world.handoff(&["status", "--json"]).await.stdout;
-        status.contains("\"problems\"") && !status.contains("reload-refused")
+async fn has_no_problem(world: &World) {
+    eventually("all to be well", async || {
+        world.handoff(&["status", "--check"]).await.code == Some(0)
     })
     .await;
 }
@@ -106,9 +105,13 @@ async fn a_file_that_cannot_be_used_leaves_the_old_one_running_and_shows_in_stat
         })
         .await;
     }
+    world
+        .handoff(&["status", "--check"])
+        .await
+        .fails(1, "problem");
     flowing(&world).await;
     reload(&mut handoff).await;
-    has_no_refusal(&world).await;
+    has_no_problem(&world).await;
     assert_repeats(&flowing(&world).await, 0);
 }
 
@@ -140,7 +143,7 @@ async fn a_secret_is_read_again_when_its_file_changes_and_other_edits_wait() {
     );
     world.write("secrets/key", "hush-3");
     arrives_with(&world, "x-key", "key hush-3").await;
-    has_no_refusal(&world).await;
+    has_no_problem(&world).await;
     assert_repeats(&caught_up(&world, "/erp").await, 0);
     assert!(!handoff.log().contains("hush"));
 }
@@ -165,18 +168,7 @@ async fn a_new_nats_password_is_used_once_the_server_has_it() {
     world.nats.kill();
     world.nats.nodes[0].edit_config("hush-1", "hush-2");
     world.nats.restart().await;
-    let id = world
-        .sim
-        .create("Account", json!({"Name": "Acme"}))
-        .unwrap();
-    eventually("the new record", async || {
-        world
-            .receiver
-            .accepted()
-            .iter()
-            .any(|event| event["recordId"] == *id)
-    })
-    .await;
+    world.delivers().await;
 }
 
 #[tokio::test]

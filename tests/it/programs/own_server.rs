@@ -33,7 +33,7 @@ async fn has_ended(server: &str) -> bool {
 async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
     let world = world().await;
     let mut handoff = world.run();
-    delivers(&world).await;
+    world.delivers().await;
     let settings =
         std::fs::read_to_string(world.dir.path().join("handoff-data/server.conf")).unwrap();
     assert!(settings.contains("sync_interval: always") && settings.contains("127.0.0.1:"));
@@ -45,7 +45,7 @@ async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
     let first = server(&handoff).await;
     let id = rustix::process::Pid::from_raw(first.parse().unwrap()).unwrap();
     rustix::process::kill_process(id, rustix::process::Signal::KILL).unwrap();
-    delivers(&world).await;
+    world.delivers().await;
     let second = server(&handoff).await;
     assert!(!has_ended(&second).await);
 
@@ -65,18 +65,18 @@ async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
 async fn a_killed_run_leaves_no_orphan_and_the_next_resumes() {
     let world = world().await.with_short_timers();
     let mut handoff = world.run();
-    delivers(&world).await;
+    world.delivers().await;
     world
         .handoff(&["run"])
         .await
         .fails(1, "another `handoff run` is using");
-    delivers(&world).await;
+    world.delivers().await;
 
     let orphan = server(&handoff).await;
     handoff.kill();
     eventually("the server to end", async || has_ended(&orphan).await).await;
     let _handoff = world.run();
-    delivers(&world).await;
+    world.delivers().await;
     assert!(
         world.receiver.accepted().len() <= 3 + 1,
         "only the last delivery can have been in doubt"

@@ -28,7 +28,7 @@ async fn logs_in(server: &str, wrong: &str, advice: &str, right: &str) {
             .arg("run")
             .env("HANDOFF_LOG", "trace"),
     );
-    delivers(&world).await;
+    world.delivers().await;
     assert!(!handoff.log().contains("hush"));
 }
 

@@ -176,6 +176,19 @@ impl World {
         .await
     }
 
+    /// Makes an Account, and waits for it at the receiver, as its own event or as a reconciled row.
+    pub async fn delivers(&self) {
+        let id = self
+            .sim
+            .create("Account", serde_json::json!({"Name": "Acme"}))
+            .unwrap();
+        eventually("the new record", async || {
+            let accepted = self.receiver.accepted();
+            accepted.iter().any(|event| event["recordId"] == *id)
+        })
+        .await;
+    }
+
     /// Waits for this many open streams. A source that starts at `latest` misses what is changed before that.
     pub async fn subscribed(&self, streams: usize) {
         eventually(&format!("{streams} subscriptions"), async || {

@@ -5,13 +5,13 @@ mod view;
 use std::time::Duration;
 
 use dialoguer::console::Term;
-use handoff_core::text::printable;
+use handoff_core::text::{count, printable};
 use handoff_ops::status::{Finding, FindingKind, Status, Watcher};
 
 use crate::cli::{Common, Format};
 use crate::data_dir::DataDir;
 use crate::terminal::{json, print, width};
-use crate::{Result, load};
+use crate::{Exit, Result, load};
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
 
@@ -20,6 +20,9 @@ pub struct Args {
     /// Report again every two seconds
     #[arg(short, long)]
     watch: bool,
+    /// Exit with 1 if there is a problem
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -30,31 +33,35 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     let data_dir = load::nats_address(common, &config)?.data_dir;
     let data_dir = data_dir.as_ref();
     if !args.watch {
-        return report(&mut watcher, data_dir, args.format).await.map(print);
+        let status = read(&mut watcher, data_dir).await?;
+        print(report(&status, args.format)?);
+        return match status.problems.len() {
+            problems @ 1.. if args.check => Err(Exit::Failed(count(problems, "problem"))),
+            _ => Ok(()),
+        };
     }
-    // Writing fails once whoever was reading has gone.
-    while show(
-        report(&mut watcher, data_dir, args.format).await,
-        args.format,
-    )
-    .is_ok()
-    {
+    loop {
+        let status = read(&mut watcher, data_dir).await;
+        let report = status.and_then(|status| report(&status, args.format));
+        // Writing fails once whoever was reading has gone.
+        if show(report, args.format).is_err() {
+            return Ok(());
+        }
         tokio::time::sleep(WATCH_EVERY).await;
     }
-    Ok(())
 }
 
-async fn report(
-    watcher: &mut Watcher<'_>,
-    data_dir: Option<&DataDir>,
-    format: Format,
-) -> Result<String> {
+async fn read(watcher: &mut Watcher<'_>, data_dir: Option<&DataDir>) -> Result<Status> {
     let mut status = watcher.read().await?;
     blame_disk(&mut status, data_dir);
+    Ok(status)
+}
+
+fn report(status: &Status, format: Format) -> Result<String> {
     if format.json {
-        return json(&status);
+        return json(status);
     }
-    Ok(view::screen(&status, width()))
+    Ok(view::screen(status, width()))
 }
 
 /// Only a program on the same machine can see that the disk of `handoff run` is full.
