@@ -1,6 +1,7 @@
 //! The three programs, as somebody who sets them up meets them.
 
 mod check;
+mod networks;
 mod own_server;
 mod security;
 

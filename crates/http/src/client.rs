@@ -17,7 +17,7 @@ use crate::headers::HeaderTemplates;
 use crate::secrets::Secrets;
 use crate::shown::without_credentials;
 use crate::transport::Transport;
-use crate::{CallError, OpenReply, Reply, UrlTemplate};
+use crate::{CallError, ClientCertificate, OpenReply, Reply, UrlTemplate};
 
 /// What a [`Client`] is built from.
 #[derive(Clone, Copy)]
@@ -29,6 +29,7 @@ pub struct Settings<'a> {
     pub auth: Option<&'a Auth>,
     /// Trusted as well as the system's authorities.
     pub ca_file: Option<&'a Setting>,
+    pub client_certificate: Option<ClientCertificate<'a>>,
     /// For one request, from connecting to the end of the reply.
     pub timeout: Duration,
     /// How many bytes of a reply's body to read.

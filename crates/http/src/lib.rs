@@ -3,6 +3,7 @@
 
 mod auth;
 mod body;
+mod certificates;
 mod client;
 mod headers;
 mod limits;
@@ -19,6 +20,7 @@ mod url_template;
 mod xml;
 
 pub use body::encode_body;
+pub use certificates::ClientCertificate;
 pub use client::{Client, Settings};
 pub use handoff_jq::{Escape, Template};
 pub use headers::{HeaderTemplates, escape as escape_in_header};

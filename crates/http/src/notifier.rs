@@ -26,6 +26,7 @@ impl Notifier {
             variables: &[],
             auth: None,
             ca_file: settings.ca_file.as_ref(),
+            client_certificate: None,
             timeout: Duration::from_secs(10),
             reply_limit: 4096,
         })?;

@@ -42,6 +42,7 @@ fn client(yaml: &str) -> Result<Client, String> {
         variables: &[],
         auth: auth.as_ref(),
         ca_file: None,
+        client_certificate: None,
         timeout,
         reply_limit: 500,
     })

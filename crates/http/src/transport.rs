@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use handoff_core::config::{ConfigError, Setting, is_loopback};
+use handoff_core::config::{ConfigError, is_loopback};
 use handoff_core::failure::Failure;
 use handoff_core::text::causes;
 use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Method, StatusCode};
+use reqwest::{Method, StatusCode};
 use url::{Position, Url};
 
+use crate::certificates::authorities;
 use crate::reply::SentRequest;
 use crate::secrets::Secrets;
 use crate::{Reply, Settings};
@@ -68,14 +69,18 @@ impl Transport {
             .timeout(settings.timeout)
             .pool_idle_timeout(IDLE_TIMEOUT)
             .tls_certs_merge(extra_roots.unwrap_or_default());
+        if let Some(certificate) = settings.client_certificate {
+            builder = builder.identity(certificate.identity()?);
+        }
         if is_loopback(url) {
             builder = builder.no_proxy();
         }
         let http = builder.build().map_err(|error| {
-            let setting = settings.ca_file.unwrap_or(settings.url);
+            let certificate = settings.client_certificate.map(|it| it.cert_file);
+ let setting = certificate.or(settings.ca_file).unwrap_or(settings.url);
             setting
                 .error(format!(
-                    "cannot set up TLS; check ca_file or the system's roots: {}",
+                    "cannot set up TLS; check ca_file, cert_file, key_file and the system's roots: {}",
                     causes(&error)
                 ))
                 .caused_by(error)
@@ -185,11 +190,4 @@ impl OpenReply<'_> {
         }
         Ok(self.reply)
     }
-}
-
-fn authorities(ca_file: &Setting) -> Result<Vec<Certificate>, ConfigError> {
-    let found = Certificate::from_pem_bundle(&ca_file.file(std::fs::read)?)
-        .ok()
-        .filter(|found| !found.is_empty());
-    found.ok_or_else(|| ca_file.error("this file holds no certificate; give one or more in PEM"))
 }

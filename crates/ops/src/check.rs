@@ -3,13 +3,13 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use handoff_core::config::Config;
+use handoff_core::config::{Config, SalesforceAccess};
 use handoff_core::failure::Failure;
 use handoff_core::text::count;
 use handoff_edge::Edge;
 use handoff_http::Notifier;
 use handoff_journal::{Connection, History, Journal};
-use handoff_salesforce::Org;
+use handoff_salesforce::{Org, proxy_for};
 use handoff_worker::Worker;
 use serde::Serialize;
 
@@ -156,13 +156,14 @@ impl Checker {
 
 /// Logs in, if the file has an org. It must be the one that the journal belongs to.
 async fn login(config: &Config, journal: Option<&Journal>) -> Result<Option<String>> {
-    if config.salesforce.is_none() {
+    let Some(settings) = &config.salesforce else {
         return Ok(None);
-    }
+    };
+    let proxies = proxies(&settings.access(std::fs::read_to_string)?);
     let id = match Org::configured(config)?.org_id().await {
         Err(error) if error.kind() == handoff_salesforce::ErrorKind::Unavailable => {
             let advice = "check login_url, and any proxy or firewall";
-            return Err(Error::from(error).explain(|cause| format!("{cause}; {advice}")));
+            return Err(Error::from(error).explain(|cause| format!("{cause}{proxies}; {advice}")));
         }
         id => id?,
     };
@@ -175,7 +176,19 @@ async fn login(config: &Config, journal: Option<&Journal>) -> Result<Option<Stri
              correct the credentials or, for a refreshed sandbox, run `handoff org adopt`"
         )));
     }
-    Ok(Some(format!("org {id}")))
+    Ok(Some(format!("org {id}{proxies}")))
+}
+
+/// Says which of the org's servers are reached through a proxy, as the end of a sentence.
+fn proxies(access: &SalesforceAccess) -> String {
+    let servers = [("REST", &access.login_url), ("Pub/Sub", &access.pubsub_url)];
+    let said = |(api, url)| {
+        Some(format!(
+            "; {api} goes through the proxy {}",
+            proxy_for(url)?
+        ))
+    };
+    servers.into_iter().filter_map(said).collect()
 }
 
 /// Checks the server's storage, and returns the journal if there is one yet.

@@ -12,6 +12,7 @@ mod known;
 mod metrics;
 mod names;
 mod org;
+mod proxy;
 mod pubsub;
 mod rest;
 
@@ -22,6 +23,7 @@ pub use error::{Error, ErrorKind, Outcome, Recovery};
 pub use known::{Entity, KnownFields};
 pub use names::FieldSet;
 pub use org::Org;
+pub use proxy::proxy_for;
 pub use pubsub::{Fetched, MAX_CREDIT, Publication, RawEvent, Start, Subscription, Topic};
 pub use rest::{
     Current, Cursor, Deletion, Deletions, Describe, EventFields, Field, FieldType, MOST_RECORDS,

@@ -97,8 +97,9 @@ impl Tls {
         ca.distinguished_name
             .push(DnType::CommonName, "handoff-sim CA");
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-        let mut server =
-            CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))?;
+        let mut server = CertificateParams::new(
+            ["localhost", "127.0.0.1", "::1", "salesforce.test"].map(String::from),
+        )?;
         server
             .extended_key_usages
             .push(ExtendedKeyUsagePurpose::ServerAuth);

@@ -143,6 +143,8 @@ async fn a_secret_is_read_again_when_its_file_changes_and_other_edits_wait() {
     );
     world.write("secrets/key", "hush-3");
     arrives_with(&world, "x-key", "key hush-3").await;
+    world.write("when.jq", "true");
+    world.configure(&file(route));
     has_no_problem(&world).await;
     assert_repeats(&caught_up(&world, "/erp").await, 0);
     assert!(!handoff.log().contains("hush"));

@@ -88,6 +88,13 @@ async fn tls_with_a_private_authority_and_a_client_certificate() {
         &files,
     )
     .await;
+    logs_in(
+        &format!("tls {{ {identity}, handshake_first: true }}"),
+        "tls_first: true",
+        "nats.ca_file",
+        &format!("tls_first: true, ca_file: {ca}"),
+    )
+    .await;
 }
 
 fn jwt(issuer: &KeyPair, subject: &KeyPair, nats: Value) -> String {

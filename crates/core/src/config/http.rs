@@ -33,6 +33,9 @@ pub struct Http {
     pub timeout: Period,
     /// A PEM file of certificate authorities to trust as well as the system's.
     pub ca_file: Option<Setting>,
+    /// A client certificate in PEM, with `key_file`.
+    pub cert_file: Option<Setting>,
+    pub key_file: Option<Setting>,
     /// The most calls that one worker makes, such as `10/s`.
     pub rate: Option<Rate>,
     /// The most calls that one worker has in flight.

@@ -53,6 +53,9 @@ pub struct HttpLookup {
     #[schemars(with = "Option<Period>")]
     pub timeout: Period,
     pub ca_file: Option<Setting>,
+    /// A client certificate in PEM, with `key_file`.
+    pub cert_file: Option<Setting>,
+    pub key_file: Option<Setting>,
 }
 
 fn ttl() -> Period {

@@ -30,6 +30,8 @@ pub struct Nats {
     /// A client certificate, with `key_file`.
     pub cert_file: Option<Setting>,
     pub key_file: Option<Setting>,
+    /// Begin with the TLS handshake, for a server that has `handshake_first`.
+    pub tls_first: bool,
 }
 
 impl Default for Nats {
@@ -45,6 +47,7 @@ impl Default for Nats {
             ca_file: None,
             cert_file: None,
             key_file: None,
+            tls_first: false,
         }
     }
 }

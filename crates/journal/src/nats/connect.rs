@@ -111,6 +111,9 @@ fn with_security(mut options: ConnectOptions, nats: &Nats) -> Result<ConnectOpti
             .add_client_certificate(readable(certificate)?, readable(key)?)
             .require_tls(true);
     }
+    if nats.tls_first {
+        options = options.tls_first();
+    }
     Ok(options)
 }
 

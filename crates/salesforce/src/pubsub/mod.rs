@@ -15,6 +15,8 @@ use std::time::Duration;
 
 use handoff_core::config::SalesforceAccess;
 use handoff_core::failure::Class;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
 use moka::future::Cache;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Response, Status};
@@ -24,7 +26,7 @@ pub use subscription::{Fetched, MAX_CREDIT, RawEvent, Start, Subscription};
 use wire::pub_sub_client::PubSubClient;
 
 use crate::auth::Session;
-use crate::{Error, ErrorKind, EventSchema, Org, http};
+use crate::{Error, ErrorKind, EventSchema, Org, http, proxy};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const RECEIVE_WINDOW: u32 = 3 << 20;
@@ -34,6 +36,7 @@ const CACHED_SCHEMAS: u64 = 256;
 
 pub(crate) struct PubSub {
     endpoint: Endpoint,
+    tunnel: Option<Tunnel<HttpConnector>>,
     silence_timeout: Duration,
     schemas: Cache<String, Arc<EventSchema>>,
     /// How many events have come, on all subscriptions.
@@ -68,6 +71,7 @@ impl PubSub {
         }
         Ok(Self {
             endpoint,
+            tunnel: proxy::tunnel(&access.pubsub_url)?,
             silence_timeout: access.silence_timeout,
             schemas: Cache::new(CACHED_SCHEMAS),
             received: Arc::default(),
@@ -77,7 +81,11 @@ impl PubSub {
     /// Every call has a connection of its own, so an unread stream cannot use up another call's
     /// window, and a new attempt never inherits a dead connection.
     fn connect(&self) -> PubSubClient<Channel> {
-        PubSubClient::new(self.endpoint.connect_lazy()).max_decoding_message_size(LARGEST_MESSAGE)
+        let channel = match &self.tunnel {
+            Some(tunnel) => self.endpoint.connect_with_connector_lazy(tunnel.clone()),
+            None => self.endpoint.connect_lazy(),
+        };
+        PubSubClient::new(channel).max_decoding_message_size(LARGEST_MESSAGE)
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use handoff_core::config::{self, Config, ConfigError, Located, RecordLookup};
 use handoff_core::failure::Failure;
 use handoff_core::{Envelope, Fields, keys};
-use handoff_http::{Client, Method, Settings, StatusCode, UrlTemplate};
+use handoff_http::{Client, ClientCertificate, Method, Settings, StatusCode, UrlTemplate};
 use handoff_salesforce::{FieldSet, Org, Selection, ids};
 use moka::future::Cache;
 use serde_json::Value;
@@ -171,6 +171,7 @@ impl Lookup {
                 variables: &[],
                 auth: http.auth.as_ref(),
                 ca_file: http.ca_file.as_ref(),
+                client_certificate: ClientCertificate::new(&http.cert_file, &http.key_file)?,
                 timeout: http.timeout.0,
                 reply_limit: LARGEST_ANSWER,
             })?)),

@@ -20,6 +20,9 @@ pub struct HttpPoll {
     pub auth: Option<Auth>,
     /// Trust this authority as well as the system's.
     pub ca_file: Option<Setting>,
+    /// A client certificate in PEM, with `key_file`.
+    pub cert_file: Option<Setting>,
+    pub key_file: Option<Setting>,
     #[serde(
         default = "crate::config::http::timeout",
         deserialize_with = "positive"

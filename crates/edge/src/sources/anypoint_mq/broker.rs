@@ -37,6 +37,7 @@ impl Broker {
             variables: &[],
             auth: Some(&settings.auth()?),
             ca_file: settings.ca_file.as_ref(),
+            client_certificate: None,
             timeout: TIMEOUT,
             reply_limit: REPLY_LIMIT,
         })?;

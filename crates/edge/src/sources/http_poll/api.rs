@@ -3,7 +3,7 @@
 use handoff_core::config::{ConfigError, Expression, HttpPoll};
 use handoff_core::failure::Failure;
 use handoff_http::header::{ACCEPT, LINK};
-use handoff_http::{Client, HeaderValue, Method, Reply, Settings, Url};
+use handoff_http::{Client, ClientCertificate, HeaderValue, Method, Reply, Settings, Url};
 use handoff_jq::Program;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -99,6 +99,7 @@ impl Api {
             variables: REQUEST_VARIABLES,
             auth: poll.auth.as_ref(),
             ca_file: poll.ca_file.as_ref(),
+            client_certificate: ClientCertificate::new(&poll.cert_file, &poll.key_file)?,
             timeout: poll.timeout.0,
             reply_limit: REPLY_MIB << 20,
         })?;

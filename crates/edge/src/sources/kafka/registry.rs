@@ -102,6 +102,7 @@ impl Registry {
             variables: &[],
             auth: settings.auth.as_ref(),
             ca_file: settings.ca_file.as_ref(),
+            client_certificate: None,
             timeout: TIMEOUT,
             reply_limit: LARGEST_REPLY,
         })?;

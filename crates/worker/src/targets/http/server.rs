@@ -7,7 +7,8 @@ use handoff_core::config::{self, ConfigError, OnUnknown, Setting};
 use handoff_core::failure::{Class, Effect, Failure};
 use handoff_core::timing::scaled;
 use handoff_http::{
-    Client, HeaderMap, HeaderValue, Method, Reply, Settings, Signer, StatusCode, Url, UrlTemplate,
+    Client, ClientCertificate, HeaderMap, HeaderValue, Method, Reply, Settings, Signer, StatusCode,
+    Url, UrlTemplate,
 };
 use serde_json::Value;
 
@@ -59,6 +60,7 @@ impl Server {
             variables: &VARIABLES,
             auth: settings.auth.as_ref(),
             ca_file: settings.ca_file.as_ref(),
+            client_certificate: ClientCertificate::new(&settings.cert_file, &settings.key_file)?,
             timeout: settings.timeout.0,
             reply_limit: if settings.batch.is_some() {
                 LARGEST_BATCH_ANSWER
