@@ -163,7 +163,7 @@ provide_chromium() {
     export CHROMIUM=$mac
   elif have apt-get; then
     say "Installing Chromium with the system's package manager"
-    "${as_root[@]}" sh -c 'apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium' >&2
+    apt_install --no-install-recommends chromium
   elif have dnf; then
     "${as_root[@]}" dnf install -y -q chromium >&2
   fi || true
