@@ -7,7 +7,7 @@ use std::time::Duration;
 use handoff_core::config::{Config, SecretFiles};
 use handoff_core::timing::scaled;
 use handoff_journal::{Component, Health, Journal, Reporter};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind};
 use tokio::time::{Instant, timeout};
 
 use crate::cli::Common;
@@ -16,7 +16,7 @@ use crate::listen::Probe;
 use crate::nats_address::NatsAddress;
 use crate::notify::NotificationSender;
 use crate::service::Service;
-use crate::{Exit, Result, load};
+use crate::{Exit, Result, load, signals};
 
 const LOOK_AT_FILES_EVERY: Duration = Duration::from_secs(1);
 /// NATS may learn a new password later than we do.
@@ -73,13 +73,12 @@ impl<'a> Reloader<'a> {
         health: &Health,
         first: &Setup,
     ) -> Result<Self> {
-        let unusable = |error| Exit::Failed(format!("cannot handle signals: {error}"));
         let reporter = |part| health.reporter(Component::reload().part(part));
         Ok(Self {
             common,
             make_services,
             probes,
-            hangups: signal(SignalKind::hangup()).map_err(unusable)?,
+            hangups: signals::catch(SignalKind::hangup())?,
             files: SecretFiles::default(),
             current: (first.config.clone(), first.nats.clone()),
             previous: None,

@@ -9,6 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Exit, Result};
 
+/// From now on the signal does not end the process.
+pub fn catch(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| Exit::Failed(format!("cannot handle signals: {error}")))
+}
+
 /// SIGTERM and SIGINT. Once this has been made, neither ends the process by itself.
 pub struct StopSignals {
     terminate: Signal,
@@ -17,10 +22,9 @@ pub struct StopSignals {
 
 impl StopSignals {
     pub fn listen() -> Result<Self> {
-        let unusable = |error| Exit::Failed(format!("cannot handle signals: {error}"));
         Ok(Self {
-            terminate: signal(SignalKind::terminate()).map_err(unusable)?,
-            interrupt: signal(SignalKind::interrupt()).map_err(unusable)?,
+            terminate: catch(SignalKind::terminate())?,
+            interrupt: catch(SignalKind::interrupt())?,
         })
     }
 

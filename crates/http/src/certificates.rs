@@ -17,16 +17,15 @@ impl<'a> ClientCertificate<'a> {
         cert_file: &'a Option<Setting>,
         key_file: &'a Option<Setting>,
     ) -> Result<Option<Self>, ConfigError> {
-        match (cert_file, key_file) {
-            (Some(cert_file), Some(key_file)) => Ok(Some(Self {
-                cert_file,
-                key_file,
-            })),
-            (Some(alone), None) | (None, Some(alone)) => {
-                Err(alone.error("cert_file and key_file go together"))
-            }
-            (None, None) => Ok(None),
-        }
+        let files = Setting::pair(
+            cert_file.as_ref(),
+            key_file.as_ref(),
+            "cert_file and key_file",
+        )?;
+        Ok(files.map(|(cert_file, key_file)| Self {
+            cert_file,
+            key_file,
+        }))
     }
 
     pub(crate) fn identity(self) -> Result<Identity, ConfigError> {

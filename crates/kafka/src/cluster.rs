@@ -29,16 +29,15 @@ impl Cluster {
         if let Some(ca_file) = written.ca_file {
             settings.set("ssl.ca.pem", pem(ca_file, "CERTIFICATE")?);
         }
-        match (written.cert_file, written.key_file) {
-            (Some(cert_file), Some(key_file)) => {
-                settings
-                    .set("ssl.certificate.pem", pem(cert_file, "CERTIFICATE")?)
-                    .set("ssl.key.pem", pem(key_file, "PRIVATE KEY")?);
-            }
-            (Some(one), None) | (None, Some(one)) => {
-                return Err(one.error("cert_file and key_file go together"));
-            }
-            (None, None) => {}
+        let files = Setting::pair(
+            written.cert_file,
+            written.key_file,
+            "cert_file and key_file",
+        )?;
+        if let Some((cert_file, key_file)) = files {
+            settings
+                .set("ssl.certificate.pem", pem(cert_file, "CERTIFICATE")?)
+                .set("ssl.key.pem", pem(key_file, "PRIVATE KEY")?);
         }
         if let Some(sasl) = written.sasl {
             let mechanism = match sasl.mechanism {

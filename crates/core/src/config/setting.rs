@@ -23,6 +23,18 @@ impl Setting {
         self.0.error(message)
     }
 
+    /// Two settings that are given both or not at all. `names` names them in the error.
+    pub fn pair<'a>(
+        first: Option<&'a Self>,
+        second: Option<&'a Self>,
+        names: &str,
+    ) -> Result<Option<(&'a Self, &'a Self)>, ConfigError> {
+        match first.xor(second) {
+            Some(alone) => Err(alone.error(format!("{names} go together"))),
+            None => Ok(first.zip(second)),
+        }
+    }
+
     /// The text with its variables replaced by their values.
     pub fn resolve(&self) -> Result<String, ConfigError> {
         self.resolve_part(&self.0)

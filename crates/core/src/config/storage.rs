@@ -77,9 +77,7 @@ impl Located<Nats> {
             (&self.cert_file, &self.key_file, "cert_file and key_file"),
         ];
         for (first, second, names) in pairs {
-            if let (Some(alone), None) | (None, Some(alone)) = (first, second) {
-                return Err(alone.error(format!("{names} go together")));
-            }
+            Setting::pair(first.as_ref(), second.as_ref(), names)?;
         }
         Ok(())
     }
