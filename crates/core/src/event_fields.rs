@@ -1,5 +1,6 @@
 //! An event's values, which stay as text until something looks at them.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
@@ -28,6 +29,15 @@ fn is_plain(json: &str) -> bool {
         let has_special = members.bytes().fold(false, |has, it| has | is_special(it));
         !has_special && !members.contains("\\u")
     })
+}
+
+impl EventFields {
+    pub fn json(&self) -> Cow<'_, str> {
+        match &self.text {
+            Some(text) => text.get().into(),
+            None => serde_json::to_string(&**self).unwrap_or_default().into(),
+        }
+    }
 }
 
 impl Deref for EventFields {

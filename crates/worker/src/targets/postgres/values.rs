@@ -29,7 +29,7 @@ pub(super) fn without_nul(value: &Value) -> Cow<'_, Value> {
 }
 
 /// Salesforce writes a whole number as `5.0`, which an integer would refuse.
-pub(super) fn whole(value: &Value) -> Option<&str> {
+fn whole(value: &Value) -> Option<&str> {
     value.as_number()?.as_str().strip_suffix(".0")
 }
 

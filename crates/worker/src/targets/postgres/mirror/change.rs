@@ -1,23 +1,24 @@
 //! One event's change to one row, and the few statements that make a whole batch of them.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use handoff_core::config::Deletes;
 use handoff_core::failure::Failure;
 use handoff_core::position::Reason;
 use handoff_core::{ChangeType, Envelope, Fields};
-
-use serde::Serializer;
 use serde_json::Value;
 use tokio_postgres::types::Type;
 
 use super::super::database::{Statement, Transaction};
 use super::super::refusal::Refusal;
-use super::super::values::{quoted, whole, without_nul};
+use super::super::values::{quoted, without_nul};
+use super::field_texts::FieldTexts;
 use super::kept_aside;
 use super::table::{DELETED, Table};
+
+const USUAL_ROW_BYTES: usize = 640;
 
 pub(super) struct Change {
     pub table: Arc<Table>,
@@ -46,7 +47,11 @@ pub(super) enum Applied {
 }
 
 impl Change {
-    pub fn new(table: &Arc<Table>, envelope: &Envelope) -> Result<Self, Failure> {
+    pub fn new(
+        table: &Arc<Table>,
+        envelope: &Envelope,
+        fields: &FieldTexts<'_>,
+    ) -> Result<Self, Failure> {
         let id = envelope
             .refetchable()
             .ok_or_else(|| Failure::permanent("the event names no record to mirror"))?;
@@ -59,17 +64,20 @@ impl Change {
             _ => Verb::Upsert,
         };
         let carried = match verb {
-            Verb::Upsert | Verb::Update => carried(table, &envelope.fields),
-            Verb::Delete | Verb::SetAside => BTreeMap::new(),
+            Verb::Upsert | Verb::Update => carried(table, fields),
+            Verb::Delete | Verb::SetAside => vec![None; table.columns.len()],
         };
         let row = row_json(table, id, verb == Verb::Update, &carried);
-        let columns = match envelope.change_type {
-            // These carry only the fields that are filled, and may meet an older row.
-            ChangeType::Create | ChangeType::Undelete => (0..table.columns.len())
-                .filter(|place| table.columns[*place].in_events || carried.contains_key(place))
-                .collect(),
-            _ => carried.into_keys().collect(),
+        // These carry only the fields that are filled, and may meet an older row.
+        let is_whole = matches!(
+            envelope.change_type,
+            ChangeType::Create | ChangeType::Undelete
+        );
+        let is_set = |place: &usize| {
+            carried[*place].is_some() || is_whole && table.columns[*place].in_events
         };
+        let mut columns = Vec::from_iter(0..carried.len());
+        columns.retain(is_set);
         Ok(Self {
             table: table.clone(),
             id: id.to_owned(),
@@ -87,36 +95,42 @@ impl Change {
     }
 }
 
-/// The values of the mirrored fields, by their columns' places.
-fn carried<'a>(table: &Table, fields: &'a Fields) -> BTreeMap<usize, &'a Value> {
-    let placed = |(field, value)| Some((*table.places.get(field)?, value));
-    fields.iter().filter_map(placed).collect()
+/// For each of the table's columns, its field's value if the event has one.
+fn carried<'a>(table: &Table, fields: &FieldTexts<'a>) -> Vec<Option<&'a str>> {
+    let mut values = vec![None; table.columns.len()];
+    for (field, value) in fields.iter() {
+        if let Some(place) = table.places.get(field) {
+            values[*place] = Some(value);
+        }
+    }
+    values
 }
 
 /// A record as `jsonb_populate_record` reads it, with its nulls.
 pub(super) fn spelled_out(table: &Table, id: &str, fields: &Fields) -> String {
-    row_json(table, id, true, &carried(table, fields))
+    let json = serde_json::to_string(fields).unwrap_or_default();
+    let fields = FieldTexts::of(&json).unwrap_or_default();
+    row_json(table, id, true, &carried(table, &fields))
 }
 
-fn row_json(
-    table: &Table,
-    id: &str,
-    with_nulls: bool,
-    carried: &BTreeMap<usize, &Value>,
-) -> String {
-    let mut entries = vec![("id", Cow::Owned(Value::from(id)))];
-    for (place, value) in carried {
-        let column = &table.columns[*place];
-        match whole(value).filter(|_| column.is_integer) {
-            Some(digits) => entries.push((&column.name, Cow::Owned(digits.into()))),
-            None if value.is_null() && !with_nulls => {}
-            None => entries.push((&column.name, without_nul(value))),
+fn row_json(table: &Table, id: &str, with_nulls: bool, carried: &[Option<&str>]) -> String {
+    let mut json = String::with_capacity(USUAL_ROW_BYTES);
+    json.extend([r#"{"id":"#, &Value::from(id).to_string()]);
+    for (column, value) in table.columns.iter().zip(carried) {
+        let Some(value) = value.filter(|value| with_nulls || *value != "null") else {
+            continue;
+        };
+        json.extend([",", &column.json_name, ":"]);
+        match value.strip_suffix(".0") {
+            // Salesforce writes a whole number as `5.0`, which an integer would refuse.
+            Some(digits) if column.is_integer => json += digits,
+            _ if value.contains(r"\u0000") => {
+                json += &without_nul(&value.parse().unwrap_or_default()).to_string();
+            }
+            _ => json += value,
         }
     }
-    let mut json = Vec::new();
-    // Writing JSON values under text keys to memory cannot fail.
-    drop(serde_json::Serializer::new(&mut json).collect_map(entries));
-    String::from_utf8(json).unwrap_or_default()
+    json + "}"
 }
 
 /// Makes the changes and commits.
@@ -145,7 +159,7 @@ pub(super) async fn commit(
 /// which a changed sequence key can cause, goes in a later statement than its first.
 fn group<'a>(changes: &[&'a Change]) -> Vec<Vec<&'a Change>> {
     let mut groups: Vec<Vec<&Change>> = Vec::new();
-    let mut last_group: HashMap<&str, usize> = HashMap::new();
+    let mut last_group: HashMap<&str, usize> = HashMap::default();
     for &change in changes {
         let earliest = last_group
             .get(change.id.as_str())

@@ -2,7 +2,6 @@
 
 use handoff_core::keys;
 use handoff_salesforce::FieldType;
-use serde_json::Value;
 
 use super::super::values::LONGEST_NAME;
 
@@ -31,17 +30,20 @@ pub(super) fn column_type(field_type: FieldType) -> &'static str {
     }
 }
 
-/// Whether a field of this type could have this value. If not, it has been retyped.
-pub(super) fn fits(field_type: FieldType, value: &Value) -> bool {
-    match (field_type, value) {
-        (_, Value::Null) => true,
-        (FieldType::Boolean, _) => value.is_boolean(),
-        (FieldType::Int | FieldType::Double, _) => value.is_number(),
-        (FieldType::Date, Value::String(text)) => {
+/// Whether a field of this type could have this JSON value. If not, it has been retyped.
+pub(super) fn fits(field_type: FieldType, json: &str) -> bool {
+    let text = json.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+    match (field_type, text) {
+        _ if json == "null" => true,
+        (FieldType::Boolean, _) => matches!(json, "true" | "false"),
+        (FieldType::Int | FieldType::Double, _) => {
+            json.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+        }
+        (FieldType::Date, Some(text)) => {
             text.len() == 10 && text.parse::<jiff::civil::Date>().is_ok()
         }
-        (FieldType::DateTime, Value::String(text)) => text.parse::<jiff::Timestamp>().is_ok(),
-        _ => value.is_string(),
+        (FieldType::DateTime, Some(text)) => text.parse::<jiff::Timestamp>().is_ok(),
+        _ => text.is_some(),
     }
 }
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod change;
 mod check;
+mod field_texts;
 mod fitness;
 mod keeper;
 mod kept_aside;
@@ -26,6 +27,7 @@ use super::PACING;
 use super::database::Database;
 use super::fence::Fence;
 use change::{Applied, Change};
+use field_texts::FieldTexts;
 pub(crate) use keeper::Keeper;
 use tables::Tables;
 pub use verify::{Verifier, VerifyOptions};
@@ -81,13 +83,8 @@ impl Mirror {
     /// Commits the same events, as changes to their tables as those are now.
     async fn commit_afresh(&self, writes: &[&RowWrite]) -> Result<Vec<Applied>, Failure> {
         let mut fresh = Vec::new();
-        for RowWrite { delivery, .. } in writes {
-            let table = self.tables.fit_for(delivery).await?;
-            let change = Change::new(&table, &delivery.envelope)?;
-            fresh.push(RowWrite {
-                delivery: delivery.clone(),
-                change,
-            });
+        for write in writes {
+            fresh.push(self.prepare(&write.delivery).await?);
         }
         self.commit(&Vec::from_iter(&fresh)).await
     }
@@ -106,9 +103,10 @@ impl Target for Mirror {
     }
 
     async fn prepare(&self, delivery: &Arc<Delivery>) -> Result<RowWrite, Failure> {
-        let envelope = &delivery.envelope;
-        let table = self.tables.fit_for(delivery).await?;
-        let change = Change::new(&table, envelope)?;
+        let json = delivery.envelope.fields.json();
+        let fields = FieldTexts::of(&json)?;
+        let table = self.tables.fit_for(delivery, &fields).await?;
+        let change = Change::new(&table, &delivery.envelope, &fields)?;
         Ok(RowWrite {
             delivery: delivery.clone(),
             change,

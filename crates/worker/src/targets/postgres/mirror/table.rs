@@ -1,8 +1,8 @@
 //! Makes an object's table, or gives it what it lacks. Nothing is ever dropped.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use handoff_core::config::Deletes;
 use handoff_salesforce::Field;
 use tokio_postgres::types::Type;
@@ -37,6 +37,8 @@ pub(super) struct Table {
 
 pub(super) struct Column {
     pub name: String,
+    /// The name as a JSON string.
+    pub json_name: String,
     pub is_integer: bool,
     /// If not, the edge reads its value after each change.
     pub in_events: bool,
@@ -80,6 +82,7 @@ impl Table {
             let is_integer = has_type(&name, &["smallint", "integer", "bigint"]);
             let in_events = !wanted.not_in_events.contains(&field.name);
             Column {
+                json_name: serde_json::Value::from(&*name).to_string(),
                 name,
                 is_integer,
                 in_events,

@@ -1,9 +1,9 @@
 //! What a mirror knows of each object, and when it asks Salesforce and PostgreSQL again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use handoff_core::Envelope;
 use handoff_core::config;
 use handoff_core::failure::{Class, Failure};
@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use super::super::database::Database;
 use super::super::org_pin::Writer;
 use super::super::refusal::Refusal;
+use super::field_texts::FieldTexts;
 use super::table::Table;
 use super::wanted::{Coverage, Wanted};
 use super::{fitness, layout};
@@ -59,22 +60,23 @@ impl Tables {
     }
 
     /// The event's table, with a column for each of its fields that is mirrored.
-    pub async fn fit_for(&self, delivery: &Delivery) -> Result<Arc<Table>, Failure> {
+    pub async fn fit_for(
+        &self,
+        delivery: &Delivery,
+        fields: &FieldTexts<'_>,
+    ) -> Result<Arc<Table>, Failure> {
         let envelope = &*delivery.envelope;
         let mut objects = self.objects.lock().await;
         let key = (envelope.source.clone(), envelope.entity.clone());
         let object = match objects.get_mut(&key) {
-            Some(object) if !object.is_surprised_by(envelope) => object,
+            Some(object) if !object.is_surprised_by(fields) => object,
             known => {
                 let earlier = known
                     .map(|object| object.unexplained.clone())
                     .unwrap_or_default();
                 self.org.forget_describe(&envelope.entity).await;
-                let object = Object::new(
-                    self.org.describe(&envelope.entity).await?,
-                    earlier,
-                    envelope,
-                );
+                let object =
+                    Object::new(self.org.describe(&envelope.entity).await?, earlier, fields);
                 objects.entry(key).insert_entry(object).into_mut()
             }
         };
@@ -160,7 +162,7 @@ impl Object {
     fn new(
         describe: Arc<Describe>,
         unexplained: HashMap<String, Instant>,
-        envelope: &Envelope,
+        fields: &FieldTexts<'_>,
     ) -> Self {
         let types = describe
             .fields
@@ -173,21 +175,21 @@ impl Object {
             unexplained,
             table: None,
         };
-        for name in object.misfits(envelope).collect::<Vec<_>>() {
+        for name in object.misfits(fields).collect::<Vec<_>>() {
             if !object.types.contains_key(name) {
                 tracing::warn!(
                     "{}.{name} is in an event but not in describe, and is not mirrored",
-                    envelope.entity
+                    object.describe.name
                 );
             }
-            object.unexplained.insert(name.clone(), Instant::now());
+            object.unexplained.insert(name.to_owned(), Instant::now());
         }
         object
     }
 
     /// Whether the event has a field, or a type of value, that a new describe might explain.
-    fn is_surprised_by(&self, envelope: &Envelope) -> bool {
-        self.misfits(envelope).any(|name| {
+    fn is_surprised_by(&self, fields: &FieldTexts<'_>) -> bool {
+        self.misfits(fields).any(|name| {
             self.unexplained
                 .get(name)
                 .is_none_or(|at| at.elapsed() > ASK_AGAIN_AFTER)
@@ -195,17 +197,16 @@ impl Object {
     }
 
     /// The event's fields that the describe lacks, or gives another type.
-    fn misfits<'a>(&self, envelope: &'a Envelope) -> impl Iterator<Item = &'a String> {
-        let fits = |name, value| {
+    fn misfits<'a>(&self, fields: &'a FieldTexts<'_>) -> impl Iterator<Item = &'a str> {
+        let fits = |name: &str, value| {
             self.types
                 .get(name)
                 .is_some_and(|field_type| layout::fits(*field_type, value))
         };
-        envelope
-            .fields
+        fields
             .iter()
             // A User's events have lists of names, which no describe will explain.
-            .filter(move |(name, value)| !value.is_array() && !fits(*name, value))
+            .filter(move |(name, value)| !value.starts_with('[') && !fits(name, value))
             .map(|(name, _)| name)
     }
 }
