@@ -1,5 +1,6 @@
 //! What can go wrong, and how each ends.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use handoff_sim::StreamError;
@@ -7,8 +8,9 @@ use serde_json::Value;
 
 use crate::checker::Run;
 use crate::fleet::{EDGES, Fleet, SHARDS, WORKERS};
+use crate::flows::Flows;
 use crate::link::Condition;
-use crate::support::{Damage, Process, stream_folder};
+use crate::support::{Damage, Kafka, Process, stream_folder};
 use crate::target::Trouble;
 
 /// Damage strikes the newest change that a stream has, of those this far behind the org's last.
@@ -25,6 +27,8 @@ pub enum Thing {
     Org,
     Journal,
     Operator,
+    Kafka,
+    AnypointMq,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +41,14 @@ pub enum Fault {
     RevokeTokens,
     ExpireEvents,
     RestOutage,
+    /// The org carries out some writes, and their replies are lost.
+    LostReplies,
+    Mq(MqTrouble),
+    Reload(usize),
+    /// Of a record that has no events. That restarts every lane, and rewrites the buckets under them.
+    Erase,
+    /// Takes the route to another name, and back.
+    Rename(&'static str),
     Target(Trouble),
     FullJournal,
     /// A node can write to no file, and is restarted when that is over.
@@ -49,11 +61,20 @@ pub enum Fault {
     Restore,
 }
 
+/// How Anypoint MQ refuses calls.
+#[derive(Clone, Copy, Debug)]
+pub enum MqTrouble {
+    Outage,
+    AckOutage,
+    OverQuota,
+    NoScope,
+}
+
 impl Fault {
     pub fn draw(random: &mut fastrand::Rng, nodes: usize) -> Self {
         let program = random.usize(..EDGES + WORKERS);
         let node = Thing::Node(random.usize(..nodes));
-        match random.u8(..29) {
+        match random.u8(..38) {
             0..3 => Self::Kill(Thing::Program(program)),
             3..5 => Self::Kill(node),
             5 => Self::Kill(Thing::Database),
@@ -93,6 +114,22 @@ impl Fault {
             27 => Self::Target(Trouble::LateCommits),
             22 => Self::FullJournal,
             28 => Self::FullDisk(random.usize(..nodes)),
+            29 => Self::Kill(Thing::Kafka),
+            30 => Self::Freeze(Thing::Kafka),
+            31 => Self::Mq(
+                random
+                    .choice([
+                        MqTrouble::Outage,
+                        MqTrouble::AckOutage,
+                        MqTrouble::OverQuota,
+                        MqTrouble::NoScope,
+                    ])
+                    .unwrap(),
+            ),
+            32 => Self::LostReplies,
+            33..35 => Self::Reload(program),
+            35 => Self::Erase,
+            36..38 => Self::Rename(random.choice(["erp", "mirror", "jobs"]).unwrap()),
             23 => Self::Pause(random.choice(["erp", "mirror"]).unwrap()),
             _ => Self::Command(random.choice(["retry", "refetch", "collapse"]).unwrap()),
         }
@@ -115,11 +152,16 @@ impl Fault {
     pub fn thing(&self) -> Thing {
         match self {
             Self::Kill(thing) | Self::Freeze(thing) => *thing,
-            Self::Leave(program) | Self::Link(program, _) => Thing::Program(*program),
+            Self::Leave(program) | Self::Reload(program) | Self::Link(program, _) => {
+                Thing::Program(*program)
+            }
             Self::StepDown(_) | Self::FullJournal => Thing::Journal,
-            Self::RevokeTokens | Self::ExpireEvents | Self::RestOutage => Thing::Org,
+            Self::RevokeTokens | Self::ExpireEvents | Self::RestOutage | Self::LostReplies => {
+                Thing::Org
+            }
+            Self::Mq(_) => Thing::AnypointMq,
             Self::Target(_) => Thing::Target,
-            Self::Command(_) | Self::Pause(_) => Thing::Operator,
+            Self::Command(_) | Self::Pause(_) | Self::Erase | Self::Rename(_) => Thing::Operator,
             Self::FullDisk(node) => Thing::Node(*node),
             Self::Restore | Self::Damage(..) => Thing::Node(0),
         }
@@ -128,7 +170,7 @@ impl Fault {
     /// Whether a worker may be left not knowing if a delivery arrived, or unable to say that it did.
     fn unsettles(&self) -> bool {
         match (self, self.thing()) {
-            (Self::Leave(_), _) => false,
+            (Self::Leave(_) | Self::Reload(_), _) => false,
             (_, Thing::Program(program)) => program >= EDGES,
             (Self::StepDown(_), _) | (_, Thing::Node(_)) => true,
             _ => false,
@@ -150,6 +192,31 @@ impl Fault {
         let org = &fleet.world.sim;
         match self {
             Self::Kill(Thing::Database) => fleet.postgres.stop(),
+            Self::Kill(Thing::Kafka) => kafka(fleet, false).kill(),
+            Self::Freeze(Thing::Kafka) => kafka(fleet, false).set_frozen(true),
+            Self::Mq(trouble) => org.mq().faults(|faults| match trouble {
+                MqTrouble::Outage => faults.outage = true,
+                MqTrouble::AckOutage => faults.ack_outage = true,
+                MqTrouble::OverQuota => faults.over_quota = true,
+                MqTrouble::NoScope => faults.no_scope = true,
+            }),
+            Self::LostReplies => org.faults(|faults| faults.lost_write_replies = 3),
+            Self::Reload(program) => {
+                let program = &mut fleet.programs[*program].process;
+                // One that has only just been started does not catch the signal yet.
+                if !program.log().is_empty() {
+                    program.signal(rustix::process::Signal::HUP);
+                }
+            }
+            Self::Erase => fleet
+                .commands
+                .push(Process::spawn(&mut fleet.command("erase nobody --yes"))),
+            Self::Rename(route) => {
+                fleet.renames = VecDeque::from([
+                    format!("route rename {route} {route}-away"),
+                    format!("route rename {route}-away {route}"),
+                ])
+            }
             Self::Kill(thing) => process(fleet, *thing).kill(),
             Self::Freeze(thing) => process(fleet, *thing).freeze(),
             Self::Leave(program) => fleet.programs[*program]
@@ -222,10 +289,15 @@ impl Fault {
             Self::Damage(..) => fleet.world.nats.nodes[0].restart().await,
             Self::Leave(program) if fleet.programs[*program].process.is_running() => return false,
             Self::Kill(Thing::Program(program)) | Self::Leave(program) => fleet.restart(*program),
+            Self::Kill(Thing::Kafka) => kafka(fleet, true).restart().await,
+            Self::Freeze(Thing::Kafka) => kafka(fleet, true).set_frozen(false),
+            Self::Mq(_) => org.mq().faults(|faults| *faults = Default::default()),
+            Self::Rename(_) => return fleet.go_on_renaming().await,
             Self::Freeze(thing) => process(fleet, *thing).thaw(),
             Self::Link(program, _) => fleet.programs[*program].link.set(Condition::Clear),
             Self::ExpireEvents => {
                 org.expire_events(0);
+                fleet.flows.iter_mut().for_each(Flows::note_expiry);
                 run.expiries.push(fleet.target.lock().unwrap().made);
                 org.faults(|faults| faults.refuse_subscriptions = None);
             }
@@ -239,10 +311,22 @@ impl Fault {
                 fleet.world.nats.nodes[0].restore().await;
                 run.was_restored = true;
             }
-            Self::Kill(_) | Self::StepDown(_) | Self::RevokeTokens | Self::Command(_) => {}
+            Self::Kill(_)
+            | Self::StepDown(_)
+            | Self::RevokeTokens
+            | Self::Command(_)
+            | Self::LostReplies
+            | Self::Reload(_)
+            | Self::Erase => {}
         }
         true
     }
+}
+
+fn kafka(fleet: &mut Fleet, will_be_up: bool) -> &Kafka {
+    let flows = fleet.flows.as_mut().unwrap();
+    flows.is_kafka_up = will_be_up;
+    &flows.kafka
 }
 
 fn process(fleet: &mut Fleet, thing: Thing) -> &mut Process {

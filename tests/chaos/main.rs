@@ -4,6 +4,8 @@
 mod checker;
 mod faults;
 mod fleet;
+mod flow_checker;
+mod flows;
 mod link;
 #[path = "../it/support/mod.rs"]
 pub mod support;
@@ -19,12 +21,16 @@ use serde_json::Value;
 use checker::{Change, Run, Verdict};
 use faults::Fault;
 use fleet::Fleet;
+use flows::Flows;
 use support::{Nats, Process};
 use traffic::Traffic;
 
 const FAULT_EVERY: Duration = Duration::from_millis(2500);
 /// Some faults end within a lease, and some outlast it.
 const FAULT_MILLIS: std::ops::Range<u64> = 300..14_000;
+/// The other flows get one change for so many to Accounts.
+const OTHERS_EVERY: usize = 5;
+const FLUSH_EVERY: Duration = Duration::from_millis(500);
 /// With every fault over, nothing may stand still for this long. A breaker's probes can be 30 seconds apart.
 const STALLED: Duration = Duration::from_secs(90);
 
@@ -33,13 +39,13 @@ const STALLED: Duration = Duration::from_secs(90);
 struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// How many changes the org makes
+    /// How many changes the org makes to Accounts. The other sources get a fifth as many between them
     #[arg(long, default_value_t = 10_000)]
     events: usize,
     /// Changes a second
     #[arg(long, default_value_t = 350.0)]
     rate: f64,
-    /// Both routes' window
+    /// Every route's window
     #[arg(long, default_value_t = 1)]
     window: usize,
     /// Leave out the faults that replace changes by a later reading, so that each one must arrive
@@ -65,7 +71,7 @@ async fn main() -> ExitCode {
     } else {
         Nats::cluster_with("no_advertise: true").await
     };
-    let mut fleet = Fleet::start(nats, args.window).await;
+    let mut fleet = Fleet::start(nats, args.window, args.seed).await;
     let mut run = Run {
         shards: fleet::SHARDS,
         may_lose_data: args.restore || args.damage,
@@ -93,10 +99,10 @@ async fn main() -> ExitCode {
         superseded,
     } = verdict;
     println!(
-        "seed {}: {} changes, {faults} faults, {} deliveries, {repeats} repeats, \
+        "seed {}: {} changes, {faults} faults, {} deliveries to erp, {repeats} repeats, \
          {} late commits, {superseded} superseded, {} replayed, {} journal and {} hospital losses reported, {} violations, drained in {drained_in:.0?}",
         args.seed,
-        run.history.len(),
+        run.history.len() + fleet.flows.as_ref().map_or(0, Flows::made),
         run.seen.len(),
         run.late_commits.values().sum::<usize>(),
         run.replayed.len(),
@@ -130,7 +136,7 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
     } else {
         |random: &mut _| Fault::draw(random, 3)
     };
-    let mut faults = 0;
+    let (mut faults, mut flushed) = (0, began);
     let mut active = Vec::<(Fault, Instant)>::new();
     let third = Duration::from_secs_f64(args.events as f64 / args.rate / 3.0);
     let deadline = began + third * 3 + STALLED;
@@ -142,6 +148,17 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
         {
             fleet.target.lock().unwrap().made += 1;
             traffic.step(&fleet.world.sim);
+            if let Some(flows) = &mut fleet.flows
+                && traffic.made.is_multiple_of(OTHERS_EVERY)
+            {
+                flows.step(&fleet.world);
+            }
+        }
+        if let Some(flows) = &mut fleet.flows
+            && flushed.elapsed() > FLUSH_EVERY
+        {
+            flows.flush().await;
+            flushed = Instant::now();
         }
         let next = match args.restore {
             true => (faults == 0 && began.elapsed() > third).then_some((Fault::Restore, third)),
@@ -187,7 +204,9 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
 async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> Verdict {
     fleet.commands.clear();
     fleet.target.lock().unwrap().mended_before = usize::MAX;
-    let history = fleet.world.sim.history().into_iter().map(|change| Change {
+    let mut history = fleet.world.sim.history();
+    history.retain(|change| change.entity == "Account");
+    let history = history.into_iter().map(|change| Change {
         version: change
             .fields
             .get("NumberOfEmployees")
@@ -204,6 +223,9 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
     let mut moved = Instant::now();
     let mut progress = (0, None);
     loop {
+        if let Some(flows) = &mut fleet.flows {
+            flows.flush().await;
+        }
         for command in [
             "route resume erp",
             "route resume mirror",
@@ -215,11 +237,16 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
         let left = undelivered(fleet).await;
         run.mirror = fleet.mirror().await;
         let losses = Process::run(&mut fleet.command("losses list --json")).await;
-        if let Ok(losses) = serde_json::from_str::<Vec<Value>>(&losses.stdout) {
+        let mut has_reported_expiry = false;
+        if let Ok(mut losses) = serde_json::from_str::<Vec<Value>>(&losses.stdout) {
+            let is_expiry =
+                |loss: &mut Value| loss["owner"]["name"] == "shipped" && !run.expiries.is_empty();
+            has_reported_expiry = losses.extract_if(.., is_expiry).count() > 0;
             let of_journal = |loss: &&Value| loss["owner"]["kind"] != "route";
             run.journal_losses = losses.iter().filter(of_journal).count();
             run.hospital_losses = losses.len() - run.journal_losses;
         }
+        let (seen_in_flows, wrong_in_flows) = fleet.judge_flows(has_reported_expiry).await;
         let mut target = fleet.target.lock().unwrap();
         let is_working = target.finish_calls();
         let all_seen = target.seen.len();
@@ -231,7 +258,8 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
             .collect();
         drop(target);
         let mut verdict = run.check();
-        if std::mem::replace(&mut progress, (all_seen, left)) != progress {
+        verdict.violations.extend(wrong_in_flows);
+        if std::mem::replace(&mut progress, (all_seen + seen_in_flows, left)) != progress {
             moved = Instant::now();
         }
         if left != Some(0) {
@@ -257,7 +285,7 @@ async fn undelivered(fleet: &Fleet) -> Option<u64> {
     let consumers = faults::api(fleet, "CONSUMER.LIST.crm-journal", Value::Null).await?;
     let consumers = consumers["consumers"]
         .as_array()
-        .filter(|consumers| consumers.len() as u64 == 2 * fleet::SHARDS)?;
+        .filter(|consumers| consumers.len() as u64 == fleet.routes() * fleet::SHARDS)?;
     let waiting = consumers
         .iter()
         .flat_map(|consumer| [&consumer["num_pending"], &consumer["num_ack_pending"]]);

@@ -3,6 +3,9 @@
 #[path = "../chaos/checker.rs"]
 mod judge;
 
+#[path = "../chaos/flow_checker.rs"]
+mod flow_judge;
+
 use judge::{Change, Run, Seen};
 
 /// Four changes to one record, each delivered once.
@@ -149,4 +152,27 @@ fn damage_excuses_a_change_only_if_it_is_reported_and_read_again() {
     assert_eq!(damaged(0, true), "change 1 of a is lost");
     assert_eq!(damaged(1, false), "change 1 of a is lost");
     assert!(violations(|run| run.hospital_losses = 1).contains("nothing was damaged"));
+}
+
+#[test]
+fn the_other_flows_are_held_to_their_promises() {
+    use flow_judge::Promise::{EveryChange, ExactlyOnce, LastState, States};
+    let texts = |list: &str| Vec::from_iter(list.split(',').map(str::to_owned));
+    let made = texts("a 1,b 2,a 3");
+    #[rustfmt::skip]
+    let cases = [
+        (ExactlyOnce, "b 2,a 1,a 3", None),
+        (ExactlyOnce, "a 1,a 1,b 2,a 3", Some("a 1 came twice")),
+        (EveryChange, "a 1,a 1,b 2,a 3", None),
+        (EveryChange, "a 1,b 2,a 3,a 1", Some("a 1 came after a later change")),
+        (EveryChange, "b 2,a 3", Some("a 1 is lost")),
+        (States, "b 2,a 3", None),
+        (States, "a 1,b 2", Some("a 3 is lost")),
+        (LastState, "a 3,a 1,b 2", None),
+        (LastState, "a 3,b 2,b 4", Some("b 4 is no change")),
+    ];
+    for (promise, seen, wrong) in cases {
+        let found = flow_judge::violations(promise, &made, &texts(seen), 0);
+        assert_eq!(found, Vec::from_iter(wrong), "{seen}");
+    }
 }
