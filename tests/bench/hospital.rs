@@ -71,7 +71,8 @@ async fn index(world: &World) -> Value {
     json!({"first": first, "page": later, "by_text": by_text, "case": began.elapsed().as_millis() as u64})
 }
 
-/// How long `events show` takes among this many events, which are the rows of a backfill.
+/// How long `events show` takes among this many events, which are the rows of a backfill. Also
+/// the server's peak in storing them.
 pub async fn search(events: usize) -> Value {
     let world = rig::world(1, 0, STDOUT, "backfill").await;
     let source = "{topic: /data/ChangeEvents, objects: [Product2], start: backfill}";
@@ -92,12 +93,13 @@ pub async fn search(events: usize) -> Value {
     })
     .await;
     drop(edge);
+    let server_mib = rig::peak_mib(world.nats.nodes[0].process.id());
 
     let found = world
         .handoff(&["events", "show", &id, "--json"])
         .await
         .json();
-    let mut results = Map::new();
+    let mut results = Map::from_iter([("nats_server_mib".to_owned(), server_mib.into())]);
     for by in ["recordId", "eventKey", "correlationId"] {
         let text = found["events"][0][by].as_str().unwrap();
         let searched = measured(&world, &format!("events show {text}")).await;
@@ -107,7 +109,7 @@ pub async fn search(events: usize) -> Value {
 }
 
 /// Runs a command, which must succeed. Its peak is the last that was seen while it ran.
-async fn measured(world: &World, line: &str) -> Value {
+pub async fn measured(world: &World, line: &str) -> Value {
     let began = Instant::now();
     let mut command = world.command("handoff");
     command.args(line.split(' '));

@@ -3,10 +3,12 @@
 
 mod bare;
 mod camel;
+mod commands;
 mod connect;
 mod console;
 mod erase;
 mod failures;
+mod features;
 mod hospital;
 mod idle;
 mod kafka;
@@ -54,6 +56,8 @@ const SLOW: &[&str] = &[
     "many_cases",
     "search_seconds",
     "erase_seconds",
+    "mirror_commands",
+    "case_commands",
     "anypoint_capture",
     "anypoint_memory_mib",
     "salesforce_upserts",
@@ -74,20 +78,25 @@ struct Args {
     #[arg(long)]
     json: bool,
     /// Only these measures
-    #[arg(value_parser = [&QUICK[..], SLOW].concat())]
+    #[arg(value_parser = Vec::from_iter(all_measures()))]
     measures: Vec<String>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
 }
 
+fn all_measures() -> impl Iterator<Item = &'static str> {
+    let routes = features::ROUTES.map(|(name, _)| name);
+    [&QUICK, SLOW, &routes, &features::SOURCES]
+        .concat()
+        .into_iter()
+}
+
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
-    let usual = QUICK
-        .iter()
-        .chain(SLOW.iter().filter(|_| !args.quick))
-        .map(ToString::to_string);
+    let count = if args.quick { QUICK.len() } else { usize::MAX };
+    let usual = all_measures().take(count).map(str::to_owned);
     let (events, runs) = if args.quick { (30_000, 1) } else { (60_000, 5) };
     let mut results = Map::new();
     for name in if args.measures.is_empty() {
@@ -169,6 +178,11 @@ async fn measure(name: &str, events: usize) -> Value {
         "anypoint_capture" => metered::anypoint_capture(events / 3).await,
         "anypoint_memory_mib" => metered::anypoint_memory().await,
         "salesforce_upserts" => metered::salesforce_upserts(10_000).await,
+        "mirror_commands" => commands::on_a_mirror(events / 6).await,
+        "case_commands" => commands::on_cases(events / 30).await,
+        _ if name.starts_with("route_") || name.starts_with("source_") => {
+            features::rates(name, events / 6).await
+        }
         "camel" => camel::capture(events).await,
         "kafka_capture" => kafka::capture(events).await,
         "kafka_drain" => kafka::drain(1, events).await,
