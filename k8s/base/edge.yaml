@@ -51,7 +51,7 @@ spec:
             periodSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

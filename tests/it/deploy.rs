@@ -1,8 +1,10 @@
-//! What is shipped beside the programs: the NATS configurations, the Kubernetes manifests, and help for editors.
+//! What is shipped beside the programs: the NATS configurations, the Kubernetes manifests, the systemd
+//! unit, and help for editors.
 
 mod editors;
 mod kubelet;
 mod kubernetes;
+mod maintenance;
 mod nats;
 
 use std::process::Command;

@@ -410,12 +410,22 @@ async fn a_blob_goes_and_another_sources_namesake_stays() {
     inspector.wait_for(2).await;
     assert!(files_with(&world, ADA).await.contains("crm-blobs"));
 
+    // As when an edge dies between a blob and its event.
+    let mut orphan = inspector.events().await[0].clone();
+    orphan["source"] = "accounts".into();
+    orphan["fields"] = json!({"text": ADA});
+    let blobs = jetstream.get_object_store("crm-blobs").await.unwrap();
+    blobs
+        .put("orphan", &mut orphan.to_string().as_bytes())
+        .await
+        .unwrap();
+
     let misspelt = run(&world, "erase x --source acounts --yes").await;
     misspelt.fails(2, "accounts, ships");
     let erased = erase(&world, &format!("\u{feff}{id}\r --source accounts")).await;
     assert_eq!(
         (&erased["events"], &erased["blobs"]),
-        (&json!(1), &json!(1))
+        (&json!(1), &json!(2))
     );
     assert_eq!(files_with(&world, ADA).await, "");
     assert_eq!(inspector.events().await[0]["fields"]["text"], "Beagle");
@@ -434,4 +444,47 @@ async fn moving_other_records_entries_keeps_their_expiry() {
         (!last.payload.is_empty()).then_some(last)
     });
     assert!(bobs.await.headers.get("Nats-TTL").is_some());
+}
+
+#[tokio::test]
+async fn a_deletion_that_is_captured_after_the_erasure_still_has_its_enriched_fields() {
+    let source = "accounts: {topic: /data/Sales__chn, start: earliest}";
+    let world = World::new(&file(source, PLAIN)).await;
+    world
+        .sim
+        .define_channel("/data/Sales__chn", &[("Account", &["Name"])]);
+    let [mut edge, _worker] = [world.edge(), world.worker()];
+    let ada = create(&world, "Ada");
+    world.receiver.wait_for(1).await;
+    edge.terminate().await;
+    world.sim.delete(&ada).unwrap();
+    let receipt = run(&world, &format!("erase {ada} --yes")).await;
+    assert!(
+        receipt
+            .fails(1, "not finished")
+            .stdout
+            .contains("may yet be")
+    );
+    let _edge = world.edge();
+    world.receiver.wait_for(2).await;
+    assert_eq!(sent_since(&world, 1), [format!("DELETE {ADA}")]);
+    erase(&world, &ada).await;
+    assert_eq!(files_with(&world, ADA).await, "");
+}
+
+#[tokio::test]
+async fn a_record_that_the_target_has_and_the_route_has_not_linked_is_not_erased() {
+    let route = format!(r#"{PLAIN}, remember: {{values: {{id: 'error("no id")'}}}}"#);
+    let world = World::new(&file(ACCOUNTS, &route)).await;
+    world.receiver.respond(answer);
+    let _handoff = world.run();
+    let ada = create(&world, "Ada");
+    cases(&world, 1).await;
+    run(&world, &format!("erase {ada} --yes"))
+        .await
+        .fails(1, "Let the case finish");
+    run(&world, "hospital discard --all --yes --reason gone")
+        .await
+        .success();
+    erase(&world, &ada).await;
 }

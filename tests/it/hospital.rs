@@ -6,6 +6,7 @@ mod crashes;
 mod evidence;
 mod limits;
 mod policies;
+mod rename;
 mod replays;
 mod retries;
 mod routes;

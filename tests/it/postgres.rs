@@ -83,7 +83,7 @@ impl Mirror {
 async fn at_rest(inspector: &Inspector) {
     eventually("the mirror to be at rest", async || {
         let position = inspector.settled("accounts").await;
-        let mark = position.reconciles.sweep_mark("db");
+        let mark = position.reconciles.sweep_mark(["db"]);
         let upkeep = inspector.journal.mirrors().get("db").await.unwrap().upkeep;
         let has_seen_rows = upkeep
             .tables

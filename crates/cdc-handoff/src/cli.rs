@@ -7,6 +7,8 @@ use clap::{Args, Parser, ValueEnum};
 use handoff_core::shards::ShardSet;
 pub use handoff_core::time::past_time;
 
+use crate::stand_in::StandIn;
+
 /// Captures sources into the journal. Extra copies stand by.
 #[derive(Parser)]
 #[command(name = "handoff-edge", version)]
@@ -54,6 +56,8 @@ pub struct Common {
         default_value = "text"
     )]
     pub log_format: LogFormat,
+    #[arg(skip)]
+    pub stand_in: StandIn,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

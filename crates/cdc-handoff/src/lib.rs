@@ -17,6 +17,7 @@ mod reload;
 mod serve;
 mod service;
 mod signals;
+mod stand_in;
 mod storage_watch;
 mod telemetry;
 mod terminal;

@@ -41,14 +41,38 @@ pub fn json_file<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// Reads the configuration, with the files that it includes.
 pub fn config(common: &Common) -> Result<Arc<Config>> {
+    let bytes = config_file(common)?;
+    Ok(Arc::new(Config::parse(&common.config, &bytes, included)?))
+}
+
+fn config_file(common: &Common) -> Result<Vec<u8>> {
     if !common.config.exists() {
         let path = common.config.display();
         return Err(Exit::Usage(format!(
             "there is no {path}; write one with `handoff init`, or name another with -c"
         )));
     }
-    let bytes = file(&common.config)?;
-    let config = Config::parse(&common.config, &bytes, included)?;
+    file(&common.config)
+}
+
+/// The same, or else what can be read of a file that has a mistake.
+fn config_despite_mistakes(common: &Common) -> Result<Arc<Config>> {
+    let bytes = config_file(common)?;
+    let path = &common.config;
+    let config = Config::parse(path, &bytes, included).or_else(|mistake| {
+        Config::salvage(
+            path,
+            &encoding_rs::UTF_8.decode(&bytes).0,
+            included,
+            mistake,
+        )
+    })?;
+    if let Some(mistake) = &config.mistake {
+        let name = &config.name;
+        eprintln!(
+            "warning: {mistake}. Going on with the rest of the file, for the installation {name}."
+        );
+    }
     Ok(Arc::new(config))
 }
 
@@ -91,6 +115,24 @@ pub fn nats_address(common: &Common, config: &Config) -> Result<NatsAddress> {
         .ok_or_else(|| Exit::Failed(absent.to_owned()))
 }
 
+/// For commands, which start the server of `handoff run` themselves if that has stopped.
+pub async fn reach_nats(common: &Common, config: &Config) -> Result<NatsAddress> {
+    if config.nats.url.is_none() {
+        common
+            .stand_in
+            .provide(DataDir::of(&common.config, config)?)
+            .await?;
+    }
+    nats_address(common, config)
+}
+
+/// For commands that are right without the file's sources and routes.
+pub async fn journal_despite_mistakes(common: &Common) -> Result<(Arc<Config>, Journal)> {
+    let config = config_despite_mistakes(common)?;
+    let journal = attach(common, &config).await?;
+    Ok((config, journal))
+}
+
 /// For commands that work on a journal which exists.
 pub async fn journal(common: &Common) -> Result<(Arc<Config>, Journal)> {
     let config = config(common)?;
@@ -99,7 +141,7 @@ pub async fn journal(common: &Common) -> Result<(Arc<Config>, Journal)> {
 }
 
 pub async fn attach(common: &Common, config: &Config) -> Result<Journal> {
-    let nats = nats_address(common, config)?;
+    let nats = reach_nats(common, config).await?;
     let connection = nats.connect(config, "handoff").await?;
     // Any other error is left to the command, which may not need the store that has it.
     let checked = Journal::refuse_gone(&connection, config, nats.history()).await;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -14,7 +14,7 @@ use handoff_journal::MINIMUM_SERVER;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::data_dir::DataDir;
@@ -26,6 +26,8 @@ const ADDRESS_FILE: &str = "server.json";
 const LOG_FILE: &str = "server.log";
 /// A server that was told to stop has this long to do so.
 const STOP_WITHIN: Duration = Duration::from_secs(10);
+/// A command that only looks whether a file is locked has let go of it by then.
+const GLANCE: Duration = Duration::from_millis(300);
 /// Ends the server when our end of its stdin closes, which happens even if we are killed.
 const TIED_TO_US: &str =
     r#"exec 3<&0; (read -r _ <&3; kill $$) >/dev/null 2>&1 & exec nats-server -c server.conf"#;
@@ -37,19 +39,32 @@ struct AddressFile {
     token: String,
 }
 
-/// A data directory that this process has claimed, with a server configured for it.
+/// A data directory with a server configured for it, which no other process may run.
 pub struct OwnServer {
     pub data_dir: DataDir,
     restart: Notify,
-    /// The directory, locked by this process alone. It keeps a second `handoff run` out.
-    _claim: File,
+    /// The directory, locked by `handoff run` alone. It keeps a second one out, and tells a command's
+    /// server to make way.
+    _claim: Option<File>,
     /// The log, locked. The server inherits the lock with the file, so it lasts until the server
     /// has ended, even if this process is killed. It keeps a second server off the same store.
     log: File,
     pub address: NatsAddress,
 }
 
-/// The server of a `handoff run` that is running now.
+/// Whether a `handoff run` is using the folder.
+pub fn is_claimed(data_dir: &DataDir) -> bool {
+    File::open(&data_dir.path).is_ok_and(|folder| folder.try_lock_shared().is_err())
+}
+
+/// Whether the folder's server takes connections, which it does once it has read its store.
+pub fn is_listening(data_dir: &DataDir) -> bool {
+    let port = AddressFile::read(&data_dir.path).and_then(|address| address.port());
+    find(data_dir.clone()).is_some()
+        && port.is_some_and(|port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok())
+}
+
+/// The server that is running on the folder now.
 pub fn find(data_dir: DataDir) -> Option<NatsAddress> {
     let log = File::open(data_dir.path.join(LOG_FILE)).ok()?;
     let is_running = log.try_lock_shared().is_err();
@@ -115,36 +130,41 @@ impl OwnServer {
             .create(&directory)
             .map_err(unusable)?;
         let claim = File::open(&directory).map_err(unusable)?;
-        if claim.try_lock().is_err() {
+        if !locks_within(&claim, GLANCE).await {
             return Err(Exit::Failed(format!(
                 "another `handoff run` is using {}",
                 directory.display()
             )));
         }
-        let log = OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(directory.join(LOG_FILE))
-            .map_err(unusable)?;
-        let deadline = Instant::now() + STOP_WITHIN;
-        while log.try_lock().is_err() {
-            if Instant::now() > deadline {
-                return Err(Exit::Failed(format!(
-                    "an earlier {PROGRAM} is still using {}",
-                    directory.display()
-                )));
-            }
-            sleep(Duration::from_millis(50)).await;
+        let log = open_log(&directory).map_err(unusable)?;
+        if !locks_within(&log, 2 * STOP_WITHIN).await {
+            return Err(Exit::Failed(format!(
+                "an earlier {PROGRAM} is still using {}",
+                directory.display()
+            )));
         }
         log.set_len(0).map_err(unusable)?;
-        let address = configure(&directory).map_err(unusable)?;
+        let server = Self::new(data_dir, log, Some(claim)).map_err(unusable)?;
         tracing::info!(
             "starting {PROGRAM} at {}, with its data in {}",
-            address.url,
+            server.address.urls.expose(),
             directory.display()
         );
+        Ok(server)
+    }
+
+    /// For a command. `None` while a server is running, or `handoff run` is about to start one.
+    pub fn borrow(data_dir: &DataDir) -> io::Result<Option<Self>> {
+        let log = open_log(&data_dir.path)?;
+        if is_claimed(data_dir) || log.try_lock().is_err() {
+            return Ok(None);
+        }
+        Self::new(data_dir.clone(), log, None).map(Some)
+    }
+
+    fn new(data_dir: DataDir, log: File, claim: Option<File>) -> io::Result<Self> {
         Ok(Self {
-            address: address.into_address(data_dir.clone()),
+            address: configure(&data_dir.path)?.into_address(data_dir.clone()),
             data_dir,
             restart: Notify::new(),
             _claim: claim,
@@ -185,7 +205,8 @@ impl OwnServer {
         }
     }
 
-    async fn run(&self, stop: &CancellationToken) -> io::Result<std::process::ExitStatus> {
+    /// Runs the server once.
+    pub async fn run(&self, stop: &CancellationToken) -> io::Result<std::process::ExitStatus> {
         let mut command = Command::new("sh");
         // The server gets a process group of its own, so that Ctrl-C reaches only us and it stays
         // up until deliveries have finished.
@@ -210,6 +231,22 @@ impl OwnServer {
         }
         server.wait().await
     }
+}
+
+fn open_log(directory: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(directory.join(LOG_FILE))
+}
+
+async fn locks_within(file: &File, limit: Duration) -> bool {
+    let locked = async {
+        while file.try_lock().is_err() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(limit, locked).await.is_ok()
 }
 
 /// Writes the server's files. The port and the token stay the same from one run to the next, so

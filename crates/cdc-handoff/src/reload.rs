@@ -33,16 +33,31 @@ pub struct Setup {
     pub notifier: Option<NotificationSender>,
 }
 
+/// A configuration, and where NATS is under it.
+#[derive(Clone)]
+struct Settings {
+    config: Arc<Config>,
+    nats: NatsAddress,
+}
+
+impl Setup {
+    fn settings(&self) -> Settings {
+        Settings {
+            config: self.config.clone(),
+            nats: self.nats.clone(),
+        }
+    }
+}
+
 pub struct Reloader<'a> {
     common: &'a Common,
     make_services: MakeServices<'a>,
     probes: &'a [Probe],
     hangups: Signal,
     files: SecretFiles,
-    /// What is in effect, and where NATS is under it.
-    current: (Arc<Config>, NatsAddress),
-    /// The same for what was in effect before, until the present settings have opened the journal.
-    previous: Option<(Arc<Config>, NatsAddress)>,
+    current: Settings,
+    /// What was in effect before, until the present settings have opened the journal.
+    previous: Option<Settings>,
     /// Why the present settings were taken up.
     cause: Cause,
     /// Settings that are tried again, in turn, because NATS could not be used with them.
@@ -80,7 +95,7 @@ impl<'a> Reloader<'a> {
             probes,
             hangups: signals::catch(SignalKind::hangup())?,
             files: SecretFiles::default(),
-            current: (first.config.clone(), first.nats.clone()),
+            current: first.settings(),
             previous: None,
             cause: Cause::Hangup,
             waiting: VecDeque::new(),
@@ -111,12 +126,12 @@ impl<'a> Reloader<'a> {
 
     /// After new settings have failed to open the journal, gives the earlier ones again.
     pub fn fall_back(&mut self, failure: Exit) -> Result<Setup> {
-        let Some((config, nats)) = self.previous.take() else {
+        let Some(previous) = self.previous.take() else {
             return Err(failure);
         };
         self.reporter(self.cause).raise(failure);
-        self.current = (config.clone(), nats.clone());
-        self.setup(&config, nats)
+        self.current = previous.clone();
+        self.setup(&previous.config, previous.nats)
     }
 
     /// Waits for a reason to reload, and gives the configuration to try.
@@ -136,7 +151,7 @@ impl<'a> Reloader<'a> {
             if let Some(path) = self.files.look() {
                 tracing::info!("{} has changed", path.display());
                 // An edit to the configuration waits for its SIGHUP.
-                return (Cause::Secrets, Ok(self.current.0.clone()));
+                return (Cause::Secrets, Ok(self.current.config.clone()));
             }
             if Instant::now() >= next_try
                 && let Some((cause, config)) = self.waiting.pop_front()
@@ -167,7 +182,10 @@ impl<'a> Reloader<'a> {
 
     /// Where NATS is under `config`. Which stores are meant cannot change.
     fn address(&self, config: &Config) -> Result<NatsAddress> {
-        let (current, nats) = &self.current;
+        let Settings {
+            config: current,
+            nats,
+        } = &self.current;
         let needs_restart = |key| Exit::Usage(format!("a change of {key} needs a restart"));
         if config.name != current.name {
             return Err(needs_restart("name"));
@@ -192,8 +210,7 @@ impl<'a> Reloader<'a> {
     }
 
     fn accept(&mut self, cause: Cause, setup: Setup) -> Setup {
-        let settings = (setup.config.clone(), setup.nats.clone());
-        let replaced = std::mem::replace(&mut self.current, settings);
+        let replaced = std::mem::replace(&mut self.current, setup.settings());
         if self.is_journal_open() || self.previous.is_none() {
             self.previous = Some(replaced);
         }

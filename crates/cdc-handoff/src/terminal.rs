@@ -69,6 +69,21 @@ pub fn paragraph(width: u16, label: &str, text: &str) -> String {
     format!("{label}  {indented}")
 }
 
+/// Breaks the lines that are too long for the terminal between words, and keeps their indents.
+pub fn wrapped(text: &str) -> String {
+    let width = width();
+    let wrap = |line: &str| {
+        if line.chars().count() <= width.into() {
+            return line.to_owned();
+        }
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let room = width.saturating_sub(indent.len() as u16).max(20);
+        let lines = table_within(room, [""], [[line.to_owned()]]);
+        format!("{indent}{}", lines.replace('\n', &format!("\n{indent}")))
+    };
+    Vec::from_iter(text.lines().map(wrap)).join("\n")
+}
+
 /// The terminal's width or, for a pipe, one so large that nothing is wrapped.
 pub fn width() -> u16 {
     columns().unwrap_or(4000)

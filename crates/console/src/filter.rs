@@ -77,7 +77,7 @@ impl CaseFilter {
             .state
             .split(',')
             .filter_map(given)
-            .map(|name| state(&name));
+            .map(|name| name.parse::<State>().map_err(Error::bad_request));
         Ok(Filter {
             route: given(&self.route),
             states: states.collect::<Result<_>>()?,
@@ -87,11 +87,4 @@ impl CaseFilter {
             cause: cause.map_err(|_| Error::bad_request("cause is not the id of a cause"))?,
         })
     }
-}
-
-fn state(name: &str) -> Result<State> {
-    let name = name.replace('-', "_").to_ascii_uppercase();
-    let state = State::ALL.into_iter().find(|state| state.as_str() == name);
-    let names = State::ALL.map(State::as_str).join(", ");
-    state.ok_or_else(|| Error::bad_request(format!("the states are {names}")))
 }

@@ -17,12 +17,16 @@ pub struct Erasure {
     pub source: Option<String>,
     /// Digests, since an id may itself be a value, such as an email address.
     records: Vec<String>,
+    /// The records' deletions may not have been captured yet. A later erasure says when they have.
+    #[serde(default, rename = "awaitsDeletions")]
+    awaits_deletions: bool,
 }
 
 impl Erasure {
-    pub fn new(at: Timestamp, source: Option<&str>, ids: &[&str]) -> Self {
+    pub fn new(at: Timestamp, source: Option<&str>, ids: &[&str], awaits_deletions: bool) -> Self {
         Self {
             at,
+            awaits_deletions,
             source: source.map(str::to_owned),
             records: ids.iter().map(|id| keys::digest([*id])).collect(),
         }
@@ -31,13 +35,12 @@ impl Erasure {
 
 /// Every erasure, by the digest of a record's id.
 #[derive(Clone, Default)]
-pub struct Erasures(HashMap<String, Vec<(Option<String>, Timestamp)>>);
+pub struct Erasures(HashMap<String, Vec<Erasure>>);
 
 impl Erasures {
-    pub fn add(&mut self, erasure: Erasure) {
-        for record in erasure.records {
-            let of_record = self.0.entry(record).or_default();
-            of_record.push((erasure.source.clone(), erasure.at));
+    pub fn add(&mut self, mut erasure: Erasure) {
+        for record in std::mem::take(&mut erasure.records) {
+            self.0.entry(record).or_default().push(erasure.clone());
         }
     }
 
@@ -50,7 +53,21 @@ impl Erasures {
         self.0
             .get(&keys::digest([id]))?
             .iter()
-            .map(|(_, at)| *at)
+            .map(|erasure| erasure.at)
+            .min()
+    }
+
+    /// Since when the deletion of the record with this id has been awaited.
+    pub fn awaited_since(&self, id: &str) -> Option<Timestamp> {
+        let erasures = self.0.get(&keys::digest([id]))?.iter();
+        let settled = erasures
+            .clone()
+            .filter(|it| !it.awaits_deletions)
+            .map(|it| it.at)
+            .max();
+        erasures
+            .map(|it| it.at)
+            .filter(|at| Some(*at) > settled)
             .min()
     }
 
@@ -59,19 +76,20 @@ impl Erasures {
         if self.is_empty() {
             return None;
         }
-        let erasures = self.0.get(&keys::digest([event.erasable_id()]))?.iter();
-        erasures
-            .filter(|(source, _)| source.as_ref().is_none_or(|name| *name == event.source))
-            .map(|(_, at)| *at)
-            .max()
+        self.on_record_of(event).map(|erasure| erasure.at).max()
+    }
+
+    fn on_record_of(&self, event: &Envelope) -> impl Iterator<Item = &Erasure> {
+        let erasures = self.0.get(&keys::digest([event.erasable_id()]));
+        let is_of_source =
+            |it: &&Erasure| it.source.as_ref().is_none_or(|name| *name == event.source);
+        erasures.into_iter().flatten().filter(is_of_source)
     }
 
     /// When the event was last erased. A row that a reconcile or a poll reads afterwards is not,
     /// however old its last change: the record still exists, and targets must converge on it.
     pub fn of_event(&self, event: &Envelope) -> Option<Timestamp> {
-        self.of_record(event).filter(|at| {
-            event.received_at <= *at || event.reason.is_none() && event.commit_timestamp <= *at
-        })
+        self.of_record(event).filter(|at| event.is_before(*at))
     }
 
     /// Whether the event must be neither stored nor sent.
@@ -79,13 +97,15 @@ impl Erasures {
         self.of_event(event).is_some() && !event.may_be_deletion()
     }
 
-    /// Whether an event that has just been captured may be stored. An erased deletion may, without
-    /// the fields that Salesforce has enriched it with.
+    /// Whether an event that has just been captured may be stored. An erased deletion may. It
+    /// keeps the fields that Salesforce has enriched it with only if it is awaited, since a target may
+    /// know the record by those.
     pub fn admit(&self, event: &mut Envelope) -> bool {
         if self.of_event(event).is_none() {
             return true;
         }
-        if event.refetchable().is_some() {
+        let is_settled = |it: &Erasure| !it.awaits_deletions && event.is_before(it.at);
+        if event.refetchable().is_some() && self.on_record_of(event).any(is_settled) {
             event.fields.clear();
         }
         event.may_be_deletion()
@@ -108,6 +128,10 @@ impl Envelope {
             &self.source,
             &self.event_key,
         )
+    }
+
+    fn is_before(&self, erasure: Timestamp) -> bool {
+        self.received_at <= erasure || self.reason.is_none() && self.commit_timestamp <= erasure
     }
 
     /// A gap has no values, and becomes a `DELETE` at delivery if its record is gone.
@@ -166,7 +190,7 @@ mod tests {
     fn only_what_happened_to_the_record_before_its_erasure_is_dropped() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut erasures = Erasures::default();
-        erasures.add(Erasure::new(at(100), Some("people"), &["ada"]));
+        erasures.add(Erasure::new(at(100), Some("people"), &["ada"], false));
         let old = Envelope {
             record_id: Some("ada".into()),
             commit_timestamp: at(50),

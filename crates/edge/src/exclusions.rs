@@ -33,7 +33,7 @@ pub fn refusal(name: &ApiName, finding: &str, remedy: &str) -> SourceError {
     SourceError::new(SourceErrorKind::Persistent, message)
 }
 
-/// Keeps the rule for a reader that has not checked the names itself.
+/// Refuses events while an excluded name has matched no field, in case their reader did not check.
 pub fn guard(
     settings: &Source,
     position: &Position,

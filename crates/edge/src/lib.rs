@@ -32,6 +32,8 @@ use gauges::Gauges;
 use metrics::SourceMetrics;
 use source::{Context, Reachable, Source};
 
+pub use sources::deletions_read_through;
+
 const LOOK_AT_ROUTES_EVERY: Duration = Duration::from_secs(5);
 
 /// The program that captures. Several may run: one holds the lease, and the others stand by.

@@ -48,7 +48,7 @@ pub async fn announce(
             *last == member && at.elapsed() < scaled(ANNOUNCE_EVERY)
         };
         if !announced.as_ref().is_some_and(is_current) {
-            // It changes with every event, so it is no reason to announce sooner.
+            // Usage changes with every event, so a change in it does not trigger an announcement.
             member.usage = org.usage();
             match journal.members().announce(&member).await {
                 Ok(()) => announced = Some((member.clone(), Instant::now())),

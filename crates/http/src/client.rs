@@ -70,6 +70,23 @@ impl Client {
         &self.transport.host
     }
 
+    /// Empty, or words such as ` through the proxy proxy:3128`.
+    pub fn through(&self) -> &str {
+        &self.transport.through
+    }
+
+    /// Gets a token if it needs one, and connects. The server itself gets no request.
+    pub async fn check(&self) -> Result<String, Failure> {
+        self.log_in().await?;
+        self.transport.try_connection(self.url.sample()).await?;
+        let mut found = format!("connected to {}{}", self.host(), self.through());
+        if let Credentials::OAuth(tokens) = &self.credentials {
+            let Transport { host, through, .. } = &tokens.transport;
+            found += &format!(", with an OAuth token from {host}{through}");
+        }
+        Ok(found + "; no request was sent")
+    }
+
     /// The configured URL for one event.
     pub async fn url(&self, input: &impl Serialize, variables: &[&Value]) -> Result<Url, Failure> {
         self.url.render(input, variables).await

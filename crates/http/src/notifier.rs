@@ -38,6 +38,10 @@ impl Notifier {
         })
     }
 
+    pub async fn check(&self) -> Result<String, Failure> {
+        self.client.check().await
+    }
+
     pub async fn send(&self, digest: &Digest) -> Result<(), Failure> {
         let console = self.console.as_ref();
         let text = format!("Handoff {}\n{}", self.installation, digest.text(console));

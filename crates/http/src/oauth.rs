@@ -32,7 +32,7 @@ const ERROR_CODES: [&str; 6] = [
 
 /// Fetches access tokens, and caches the latest one until shortly before it expires.
 pub(crate) struct Tokens {
-    transport: Transport,
+    pub transport: Transport,
     url: Url,
     headers: HeaderMap,
     body: Bytes,

@@ -1,6 +1,7 @@
 //! One request and its reply, and what it means when there is none.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,13 +9,15 @@ use handoff_core::config::{ConfigError, is_loopback};
 use handoff_core::failure::Failure;
 use handoff_core::text::causes;
 use reqwest::header::HeaderMap;
-use reqwest::{Method, StatusCode};
+use reqwest::{ClientBuilder, Method, StatusCode};
+use tower::BoxError;
+use tower::util::MapResultLayer;
 use url::{Position, Url};
 
 use crate::certificates::authorities;
 use crate::reply::SentRequest;
 use crate::secrets::Secrets;
-use crate::{Reply, Settings};
+use crate::{Reply, Settings, proxy_for};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Many servers close an idle connection after five seconds, and a request that crosses the close
@@ -47,8 +50,12 @@ impl From<Failure> for CallError {
 /// A connection pool for one server. It follows no redirects, and limits the size of replies.
 pub(crate) struct Transport {
     http: reqwest::Client,
+    /// Makes another client with the same settings.
+    builder: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
     /// The server's name, with its port if that is not the default.
     pub host: String,
+    /// Empty, or words to put after the host that name its proxy.
+    pub through: String,
     timeout: Duration,
     reply_limit: usize,
     pub secrets: Arc<Secrets>,
@@ -61,21 +68,30 @@ impl Transport {
         secrets: Arc<Secrets>,
     ) -> Result<Self, ConfigError> {
         let extra_roots = settings.ca_file.map(authorities).transpose()?;
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            // Shorter than the whole timeout: only a connect error proves that nothing was sent.
-            .connect_timeout(CONNECT_TIMEOUT.min(settings.timeout / 2))
-            .timeout(settings.timeout)
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .tls_certs_merge(extra_roots.unwrap_or_default());
-        if let Some(certificate) = settings.client_certificate {
-            builder = builder.identity(certificate.identity()?);
-        }
-        if is_loopback(url) {
-            builder = builder.no_proxy();
-        }
-        let http = builder.build().map_err(|error| {
+        let identity = settings
+            .client_certificate
+            .map(|it| it.identity())
+            .transpose()?;
+        let (timeout, is_loopback) = (settings.timeout, is_loopback(url));
+        let builder = move || {
+            let mut builder = reqwest::Client::builder()
+                .user_agent(concat!("handoff/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                // Shorter than the whole timeout: only a connect error proves that nothing was sent.
+                .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
+                .timeout(timeout)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .tls_certs_merge(extra_roots.clone().unwrap_or_default());
+            if let Some(identity) = &identity {
+                builder = builder.identity(identity.clone());
+            }
+            if is_loopback {
+                builder.no_proxy()
+            } else {
+                builder
+            }
+        };
+        let http = builder().build().map_err(|error| {
             let certificate = settings.client_certificate.map(|it| it.cert_file);
  let setting = certificate.or(settings.ca_file).unwrap_or(settings.url);
             setting
@@ -88,11 +104,37 @@ impl Transport {
         let host = url[Position::BeforeHost..Position::AfterPort].to_owned();
         Ok(Self {
             http,
+            builder: Box::new(builder),
             host,
-            timeout: settings.timeout,
+            through: String::from_iter(
+                proxy_for(url).map(|proxy| format!(" through the proxy {proxy}")),
+            ),
+            timeout,
             reply_limit: settings.reply_limit,
             secrets,
         })
+    }
+
+    /// Connects as a request would, through any proxy and with TLS, and sends nothing.
+    pub async fn try_connection(&self, url: &Url) -> Result<(), Failure> {
+        let has_connected = Arc::new(AtomicBool::new(false));
+        let noted = has_connected.clone();
+        let hang_up = MapResultLayer::new(move |connection: Result<_, BoxError>| {
+            noted.store(connection.is_ok(), Relaxed);
+            connection.and_then(|_| Err(BoxError::from("only the connection was wanted")))
+        });
+        let request = async {
+            (self.builder)()
+                .connector_layer(hang_up)
+                .build()?
+                .head(url.clone())
+                .send()
+                .await
+        };
+        match request.await {
+            Err(error) if !has_connected.load(Relaxed) => Err(self.no_reply(error).into()),
+            _ => Ok(()),
+        }
     }
 
     /// Sends a request, and waits for the head of its reply.
@@ -137,7 +179,7 @@ impl Transport {
         let mut failure = if error.is_builder() {
             Failure::permanent(format!("cannot make a request to {host}: {cause}"))
         } else if error.is_connect() {
-            Failure::outage(format!("cannot connect to {host}: {cause}"))
+            Failure::outage(format!("cannot connect to {host}{}: {cause}", self.through))
         } else {
             let what = if error.is_timeout() {
                 format!("{host} did not answer within {:?}", self.timeout)

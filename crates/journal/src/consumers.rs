@@ -37,8 +37,10 @@ pub(crate) struct Listing(Vec<ConsumerState>);
 impl Listing {
     /// Takes the route's consumers, by shard. Those that are not yet placed are left out.
     pub fn take(&mut self, route: &RouteRecord) -> BTreeMap<u32, ConsumerState> {
+        // While a route is renamed, the consumers of both names have its id.
+        let is_own = |state: &ConsumerState| names::consumer_route(&state.name) == route.name;
         self.0
-            .extract_if(.., |state| is_placed_for(state, route))
+            .extract_if(.., |state| is_own(state) && is_placed_for(state, route))
             .filter_map(|state| Some((names::consumer_shard(&state.name)?, state)))
             .collect()
     }

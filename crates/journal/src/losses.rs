@@ -63,6 +63,19 @@ impl LossStore {
         Ok(Losses { all, revision })
     }
 
+    /// Makes the losses that have been copied to a route its own.
+    pub(crate) async fn readdress(&self, route: &str) -> Result<()> {
+        let owner = Owner::Route(route.to_owned());
+        let readdressed = |stored: Option<&Recorded>| {
+            let mut losses = stored?.losses.clone();
+            losses
+                .iter_mut()
+                .for_each(|loss| loss.owner = owner.clone());
+            Some(Recorded { losses })
+        };
+        self.state.update(&key(&owner), readdressed).await.map(drop)
+    }
+
     /// Forgets these losses. An owner that has had another since they were listed keeps all of its.
     pub async fn dismiss(&self, losses: &Losses) -> Result<()> {
         for group in losses.by_owner() {

@@ -38,6 +38,19 @@ impl MirrorStore {
         self.state.put(&key, &report.abridged()).await
     }
 
+    pub(crate) async fn copy_report(&self, from: &str, to: &str) -> Result<()> {
+        match self.get(from).await?.by_operator {
+            Some(report) => {
+                self.put_operators_report(&Report {
+                    route: to.to_owned(),
+                    ..report
+                })
+                .await
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The upkeep goes with the route's memory.
     pub(crate) async fn erase(&self, route: &str) -> Result<()> {
         self.state.remove(&report_key(route)).await

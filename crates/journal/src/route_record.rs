@@ -36,6 +36,12 @@ pub struct RouteRecord {
     pub replaying: bool,
     /// Whether an operator has removed the route.
     pub removed: bool,
+    /// The names that it has had, the oldest first. No other route may have one of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<String>,
+    /// Set while its stores are copied to this name. No worker runs it meanwhile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renaming_to: Option<String>,
     /// Rises with each change to this record. Workers restart the route when it does, and report
     /// the generation that they run.
     pub generation: u64,
@@ -54,12 +60,36 @@ pub struct FilterRecord {
 }
 
 impl RouteRecord {
+    /// The name in the keys by which targets recognise a repeat. A rename leaves it as it is.
+    pub fn first_name(&self) -> &str {
+        self.former_names.first().unwrap_or(&self.name)
+    }
+
+    /// Its former names, and then its present one.
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.former_names
+            .iter()
+            .chain([&self.name])
+            .map(String::as_str)
+    }
+
+    /// Whether it has had this name, or is getting it.
+    pub fn has_other_name(&self, name: &str) -> bool {
+        let mut others = self.former_names.iter().chain(&self.renaming_to);
+        name != self.name && others.any(|other| other == name)
+    }
+
+    /// Whether it takes an event or a reconcile that is `only` for one route, or for all.
+    pub fn is_addressed_by(&self, only: Option<&String>) -> bool {
+        only.is_none_or(|only| self.names().any(|name| name == only))
+    }
     /// Whether the event at `sequence` may have met settings other than those with this hash.
     pub fn may_have_had_other_filter(&self, hash: Option<&str>, sequence: u64) -> bool {
         let differs =
             |filter: &FilterRecord| hash != Some(&filter.hash) || sequence <= filter.after;
         self.filter.as_ref().is_some_and(differs)
     }
+
     /// The next generation, with those of `sources` that it lacks. `None` if it has them all.
     pub(crate) fn with_sources(&self, sources: &[String], last_sequence: u64) -> Option<Self> {
         let mut record = self.clone();

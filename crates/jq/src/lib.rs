@@ -32,6 +32,9 @@ const MEMORY_MIB: u64 = 256;
 const OUTPUT_MIB: usize = 8;
 const NESTING: usize = 100;
 const STACK_MIB: u64 = 64;
+const CHILDREN: usize = 5;
+/// The most memory that all of one program's children can take.
+pub const MOST_MEMORY_MIB: u64 = CHILDREN as u64 * (MEMORY_MIB + STACK_MIB);
 
 /// Runs `work` with the stack that parsing or running a deeply nested expression takes.
 fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::Result<T> {

@@ -17,9 +17,8 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 use crate::child::{ARGUMENT, write_frames};
-use crate::{CPU_SECONDS, MEMORY_MIB, OUTPUT_MIB};
+use crate::{CHILDREN, CPU_SECONDS, MEMORY_MIB, OUTPUT_MIB};
 
-const CHILDREN: usize = 8;
 /// For a child that is frozen or starved. One that is busy meets its processor limit first.
 const DEADLINE: Duration = Duration::from_secs(60);
 

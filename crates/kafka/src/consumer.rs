@@ -41,7 +41,7 @@ const READER_SETTINGS: [(&str, &str); 13] = [
 pub struct Consumer {
     topic: String,
     group: String,
-    has_news: Arc<Notify>,
+    wakeup: Arc<Notify>,
     has_read: bool,
     /// It is dropped before `background`, which is thus left to close the client.
     reader: Arc<BaseConsumer<Listener>>,
@@ -66,8 +66,8 @@ impl Consumer {
         }
         settings.set_log_level(RDKafkaLogLevel::Debug);
         let mut reader = create(settings.set("group.id", group))?;
-        let has_news = Arc::new(Notify::new());
-        let waker = has_news.clone();
+        let wakeup = Arc::new(Notify::new());
+        let waker = wakeup.clone();
         reader.set_nonempty_callback(move || waker.notify_one());
         let reader = Arc::new(reader);
         let background = Background::start(Surveyor {
@@ -79,7 +79,7 @@ impl Consumer {
         Ok(Self {
             topic: topic.to_owned(),
             group: group.to_owned(),
-            has_news,
+            wakeup,
             has_read: false,
             reader,
             background,
@@ -95,7 +95,7 @@ impl Consumer {
             consumer.try_next()?;
             tokio::select! {
                 survey = &mut survey => return survey,
-                () = consumer.news() => {}
+                () = consumer.readable() => {}
             }
         }
     }
@@ -127,8 +127,8 @@ impl Consumer {
     }
 
     /// Waits until [`Self::try_next`], which has given `None`, is worth calling again.
-    pub async fn news(&self) {
-        self.has_news.notified().await;
+    pub async fn readable(&self) {
+        self.wakeup.notified().await;
     }
 
     /// The id of the topic that the last message came from, or of a later one with its name. Brokers
@@ -182,7 +182,6 @@ impl Consumer {
     }
 
     fn explain(&self, error: KafkaError) -> Error {
-        let topic = format!("topic {}", self.topic);
-        self.reader.context().explain(&topic, error)
+        self.reader.context().explain_topic(&self.topic, error)
     }
 }

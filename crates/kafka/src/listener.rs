@@ -49,6 +49,10 @@ impl Listener {
         let recent = failure.filter(|(at, _)| at.elapsed() < FAILURE_HOLDS_FOR);
         Error::about(subject, error, recent.map(|(_, failure)| failure))
     }
+
+    pub fn explain_topic(&self, topic: &str, error: KafkaError) -> Error {
+        self.explain(&format!("topic {topic}"), error)
+    }
 }
 
 impl ClientContext for Listener {

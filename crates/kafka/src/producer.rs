@@ -37,7 +37,7 @@ pub struct Producer {
     listener: Listener,
     client: Mutex<Option<FutureProducer<Listener>>>,
     /// Writes share it, except one that must be alone in its batch.
-    company: RwLock<()>,
+    batching: RwLock<()>,
 }
 
 pub struct Record {
@@ -70,15 +70,15 @@ impl Producer {
             timeout,
             listener: Listener::default(),
             client: Mutex::default(),
-            company: RwLock::default(),
+            batching: RwLock::default(),
         }
     }
 
     /// If this is cancelled, the message may still be stored, until the timeout has passed.
     pub async fn write(&self, record: &Record) -> Result<Written, Error> {
-        // A write that began any later could land long after its caller had counted on that.
+        // A write that began later could still be stored long after its caller had timed out.
         let begin_by = Instant::now() + self.timeout / 2;
-        let shared = self.company.read().await;
+        let shared = self.batching.read().await;
         let written = self.write_once(record, begin_by).await;
         drop(shared);
         match written {
@@ -86,7 +86,7 @@ impl Producer {
             Err(error)
                 if error.kind() == ErrorKind::BadMessage && record.value.len() < BATCH_BYTES =>
             {
-                let _alone = self.company.write().await;
+                let _alone = self.batching.write().await;
                 self.write_once(record, begin_by).await
             }
             written => written,
@@ -94,10 +94,7 @@ impl Producer {
     }
 
     async fn write_once(&self, record: &Record, begin_by: Instant) -> Result<Written, Error> {
-        let explain = |error| {
-            let topic = format!("topic {}", record.topic);
-            self.listener.explain(&topic, error)
-        };
+        let explain = |error| self.listener.explain_topic(&record.topic, error);
         let Some(wait_for_room) = begin_by.checked_duration_since(Instant::now()) else {
             let late = KafkaError::MessageProduction(Code::MessageTimedOut);
             return Err(explain(late));

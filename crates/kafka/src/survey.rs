@@ -140,8 +140,7 @@ impl Surveyor {
     }
 
     fn explain(&self, error: KafkaError) -> Error {
-        let topic = format!("topic {}", self.topic);
-        self.reader.context().explain(&topic, error)
+        self.reader.context().explain_topic(&self.topic, error)
     }
 }
 

@@ -7,9 +7,9 @@ use handoff_core::config::{Config, SalesforceAccess};
 use handoff_core::failure::Failure;
 use handoff_core::text::count;
 use handoff_edge::Edge;
-use handoff_http::Notifier;
+use handoff_http::{Notifier, proxy_for};
 use handoff_journal::{Connection, History, Journal};
-use handoff_salesforce::{Org, proxy_for};
+use handoff_salesforce::Org;
 use handoff_worker::Worker;
 use serde::Serialize;
 
@@ -32,7 +32,7 @@ pub struct Finding {
 #[derive(Debug, Default)]
 pub struct Report {
     pub findings: Vec<Finding>,
-    /// What cannot be tried without sending something, such as `route erp` or `notify`.
+    /// What cannot be tried without sending something, such as `route erp`.
     pub untried: Vec<String>,
 }
 
@@ -51,6 +51,7 @@ pub struct Checker {
     config: Arc<Config>,
     edge: Edge,
     worker: Worker,
+    notifier: Option<Notifier>,
 }
 
 impl Finding {
@@ -84,9 +85,11 @@ impl Checker {
     pub fn new(config: Arc<Config>) -> Result<Self> {
         let edge = Edge::new(config.clone())?;
         let worker = Worker::new(&config, None)?;
-        if let Some(settings) = &config.notify {
-            Notifier::new(settings, &config)?;
-        }
+        let notifier = config
+            .notify
+            .as_ref()
+            .map(|it| Notifier::new(it, &config))
+            .transpose()?;
         if let Some(url) = &config.nats.url {
             url.resolve()?;
         }
@@ -94,6 +97,7 @@ impl Checker {
             config,
             edge,
             worker,
+            notifier,
         })
     }
 
@@ -147,8 +151,11 @@ impl Checker {
                 None => report.untried.push(check),
             }
         }
-        if config.notify.is_some() {
-            report.untried.push("notify".to_owned());
+        for (name, result) in self.worker.check_lookups().await {
+            report.add_trial(&format!("lookup {name}"), result);
+        }
+        if let Some(notifier) = &self.notifier {
+            report.add_trial("notify", notifier.check().await);
         }
         report
     }

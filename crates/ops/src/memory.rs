@@ -41,7 +41,7 @@ pub struct RouteMemory<'a> {
 
 impl<'a> RouteMemory<'a> {
     pub async fn open(config: &'a Config, journal: &'a Journal, name: &'a str) -> Result<Self> {
-        route::find(journal, name).await?;
+        route::refuse_renaming(&route::find(journal, name).await?)?;
         let Some(route) = config.routes.get(name) else {
             return Err(Error::new(
                 ErrorKind::UnknownRoute,

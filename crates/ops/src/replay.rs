@@ -180,6 +180,7 @@ impl<'a> Replay<'a> {
 
     async fn rewind(&self) -> Result<Plan> {
         let Self { journal, route, .. } = self;
+        route::refuse_renaming(&route::find(journal, &route.name).await?)?;
         // Once the workers have stopped, no late acknowledgement can move a consumer.
         let pause = |route: &mut RouteRecord| {
             if !route.paused {

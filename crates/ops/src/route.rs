@@ -1,12 +1,15 @@
-//! `handoff route`: pausing, resuming and removing.
+//! `handoff route`: pausing, resuming, renaming and removing.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use handoff_core::config::Name;
 use handoff_core::hospital::Case;
 use handoff_journal::{Census, ConsumerState, Journal, RouteRecord};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
+use crate::alone::alone;
 use crate::{Error, ErrorKind, Result};
 
 /// A worker first finishes the deliveries that it has in flight.
@@ -24,16 +27,14 @@ pub struct Holdings {
 
 /// The routes that have run on this journal and have not been removed.
 pub async fn list(journal: &Journal) -> Result<Vec<RouteRecord>> {
-    let mut routes = journal.routes().list().await?;
-    routes.retain(|route| !route.removed);
-    Ok(routes)
+    Ok(journal.routes().list_not_removed().await?)
 }
 
 /// The route with this name, or an error that lists the routes that there are.
 pub async fn find(journal: &Journal, name: &str) -> Result<RouteRecord> {
     let routes = journal.routes().list().await?;
     let why = match routes.iter().find(|route| route.name == name) {
-        Some(route) if route.removed => "has been removed",
+        Some(route) if route.removed => "has been removed or renamed",
         Some(route) => return Ok(route.clone()),
         None => "has never run",
     };
@@ -67,10 +68,117 @@ pub async fn holdings(journal: &Journal, route: &RouteRecord) -> Result<Holdings
 
 /// Forgets the route, with its position, its cases and its parked events.
 pub async fn remove(journal: &Journal, route: &RouteRecord) -> Result<()> {
-    set_paused(journal, route, true).await?;
+    let work = async {
+        set_paused(journal, route, true).await?;
+        drop_unfinished_copy(journal, route).await?;
+        forget(journal, route).await
+    };
+    match route.renaming_to {
+        Some(_) => alone(journal, work).await,
+        None => work.await,
+    }
+}
+
+async fn forget(journal: &Journal, route: &RouteRecord) -> Result<()> {
     journal.routes().erase(&route.name).await?;
-    // Last, so that a removal which is cut short can be run again.
+    // Last, so that a command which is cut short can be run again.
     change(journal, route, |route| route.removed = true).await
+}
+
+/// Gives a route another name, with its place, its cases and its memory. Gives the new id of each
+/// case that has one. If it is cut short, the route stands still until it is run again.
+pub async fn rename(
+    journal: &Journal,
+    route: &RouteRecord,
+    name: &Name,
+) -> Result<BTreeMap<u64, u64>> {
+    alone(journal, rename_alone(journal, &route.name, name)).await
+}
+
+async fn rename_alone(journal: &Journal, old: &str, name: &str) -> Result<BTreeMap<u64, u64>> {
+    let route = &find(journal, old).await?;
+    if route.replaying {
+        return Err(Error::conflict(format!(
+            "a replay of {old} is running, or was cut short; finish it first"
+        )));
+    }
+    let mut ids = BTreeMap::new();
+    if !is_copied(journal, route, name).await? {
+        drop_unfinished_copy(journal, route).await?;
+        change(journal, route, |route| {
+            route.renaming_to = Some(name.to_owned())
+        })
+        .await?;
+        // A program may have begun a route of that name meanwhile.
+        if let Err(refusal) = is_copied(journal, route, name).await {
+            change(journal, route, |route| route.renaming_to = None).await?;
+            return Err(refusal);
+        }
+        let stopped = find(journal, &route.name).await?;
+        ids = journal.routes().copy(&stopped, name).await?;
+    }
+    forget(journal, route).await?;
+    Ok(ids)
+}
+
+/// Refuses a change that a rename could leave behind.
+pub(crate) fn refuse_renaming(route: &RouteRecord) -> Result<()> {
+    match &route.renaming_to {
+        Some(new) => Err(Error::conflict(format!(
+            "route {0} is being renamed; wait for that or, if it was cut short, run `handoff route rename {0} {new}`",
+            route.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Whether an earlier rename has made the route under this name. Fails if the name is not free.
+async fn is_copied(journal: &Journal, route: &RouteRecord, name: &str) -> Result<bool> {
+    let old = &route.name;
+    if old == name {
+        return Err(Error::new(
+            ErrorKind::BadRequest,
+            format!("route {old} has that name already"),
+        ));
+    }
+    for other in list(journal)
+        .await?
+        .iter()
+        .filter(|other| other.name != *old)
+    {
+        let obstacle = match (other.id == route.id, other.name == name) {
+            (true, true) if route.renaming_to.as_deref() == Some(name) => return Ok(true),
+            (true, _) if other.renaming_to.is_some() => format!(
+                "its last rename was cut short; run `handoff route rename {} {old}` first",
+                other.name
+            ),
+            (true, _) => format!(
+                "its last rename was cut short; run `handoff route rename {old} {}` first",
+                other.name
+            ),
+            (false, true) => format!(
+                "a route {name} has run already. If that was meant to be {old}, give it up with \
+                 `handoff route remove {name}`; what it has delivered is then sent again"
+            ),
+            (false, false) if other.has_other_name(name) => format!(
+                "route {} has had the name {name}, and keeps it until it is removed",
+                other.name
+            ),
+            (false, false) => continue,
+        };
+        return Err(Error::conflict(format!("cannot rename {old}: {obstacle}")));
+    }
+    Ok(false)
+}
+
+/// Deletes what a rename that was cut short has stored for a route that does not exist.
+async fn drop_unfinished_copy(journal: &Journal, route: &RouteRecord) -> Result<()> {
+    if let Some(name) = &route.renaming_to
+        && list(journal).await?.iter().all(|other| other.name != *name)
+    {
+        journal.routes().erase(name).await?;
+    }
+    Ok(())
 }
 
 /// The events that the route has yet to take, over all shards.

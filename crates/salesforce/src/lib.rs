@@ -23,7 +23,7 @@ pub use error::{Error, ErrorKind, Outcome, Recovery};
 pub use known::{Entity, KnownFields};
 pub use names::FieldSet;
 pub use org::Org;
-pub use proxy::proxy_for;
+
 pub use pubsub::{Fetched, MAX_CREDIT, Publication, RawEvent, Start, Subscription, Topic};
 pub use rest::{
     Current, Cursor, Deletion, Deletions, Describe, EventFields, Field, FieldType, MOST_RECORDS,

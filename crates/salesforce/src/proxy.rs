@@ -3,24 +3,15 @@
 use handoff_core::config::is_loopback;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::client::proxy::matcher::Matcher;
 use url::Url;
 
 use crate::{Error, ErrorKind};
 
-fn intercept(url: &Url) -> Option<Intercept> {
-    let uri = url.as_str().parse().ok().filter(|_| !is_loopback(url))?;
-    Matcher::from_env().intercept(&uri)
-}
-
-/// The proxy through which `url` is reached, without its password.
-pub fn proxy_for(url: &Url) -> Option<String> {
-    Some(intercept(url)?.uri().authority()?.to_string())
-}
-
 /// What connects to `url`, unless that is reached directly.
 pub(crate) fn tunnel(url: &Url) -> Result<Option<Tunnel<HttpConnector>>, Error> {
-    let Some(proxy) = intercept(url) else {
+    let uri = url.as_str().parse().ok().filter(|_| !is_loopback(url));
+    let Some(proxy) = uri.and_then(|uri| Matcher::from_env().intercept(&uri)) else {
         return Ok(None);
     };
     if proxy.uri().scheme_str() != Some("http") {

@@ -5,11 +5,9 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use handoff_core::failure::{Effect, Failure};
-use handoff_journal::Lease;
+use handoff_journal::{Lease, while_held};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-
-use crate::shard::while_held;
 
 pub(crate) const PANICKED: &str =
     "a bug in Handoff stopped this work; the log has the details, so please report it";

@@ -45,6 +45,7 @@ use stages::refetch::Refetcher;
 pub struct Worker {
     org: Org,
     routes: Vec<Arc<Route>>,
+    lookups: Arc<Lookups>,
     /// The only shards that it may own, if it was started with `--shards`.
     pinned: Option<ShardSet>,
     /// What it last announced of itself, which its gauges show.
@@ -83,6 +84,7 @@ impl Worker {
         }
         Ok(Self {
             routes,
+            lookups,
             org,
             pinned,
             announced: metrics::serve_announcements(config, &gauges),
@@ -98,6 +100,10 @@ impl Worker {
             .iter()
             .map(async |route| (route.name.as_str(), route.pipeline.check_target().await));
         join_all(checks).await
+    }
+
+    pub async fn check_lookups(&self) -> Vec<(&str, Result<String, Failure>)> {
+        self.lookups.check().await
     }
 
     /// For each route that names fields, whether its events have them.

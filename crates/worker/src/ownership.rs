@@ -331,7 +331,10 @@ impl<'a> Owner<'a> {
                 let Some(record) = self.records.get(&route.name) else {
                     continue;
                 };
-                if record.removed || shard.lanes.contains_key(&route.name) {
+                if record.removed
+                    || record.renaming_to.is_some()
+                    || shard.lanes.contains_key(&route.name)
+                {
                     continue;
                 }
                 let id = LaneId {
@@ -345,6 +348,7 @@ impl<'a> Owner<'a> {
                     record: record.clone(),
                     shard: OwnedShard {
                         number,
+                        first_name: record.first_name().into(),
                         lease: shard.lease.clone(),
                         journal: self.journal.clone(),
                     },

@@ -116,17 +116,13 @@ impl Pipeline {
         self.lookups.invalidate(envelope);
     }
 
-    /// Whether the event is for this route at all. One that is not is never parked.
+    /// Whether the event is of a kind that this route takes. One that is not is never parked.
     pub fn concerns(&self, envelope: &Envelope) -> bool {
-        let is_for_another = envelope
-            .only
-            .as_ref()
-            .is_some_and(|only| *only != self.route);
         let is_echo = self
             .writeback
             .as_ref()
             .is_some_and(|writeback| writeback.is_echo(envelope));
-        !is_for_another && !is_echo && self.settings.concerns(envelope)
+        !is_echo && self.settings.concerns(envelope)
     }
 
     /// Whether a case may hold what the target said, which can repeat any field's value.

@@ -1,7 +1,6 @@
-//! A shard that this worker owns, and the rule that stops its work when the lease runs out.
+//! A shard that this worker owns.
 
-use std::pin::pin;
-use std::task::Poll;
+use std::sync::Arc;
 
 use handoff_journal::{Journal, Lease};
 
@@ -9,23 +8,8 @@ use handoff_journal::{Journal, Lease};
 #[derive(Clone)]
 pub(crate) struct OwnedShard {
     pub number: u32,
+    /// The [first name](handoff_journal::RouteRecord::first_name) of the route that works on it.
+    pub first_name: Arc<str>,
     pub lease: Lease,
     pub journal: Journal,
-}
-
-/// Runs `work` only while all of `leases` are held, and gives `None` if one runs out first.
-///
-/// The leases are checked every time that `work` wakes. So whatever it waited for, be it a rate
-/// limit, a login or the end of a SIGSTOP, it takes no further step once another worker may own
-/// the shard. The code inside needs no lease checks of its own.
-pub(crate) async fn while_held<T>(leases: &[Lease], work: impl Future<Output = T>) -> Option<T> {
-    let mut work = pin!(work);
-    std::future::poll_fn(|context| {
-        if leases.iter().all(Lease::is_held) {
-            work.as_mut().poll(context).map(Some)
-        } else {
-            Poll::Ready(None)
-        }
-    })
-    .await
 }

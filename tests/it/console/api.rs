@@ -119,6 +119,11 @@ async fn every_operation_works_as_its_description_says() {
             json!({"all": true, "filter": {"rout": "db"}}),
             400,
         ),
+        (
+            "/cases/skip",
+            json!({"all": true, "filter": {"record": ""}}),
+            400,
+        ),
         ("/cases/skip", json!({"all": true, "dry_run": true}), 400),
         ("/cases/skip?dryRun=true", json!({"all": true}), 400),
         ("/cases/discard", json!({"all": true, "reason": " "}), 400),
@@ -136,11 +141,12 @@ async fn every_operation_works_as_its_description_says() {
     }
     api.call(Method::GET, "/cases/seven", None, 400).await;
 
-    let repair = json!({"set": {"AnnualRevenue": 5}, "version": case["version"], "dryRun": true});
+    let repair = json!({"set": {"annualrevenue": 5}, "version": case["version"], "dryRun": true});
     let preview = api
         .post(&format!("/cases/{}/repair", ids[0]), repair, 200)
         .await;
     assert_eq!(preview["plan"]["changes"][0]["after"], 5);
+    assert_eq!(preview["plan"]["changes"][0]["name"], "AnnualRevenue");
     assert!(world.receiver.accepted().is_empty());
     let confirm = format!("/actions/{}/confirm", preview["id"].as_str().unwrap());
     for _ in 0..2 {

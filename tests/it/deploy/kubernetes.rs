@@ -44,6 +44,13 @@ async fn delivers_and_outlives_outages(
     let pods = Manifests::render(folder).await.pods(&secrets);
     let named = |role: &'static str| pods.iter().filter(move |pod| pod.container["name"] == role);
     let programs: Vec<&Pod> = named("edge").chain(named("worker")).collect();
+    for pod in &programs {
+        let limit = pod.container["resources"]["limits"]["memory"]
+            .as_str()
+            .unwrap();
+        let mib = limit.strip_suffix("Gi").unwrap().parse::<u64>().unwrap() << 10;
+        assert!(handoff_jq::MOST_MEMORY_MIB + 256 <= mib, "{}", pod.name);
+    }
     assert!(named("edge").all(|edge| !edge.variables.contains_key("ERP_TOKEN")));
     let mut running: BTreeMap<&str, Process> =
         pods.iter().map(|pod| (&*pod.name, pod.start())).collect();

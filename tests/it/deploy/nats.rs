@@ -330,7 +330,8 @@ async fn does_all_its_work_without_a_refusal(nodes: usize) {
         .json();
     assert_eq!(receipt["records"][0]["cases"], 1);
     assert_eq!(receipt["records"][1]["blobs"], 1);
-    site.operate("route remove bus --yes").await.success();
+    site.operate("route rename bus coach").await.success();
+    site.operate("route remove coach --yes").await.success();
     eventually("retention", async || {
         site.sweep_as_edge()
             .await
@@ -406,7 +407,7 @@ async fn each_user_is_refused_what_is_not_its_work() {
         ("$JS.API.STREAM.DELETE.crm-hospital", "edge worker operator"),
         ("$JS.API.STREAM.PURGE.crm-hospital", "edge"),
         ("$JS.API.STREAM.MSG.DELETE.crm-hospital", "edge"),
-        ("crm.hospital.erp.0.owner", "edge operator"),
+        ("crm.hospital.erp.0.owner", "edge"),
         ("$KV.crm-cases.erp.0.1", "edge"),
         ("$JS.API.CONSUMER.RESET.crm-journal.erp-0", "edge"),
         (

@@ -11,7 +11,7 @@ use crate::support::Inspector;
 
 async fn act(inspector: &Inspector, preview: &Matches, verb: Verb) -> Report {
     let command = Command {
-        steps: preview.commands(&verb),
+        steps: preview.steps(&verb),
         who: "analyst".to_owned(),
         why: Some("mended".to_owned()),
         patience: Duration::from_secs(60),

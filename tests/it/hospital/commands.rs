@@ -273,3 +273,69 @@ async fn a_case_whose_event_has_been_purged_can_still_be_closed() {
     update(world, &blocked.a, 4);
     arrived(world, &[1, 11, 4]).await;
 }
+
+#[tokio::test]
+async fn commands_work_with_a_mistake_elsewhere_in_the_file() {
+    let blocked = Blocked::new().await;
+    let world = &blocked.world;
+    for mistake in ["windw: 2", "when: 'unclosed", "entities: [Acount]"] {
+        world.configure(&file(mistake));
+        assert_eq!(list(world, "").await.len(), 1);
+        let status = world.handoff(&["status", "--json"]).await;
+        assert!(
+            status.stderr.contains("warning: handoff.yaml:"),
+            "{status:?}"
+        );
+        let status = status.json();
+        let kinds = status["problems"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| &it["kind"]);
+        assert_eq!(Vec::from_iter(kinds), ["cases", "file-mistake"]);
+        assert_eq!(status["routes"][0]["state"], "delivering");
+        world
+            .handoff(&["erase", &blocked.a, "--yes"])
+            .await
+            .fails(2, "handoff.yaml:");
+    }
+    mend(world);
+    blocked.ask("retry").await.success();
+    arrived(world, &[1, 11, 2, 3]).await;
+}
+
+#[tokio::test]
+async fn a_narrow_terminal_gets_whole_words() {
+    let world = World::new(&file("")).await;
+    let words = Vec::from_iter((0..9).map(|number| format!("objection{number}")));
+    let refusal = Reply::status(422).body(words.join(" "));
+    world.receiver.respond(move |_| refusal.clone());
+    let _handoff = world.run();
+    for (count, option) in [(1, ""), (11, ""), (11, "--each")] {
+        while world.sim.history().len() < count {
+            create(&world, 1);
+        }
+        cases(&world, "permanent_error", count).await;
+        let handoff = World::program("handoff");
+        let line = format!(
+            "stty cols 50 rows 40; '{}' hospital list {option}",
+            handoff.display()
+        );
+        let mut script = std::process::Command::new("script");
+        script
+            .args(["-qec", &line, "/dev/null"])
+            .current_dir(&world.dir);
+        let screen = Process::run(&mut script).await.success();
+        assert!(
+            screen
+                .lines()
+                .all(|line| line.trim_end().chars().count() <= 50),
+            "{screen}"
+        );
+        let shown = Vec::from_iter(screen.split_whitespace());
+        assert!(
+            words.iter().all(|word| shown.contains(&&**word)),
+            "{screen}"
+        );
+    }
+}

@@ -132,3 +132,31 @@ async fn avro_becomes_json_and_a_registry_that_is_away_makes_no_case() {
     }
     world.handoff(&["check"]).await.success();
 }
+
+#[tokio::test]
+async fn a_binary_key_stops_nothing_and_an_unreadable_one_deletes_nothing() {
+    let topic = new_topic(1).await;
+    let server = Receiver::start().await;
+    // A real registry takes an id that is no 32-bit integer for a wrong path.
+    server.respond(|request| match request.path.ends_with("/4294967295") {
+        true => Reply::status(404),
+        false => registry(request),
+    });
+    let world = World::new(&format!(
+        "sources: {{feed: {{record_id: .id // $key.id, kafka: {{{}, schema_registry: {{url: '{}/registry/', auth: {{bearer: t0ken}}}}}}}}}}",
+        topic.keys(),
+        server.url()
+    ))
+    .await;
+    topic
+        .send([
+            json!({"key": {"$hex": "00ffffffff01"}, "value": {"id": 7}}),
+            json!({"key": {"$hex": "000000000400"}}),
+            json!({"key": {"$hex": "00000000020e"}}),
+        ])
+        .await;
+    let _edge = world.edge();
+    let events = journaled(&world, 3).await;
+    assert_eq!(column(&events, "/recordId"), json!(["7", null, "7"]));
+    assert!(events[1]["problem"].as_str().unwrap().contains("PROTOBUF"));
+}

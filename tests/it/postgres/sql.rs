@@ -171,3 +171,38 @@ async fn an_update_is_completed_with_the_fields_that_params_name() {
         .shows(query, json!([{"name": "Acme", "whole": 7}]))
         .await;
 }
+
+#[tokio::test]
+async fn a_replay_after_a_rename_runs_no_statement_twice() {
+    let (world, database) = logging().await;
+    let (inspector, _edge) = capture(&world).await;
+    let mut worker = world.worker();
+    create(&world, "first");
+    database.shows(COUNT, json!([{"count": 1}])).await;
+    worker.terminate().await;
+    let old = inspector
+        .journal
+        .routes()
+        .list()
+        .await
+        .unwrap()
+        .remove(0)
+        .name;
+    world
+        .handoff(&["route", "rename", &old, "audit"])
+        .await
+        .success();
+    let file = yaml(&database.url(), &INSERT.replace('\n', ""));
+    world.configure(&file.replacen(&format!("{old}: {{"), "audit: {", 1));
+    world
+        .handoff(&["replay", "--route", "audit", "--all", "--yes"])
+        .await
+        .success();
+    let _worker = world.worker();
+    create(&world, "second");
+    let repeats = "SELECT sum(repeats)::int AS repeats, count(*) FROM handoff_events";
+    database
+        .shows(repeats, json!([{"repeats": 1, "count": 2}]))
+        .await;
+    assert_eq!(database.rows(COUNT).await, json!([{"count": 2}]));
+}

@@ -21,9 +21,10 @@ async fn a_sound_set_up_passes_and_nothing_is_left_behind() {
     let report = world.handoff(&["check"]).await.success();
     assert_eq!(
         report.lines().filter(|line| line.starts_with("ok")).count(),
-        5,
+        6,
         "{report}"
     );
+    assert_eq!(world.receiver.requests().len(), 0);
     assert_eq!(
         world
             .nats
@@ -81,6 +82,24 @@ async fn each_failure_says_what_to_do() {
                 "{{id: id, poll: {{http: {{url: 'http://{nobody}'}}}}}}"
             )),
             "source other",
+            "cannot connect",
+        ),
+        (
+            FILE.replace("$RECEIVER", &format!("'http://{nobody}'")),
+            "route erp",
+            "cannot connect",
+        ),
+        (
+            FILE.replace(
+                "$RECEIVER",
+                "$RECEIVER, auth: {oauth: {token_url: $RECEIVER, client_id: a, client_secret: b}}",
+            ),
+            "route erp",
+            "no OAuth token",
+        ),
+        (
+            format!("{FILE}notify: {{url: 'http://{nobody}'}}"),
+            "notify",
             "cannot connect",
         ),
         (

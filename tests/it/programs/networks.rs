@@ -16,14 +16,19 @@ fn address_of(url: &str) -> String {
 }
 
 /// A proxy that alone knows where `salesforce.test` is, and asks for a password.
-async fn proxy_to(upstream: String) -> String {
+async fn proxy_to(pubsub: String, rest: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let tunnel = async |client: TcpStream, upstream: String| {
+    let tunnel = async |client: TcpStream, pubsub: String, rest: String| {
         let (mut client, mut head) = (BufReader::new(client), String::new());
         while client.read_line(&mut head).await? > 2 {}
-        let is_allowed = head.starts_with("CONNECT salesforce.test:7443 ")
-            && head.contains("Basic YXBwOmh1c2g=");
+        let upstream = if head.contains(":7443 ") {
+            pubsub
+        } else {
+            rest
+        };
+        let is_allowed =
+            head.starts_with("CONNECT salesforce.test:") && head.contains("Basic YXBwOmh1c2g=");
         if is_allowed {
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
             copy_bidirectional(&mut client, &mut TcpStream::connect(upstream).await?).await?;
@@ -32,7 +37,11 @@ async fn proxy_to(upstream: String) -> String {
     };
     tokio::spawn(async move {
         for _ in 0..MOST_CONNECTIONS {
-            tokio::spawn(tunnel(listener.accept().await.unwrap().0, upstream.clone()));
+            tokio::spawn(tunnel(
+                listener.accept().await.unwrap().0,
+                pubsub.clone(),
+                rest.clone(),
+            ));
         }
     });
     address
@@ -41,7 +50,8 @@ async fn proxy_to(upstream: String) -> String {
 #[tokio::test]
 async fn pub_sub_goes_through_the_proxy_and_check_says_so() {
     let yaml = format!(
-        "{FILE}salesforce: {{login_url: $LOGIN, pubsub_url: 'https://salesforce.test:7443', \
+        "{FILE}notify: {{url: 'https://salesforce.test', ca_file: ca.pem}}\n\
+         salesforce: {{login_url: $LOGIN, pubsub_url: 'https://salesforce.test:7443', \
          client_id: {CLIENT_ID}, client_secret: {CLIENT_SECRET}, ca_file: ca.pem}}"
     );
     let tls = Options {
@@ -50,7 +60,11 @@ async fn pub_sub_goes_through_the_proxy_and_check_says_so() {
     };
     let world = World::with(tls, Nats::start().await, &yaml).await;
     world.write("ca.pem", world.sim.ca_pem().unwrap());
-    let proxy = proxy_to(address_of(&world.sim.pubsub_url())).await;
+    let proxy = proxy_to(
+        address_of(&world.sim.pubsub_url()),
+        address_of(&world.sim.login_url()),
+    )
+    .await;
     let handoff = |verb| {
         let mut command = world.command("handoff");
         let through = format!("http://app:hush@{proxy}");
@@ -65,7 +79,11 @@ async fn pub_sub_goes_through_the_proxy_and_check_says_so() {
     };
     let report = Process::run(&mut handoff("check")).await.success();
     assert!(
-        report.contains(&proxy) && !report.contains("hush"),
+        report
+            .matches(&format!("through the proxy {proxy}"))
+            .count()
+            == 2
+            && !report.contains("hush"),
         "{report}"
     );
     let _handoff = Process::spawn(&mut handoff("run"));
@@ -121,4 +139,57 @@ async fn a_target_is_shown_the_client_certificate() {
     configure("key_file: client.key");
     let _handoff = world.run();
     world.delivers().await;
+}
+
+#[tokio::test]
+async fn the_stores_can_be_in_another_domain_than_the_server() {
+    let leaves = Port::reserve();
+    let hub = Nats::with_config(
+        &format!("leafnodes {{ listen: '{leaves}' }}"),
+        "domain: hub",
+    )
+    .await;
+    let remote = format!("leafnodes {{ remotes: [{{ url: 'nats://{leaves}' }}] }}");
+    let mut leaf = Nats::with_config(&remote, "domain: branch").await;
+    leaf.nodes[0]
+        .process
+        .logged("JetStream using domains")
+        .await;
+    let file = FILE.replace("from:", "window: 8, from:") + "nats: {url: $NATS, domain: hub}";
+    let world = World::with(Options::default(), leaf, &file).await;
+    world.handoff(&["check"]).await.success();
+    world
+        .receiver
+        .respond(|_| crate::support::Reply::status(422));
+    let id = world
+        .sim
+        .create("Account", json!({"Name": "Acme"}))
+        .unwrap();
+    let _handoff = world.run();
+    world.problem("cases").await;
+    world.receiver.respond(|_| crate::support::Reply::ok());
+    world
+        .handoff(&["hospital", "retry", "--all", "--yes"])
+        .await
+        .success();
+    world.delivers().await;
+    assert!(
+        world
+            .handoff(&["events", "show", &id])
+            .await
+            .success()
+            .contains(&id)
+    );
+    world.handoff(&["erase", &id, "--yes"]).await.success();
+    for (nats, streams) in [(&hub, 7), (&world.nats, 0)] {
+        assert_eq!(
+            nats.jetstream()
+                .await
+                .query_account()
+                .await
+                .unwrap()
+                .streams,
+            streams
+        );
+    }
 }

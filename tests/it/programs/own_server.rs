@@ -55,10 +55,51 @@ async fn it_is_started_again_when_it_is_killed_and_ends_with_the_run() {
     })
     .await;
     assert_eq!(world.receiver.accepted().len(), 2);
+}
+
+#[tokio::test]
+async fn commands_work_while_the_run_is_down_and_make_way_for_it() {
+    let world = world().await;
     world
-        .handoff(&["hospital", "list"])
+        .handoff(&["status"])
         .await
         .fails(1, "start that first");
+    world
+        .receiver
+        .respond(|_| crate::support::Reply::status(422));
+    world
+        .sim
+        .create("Account", json!({"Name": "Acme"}))
+        .unwrap();
+    let mut handoff = world.run();
+    world.problem("cases").await;
+    handoff.terminate().await;
+
+    let cases = world.handoff(&["hospital", "list", "--json"]).await.json();
+    assert_eq!(cases[0]["state"], "PERMANENT_ERROR");
+    world
+        .handoff(&["status", "--check"])
+        .await
+        .fails(1, "problems");
+    world.handoff(&["route", "pause", "erp"]).await.success();
+    let log = std::fs::File::open(world.dir.path().join("handoff-data/server.log")).unwrap();
+    log.try_lock()
+        .expect("a command's server ends before the command does");
+    drop(log);
+
+    let watch = Process::spawn(world.command("handoff").args(["status", "--watch"]));
+    eventually("a report", async || {
+        watch.stdout().contains("No edge is active")
+    })
+    .await;
+    world.receiver.respond(|_| crate::support::Reply::ok());
+    let _handoff = world.run();
+    eventually("a report from the run's server", async || {
+        watch.stdout().contains("capturing")
+    })
+    .await;
+    world.handoff(&["route", "resume", "erp"]).await.success();
+    world.delivers().await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! `handoff check`.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use bytesize::ByteSize;
@@ -41,7 +42,9 @@ pub async fn run(common: &Common, format: Format) -> Result<()> {
 }
 
 fn load_checker(common: &Common) -> Result<Checker> {
-    Ok(Checker::new(load::config(common)?)?)
+    let config = load::config(common)?;
+    handoff_console::Access::new(&config, (Ipv4Addr::LOCALHOST, 0).into())?;
+    Ok(Checker::new(config)?)
 }
 
 fn print_findings(findings: &[Finding]) {
@@ -56,7 +59,12 @@ fn print_findings(findings: &[Finding]) {
 
 /// Connects to NATS or, if there is none, checks that `handoff run` could start its own.
 async fn find_nats(common: &Common, config: &Config) -> Nats {
-    let Ok(address) = load::nats_address(common, config) else {
+    let reached = load::reach_nats(common, config).await;
+    let has_journal = DataDir::of(&common.config, config).is_ok_and(|data| data.has_journal());
+    let Ok(address) = reached else {
+        if has_journal {
+            return Nats::NotStarted(vec![Finding::new("nats", reached.map(|_| String::new()))]);
+        }
         let version = own_server::installed_version().await;
         let server = version.map(|it| format!("`handoff run` will start nats-server {it}"));
         return Nats::NotStarted(vec![

@@ -33,7 +33,7 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
         all_shards,
         format,
     } = command;
-    let (config, journal) = load::journal(common).await?;
+    let (config, journal) = load::journal_despite_mistakes(common).await?;
     let query = Query {
         text,
         all_shards,

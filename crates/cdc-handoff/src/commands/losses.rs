@@ -17,7 +17,7 @@ pub enum Command {
 }
 
 pub async fn run(common: &Common, command: Command) -> Result<()> {
-    let (_, journal) = load::journal(common).await?;
+    let (_, journal) = load::journal_despite_mistakes(common).await?;
     let losses = journal.losses().list().await?;
     match command {
         Command::List(format) if format.json => print_json(&losses.all)?,

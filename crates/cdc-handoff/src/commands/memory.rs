@@ -41,7 +41,7 @@ pub enum Command {
 }
 
 pub async fn run(common: &Common, command: Command) -> Result<()> {
-    let (config, journal) = load::journal(common).await?;
+    let (config, journal) = load::journal_despite_mistakes(common).await?;
     let (Command::Show { route, format, .. }
     | Command::Set { route, format, .. }
     | Command::Forget { route, format, .. }) = &command;

@@ -65,7 +65,7 @@ pub enum Command {
     /// Show what has been lost, or dismiss that
     #[command(subcommand)]
     Losses(losses::Command),
-    /// Pause, resume or remove a route
+    /// Pause, resume, rename or remove a route
     #[command(subcommand)]
     Route(route::Command),
     /// Show or correct what a route remembers of its records
@@ -88,6 +88,12 @@ pub enum Command {
 }
 
 pub async fn dispatch(common: &Common, command: Command) -> Result<()> {
+    let outcome = carry_out(common, command).await;
+    common.stand_in.stop().await;
+    outcome
+}
+
+async fn carry_out(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Init => init::run(common),
         Command::Asyncapi(format) => asyncapi::run(common, format).await,

@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    let (_, journal) = load::journal(common).await?;
+    let (_, journal) = load::journal_despite_mistakes(common).await?;
     let start = match (args.since, args.seq) {
         (Some(time), _) => Start::Time(time),
         (_, Some(sequence)) => Start::Sequence(sequence),

@@ -15,7 +15,7 @@ pub enum Command {
 
 pub async fn run(common: &Common, Command::Remake(consent): Command) -> Result<()> {
     let config = load::config(common)?;
-    let nats = load::nats_address(common, &config)?;
+    let nats = load::reach_nats(common, &config).await?;
     let connection = nats.connect(&config, "handoff").await?;
     // That the operator asks is proof enough, even if nothing is left of them.
     let history = handoff_journal::History::Existed;

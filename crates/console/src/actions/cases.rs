@@ -51,6 +51,16 @@ pub struct Repair {
     pub version: Option<Fingerprint>,
 }
 
+impl From<Repair> for Edit {
+    fn from(repair: Repair) -> Self {
+        Self {
+            set: repair.set,
+            unset: repair.unset,
+            ..Self::default()
+        }
+    }
+}
+
 /// Enough of the chosen cases to recognise them.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -103,7 +113,7 @@ pub async fn prepare(app: &App, verb: Verb, choice: Choice) -> Result<Prepared> 
     };
     let sample = Sample {
         total: matches.rows.len(),
-        parked_behind: matches.rows.iter().map(|row| row.parked_behind).sum(),
+        parked_behind: matches.parked_behind(),
         causes: matches.groups().into_iter().take(SHOWN).collect(),
         cases: matches.page(0, SHOWN).to_vec(),
     };
@@ -123,7 +133,7 @@ pub async fn prepare(app: &App, verb: Verb, choice: Choice) -> Result<Prepared> 
         has_nothing_to_do: matches.rows.is_empty(),
     };
     Ok(Prepared::new(preview, move |run| {
-        carry_out(run, matches.commands(&verb))
+        carry_out(run, matches.steps(&verb))
     }))
 }
 
@@ -179,11 +189,9 @@ pub async fn repair(app: &App, id: u64, repair: Repair) -> Result<Prepared> {
             "this repair changes nothing; a retry sends the event as it is",
         ));
     }
-    let edit = Edit {
-        set: repair.set,
-        unset: repair.unset,
-        ..Edit::default()
-    };
+    let edit = hospital::Repair::of(&live.journal, &listed.case)
+        .await?
+        .respell(repair.into());
     let rehearsal = hospital::rehearse(&app.config, &live.journal, &listed.case, &edit).await?;
     let preview = Preview {
         kind: "repair",

@@ -28,7 +28,7 @@ use crate::error::{Error, Result};
 use crate::filter::given;
 
 const PREVIEW_LASTS_SECONDS: f64 = 1800.0;
-/// Running actions are kept besides.
+/// So many previews are kept, and as many actions that have ended.
 const MOST_KEPT: usize = 100;
 const WIND_DOWN_WITHIN: Duration = Duration::from_secs(15);
 
@@ -116,6 +116,8 @@ pub struct Action {
     pub preview: Preview,
     /// A digest of the request that made it, to tell a repeat from another use of its key.
     request: String,
+    /// The reason that was given with that request.
+    reason: Option<String>,
     /// Taken by the first confirmation.
     work: Mutex<Option<Work>>,
     standing: watch::Sender<Standing>,
@@ -145,8 +147,8 @@ pub struct Actions {
     /// The oldest first.
     all: Mutex<Vec<Arc<Action>>>,
     stop: CancellationToken,
-    /// Held for reading by work that must tidy up before the program ends.
-    untidy: RwLock<()>,
+    /// Work that must clean up holds this for reading. The program waits for it before it exits.
+    delays_exit: RwLock<()>,
 }
 
 impl Prepared {
@@ -186,7 +188,7 @@ impl Actions {
         Self {
             all: Mutex::default(),
             stop,
-            untidy: RwLock::default(),
+            delays_exit: RwLock::default(),
         }
     }
 
@@ -219,12 +221,13 @@ impl Actions {
         if let Some(first) = all.iter().find(|it| it.id == action.id) {
             return first.clone();
         }
-        if all.len() >= MOST_KEPT
-            && let Some(oldest) = all
-                .iter()
-                .position(|it| it.standing().state != Phase::Running)
-        {
-            all.remove(oldest);
+        for phases in [&[Phase::Previewed][..], &[Phase::Succeeded, Phase::Failed]] {
+            let is_such = |it: &Arc<Action>| phases.contains(&it.standing().state);
+            if all.iter().filter(|it| is_such(it)).count() >= MOST_KEPT
+                && let Some(oldest) = all.iter().position(is_such)
+            {
+                all.remove(oldest);
+            }
         }
         let action = Arc::new(action);
         all.push(action.clone());
@@ -232,7 +235,7 @@ impl Actions {
     }
 
     pub async fn wind_down(&self) {
-        drop(timeout(WIND_DOWN_WITHIN, self.untidy.write()).await);
+        drop(timeout(WIND_DOWN_WITHIN, self.delays_exit.write()).await);
     }
 }
 
@@ -251,9 +254,14 @@ pub async fn ask(
                 created_at: Timestamp::now(),
                 preview,
                 request: request.clone(),
+                reason: given(asking.reason),
                 work: Mutex::new(Some(work)),
                 standing: watch::Sender::default(),
             };
+            // A request that is refused must not use up its key.
+            if !asking.dry_run {
+                action.check_reason(action.reason.as_ref())?;
+            }
             app.actions.add(action).await
         }
         // A repeat may fail just because the first request has had its effect.
@@ -283,13 +291,9 @@ impl Action {
         reason: &str,
     ) -> Result<()> {
         let mut unstarted = self.work.lock().await;
-        let why = given(reason);
+        let why = given(reason).or(self.reason.clone());
         if unstarted.is_some() {
-            if self.preview.reason == Reason::Required && why.is_none() {
-                return Err(Error::bad_request(
-                    "this needs a reason, for the audit trail",
-                ));
-            }
+            self.check_reason(why.as_ref())?;
             if seconds_between(self.created_at, Timestamp::now()) > PREVIEW_LASTS_SECONDS {
                 return Err(Error::conflict(
                     "this preview is over half an hour old; make a new one",
@@ -311,6 +315,15 @@ impl Action {
             why,
         };
         tokio::spawn(self.clone().finish(app.clone(), work(run)));
+        Ok(())
+    }
+
+    fn check_reason(&self, why: Option<&String>) -> Result<()> {
+        if self.preview.reason == Reason::Required && why.is_none() {
+            return Err(Error::bad_request(
+                "this needs a reason, for the audit trail",
+            ));
+        }
         Ok(())
     }
 

@@ -117,7 +117,7 @@ pub async fn replay(app: &App, name: &str, asked: Replay) -> Result<Prepared> {
     Ok(Prepared::new(preview, async move |run: Run| {
         let actions = &run.app.actions;
         // A replay pauses its route, and must resume it even if the console is stopped.
-        let _untidy = actions.untidy.read().await;
+        let _guard = actions.delays_exit.read().await;
         let live = run.app.monitor.live().await?;
         let replay = replay::Replay::new(&live.journal, &name, start, shards).await?;
         let done = replay.carry_out(actions.stop.cancelled()).await?;

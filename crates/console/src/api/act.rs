@@ -84,6 +84,22 @@ impl FromRequest<Arc<App>> for Asked {
                 Error::bad_request(format!("the body must be a JSON object: {error}"))
             })?,
         };
+        // As from a script's unset variable. It would otherwise select every case.
+        let filter = own
+            .get("filter")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
+        for (name, value) in filter {
+            if value
+                .as_str()
+                .is_some_and(|text| text.trim_matches([' ', ',']).is_empty())
+            {
+                return Err(Error::bad_request(format!(
+                    "the filter's {name} is empty; leave it out to match any"
+                )));
+            }
+        }
         let text = format!("{path} {}", Value::from(own.clone()));
         let common = ["dryRun", "reason"]
             .into_iter()

@@ -14,7 +14,7 @@ use super::frame::Page;
 use crate::access::User;
 use crate::actions::cases::{self, Choice, VERBS};
 use crate::error::{Error, Result};
-use crate::filter::{CaseFilter, Pairs, take, take_number};
+use crate::filter::{CaseFilter, Pairs, take_number};
 use crate::words::{Badge, Count, Moment, capitalised};
 use crate::{App, advice, names};
 
@@ -54,7 +54,7 @@ pub async fn show(
         status: &live.status,
         filter: &filter,
         total: matches.rows.len(),
-        parked_behind: matches.rows.iter().map(|row| row.parked_behind).sum(),
+        parked_behind: matches.parked_behind(),
         groups: matches.groups(),
         rows: rows.iter().zip(names).collect(),
         page,
@@ -66,7 +66,7 @@ pub async fn show(
 /// The form names cases by `id`, or says `all` and has a filter.
 pub async fn act(mut form: Submitted) -> Result<Redirect> {
     let verb = cases::verb(&form.take("do"))?;
-    let all = !take(&mut form.fields, "all").is_empty();
+    let all = !form.take("all").is_empty();
     let ids = form.fields.extract_if(.., |(name, _)| name == "id");
     let ids = ids.map(|(_, id)| id.parse().map_err(Error::bad_request));
     let mut choice = Choice {

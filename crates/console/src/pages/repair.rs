@@ -98,11 +98,7 @@ async fn form(app: &Arc<App>, id: u64, typed: &Typed, refusal: Option<Error>) ->
     let case = &listed.case;
     let rehearsal = async {
         let repair = refusal.map_or_else(|| typed.repair(&fields), Err)?;
-        let edit = Edit {
-            set: repair.set,
-            unset: repair.unset,
-            ..Edit::default()
-        };
+        let edit = Edit::from(repair);
         Ok(hospital::rehearse(&app.config, &live.journal, case, &edit).await?)
     };
     let sorted = by_relevance(case, &fields)

@@ -53,6 +53,13 @@ impl Config {
     /// Reads and checks the file whose content is `yaml`. `path` is only for error messages and
     /// for the paths that are relative to it.
     pub fn parse(path: &Path, yaml: &[u8], includer: Includer) -> Result<Self, ConfigError> {
+        let config = Self::read(path, yaml, includer)?;
+        config.check(&Place::file(path))?;
+        Ok(config)
+    }
+
+    /// The same without the checks across sections.
+    pub(super) fn read(path: &Path, yaml: &[u8], includer: Includer) -> Result<Self, ConfigError> {
         let mut file: File = place::parse(path, yaml)?;
         let mut hash = keys::digest([&*String::from_utf8_lossy(yaml)]);
         let included_files = match &file.include {
@@ -70,7 +77,7 @@ impl Config {
         for (name, source) in file.sources {
             sources.insert(name, source.resolve()?);
         }
-        let config = Self {
+        Ok(Self {
             name: file.name.unwrap_or_else(|| Name("handoff".to_owned())),
             nats: section_or_default(file.nats, path),
             journal: section_or_default(file.journal, path),
@@ -82,9 +89,8 @@ impl Config {
             notify: file.notify,
             console: file.console.unwrap_or_default(),
             hash: hash[..8].to_owned(),
-        };
-        config.check(&Place::file(path))?;
-        Ok(config)
+            mistake: None,
+        })
     }
 }
 

@@ -99,7 +99,7 @@ pub enum OnUnknown {
     Review,
 }
 
-/// Sends several events in one request, at most one from each shard.
+/// Sends several events in one request: up to a window from each shard.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Batch {

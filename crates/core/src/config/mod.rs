@@ -15,6 +15,7 @@ mod postgres;
 mod route;
 mod salesforce;
 mod salesforce_target;
+mod salvage;
 mod schema;
 mod secret_files;
 mod setting;
@@ -74,6 +75,8 @@ pub struct Config {
     pub console: Console,
     /// Tells apart programs that run with different files.
     pub hash: String,
+    /// Set if this is only what could be [salvaged](Self::salvage) of the file.
+    pub mistake: Option<ConfigError>,
 }
 
 impl Config {

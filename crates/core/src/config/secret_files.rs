@@ -61,6 +61,11 @@ pub struct SecretFiles {
 }
 
 impl SecretFiles {
+    /// Follows a file that no setting names by itself. Call it before reading the file.
+    pub fn follow(path: &Path) {
+        note_use(path);
+    }
+
     /// Reads the files, and gives one that has changed. Each change is reported once, and only when
     /// two looks agree: a file may be half written, or a certificate ahead of its key.
     pub fn look(&mut self) -> Option<PathBuf> {

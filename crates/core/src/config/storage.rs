@@ -32,6 +32,8 @@ pub struct Nats {
     pub key_file: Option<Setting>,
     /// Begin with the TLS handshake, for a server that has `handshake_first`.
     pub tls_first: bool,
+    /// The JetStream domain that holds Handoff's stores, if that is not the server's own.
+    pub domain: Option<Setting>,
 }
 
 impl Default for Nats {
@@ -48,6 +50,7 @@ impl Default for Nats {
             cert_file: None,
             key_file: None,
             tls_first: false,
+            domain: None,
         }
     }
 }
@@ -72,6 +75,11 @@ impl Located<Nats> {
             let problem = "data_dir is for the server that `handoff run` starts; remove it, or url";
             return Err(data_dir.error(problem));
         }
+        if let (Some(domain), None) = (&self.domain, &self.url) {
+            return Err(
+                domain.error("the server that `handoff run` starts has no domain; set nats.url")
+            );
+        }
         let pairs = [
             (&self.user, &self.password, "user and password"),
             (&self.cert_file, &self.key_file, "cert_file and key_file"),
@@ -87,8 +95,8 @@ impl Located<Nats> {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Journal {
-    /// How many partitions the journal has. A route has one event in flight in each. It is fixed
-    /// when the journal is made.
+    /// How many partitions the journal has. A route has one event in flight in each, or its
+    /// window. It is fixed when the journal is made.
     #[serde(deserialize_with = "parsed")]
     #[schemars(with = "TextOrNumber")]
     pub shards: u32,

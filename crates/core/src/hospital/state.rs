@@ -64,6 +64,17 @@ impl State {
     }
 }
 
+/// Reads a name in upper or lower case, with `-` or `_`.
+impl std::str::FromStr for State {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.replace('-', "_").to_ascii_uppercase();
+        let state = Self::ALL.into_iter().find(|state| state.as_str() == name);
+        state.ok_or_else(|| format!("the states are {}", Self::ALL.map(Self::as_str).join(", ")))
+    }
+}
+
 /// What happens to a key when an error is permanent or the retries are spent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -389,18 +389,19 @@ impl Reconciles {
 
     /// Changes whenever the route's target may be left with records that the org no longer has.
     /// Empty if that has never been so.
-    pub fn sweep_mark(&self, route: &str) -> String {
-        let runs = ["", route]
+    pub fn sweep_mark<'a>(&self, route_names: impl IntoIterator<Item = &'a str>) -> String {
+        let runs = [""]
             .into_iter()
+            .chain(route_names)
             .filter_map(|only| self.long_runs.get(only).cloned());
         let unreported = self.unreported_deletes.map(crate::time::format);
         Vec::from_iter(runs.chain(unreported)).join(" ")
     }
 
     /// Whether no run has rows still to come for the route, apart from objects that are set aside.
-    pub fn is_idle_for(&self, route: &str) -> bool {
+    pub fn is_idle_for(&self, is_addressed: impl Fn(Option<&String>) -> bool) -> bool {
         let mut running = self.pending.iter().filter(|run| run.failure.is_none());
-        running.all(|run| run.only.as_ref().is_some_and(|only| only != route))
+        running.all(|run| !is_addressed(run.only.as_ref()))
     }
 
     /// Whether a run with the same reason and object is pending.

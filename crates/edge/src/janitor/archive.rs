@@ -41,10 +41,7 @@ fn line(event: &Journaled, survey: &Survey) -> String {
     for (route, _) in &survey.routes {
         let had_begun = route.start < *sequence;
         let reads_source = route.sources.contains(&envelope.source);
-        let is_addressed = envelope
-            .only
-            .as_ref()
-            .is_none_or(|only| *only == route.name);
+        let is_addressed = route.is_addressed_by(envelope.only.as_ref());
         if had_begun && reads_source && is_addressed {
             routes.push(route.name.clone());
         }

@@ -17,7 +17,7 @@ const CAUSE: &str = "the journal is damaged, or somebody has removed messages fr
 /// Turns a hole into a loss for each source that it touches.
 pub struct DamageReporter {
     settings: BTreeMap<String, config::Source>,
-    /// They name ranges in their origins' own terms.
+    /// Each is asked to describe a lost range in its origin's terms, such as Kafka offsets.
     pub sources: Vec<(Name, Arc<dyn Source>)>,
 }
 

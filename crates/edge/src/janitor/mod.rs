@@ -116,7 +116,7 @@ impl Janitor {
             due.sweep = now + SWEEP_EVERY;
         } else if now >= due.survey || is_audit_urgent {
             let survey = self.survey(journal, health).await?;
-            // Sources store positions even when nothing happens. Passing only those is no news.
+            // Idle sources still store positions. A floor that has passed only those is not stored.
             record_floors(journal, &survey, journal.events().newest().await?).await?;
             due.survey = now + SURVEY_EVERY;
         }

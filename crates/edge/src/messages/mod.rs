@@ -26,6 +26,15 @@ const LONGEST_NAME: usize = 200;
 /// How much of an unreadable message its envelope keeps.
 pub const RAW_BYTES: usize = 64 << 10;
 
+/// How many of these messages to map side by side, so that their jq runs share trips to a child
+/// process. Parsed messages are large, so that is only one if they are.
+pub fn side_by_side(sizes: impl IntoIterator<Item = usize>) -> usize {
+    const MOST: usize = 64;
+    const MOST_BYTES: usize = 256 << 10;
+    let largest = sizes.into_iter().max().unwrap_or(0);
+    (MOST_BYTES / largest.max(1)).clamp(1, MOST)
+}
+
 /// Where a kind of source has the parts of a message, unless the source's settings say otherwise.
 pub struct Layout {
     /// The names of the jq variables whose values the kind passes to [`Mapper::map`].

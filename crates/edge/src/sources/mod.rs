@@ -12,7 +12,9 @@ pub use salesforce::watch_deliveries;
 use std::sync::Arc;
 
 use handoff_core::config::{self, Config, ConfigError, Origin};
+use handoff_core::position::Position;
 use handoff_salesforce::Org;
+use jiff::Timestamp;
 
 use crate::source::Source;
 
@@ -35,4 +37,15 @@ pub fn build(
         Origin::Kafka(topic) => Err(topic.cluster().not_built_in()),
         Origin::Http(poll) => http_poll::build(name, settings, poll),
     }
+}
+
+/// The time through which a source's deletions have been captured. One that reports none is never behind.
+pub fn deletions_read_through(source: &config::Source, position: Option<&Position>) -> Timestamp {
+    let through = match source.origin {
+        #[cfg(feature = "kafka")]
+        Origin::Kafka(_) => position.and_then(kafka::caught_up),
+        _ if source.has_records() => position.map(Position::current_to),
+        _ => Some(Timestamp::MAX),
+    };
+    through.unwrap_or(Timestamp::MIN)
 }

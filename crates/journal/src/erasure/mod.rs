@@ -49,9 +49,15 @@ impl ErasureStore {
     }
 
     /// Records that what happened to these records up to `at` is erased.
-    pub async fn record(&self, at: Timestamp, source: Option<&str>, ids: &[&str]) -> Result<()> {
+    pub async fn record(
+        &self,
+        at: Timestamp,
+        source: Option<&str>,
+        ids: &[&str],
+        awaits_deletions: bool,
+    ) -> Result<()> {
         for ids in ids.chunks(IDS_IN_A_KEY) {
-            let erasure = Erasure::new(at, source, ids);
+            let erasure = Erasure::new(at, source, ids, awaits_deletions);
             self.state.put(&key(&keys::random_id()), &erasure).await?;
         }
         Ok(())

@@ -6,6 +6,7 @@
 
 use handoff_core::hospital::{Case, Decision, Note};
 use handoff_core::keys;
+use jiff::Timestamp;
 
 use super::{ErasureStore, FoundNote, FoundParked};
 use crate::events::Blobs;
@@ -31,6 +32,17 @@ impl ErasureStore {
 
     pub async fn overwrite_blob(&self, name: &str) -> Result<()> {
         Blobs::new(&self.installation).overwrite(name).await
+    }
+
+    /// Finishes with those whose overwriting was cut short. Nothing tells whose they are.
+    pub async fn overwrite_broken_blobs(&self) -> Result<()> {
+        let blobs = Blobs::new(&self.installation);
+        for object in blobs.stored_before(Timestamp::MAX).await? {
+            if !blobs.is_whole(&object).await? {
+                blobs.overwrite(&object.name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Removes a parked event's message. If its stub stays, the shard's owner parks it again from that.

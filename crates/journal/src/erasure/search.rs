@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use handoff_core::hospital::{Case, Parked};
 use handoff_core::{Envelope, keys};
+use jiff::Timestamp;
 
 use super::ErasureStore;
+use crate::events::Blobs;
 use crate::names::{self, CASES, HOSPITAL, JOURNAL};
 use crate::nats::Message;
 use crate::{Journaled, Result, hospital, notes};
@@ -30,7 +32,6 @@ pub struct FoundInHospital {
 pub struct FoundParked {
     pub route: String,
     pub parked: Parked,
-    pub has_message: bool,
     pub has_stub: bool,
 }
 
@@ -77,6 +78,30 @@ impl ErasureStore {
         journal.scan_whole(after, read).await
     }
 
+    /// The envelope of each of the records' blobs, without its values. A blob is stored before its
+    /// event, and outlasts it, so not all are found through events.
+    pub async fn search_blobs(&self, sought: &Sought) -> Result<Vec<Envelope>> {
+        let blobs = Blobs::new(&self.installation);
+        let mut found = Vec::new();
+        for object in blobs.stored_before(Timestamp::MAX).await? {
+            if !blobs.is_whole(&object).await? {
+                continue;
+            }
+            let envelope = blobs.read(&object.name).await?;
+            found.extend(
+                envelope
+                    .filter(|it| sought.place_of(it).is_some())
+                    .map(|envelope| Envelope {
+                        fields: Default::default(),
+                        raw: None,
+                        blob: Some(object.name),
+                        ..envelope
+                    }),
+            );
+        }
+        Ok(found)
+    }
+
     /// It reads cases before events, and events before stubs. In that order it misses none that a
     /// worker is parking again. Notes are those on the found events, and on `other_events`.
     pub async fn search_hospital(
@@ -104,7 +129,7 @@ impl ErasureStore {
                 let parked: Parked = message.decode()?;
                 if sought.place_of(&parked.envelope).is_some() {
                     events.insert(keys::number(&parked.envelope.event_key));
-                    found.entry(message.sequence, route, parked).has_message = true;
+                    found.entry(message.sequence, route, parked);
                 }
             }
             Ok(())
@@ -134,7 +159,6 @@ impl FoundInHospital {
         self.parked.entry(id).or_insert_with(|| FoundParked {
             route: route.to_owned(),
             parked,
-            has_message: false,
             has_stub: false,
         })
     }

@@ -58,22 +58,27 @@ impl Blobs {
         let Some(name) = &envelope.blob else {
             return Ok(());
         };
+        let whole = self.read(name).await?;
+        let whole = whole.ok_or_else(|| Error::Missing(format!("the stored event {name}")))?;
+        envelope.fields = whole.fields;
+        envelope.raw = whole.raw;
+        envelope.blob = None;
+        Ok(())
+    }
+
+    /// The whole envelope in an object. `None` if that is gone.
+    pub async fn read(&self, name: &str) -> Result<Option<Envelope>> {
         let store = self.object_store().await?;
-        let mut object = store.get(name).await.map_err(|error| match error.kind() {
-            GetErrorKind::NotFound => Error::Missing(format!("the stored event {name}")),
-            _ => Error::client(error),
-        })?;
+        let mut object = match store.get(name).await {
+            Err(error) if error.kind() == GetErrorKind::NotFound => return Ok(None),
+            object => object.map_err(Error::client)?,
+        };
         let mut bytes = Vec::new();
         timeout(READ_TIMEOUT, object.read_to_end(&mut bytes))
             .await
             .map_err(Error::client)?
             .map_err(Error::client)?;
-        let whole: Envelope =
-            serde_json::from_slice(&bytes).map_err(|error| Error::bad_json(name, &error))?;
-        envelope.fields = whole.fields;
-        envelope.raw = whole.raw;
-        envelope.blob = None;
-        Ok(())
+        serde_json::from_slice(&bytes).map_err(|error| Error::bad_json(name, &error))
     }
 
     pub async fn stored_before(&self, time: Timestamp) -> Result<Vec<ObjectInfo>> {
@@ -90,6 +95,13 @@ impl Blobs {
             modified.is_some_and(|modified| modified.unix_timestamp() < time.as_second())
         });
         Ok(objects)
+    }
+
+    /// False if its removal was cut short, so that it cannot be read.
+    pub async fn is_whole(&self, object: &ObjectInfo) -> Result<bool> {
+        let chunks = self.installation.names.blob_chunks(&object.nuid);
+        let counts = self.installation.stream(BLOBS).subjects(&chunks).await?;
+        Ok(counts.values().sum::<u64>() == object.chunks as u64)
     }
 
     /// Purges the object's subjects. The client's own delete would leave a tombstone for ever.

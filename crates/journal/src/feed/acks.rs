@@ -62,12 +62,12 @@ impl Acks {
         let Some((sequence, subject)) = lock(&self.last).clone() else {
             return true;
         };
-        let client = &self.consumer.stream.connection.client;
-        let reply = client.send_request(subject, Request::new());
+        let connection = &self.consumer.stream.connection;
+        let reply = connection.client.send_request(subject, Request::new());
         if !matches!(timeout(CONFIRM_TIMEOUT, reply).await, Ok(Ok(_))) {
             return false;
         }
-        if self.window == 1 || client.server_info().cluster.is_none() {
+        if self.window == 1 || connection.is_to_lone_server() {
             return true;
         }
         // An earlier ack may have gone to a leader that was stepping down.

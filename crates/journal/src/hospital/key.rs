@@ -22,7 +22,7 @@ impl CaseKey {
         }
     }
 
-    pub(super) fn in_subject(subject: &str) -> Option<Self> {
+    pub(crate) fn in_subject(subject: &str) -> Option<Self> {
         let mut tokens = subject.rsplit('.');
         Some(Self {
             id: tokens.next()?.parse().ok()?,

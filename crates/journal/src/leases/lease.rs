@@ -1,6 +1,8 @@
 //! A lease, as its holder uses it.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use handoff_core::keys;
@@ -198,4 +200,21 @@ impl Lease {
     pub(crate) fn term(&self) -> Term {
         self.0.renewal.term
     }
+}
+
+/// Runs `work` only while all of `leases` are held, and gives `None` if one runs out first.
+///
+/// The leases are checked every time that `work` wakes. So whatever it waited for, be it a rate
+/// limit, a login or the end of a SIGSTOP, it takes no further step once another program may
+/// have the job. The code inside needs no lease checks of its own.
+pub async fn while_held<T>(leases: &[Lease], work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    std::future::poll_fn(|context| {
+        if leases.iter().all(Lease::is_held) {
+            work.as_mut().poll(context).map(Some)
+        } else {
+            Poll::Ready(None)
+        }
+    })
+    .await
 }

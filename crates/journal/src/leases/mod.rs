@@ -6,7 +6,7 @@ mod revision;
 mod shards;
 mod term;
 
-pub use self::lease::Lease;
+pub use self::lease::{Lease, while_held};
 use self::renewal::LeaseValue;
 pub(crate) use self::revision::LastRevision;
 pub use self::term::LEASE;
@@ -16,6 +16,7 @@ use crate::names::LEASES;
 use crate::nats::Bucket;
 
 const EDGE: &str = "edge";
+const COMMAND: &str = "command";
 
 /// Hands out the lease to capture, and one lease for each shard.
 ///
@@ -35,6 +36,11 @@ impl LeaseStore {
     /// `None` while another edge is active.
     pub async fn acquire_edge(&self, owner: &str) -> Result<Option<Lease>> {
         Lease::acquire(&self.bucket, EDGE, owner).await
+    }
+
+    /// For a command that moves stored data about. `None` while another is doing so.
+    pub async fn acquire_command(&self) -> Result<Option<Lease>> {
+        Lease::acquire(&self.bucket, COMMAND, COMMAND).await
     }
 
     /// Ends the leases of a program that is known to be dead, and with its session its shards'.

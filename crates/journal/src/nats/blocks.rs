@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use jiff::Timestamp;
 
 use super::bucket::{Bucket, expecting, expire_after};
 use super::stream::{Message, Stream};
@@ -56,6 +55,17 @@ impl Bucket {
         wanted: impl Fn(&str, u64) -> bool,
     ) -> Result<()> {
         self.stream.fill_block(&self.subject(filler_key)).await?;
+        let is_wanted = |message: &Message| wanted(self.key_of(message), message.sequence);
+        self.for_each_entry(is_wanted, |message| self.write_again(message))
+            .await
+    }
+
+    /// Acts on each `wanted` entry that was stored before the call, on many at a time.
+    pub async fn for_each_entry<Action: Future<Output = Result<()>>>(
+        &self,
+        wanted: impl Fn(&Message) -> bool,
+        act: impl Fn(Message) -> Action,
+    ) -> Result<()> {
         let last = self.last_revision().await?;
         let mut after = 0;
         while after < last {
@@ -63,10 +73,10 @@ impl Bucket {
             after = page.last().map_or(last, |message| message.sequence);
             page.retain(|message| {
                 let is_live = message.sequence <= last && !message.payload.is_empty();
-                is_live && wanted(self.key_of(message), message.sequence)
+                is_live && wanted(message)
             });
             stream::iter(page)
-                .map(|message| self.write_again(message))
+                .map(&act)
                 .buffer_unordered(CONCURRENT_WRITES)
                 .try_for_each(future::ok)
                 .await?;
@@ -75,19 +85,11 @@ impl Bucket {
     }
 
     async fn write_again(&self, message: Message) -> Result<()> {
-        let mut headers = expecting(message.sequence);
-        if let Some(ttl) = message.ttl {
-            let age = Timestamp::now().duration_since(message.time);
-            let left = ttl.saturating_sub(age.try_into().unwrap_or_default());
-            expire_after(left, &mut headers);
-        }
-        let written = self
-            .stream
-            .publish(message.subject, headers, message.payload);
-        match written.await {
+        let headers = expecting(message.sequence);
+        match self.copy(self.key_of(&message), &message, headers).await {
             // A conflict says that somebody has replaced it, which is as good.
-            Ok(_) | Err(Error::Conflict) => Ok(()),
-            Err(error) => Err(error),
+            Err(Error::Conflict) => Ok(()),
+            written => written,
         }
     }
 }

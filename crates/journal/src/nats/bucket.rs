@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -112,6 +113,19 @@ impl Bucket {
         expire_after(ttl, &mut headers);
         self.write(key, value, headers).await?;
         Ok(())
+    }
+
+    /// Writes an entry's value under `key`, to expire when the entry would.
+    pub async fn copy(&self, key: &str, entry: &Message, mut headers: HeaderMap) -> Result<()> {
+        if let Some(ttl) = entry.ttl {
+            let age = Timestamp::now().duration_since(entry.time);
+            let left = ttl.saturating_sub(age.try_into().unwrap_or_default());
+            expire_after(left, &mut headers);
+        }
+        let written = self
+            .stream
+            .publish(self.subject(key), headers, entry.payload.clone());
+        written.await.map(drop)
     }
 
     /// Removes one key, without the right to purge that [`Bucket::remove`] needs. It reads as absent

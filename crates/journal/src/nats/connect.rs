@@ -25,6 +25,7 @@ impl Connection {
         program: &str,
     ) -> Result<Self> {
         let servers = parse_servers(urls, nats)?;
+        let domain = nats.domain.as_ref().map(parse_domain).transpose()?;
         let mut options = base_options(program);
         if let Some(token) = token {
             options = options.token(token.expose().to_owned());
@@ -44,7 +45,7 @@ impl Connection {
                 "the NATS server is {found}; upgrade it to {major}.{minor} or later"
             )));
         }
-        Ok(Self::new(client))
+        Ok(Self::new(client, domain))
     }
 }
 
@@ -77,6 +78,16 @@ fn parse_servers(urls: &Secret, nats: &Nats) -> Result<Vec<String>> {
         _ => Err(refusal()),
     };
     urls.expose().split(',').map(parse).collect()
+}
+
+fn parse_domain(setting: &Setting) -> Result<String> {
+    let domain = setting.resolve()?;
+    if names::token(&domain) != domain {
+        return Err(setting
+            .error("a domain has only letters, digits, _ and -")
+            .into());
+    }
+    Ok(domain)
 }
 
 fn is_plain_server(url: &Url) -> bool {

@@ -39,6 +39,7 @@ pub struct Connection {
     /// Made once, since each context starts a task.
     pub(crate) jetstream: Arc<jetstream::Context>,
     pub(super) write_failures: WriteFailures,
+    domain: Option<Arc<str>>,
 }
 
 #[derive(Deserialize)]
@@ -55,9 +56,14 @@ struct Refusal {
 }
 
 impl Connection {
-    pub(super) fn new(client: Client) -> Self {
+    pub(super) fn new(client: Client, domain: Option<String>) -> Self {
+        let jetstream = match &domain {
+            Some(domain) => jetstream::with_domain(client.clone(), domain),
+            None => jetstream::new(client.clone()),
+        };
         Self {
-            jetstream: Arc::new(jetstream::new(client.clone())),
+            jetstream: Arc::new(jetstream),
+            domain: domain.map(Arc::from),
             write_failures: WriteFailures::default(),
             client,
         }
@@ -65,6 +71,29 @@ impl Connection {
 
     pub fn server_version(&self) -> String {
         self.client.server_info().version
+    }
+
+    /// Whether the stores are on the very server that this is connected to, and on no other.
+    pub(crate) fn is_to_lone_server(&self) -> bool {
+        let server = self.client.server_info();
+        server.cluster.is_none()
+            && self
+                .domain
+                .as_deref()
+                .is_none_or(|ours| server.domain.as_deref() == Some(ours))
+    }
+
+    /// The subject that takes a message to the configured domain. Those of JetStream's API and of
+    /// buckets do not cross from one domain to another as they are.
+    pub(super) fn in_domain(&self, subject: String) -> String {
+        let Some(domain) = &self.domain else {
+            return subject;
+        };
+        match subject.strip_prefix("$JS.API.") {
+            Some(verb) => format!("$JS.{domain}.API.{verb}"),
+            None if subject.starts_with("$KV.") => format!("$JS.{domain}.API.{subject}"),
+            None => subject,
+        }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -128,7 +157,7 @@ impl Connection {
             .headers(headers)
             .payload(payload)
             .timeout(None);
-        let exchange = self.client.send_request(subject, request);
+        let exchange = self.client.send_request(self.in_domain(subject), request);
         let reply = tokio::time::timeout(REQUEST_TIMEOUT, exchange)
             .await
             .map_err(|_| no_reply(store))?

@@ -181,7 +181,11 @@ impl Consumer {
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{}", stream.name, self.name);
         let client = &stream.connection.client;
         client
-            .publish_with_reply(subject, inbox, to_json(request)?)
+            .publish_with_reply(
+                stream.connection.in_domain(subject),
+                inbox,
+                to_json(request)?,
+            )
             .await
             .map_err(Error::client)
     }

@@ -112,7 +112,11 @@ impl Stream {
         let mut replies = self.connection.subscribe(inbox.clone()).await?;
         let subject = format!("$JS.API.DIRECT.GET.{}", self.name);
         client
-            .publish_with_reply(subject, inbox, request.to_string().into())
+            .publish_with_reply(
+                self.connection.in_domain(subject),
+                inbox,
+                request.to_string().into(),
+            )
             .await
             .map_err(Error::client)?;
 

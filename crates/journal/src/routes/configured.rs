@@ -26,6 +26,13 @@ impl RouteStore {
             }
         }
         for (name, route) in config.enabled_routes() {
+            // The file is from before or after a rename. Under this name the route would begin afresh.
+            if records
+                .iter()
+                .any(|it| !it.removed && it.has_other_name(name))
+            {
+                continue;
+            }
             let is_recorded = records.iter().any(|record| record.name == **name);
             let record = self.record(name, route, is_recorded).await?;
             self.consumers.create_at_start(&record).await?;
@@ -183,6 +190,8 @@ impl RouteStore {
             paused: false,
             replaying: false,
             removed: false,
+            former_names: Vec::new(),
+            renaming_to: None,
             generation: 0,
         }
     }

@@ -1,6 +1,7 @@
 //! The routes' records, and what operators do to them.
 
 mod configured;
+mod rename;
 mod standing;
 
 use std::sync::Arc;
@@ -45,12 +46,16 @@ impl RouteStore {
         self.state.list(&key("*")).await
     }
 
+    pub async fn get(&self, name: &str) -> Result<Option<RouteRecord>> {
+        self.state.get(&key(name)).await
+    }
+
     /// While this stays the same, so do the records and the pinned org.
     pub async fn revision(&self) -> Result<u64> {
         self.state.last_revision().await
     }
 
-    pub(crate) async fn list_not_removed(&self) -> Result<Vec<RouteRecord>> {
+    pub async fn list_not_removed(&self) -> Result<Vec<RouteRecord>> {
         let mut routes = self.list().await?;
         routes.retain(|route| !route.removed);
         Ok(routes)

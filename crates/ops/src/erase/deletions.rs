@@ -26,7 +26,7 @@ impl Undelivered {
             for found in &holdings.events {
                 let event = &found.envelope;
                 let is_for_route = route.sources.contains(&event.source)
-                    && event.only.as_ref().is_none_or(|only| *only == route.name);
+                    && route.is_addressed_by(event.only.as_ref());
                 let shard = keys::shard(&event.sequence_key, journal.shards());
                 let done = progress.get(shard as usize);
                 if event.may_be_deletion() && is_for_route && done < Some(&found.sequence) {

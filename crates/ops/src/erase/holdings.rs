@@ -17,8 +17,8 @@ pub(super) struct Holdings {
     /// The journal has been read through this sequence.
     read_through: u64,
     pub hospital: FoundInHospital,
-    /// Every event that any search found parked. Workers remove some before the command can.
-    once_parked: Vec<Envelope>,
+    /// Every event that any search found parked or in a blob. Workers remove some before the command can.
+    elsewhere: Vec<Envelope>,
     pub memories: Vec<FoundMemory>,
 }
 
@@ -70,8 +70,14 @@ impl Holdings {
         let parked = found.parked.values().map(|found| &found.parked.envelope);
         let is_new = |event: &&Envelope| event.blob.is_some() || !known.contains(&*event.event_key);
         let new = Vec::from_iter(parked.filter(is_new).cloned());
-        self.once_parked.extend(new);
+        self.elsewhere.extend(new);
         self.hospital = found;
+        Ok(())
+    }
+
+    pub async fn search_blobs(&mut self, journal: &Journal, sought: &Sought) -> Result<()> {
+        self.elsewhere
+            .extend(journal.erasures().search_blobs(sought).await?);
         Ok(())
     }
 
@@ -106,7 +112,7 @@ impl Holdings {
     /// Each of the records' events, at least once.
     pub fn envelopes(&self) -> impl Iterator<Item = &Envelope> {
         let journaled = self.events.iter().map(|found| &found.envelope);
-        journaled.chain(&self.once_parked)
+        journaled.chain(&self.elsewhere)
     }
 
     /// The names of the erased events' blobs.

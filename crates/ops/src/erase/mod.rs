@@ -3,37 +3,38 @@
 //! The erasure is recorded first. From then on edges and workers drop the records' events, so the
 //! rest can be cut short at any step, and run again.
 
+mod capture;
 mod deletions;
 mod holdings;
 mod receipt;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use handoff_core::ChangeType;
 use handoff_core::config::Config;
 use handoff_core::erasure::Erasures;
-use handoff_core::position::Position;
+use handoff_core::hospital::Progress;
 use handoff_journal::{EDGES_KNOW_WITHIN, Journal, Memory, Role, RouteRecord, Sought};
 use handoff_salesforce::{Org, ids};
 use handoff_worker::Verifier;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::alone::alone;
 use crate::{Error, Result, route};
+use capture::{Uncaptured, is_live_link};
 use deletions::Undelivered;
-use holdings::Holdings;
+use holdings::{FoundMemory, Holdings};
 pub use receipt::{NotReached, Receipt, RecordReceipt, Tally};
 
 const MOST_IDS: usize = 10_000;
 /// How long a running route gets to deliver a deletion that needs values.
 const DELIVERY_WITHIN: Duration = Duration::from_secs(5);
-const CAPTURE_WITHIN: Duration = Duration::from_secs(10);
-const POLL_EVERY: Duration = Duration::from_millis(500);
 
-/// Routes, each with the id of a record whose deletion may not have reached the journal.
-type Uncaptured = HashSet<(String, String)>;
+const POLL_EVERY: Duration = Duration::from_millis(500);
 
 /// A valid request to erase some records, with what has been found of them so far.
 pub struct Erase<'a> {
@@ -55,7 +56,7 @@ impl<'a> Erase<'a> {
         source: Option<&str>,
     ) -> Result<Self> {
         let (ids, spellings) = spell(ids)?;
-        let mut routes = route::list(journal).await?;
+        let routes = routes_reading(journal, source).await?;
         if let Some(source) = source {
             let known = journal.sources().names().await?;
             if !known.iter().any(|name| name == source) {
@@ -64,7 +65,6 @@ impl<'a> Erase<'a> {
                     known.join(", ")
                 )));
             }
-            routes.retain(|route| route.sources.iter().any(|name| name == source));
         }
         let mut erase = Self {
             config,
@@ -77,6 +77,7 @@ impl<'a> Erase<'a> {
             holdings: Holdings::default(),
             receipt: Receipt::new(ids),
         };
+        erase.holdings.search_blobs(journal, &erase.sought).await?;
         erase.search().await?;
         erase.visit_mirrors(false).await;
         Ok(erase)
@@ -87,23 +88,22 @@ impl<'a> Erase<'a> {
         &self.receipt
     }
 
-    pub async fn carry_out(mut self, who: &str) -> Result<Receipt> {
+    pub async fn carry_out(self, who: &str) -> Result<Receipt> {
+        alone(self.journal, self.record_and_remove(who)).await
+    }
+
+    async fn record_and_remove(mut self, who: &str) -> Result<Receipt> {
+        // The preview may be old by now.
+        self.routes = routes_reading(self.journal, self.sought.source.as_deref()).await?;
+        self.routes.iter().try_for_each(route::refuse_renaming)?;
+        self.search().await?;
+        self.refuse_unlinked_records()?;
         // An edge's clock may be ahead of this one.
         let received = self.holdings.envelopes().map(|event| event.received_at);
         let at = received.fold(Timestamp::now(), Timestamp::max);
-        let ids = Vec::from_iter(self.sought.ids.keys().map(String::as_str));
-        let store = self.journal.erasures();
-        let recorded = store.record(at, self.sought.source.as_deref(), &ids).await;
-        recorded.map_err(|error| {
-            Error::from(error).explain(|cause| {
-                format!(
-                    "the erasure could not be recorded: {cause}. The NATS user needs the rights \
-                     that nats/users.conf lists under `handoff erase`"
-                )
-            })
-        })?;
+        self.record(at, &self.awaiting_deletions()).await?;
         self.receipt.begin(at, who);
-        self.remove_all().await.map_err(|error| {
+        self.remove_all(at).await.map_err(|error| {
             error.explain(|cause| {
                 format!("{cause}. The erasure is recorded but not finished; run it again")
             })
@@ -112,9 +112,39 @@ impl<'a> Erase<'a> {
         Ok(self.receipt)
     }
 
-    async fn remove_all(&mut self) -> Result<()> {
+    /// A case can be all that tells where the target has put a record, and its deletion needs that.
+    fn refuse_unlinked_records(&self) -> Result<()> {
+        for case in self.holdings.hospital.cases.values() {
+            let route = self.config.routes.get(case.route.as_str());
+            let is_unlinked = match &case.progress {
+                Some(Progress::Task(_) | Progress::Unread(_)) => true,
+                Some(Progress::Answered(_)) => route.is_none_or(|route| route.remember.is_some()),
+                Some(Progress::Unwritten(_)) | None => false,
+            };
+            if is_unlinked && !case.state.is_closed() && case.change_type != ChangeType::Delete {
+                return Err(Error::conflict(format!(
+                    "the target of route {} has taken the event of case {}, which is not finished, so \
+                 the deletion could miss that record. Nothing was erased. Let the case finish, or \
+                 discard it and remove the record from the target yourself",
+                    case.route, case.id
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn record(&self, at: Timestamp, awaiting: &Uncaptured) -> Result<()> {
+        let awaited = BTreeSet::from_iter(awaiting.iter().map(|(_, id)| id.as_str()));
+        let ids = self.sought.ids.keys().map(String::as_str);
+        let (awaited, settled): (Vec<_>, Vec<_>) = ids.partition(|id| awaited.contains(id));
+        let (store, source) = (self.journal.erasures(), self.sought.source.as_deref());
+        store.record(at, source, &awaited, true).await?;
+        Ok(store.record(at, source, &settled, false).await?)
+    }
+
+    async fn remove_all(&mut self, at: Timestamp) -> Result<()> {
         let journal = self.journal;
-        // Twice as long, for a batch that was on its way.
+        // The wait is doubled, so that a batch that an edge was already writing can land.
         let edges_know = Instant::now() + 2 * EDGES_KNOW_WITHIN;
         let before_restart = journal.routes().revision().await?;
         // Any change to a route restarts its lanes, which then let go of the events that they hold.
@@ -124,19 +154,31 @@ impl<'a> Erase<'a> {
         sleep_until(edges_know).await;
 
         let erasures = journal.erasures().current().await?;
-        let uncaptured = self.await_capture(&erasures).await?;
+        let first_awaited = self.awaiting_deletions();
+        let uncaptured = self.await_capture(&erasures, at).await?;
+        if !first_awaited.is_subset(&uncaptured) {
+            self.record(at, &uncaptured).await?;
+        }
         let undelivered = self.await_deletions().await?;
         let had_memory = self.erase_memory(&undelivered, &uncaptured).await?;
+        self.note_uncaptured(&uncaptured);
         // Notes and blobs are found through their events, so they go first.
         for note in &self.holdings.hospital.notes {
             journal.erasures().redact_note(note).await?;
         }
-        if had_memory || !self.holdings.hospital.notes.is_empty() {
+        // An earlier run may have removed a note's event, and failed to rewrite the bucket.
+        let is_repeat = self
+            .sought
+            .ids
+            .keys()
+            .any(|id| erasures.first_of(id) < Some(at));
+        if had_memory || is_repeat || !self.holdings.hospital.notes.is_empty() {
             self.tolerate_full(journal.erasures().rewrite_state(before_restart).await)?;
         }
         for blob in self.holdings.blobs(&erasures) {
             journal.erasures().overwrite_blob(blob).await?;
         }
+        journal.erasures().overwrite_broken_blobs().await?;
         self.erase_hospital(&erasures).await?;
         self.erase_events(&erasures, &undelivered).await?;
         self.tolerate_full(journal.erasures().rewrite_cases().await)?;
@@ -165,36 +207,22 @@ impl<'a> Erase<'a> {
         Ok(undelivered)
     }
 
-    /// Gives the sources a moment to reach the time of the erasure, where a route's link may yet be
-    /// needed for a deletion. Returns the routes, each with a record, for which they have not.
-    async fn await_capture(&self, erasures: &Erasures) -> Result<Uncaptured> {
-        let deadline = Instant::now() + CAPTURE_WITHIN;
-        let memories = self.holdings.memories.iter();
-        let mut links = Vec::from_iter(memories.filter(|found| is_live_link(&found.memory)));
-        loop {
-            let mut reached = HashMap::new();
-            for route in self.routes.iter().filter(|_| !links.is_empty()) {
-                reached.insert(&route.name, self.captured_through(route).await?);
-            }
-            links.retain(|it| reached.get(&it.route).copied() < erasures.first_of(&it.id));
-            if links.is_empty() || Instant::now() > deadline {
-                let named = links.iter().map(|it| (it.route.clone(), it.id.clone()));
-                return Ok(named.collect());
-            }
-            sleep(POLL_EVERY).await;
-        }
-    }
-
-    /// The time through which the route's Salesforce sources have been read. Others tell no time.
-    async fn captured_through(&self, route: &RouteRecord) -> Result<Timestamp> {
-        let mut through = Timestamp::MAX;
-        for (name, source) in self.config.enabled_sources() {
-            if source.has_records() && route.sources.iter().any(|it| *it == **name) {
-                let position = self.journal.sources().position::<Position>(name).await?;
-                through = through.min(position.map_or(Timestamp::MIN, |(it, _)| it.current_to()));
+    /// Lists as unfinished each record whose deletion may yet be captured. One that a route
+    /// remembers is left out, because the receipt reports that memory already.
+    fn note_uncaptured(&mut self, uncaptured: &Uncaptured) {
+        let places = uncaptured
+            .iter()
+            .filter_map(|(_, id)| self.sought.ids.get(id));
+        for &place in BTreeSet::from_iter(places) {
+            let is_listed =
+                |found: &FoundMemory| found.place == place && is_live_link(&found.memory);
+            if !self.holdings.memories.iter().any(is_listed) {
+                self.receipt.unfinished.push(format!(
+                "the deletion of {} may yet be captured with enriched fields, until its sources have been read past the erasure",
+                self.receipt.records[place].id
+            ));
             }
         }
-        Ok(through)
     }
 
     /// Gives running routes a moment for the deletions that were waiting behind erased events.
@@ -310,7 +338,7 @@ impl<'a> Erase<'a> {
         let ids = Vec::from_iter(self.sought.ids.keys().cloned());
         let mut rows = Vec::new();
         for route in &self.routes {
-            match kept_aside(self.config, &route.name, &ids, removes).await {
+            match kept_aside(self.config, route, &ids, removes).await {
                 Ok(more) => rows.extend(more),
                 Err(cause) => self.receipt.unfinished.push(format!(
                     "the rows that route {} keeps aside were not reached: {cause}",
@@ -334,21 +362,24 @@ impl<'a> Erase<'a> {
     }
 }
 
-/// Whether a route remembers values of a record, and has not seen it deleted.
-fn is_live_link(memory: &Memory) -> bool {
-    !memory.values.is_empty() && memory.expires.is_none()
+async fn routes_reading(journal: &Journal, source: Option<&str>) -> Result<Vec<RouteRecord>> {
+    let mut routes = route::list(journal).await?;
+    routes.retain(|route| source.is_none_or(|source| route.sources.iter().any(|it| it == source)));
+    Ok(routes)
 }
 
 /// The id of each row that was found.
 async fn kept_aside(
     config: &Arc<Config>,
-    route: &str,
+    route: &RouteRecord,
     ids: &[String],
     removes: bool,
 ) -> Result<Vec<String>> {
-    if !config.routes.get(route).is_some_and(|it| it.is_mirror()) {
+    // The file may not have followed a rename yet.
+    let is_mirror = |name: &&str| config.routes.get(*name).is_some_and(|it| it.is_mirror());
+    let Some(route) = route.names().find(is_mirror) else {
         return Ok(Vec::new());
-    }
+    };
     let Some(mirror) = Verifier::new(config, route, &Org::configured(config)?)? else {
         return Ok(Vec::new());
     };

@@ -15,13 +15,13 @@ pub struct Progress {
 
 /// Passes progress on in steps of a hundredth.
 pub(super) struct Meter<'a> {
-    tell: &'a mut (dyn FnMut(Progress) + Send),
+    report: &'a mut (dyn FnMut(Progress) + Send),
     last: Option<Progress>,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(tell: &'a mut (dyn FnMut(Progress) + Send)) -> Self {
-        Self { tell, last: None }
+    pub fn new(report: &'a mut (dyn FnMut(Progress) + Send)) -> Self {
+        Self { report, last: None }
     }
 
     pub fn set(&mut self, searching: KeptIn, fraction: f64) {
@@ -30,7 +30,7 @@ impl<'a> Meter<'a> {
             fraction: (fraction * 100.0).floor() / 100.0,
         };
         if self.last.replace(progress) != Some(progress) {
-            (self.tell)(progress);
+            (self.report)(progress);
         }
     }
 }

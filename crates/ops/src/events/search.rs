@@ -73,7 +73,7 @@ pub async fn find(
         cases: BTreeMap::new(),
         has_event_key: false,
     };
-    if is_event_key || query.all_shards {
+    if is_event_key || query.all_shards || config.mistake.is_some() {
         search.within(&everywhere, meter).await?;
     } else {
         let areas = areas_of_record(config, journal, &search.terms).await?;

@@ -279,11 +279,11 @@ impl<'a> StatusResolver<'a> {
     async fn verdict(&self, record: &RouteRecord, event: &FoundEvent) -> Verdict {
         let route = record.name.as_str();
         let envelope = &event.envelope;
-        if envelope.only.as_ref().is_some_and(|only| only != route) {
+        if !record.is_addressed_by(envelope.only.as_ref()) {
             return Verdict::Dropped("it was read for another route");
         }
         if let Some(routes) = &event.routes
-            && !routes.iter().any(|name| name == route)
+            && !routes.iter().any(|name| record.is_addressed_by(Some(name)))
         {
             return Verdict::Dropped("it was not for this route when it was purged");
         }

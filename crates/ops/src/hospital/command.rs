@@ -90,11 +90,16 @@ pub async fn carry_out(
     if why.is_none() && steps.iter().any(|step| step.verb == Verb::Discard) {
         return Err(Error::bad_request("a discard needs a reason"));
     }
+    for route in crate::route::list(journal).await? {
+        if steps.iter().any(|step| *step.case.route == route.name) {
+            crate::route::refuse_renaming(&route)?;
+        }
+    }
     let who = printable(&command.who, LONGEST_NAME);
     let at = Timestamp::now();
     let mut watch = Watch::begin(journal, &who, at).await?;
     let total = steps.len();
-    let tell = move |watch: &Watch| {
+    let show_progress = move |watch: &Watch| {
         progress(Progress {
             total,
             asked: watch.done() + watch.waiting(),
@@ -102,7 +107,7 @@ pub async fn carry_out(
         });
     };
 
-    tell(&watch);
+    show_progress(&watch);
     let mut steps = steps.into_iter();
     while steps.len() > 0 {
         let writes = Vec::from_iter(steps.by_ref().take(REQUESTS_AT_A_TIME));
@@ -124,7 +129,7 @@ pub async fn carry_out(
             }
         }
         watch.look().await?;
-        tell(&watch);
+        show_progress(&watch);
     }
     drop(steps);
 
@@ -135,7 +140,7 @@ pub async fn carry_out(
         if watch.look().await? {
             moved_at = Instant::now();
         }
-        tell(&watch);
+        show_progress(&watch);
         gave_up = watch.obstacle(moved_at.elapsed() > patience).await?;
     }
     let (outcomes, freed) = watch.end();

@@ -68,13 +68,18 @@ impl Matches {
         &rest[..limit.min(rest.len())]
     }
 
+    /// How many events wait behind all of these cases.
+    pub fn parked_behind(&self) -> u64 {
+        self.rows.iter().map(|row| row.parked_behind).sum()
+    }
+
     /// The largest first.
     pub fn groups(&self) -> Vec<Group> {
         group(&self.rows)
     }
 
     /// The steps that do the same with each of these cases, unless it has changed by then.
-    pub fn commands(&self, verb: &Verb) -> Vec<Step> {
+    pub fn steps(&self, verb: &Verb) -> Vec<Step> {
         let step = |row: &Row| Step {
             case: row.case.key(),
             verb: verb.clone(),

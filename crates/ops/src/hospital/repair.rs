@@ -76,6 +76,23 @@ impl Repair {
         Ok(edit)
     }
 
+    /// The edit, with its fields named as the event spells them.
+    pub fn respell(&self, edit: Edit) -> Edit {
+        let set = edit
+            .set
+            .into_iter()
+            .map(|(name, value)| (self.field_name(&name), value));
+        Edit {
+            set: set.collect(),
+            unset: edit
+                .unset
+                .iter()
+                .map(|name| self.field_name(name))
+                .collect(),
+            ..edit
+        }
+    }
+
     /// With a plain `=`, a field that holds a number or a boolean keeps its type.
     fn parse_assignment(&self, assignment: &str) -> Result<(String, Value)> {
         let (name, text) = match assignment.split_once('=') {
@@ -105,7 +122,9 @@ impl Repair {
     /// The event's own spelling of a name, since Salesforce's names ignore case.
     fn field_name(&self, written: &str) -> String {
         let mut names = self.event.fields.keys();
-        let known = names.find(|name| name.eq_ignore_ascii_case(written));
+        let known = names
+            .find(|name| name.eq_ignore_ascii_case(written))
+            .filter(|_| !self.event.fields.contains_key(written));
         known.map_or(written, String::as_str).to_owned()
     }
 

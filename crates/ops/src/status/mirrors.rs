@@ -45,7 +45,7 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (route, state) in &snapshot.mirrors {
         let upkeep = &state.upkeep;
-        // An open breaker has the same cause as a rule, and is reported already.
+        // An open breaker usually has the same cause, and is reported already.
         if has_keeper(snapshot, route) && snapshot.breaker(route).is_none() {
             let failed = upkeep
                 .cannot_verify
@@ -118,10 +118,14 @@ pub fn have_swept(snapshot: &Snapshot, source: &str) -> bool {
         .peekable();
     readers.peek().is_some()
         && readers.all(|(route, _)| {
+            let records = snapshot.overview.routes.iter().map(|it| &it.record);
+            let names = records
+                .filter(|it| it.name == **route)
+                .flat_map(|it| it.names());
             let state = snapshot.mirrors.get(&**route);
             state.is_some_and(|it| {
                 it.upkeep
-                    .has_swept(source, &position.reconciles.sweep_mark(route))
+                    .has_swept(source, &position.reconciles.sweep_mark(names))
             })
         })
 }

@@ -22,7 +22,8 @@ pub fn no_edge(snapshot: &Snapshot) -> Option<Finding> {
 
 pub fn unowned_shards(snapshot: &Snapshot) -> Option<Finding> {
     let shards = &snapshot.unowned_shards;
-    let has_routes = snapshot.config.enabled_routes().next().is_some();
+    let has_routes =
+        snapshot.config.enabled_routes().next().is_some() || snapshot.config.mistake.is_some();
     if shards.0.is_empty() || !has_routes {
         return None;
     }
@@ -99,6 +100,15 @@ fn in_any_shard(component: &Component) -> Component {
 }
 
 pub fn config_differs(snapshot: &Snapshot) -> Option<Finding> {
+    if let Some(mistake) = &snapshot.config.mistake {
+        let what = format!(
+            "The file has a mistake, so this report may lack sources and mirrors: {mistake}"
+        );
+        let advice = "Correct it. Until then, no program can start or reload.";
+        return Some(
+            Finding::new(FindingKind::FileMistake, what, advice).with_command("handoff check"),
+        );
+    }
     let ours = snapshot.config.hash.as_str();
     let mut others = BTreeSet::from_iter(snapshot.members.iter().map(|it| it.config_hash.as_str()));
     others.remove(ours);

@@ -8,7 +8,7 @@ use handoff_core::config::{Config, Target};
 use handoff_core::hospital::State;
 use handoff_core::latency::Latency;
 use handoff_core::text::{count, span};
-use handoff_journal::RouteOverview;
+use handoff_journal::{RouteOverview, RouteRecord};
 use serde::Serialize;
 
 use super::finding::{Finding, FindingKind};
@@ -99,9 +99,9 @@ fn status(snapshot: &Snapshot, route: &RouteOverview, rates: &Rates) -> RouteSta
     let name = route.record.name.as_str();
     let breaker = snapshot.breaker(name).cloned();
     let state = match snapshot.config.routes.get(name) {
-        None => RouteState::NotInFile,
+        None if snapshot.config.mistake.is_none() => RouteState::NotInFile,
         Some(settings) if !settings.enabled => RouteState::Stopped,
-        _ if route.record.paused => RouteState::Paused,
+        _ if route.record.paused || route.record.renaming_to.is_some() => RouteState::Paused,
         _ if snapshot.overview.leased.is_empty() => RouteState::NoWorker,
         _ if breaker.is_some() => RouteState::BreakerOpen,
         _ => RouteState::Delivering,
@@ -137,15 +137,22 @@ pub fn held_up(snapshot: &Snapshot) -> Vec<Finding> {
 
 fn hold_up(snapshot: &Snapshot, route: &RouteOverview) -> Option<Finding> {
     let name = route.record.name.as_str();
-    let Some(settings) = snapshot.config.routes.get(name) else {
+    if let Some(new) = &route.record.renaming_to {
         let what =
-            format!("Route {name} is not in the file, but the journal keeps every event for it.");
-        let advice = "Put it back, or give up its events.";
-        let finding = Finding::new(FindingKind::RouteNotInFile, what, advice);
-        return Some(finding.with_command(format!("handoff route remove {name}")));
-    };
-    if !settings.enabled {
-        return None;
+            format!("Route {name} is stopped by a rename, which is running or was cut short.");
+        let finding = Finding::new(
+            FindingKind::UnfinishedRename,
+            what,
+            "If it has stopped, run it again.",
+        );
+        return Some(finding.with_command(format!("handoff route rename {name} {new}")));
+    }
+    match snapshot.config.routes.get(name) {
+        None if snapshot.config.mistake.is_none() => {
+            return Some(not_in_file(snapshot.config, &route.record));
+        }
+        Some(settings) if !settings.enabled => return None,
+        _ => {}
     }
     let resume = format!("handoff route resume {name}");
     if route.record.replaying {
@@ -202,6 +209,21 @@ fn hold_up(snapshot: &Snapshot, route: &RouteOverview) -> Option<Finding> {
     None
 }
 
+fn not_in_file(config: &Config, route: &RouteRecord) -> Finding {
+    let name = &route.name;
+    if let Some(old) = config.routes.keys().find(|old| route.has_other_name(old)) {
+        let what = format!("Route {old} has been renamed to {name}, and its events wait.");
+        let advice = "Rename it in the file too, and send the programs SIGHUP.";
+        return Finding::new(FindingKind::RouteNotInFile, what, advice);
+    }
+    let what =
+        format!("Route {name} is not in the file, but the journal keeps every event for it.");
+    let advice =
+        "Put it back, give it its new name with `handoff route rename`, or give up its events.";
+    let finding = Finding::new(FindingKind::RouteNotInFile, what, advice);
+    finding.with_command(format!("handoff route remove {name}"))
+}
+
 /// Suggests a window to each route whose shards spend their time waiting for one answer each.
 pub fn limited_by_round_trips(config: &Config, routes: &[RouteStatus]) -> Vec<Finding> {
     let suggestion = |route: &RouteStatus| {
@@ -234,7 +256,8 @@ pub fn limited_by_round_trips(config: &Config, routes: &[RouteStatus]) -> Vec<Fi
 pub fn not_started(snapshot: &Snapshot) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, _) in snapshot.config.enabled_routes() {
-        if is_recorded(snapshot, name) {
+        let routes = &snapshot.overview.routes;
+        if is_recorded(snapshot, name) || routes.iter().any(|it| it.record.has_other_name(name)) {
             continue;
         }
         let what = format!(

@@ -62,10 +62,6 @@ pub struct Field {
     pub calculated: bool,
     #[serde(default)]
     pub updateable: bool,
-    #[serde(default)]
-    pub precision: u32,
-    #[serde(default)]
-    pub scale: i32,
     /// A formula, or a value that Salesforce works out when it is read. Events carry none of these;
     /// for the other fields, ask [`Org::event_fields`].
     #[serde(skip)]

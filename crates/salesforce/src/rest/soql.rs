@@ -1,10 +1,13 @@
 //! Values as SOQL literals. Nothing from outside enters a query in any other way.
 
+use bigdecimal::BigDecimal;
 use handoff_core::time;
 use jiff::Timestamp;
 
 use super::FieldType;
 use crate::ids;
+
+const LARGEST_EXPONENT: i64 = 400;
 
 pub(super) fn text(value: &str) -> String {
     let mut literal = String::from("'");
@@ -41,11 +44,12 @@ pub(super) fn literal(value: &str, field_type: FieldType) -> Option<String> {
             .parse::<i64>()
             .ok()
             .map(|number| number.to_string()),
+        // An external id can have more digits than a float keeps.
         FieldType::Double => value
-            .parse::<f64>()
+            .parse::<BigDecimal>()
             .ok()
-            .filter(|number| number.is_finite())
-            .map(|number| number.to_string()),
+            .filter(|number| number.fractional_digit_count().abs() <= LARGEST_EXPONENT)
+            .map(|number| number.normalized().to_plain_string()),
         FieldType::Date => value
             .parse::<jiff::civil::Date>()
             .ok()
@@ -64,4 +68,26 @@ pub(super) fn literal(value: &str, field_type: FieldType) -> Option<String> {
 pub(super) fn path(resource: &str, soql: &str) -> String {
     let encoded: String = url::form_urlencoded::byte_serialize(soql.as_bytes()).collect();
     format!("{resource}?q={encoded}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_keeps_every_digit_however_it_is_written() {
+        let number = |text| literal(text, FieldType::Double);
+        for text in [
+            "123456789012345678",
+            "123456789012345678.0",
+            "1.23456789012345678E17",
+        ] {
+            assert_eq!(number(text).unwrap(), "123456789012345678");
+        }
+        assert_eq!(number("-100.50").unwrap(), "-100.5");
+        assert_eq!(
+            [number("1e999999999"), number("1 OR 1=1"), number("NaN")],
+            [None, None, None]
+        );
+    }
 }

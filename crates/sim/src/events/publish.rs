@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::avro::Writer;
 use super::{Layout, Topic, change_topic};
-use crate::org::{Fields, Kind, USER_ID};
+use crate::org::{Fields, USER_ID};
 use crate::pubsub::wire::ProducerEvent;
 use crate::{Error, Org, Result};
 
@@ -45,11 +45,6 @@ impl Org {
             .bus
             .topics
             .insert(topic.into(), Topic::Channel(members.collect()));
-    }
-
-    /// Adds a platform event such as `Invoice_Paid__e`, or gives it a new schema.
-    pub fn define_event(&self, name: &str, fields: &[(&str, Kind)]) {
-        self.lock().bus.define_event(name, fields);
     }
 
     /// Publishes a platform event on a topic such as `/event/Order_Shipped__e`, and returns its id.

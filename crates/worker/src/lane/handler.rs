@@ -95,7 +95,12 @@ impl Handler<'_> {
         let pipeline = &self.session.lane.route.pipeline;
         let envelope = &event.envelope;
         pipeline.notice(envelope);
-        !pipeline.concerns(envelope)
+        !self
+            .session
+            .lane
+            .record
+            .is_addressed_by(envelope.only.as_ref())
+            || !pipeline.concerns(envelope)
             || self.session.erasures.drops(envelope)
             || self
                 .session

@@ -22,12 +22,12 @@ use std::sync::Arc;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use handoff_journal::{AckWatermark, Health, ParsedEvents, Result, RouteRecord};
+use handoff_journal::{AckWatermark, Health, ParsedEvents, Result, RouteRecord, while_held};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch::PANICKED;
 use crate::route::Route;
-use crate::shard::{OwnedShard, while_held};
+use crate::shard::OwnedShard;
 use flow::Flow;
 use retries::Retries;
 use retry_reporter::RetryReporter;

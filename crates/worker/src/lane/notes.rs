@@ -55,8 +55,11 @@ impl<'a> Notes<'a> {
         let has_died = stored.marker.is_some_and(|marker| marker.is_calling);
         if has_died {
             let consumers = shard.journal.consumers();
-            let in_flight = consumers.state(&lane.route.name, shard.number).await?;
-            let in_flight = in_flight.and_then(|state| state.in_flight());
+            let in_flight = match consumers.state(&lane.route.name, shard.number).await? {
+                Some(state) => state.in_flight(),
+                // The route has been renamed, or its consumer deleted. Any event may have been in flight.
+                None => Some(shard.journal.events().usage().await?.last_sequence),
+            };
             let earlier = notes.current_doubt().map(|doubt| doubt.through);
             let through = in_flight.max(earlier).unwrap_or(0);
             notes.doubt = Some(Doubt {

@@ -1,11 +1,11 @@
 //! Reference data, cached for all of a worker's routes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use handoff_core::config::{self, Config, ConfigError, Located, RecordLookup};
 use handoff_core::failure::Failure;
 use handoff_core::{Envelope, Fields, keys};
@@ -24,7 +24,7 @@ const GENERATIONS: usize = 4096;
 const TURNS: usize = 512;
 
 /// Every lookup that a route uses, by name.
-pub struct Lookups(HashMap<String, Lookup>);
+pub struct Lookups(BTreeMap<String, Lookup>);
 
 struct Lookup {
     origin: Origin,
@@ -67,6 +67,18 @@ impl Lookups {
             Ok((name.to_string(), Lookup::new(config, name, settings, org)?))
         });
         lookups.collect::<Result<_, _>>().map(Self)
+    }
+
+    /// What each lookup over HTTP finds when it tries its connection.
+    pub async fn check(&self) -> Vec<(&str, Result<String, Failure>)> {
+        let checks = self
+            .0
+            .iter()
+            .filter_map(|(name, lookup)| match &lookup.origin {
+                Origin::Http(client) => Some(async { (name.as_str(), client.check().await) }),
+                Origin::Salesforce { .. } => None,
+            });
+        join_all(checks).await
     }
 
     /// Which of a route's lookups may search its target. `choosing` are those that choose its request.

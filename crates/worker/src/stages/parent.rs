@@ -95,6 +95,13 @@ impl Parent {
         shard: &OwnedShard,
         id: &str,
     ) -> Result<Value, Failure> {
+        let record = shard.journal.routes().get(&self.route).await;
+        if let Some(new) = record.map_err(store_failure)?.and_then(|it| it.renaming_to) {
+            return Err(Failure::outage(format!(
+                "route {} has been renamed; write {new} in remember.parent, and send the workers SIGHUP",
+                self.route
+            )));
+        }
         let home = self.home(records, id).await?;
         if let Some(home) = &home {
             let values = self.seeds(records, home, shard, id).await?;

@@ -68,20 +68,25 @@ impl Serialize for Delivery {
 impl Delivery {
     /// The key by which a target can tell a repeat from a new try. Two routes may share a target,
     /// which must not take the second's call for a repeat of the first's.
-    pub fn idempotency_key(&self, route: &str) -> String {
+    pub fn idempotency_key(&self) -> String {
         let refusals = self.calls.refusals;
         let tries = match self.link {
             0 => refusals.to_string(),
             link => format!("{refusals}.{link}"),
         };
-        let suffix = keys::digest([route, &tries]);
+        let suffix = keys::digest([&*self.shard.first_name, &tries]);
         format!("{}-{suffix:.KEY_SUFFIX_CHARS$}", self.envelope.event_key)
     }
 
+    /// The same for every call with this event. Two routes may send it to one place, which must keep both.
+    pub fn message_id(&self) -> String {
+        keys::digest([&*self.shard.first_name, &self.envelope.event_key])
+    }
+
     /// What a message that carries one event says of it.
-    pub fn headers(&self, route: &str) -> Vec<(&'static str, String)> {
+    pub fn headers(&self) -> Vec<(&'static str, String)> {
         let mut headers = vec![
-            (IDEMPOTENCY_KEY, self.idempotency_key(route)),
+            (IDEMPOTENCY_KEY, self.idempotency_key()),
             ("Handoff-Event-Key", self.envelope.event_key.clone()),
             ("Handoff-Sequence", self.sequence.to_string()),
             correlation_header(&self.envelope),

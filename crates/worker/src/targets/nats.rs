@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use handoff_core::Envelope;
 use handoff_core::config::{self, ConfigError, Secret, Setting};
 use handoff_core::failure::Failure;
-use handoff_core::{Envelope, keys};
 use handoff_journal::{Connection, Error, Names};
 use handoff_jq::Template;
 use serde_json::{Value, json};
@@ -31,7 +31,6 @@ impl Kind for config::NatsTarget {
             Ok((url.secret()?, server.value.clone()))
         });
         Ok(drive(Nats {
-            route: context.name.to_owned(),
             subject,
             server: server.transpose()?,
             connection: OnceCell::new(),
@@ -60,7 +59,6 @@ impl Kind for config::NatsTarget {
 }
 
 struct Nats {
-    route: String,
     subject: Template,
     /// Without one, it publishes on the journal's connection.
     server: Option<(Secret, config::Nats)>,
@@ -99,9 +97,8 @@ impl Nats {
     async fn publish(&self, message: &Message) -> Result<Value, Failure> {
         let delivery = &message.delivery;
         let connection = self.connection(delivery).await?;
-        // Two routes may publish one event to one stream, which must keep both.
-        let id = keys::digest([self.route.as_str(), &delivery.envelope.event_key]);
-        let headers = delivery.headers(&self.route);
+        let id = delivery.message_id();
+        let headers = delivery.headers();
         let published = connection.publish(
             message.subject.clone(),
             &id,

@@ -57,7 +57,7 @@ impl Intent {
 
     async fn for_each(&self, journal: &Journal, cases: &Matches) -> Result<Vec<Step>> {
         match self {
-            Self::Plain(verb) => Ok(cases.commands(verb)),
+            Self::Plain(verb) => Ok(cases.steps(verb)),
             Self::Repair(changes) => changes.for_each(journal, cases).await,
         }
     }

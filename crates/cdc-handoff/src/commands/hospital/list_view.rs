@@ -8,12 +8,13 @@ use handoff_ops::hospital::{Group, Matches, Row, Summary, read_cases};
 
 use super::case_view::subject;
 use crate::Result;
-use crate::terminal::{WIDEST_CELL, age, columns, count, json, print};
+use crate::terminal::{WIDEST_CELL, age, count, json, print, wrapped};
 
 /// More cases than this are grouped by cause.
 const MANY: usize = 10;
 const CAUSES_SHOWN: usize = 10;
 const RESPONSES_SHOWN: usize = 3;
+const LONGEST_CAUSE: usize = 1500;
 const COLUMNS: [&str; 6] = ["CASE", "ROUTE", "STATE", "RECORD", "AGE", "BEHIND"];
 
 /// A case's error is on a second line, which suits a narrow terminal.
@@ -36,8 +37,11 @@ pub async fn list(journal: &Journal, cases: &Matches) -> Result<String> {
 /// Every case gets one line, which suits grep.
 pub async fn print_each(journal: &Journal, cases: &Matches) -> Result<()> {
     let widths = widths(cases);
-    print(aligned(COLUMNS, widths) + "ERROR");
-    each_line(journal, cases, widths, |line, cause| print(line + cause)).await
+    print(wrapped(&(aligned(COLUMNS, widths) + "ERROR")));
+    each_line(journal, cases, widths, |line, cause| {
+        print(wrapped(&(line + &printable(cause, LONGEST_CAUSE))))
+    })
+    .await
 }
 
 /// An array of whole cases. It is printed as they are read, since they may not fit in memory.
@@ -152,10 +156,6 @@ fn group(group: &Group) -> String {
     lines.join("\n")
 }
 
-/// One line, cut to the terminal's width if there is one.
-fn indented(text: &str) -> String {
-    const INDENT: &str = "    ";
-    let columns = columns().map_or(usize::MAX, usize::from);
-    let room = columns.saturating_sub(INDENT.len() + 1);
-    format!("{INDENT}{}", printable(text, room))
+fn indented(cause: &str) -> String {
+    format!("    {}", printable(cause, LONGEST_CAUSE))
 }

@@ -11,7 +11,7 @@ use handoff_ops::hospital::{self, Filter, Fingerprint};
 use jiff::Timestamp;
 
 use crate::cli::{Common, Format, past_time};
-use crate::terminal::{print, print_json};
+use crate::terminal::{print, print_json, wrapped};
 use crate::{Result, load};
 use act::{Intent, Options};
 
@@ -59,13 +59,13 @@ pub struct Filters {
     #[arg(long)]
     route: Option<String>,
     /// Only cases in these states, such as permanent_error,skipped
-    #[arg(long, value_delimiter = ',', value_parser = state)]
+    #[arg(long, value_delimiter = ',')]
     state: Vec<State>,
     /// Only this record's cases
     #[arg(long, value_name = "ID")]
     record: Option<String>,
     /// Only cases whose error or response contains this
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     error: Option<String>,
     /// Only cases that have failed since, such as 2h or 2026-03-01T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = past_time)]
@@ -88,15 +88,8 @@ impl From<Filters> for Filter {
     }
 }
 
-fn state(text: &str) -> Result<State, String> {
-    let name = text.replace('-', "_").to_ascii_uppercase();
-    let state = State::ALL.into_iter().find(|state| state.as_str() == name);
-    let names = State::ALL.map(State::as_str).join(", ");
-    state.ok_or(format!("the states are {names}"))
-}
-
 pub async fn run(common: &Common, command: Command) -> Result<()> {
-    let (config, journal) = load::journal(common).await?;
+    let (config, journal) = load::journal_despite_mistakes(common).await?;
     let act = async |options, intent| act::run(&config, &journal, options, intent).await;
     match command {
         Command::List {
@@ -111,7 +104,7 @@ pub async fn run(common: &Common, command: Command) -> Result<()> {
             if each && !cases.rows.is_empty() {
                 return list_view::print_each(&journal, &cases).await;
             }
-            print(list_view::list(&journal, &cases).await?);
+            print(wrapped(&list_view::list(&journal, &cases).await?));
             Ok(())
         }
         Command::Show { case, format } => {

@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    let (config, journal) = load::journal(common).await?;
+    let (config, journal) = load::journal_despite_mistakes(common).await?;
     let mut watcher = Watcher::new(&config, &journal);
     let data_dir = load::nats_address(common, &config)?.data_dir;
     let data_dir = data_dir.as_ref();

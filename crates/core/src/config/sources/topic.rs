@@ -27,6 +27,11 @@ impl Topic {
         Some(format!("{name}{suffix}"))
     }
 
+    /// Whether it is a custom channel, which can enrich its events with more fields.
+    pub fn is_channel(&self) -> bool {
+        self.0.ends_with("__chn")
+    }
+
     /// The name of a platform event, or of a channel of them.
     pub fn event(&self) -> Option<&str> {
         self.0.strip_prefix("/event/")

@@ -70,7 +70,11 @@ impl Broker {
             true => "connected",
             false => "client",
         };
-        Ok(format!("the {app} app can reach queue {}", self.queue))
+        Ok(format!(
+            "the {app} app can reach queue {}{}",
+            self.queue,
+            self.client.through()
+        ))
     }
 
     /// Waits for messages, and locks them. Few or none does not mean that the queue is empty.

@@ -70,7 +70,12 @@ impl Message {
         self.header("ttl").parse().ok().map(Duration::from_millis)
     }
 
-    pub async fn event(&self, context: &Context, mapper: &Mapper) -> Result<Outgoing, SourceError> {
+    /// Also gives the message's [identity](Self::identity).
+    pub async fn event(
+        &self,
+        context: &Context,
+        mapper: &Mapper,
+    ) -> Result<(Outgoing, String), SourceError> {
         let mut body = self.parsed_body();
         let own_key = self.identity(context, body.as_mut().ok());
         let properties = self.lowercase_properties();
@@ -85,17 +90,23 @@ impl Message {
             Ok(mapped) => {
                 let key = match &mapped.id {
                     Some(id) => keys::digest([context.name.as_str(), id]),
-                    None => own_key,
+                    None => own_key.clone(),
                 };
                 mapper.envelope(key, mapped, fallbacks)
             }
-            Err(problem) => mapper.unreadable(own_key, problem, self.body.as_bytes(), fallbacks),
+            Err(problem) => {
+                mapper.unreadable(own_key.clone(), problem, self.body.as_bytes(), fallbacks)
+            }
         };
-        Ok(Outgoing {
-            envelope,
-            dedupe: true,
-            traceparent: headers::traceparent(&properties),
-        })
+        let traceparent = headers::traceparent(&properties);
+        Ok((
+            Outgoing {
+                envelope,
+                dedupe: true,
+                traceparent,
+            },
+            own_key,
+        ))
     }
 
     /// A digest of all that a redelivery has in common with the first delivery. The id would not

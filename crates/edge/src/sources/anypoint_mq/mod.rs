@@ -62,11 +62,12 @@ impl Source for MqSource {
         if position.take_journal_loss() == Some(JournalLoss::Total) {
             position.remove_cursor::<MqCursor>();
         }
-        // The writer expects such events first, but the queue gives others until their locks end.
+        // After a crash, the writer drops repeats of the events past the position only if they come
+        // first. The queue gives other messages until their locks end, so the cursor notes them.
         let mut cursor: MqCursor = position.cursor()?.unwrap_or_default();
         let sources = context.journal.sources();
         for event_key in sources.events_ahead(&context.name).await? {
-            cursor.note_journaled(&event_key);
+            cursor.note_event(&event_key);
         }
         position.set_cursor(&cursor)?;
         let reader = MqReader::new(context, broker, &self.mapper).await?;

@@ -35,9 +35,9 @@ pub struct MqReader {
     heard: Option<Timestamp>,
     /// The messages of the last poll that are not acknowledged, in order.
     received: Vec<Message>,
-    /// The event keys of the first of those, which `read` has given.
+    /// The identities of the first of those, which `read` has given.
     journaled: Vec<String>,
-    /// The event keys of acknowledged messages that the cursor still has.
+    /// The identities of acknowledged messages that the cursor still has.
     acked: Vec<String>,
 }
 
@@ -97,9 +97,9 @@ impl MqReader {
         let have_left = have_left.map_err(|failure| self.failed(failure))?;
         self.received.drain(..locks.len());
         let mut refused = 0;
-        for (event_key, has_left) in self.journaled.drain(..).zip(have_left) {
+        for (identity, has_left) in self.journaled.drain(..).zip(have_left) {
             match has_left {
-                true => self.acked.push(event_key),
+                true => self.acked.push(identity),
                 false => refused += 1,
             }
         }
@@ -159,24 +159,26 @@ impl Reader for MqReader {
         let mut cursor: MqCursor = position.cursor()?.unwrap_or_default();
         let mut room = self.room;
         let mut events = Vec::new();
-        let mut event_keys = Vec::new();
+        let mut identities = Vec::new();
         for message in &self.received {
-            let event = message.event(&self.context, &self.mapper).await?;
+            let (event, identity) = message.event(&self.context, &self.mapper).await?;
             if !room.admit(&event.envelope) {
                 break;
             }
-            event_keys.push(event.envelope.event_key.clone());
+
             cursor.time_to_live = message.time_to_live();
-            if cursor.note_journaled(&event.envelope.event_key) {
+            let is_new = cursor.note_message(&identity, &event.envelope.event_key);
+            identities.push(identity);
+            if is_new {
                 position.newest = position.newest.max(Some(event.envelope.commit_timestamp));
                 events.push(event);
             }
         }
-        self.acked.retain(|key| !event_keys.contains(key));
+        self.acked.retain(|key| !identities.contains(key));
         cursor.note_acked(&self.acked);
         position.set_cursor(&cursor)?;
         self.acked.clear();
-        self.journaled = event_keys;
+        self.journaled = identities;
         Ok(Some(Box::new(events.into_iter())))
     }
 

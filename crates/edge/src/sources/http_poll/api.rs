@@ -119,7 +119,11 @@ impl Api {
         let watermark = watermark_value(Some(Timestamp::now()));
         let reply = self.send(&watermark, &PageRequest::First).await?;
         self.parse(&watermark, &PageRequest::First, reply).await?;
-        Ok(format!("{} answers with rows", self.host()))
+        Ok(format!(
+            "{} answers with rows{}",
+            self.host(),
+            self.client.through()
+        ))
     }
 
     /// Asks for a page. A reply with an error status is still a reply.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use handoff_core::failure::Failure;
 use handoff_core::keys;
 use jiff::Timestamp;
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::error::SourceError;
 use crate::messages::json::check_size;
-use crate::messages::{Fallbacks, Mapper};
+use crate::messages::{Fallbacks, Mapped, Mapper, side_by_side};
 use crate::polling::PolledRow;
 
 pub struct RunRows {
@@ -55,8 +56,16 @@ impl RunRows {
     /// Up to `most` rows. They come again, the same, until [`Self::advance`] passes them.
     pub async fn peek(&mut self, most: usize) -> Result<Vec<PolledRow>, SourceError> {
         let mut rows = Vec::new();
-        for index in 0..self.left.len().min(most) {
-            rows.push(self.polled_row(index).await?);
+        let texts = Vec::from_iter(self.left.iter().take(most).map(Value::to_string));
+        for texts in texts.chunks(side_by_side(texts.iter().map(String::len))) {
+            let map = |(row, text): (&Value, &String)| {
+                self.mapper
+                    .map(check_size(text.len()).map(|()| row.clone()), &[])
+            };
+            let mapped = try_join_all(self.left[rows.len()..].iter().zip(texts).map(map)).await?;
+            for (text, mapped) in texts.iter().zip(mapped) {
+                rows.push(self.polled_row(self.done + rows.len(), text, mapped));
+            }
         }
         Ok(rows)
     }
@@ -66,9 +75,12 @@ impl RunRows {
         self.done += count;
     }
 
-    async fn polled_row(&mut self, index: usize) -> Result<PolledRow, SourceError> {
-        let (row, number) = (&self.left[index], self.done + index);
-        let text = row.to_string();
+    fn polled_row(
+        &mut self,
+        number: usize,
+        text: &str,
+        mapped: Result<Mapped, Failure>,
+    ) -> PolledRow {
         let key =
             keys::digest([&self.source, &self.run_id, &number.to_string()].map(String::as_str));
         let fallbacks = Fallbacks {
@@ -80,10 +92,9 @@ impl RunRows {
             let envelope = self
                 .mapper
                 .unreadable(key.clone(), problem, bytes, fallbacks);
-            Ok(PolledRow::new(&[&text], "", envelope))
+            PolledRow::new(&[text], "", envelope)
         };
-        let message = check_size(text.len()).map(|()| row.clone());
-        let mapped = match self.mapper.map(message, &[]).await? {
+        let mapped = match mapped {
             Ok(mapped) => mapped,
             Err(problem) => return unreadable(problem),
         };
@@ -118,6 +129,6 @@ impl RunRows {
         }
         let identity = Vec::from_iter(identity.iter().map(String::as_str));
         let envelope = self.mapper.envelope(key, mapped, fallbacks);
-        Ok(PolledRow::new(&identity, &state, envelope))
+        PolledRow::new(&identity, &state, envelope)
     }
 }

@@ -23,6 +23,10 @@ pub struct Decoder {
     excluded: Vec<ApiName>,
     /// The source has no `key` setting, so the message's key, or else its partition, gives the order.
     has_default_order: bool,
+    /// The source has a `record_id` setting.
+    has_record_id: bool,
+    /// The source has a `key` setting.
+    has_own_key: bool,
     mapper: Mapper,
     registry: Option<Registry>,
 }
@@ -43,6 +47,8 @@ impl Decoder {
             topic: topic.to_owned(),
             excluded: settings.exclude.clone(),
             has_default_order: settings.key == settings.capabilities().default_key,
+            has_record_id: settings.mapping.record_id.is_some(),
+            has_own_key: settings.mapping.key.is_some(),
             mapper,
             registry,
         }
@@ -72,7 +78,7 @@ impl Decoder {
         message: &Message,
         event_key: String,
     ) -> Result<Outgoing, SourceError> {
-        let key = self.key(message).await?;
+        let (key, key_failure) = self.key(message).await?;
         let headers = text_headers(message);
         let variables = [
             &key,
@@ -88,7 +94,11 @@ impl Decoder {
             None => {
                 let fields = Fields::from_iter([("key".to_owned(), key.clone())]);
                 let mapping = self.mapper.map_deletion(&self.topic, fields, &variables);
-                Ok(mapping.await?)
+                let mapped = mapping.await?;
+                // Without its record id or key, a target could not tell what the tombstone deletes.
+                let is_nameless = self.has_record_id && mapped.record_id.is_none()
+                    || self.has_own_key && mapped.sequence_key == self.source;
+                key_failure.filter(|_| is_nameless).map_or(Ok(mapped), Err)
             }
         };
         let fallbacks = Fallbacks {
@@ -132,25 +142,38 @@ impl Decoder {
         }
     }
 
-    /// A key is whatever its schema makes of it, else a JSON object, else text, else base64.
-    async fn key(&self, message: &Message) -> Result<Value, SourceError> {
+    /// A key is whatever its schema makes of it, else a JSON object, else text, else base64. Also
+    /// gives why it could not be read, if it seems to name a schema.
+    async fn key(&self, message: &Message) -> Result<(Value, Option<Failure>), SourceError> {
         let Some(bytes) = message.key.as_deref().filter(|key| !key.is_empty()) else {
-            return Ok(Value::Null);
+            return Ok((Value::Null, None));
         };
         let structured = match SchemaId::split(message.header("__key_schema_id"), bytes) {
-            Some((id, rest)) => self.with_schema(id, rest).await?.ok(),
-            None if bytes.starts_with(b"{") => json::parse(bytes).ok(),
-            None => None,
+            Some((id, rest)) => self.with_schema(id, rest).await?.map_err(Some),
+            None if bytes.starts_with(b"{") => json::parse(bytes).map_err(|_| None),
+            None => Err(None),
         };
-        if let Some(mut key) = structured
-            && json::clean(&mut key, &self.excluded).is_ok()
-        {
-            return Ok(key);
-        }
-        Ok(match str::from_utf8(bytes) {
-            Ok(text) if !text.contains(char::is_control) => text.into(),
-            _ => BASE64_STANDARD.encode(bytes).into(),
-        })
+        let cleaned = structured.and_then(|mut key| {
+            json::clean(&mut key, &self.excluded)
+                .map(|()| key)
+                .map_err(Some)
+        });
+        let failure = match cleaned {
+            Ok(key) => return Ok((key, None)),
+            Err(failure) => failure,
+        };
+        let text = match str::from_utf8(bytes) {
+            Ok(text) if !text.contains(char::is_control) => text.to_owned(),
+            _ => BASE64_STANDARD.encode(bytes),
+        };
+        // Its bytes might hold an excluded value.
+        let is_hidden = failure.is_some() && !self.excluded.is_empty();
+        let text = if is_hidden {
+            handoff_core::keys::digest([text.as_str()])
+        } else {
+            text
+        };
+        Ok((text.into(), failure))
     }
 
     async fn with_schema(&self, id: SchemaId, bytes: &[u8]) -> Decoded {

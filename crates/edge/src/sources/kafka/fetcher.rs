@@ -81,7 +81,7 @@ impl Fetcher {
             };
             tokio::select! {
                 survey = surveyed => self.failure = self.hold_survey(survey, most).err(),
-                () = self.consumer.news() => {}
+                () = self.consumer.readable() => {}
                 () = sleep_until(self.survey_at), if !is_surveying => {}
             }
         }

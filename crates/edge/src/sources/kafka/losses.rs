@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::cursor::KafkaCursor;
 use crate::source::Context;
 
-/// Words one source's losses.
+/// Describes one source's losses for operators.
 pub struct Losses<'a> {
     pub context: &'a Context,
     pub topic: &'a str,

@@ -147,3 +147,8 @@ impl From<handoff_kafka::Error> for SourceError {
         Self::from_cause(kind, error)
     }
 }
+
+/// All that the topic had at this time has been read.
+pub fn caught_up(position: &Position) -> Option<jiff::Timestamp> {
+    Some(position.cursor::<KafkaCursor>().ok()??.caught_up)
+}

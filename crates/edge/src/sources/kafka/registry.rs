@@ -27,7 +27,7 @@ const NOT_REGISTERED: [u64; 3] = [40401, 40402, 40403];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum SchemaId {
-    Number(u32),
+    Number(i32),
     Guid(u128),
 }
 
@@ -72,8 +72,8 @@ impl SchemaId {
         match bytes.split_first()? {
             (0, rest) => {
                 let (id, rest) = rest.split_first_chunk()?;
-                let id = u32::from_be_bytes(*id);
-                // No schema has the id 0, but a key that is a binary number often begins so.
+                let id = i32::from_be_bytes(*id);
+                // Ids are positive. A binary key can begin like any other, which a registry cannot be asked for.
                 (id > 0).then_some((Self::Number(id), rest))
             }
             (1, rest) => {

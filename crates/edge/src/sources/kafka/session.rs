@@ -1,10 +1,12 @@
 //! Moves the cursor over what one connection fetches, and checks that the topic is still the one
 //! that the cursor belongs to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use handoff_core::config::Start;
 use handoff_core::position::{Position, before};
 use handoff_core::timing::scaled;
@@ -19,6 +21,7 @@ use super::fetcher::{Fetched, Fetcher, Surveyed};
 use super::losses::Losses;
 use super::watch::Watch;
 use crate::error::{SourceError, SourceErrorKind};
+use crate::messages::side_by_side;
 use crate::source::Context;
 
 /// How often an idle source writes its position, to show that it is still being read.
@@ -58,6 +61,12 @@ enum Step {
     BatchIsFull,
     /// The cursor has gone back, so what has been fetched is of no use.
     Reconnect,
+}
+
+/// A message's fingerprint, and its event.
+struct Decoded {
+    print: String,
+    event: Result<Outgoing, SourceError>,
 }
 
 impl Session {
@@ -121,25 +130,56 @@ impl Session {
         turn: &mut Turn,
         stored: Option<&KafkaCursor>,
     ) -> Result<bool, SourceError> {
-        while let Some(fetched) = self.fetcher.held.pop_front() {
-            match &fetched {
-                Fetched::Survey(survey) => {
+        let mut decoded = VecDeque::new();
+        loop {
+            if decoded.is_empty() {
+                decoded = self.decode_next(&turn.cursor).await.into();
+            }
+            let Some(fetched) = self.fetcher.held.pop_front() else {
+                return Ok(true);
+            };
+            match (&fetched, decoded.pop_front()) {
+                (Fetched::Survey(survey), _) => {
                     self.follow_survey(survey, &mut turn.cursor).await?;
                     if let Some(stored) = stored.filter(|it| !it.partitions.is_empty()) {
                         self.fetcher.commit(stored.offsets());
                     }
                 }
-                Fetched::Message(message) => match self.take_message(message, turn).await? {
-                    Step::Next => {}
-                    Step::BatchIsFull => {
-                        self.fetcher.held.push_front(fetched);
-                        break;
+                (Fetched::Message(_), None) => return Ok(false),
+                (Fetched::Message(message), Some(decoded)) => {
+                    match self.take_message(message, decoded, turn).await? {
+                        Step::Next => {}
+                        Step::BatchIsFull => {
+                            self.fetcher.held.push_front(fetched);
+                            return Ok(true);
+                        }
+                        Step::Reconnect => return Ok(false),
                     }
-                    Step::Reconnect => return Ok(false),
-                },
+                }
             }
         }
-        Ok(true)
+    }
+
+    /// The next few messages that are held, up to any survey.
+    async fn decode_next(&self, cursor: &KafkaCursor) -> Vec<Decoded> {
+        let messages = self.fetcher.held.iter().map_while(|fetched| match fetched {
+            Fetched::Message(message) => Some(message),
+            Fetched::Survey(_) => None,
+        });
+        let sizes = messages
+            .clone()
+            .map(|it| it.value.as_deref().map_or(0, <[u8]>::len));
+        let topic = cursor.topic_id.as_ref().unwrap_or(&self.topic.name);
+        let mut decoding = Vec::new();
+        for message in messages.take(side_by_side(sizes)) {
+            let print = fingerprint(message);
+            let place = format!("{} {}", message.partition, message.offset);
+            let event_key =
+                keys::digest([&self.context.name, topic, &place, &print].map(String::as_str));
+            let event = self.topic.decoder.event(message, event_key);
+            decoding.push(event.map(|event| Decoded { print, event }));
+        }
+        join_all(decoding).await
     }
 
     /// A session's first survey, which comes before any message.
@@ -256,10 +296,10 @@ impl Session {
     async fn take_message(
         &mut self,
         message: &Message,
+        Decoded { print, event }: Decoded,
         turn: &mut Turn,
     ) -> Result<Step, SourceError> {
         let (number, offset) = (message.partition, message.offset);
-        let print = fingerprint(message);
         let partition = &mut turn.cursor.partitions[number];
         let is_first = self.unconfirmed.remove(&number);
         if offset < partition.next && partition.was_last(offset, &print) {
@@ -273,11 +313,7 @@ impl Session {
             return Ok(Step::Reconnect);
         }
         self.pass_hole(number, offset, &mut turn.cursor).await?;
-        let topic = turn.cursor.topic_id.as_ref().unwrap_or(&self.topic.name);
-        let place = format!("{number} {offset}");
-        let event_key =
-            keys::digest([&self.context.name, topic, &place, &print].map(String::as_str));
-        let mut event = self.topic.decoder.event(message, event_key).await?;
+        let mut event = event?;
         if !turn.room.admit(&event.envelope) {
             return Ok(Step::BatchIsFull);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use handoff_core::loss::Loss;
 use handoff_core::position::{Position, QueueCursor};
 use handoff_core::{Fields, config, keys, time};
@@ -11,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::error::{SourceError, SourceErrorKind};
-use crate::messages::{Fallbacks, Mapper, headers, json};
+use crate::messages::{Fallbacks, Mapper, headers, json, side_by_side};
 use crate::source::{Context, Events, Reader};
 
 /// How often an idle queue writes its position, to show that it is still being read.
@@ -194,20 +195,24 @@ impl Reader for QueueReader {
         let mut events = Vec::new();
         let mut room = self.room;
         let mut read_count = 0;
-        for message in &self.unacked {
-            if !cursor.has(&message.subject, message.sequence) {
-                let event = self.event_of(message).await?;
-                if !room.admit(&event.envelope) {
-                    break;
+        let width = side_by_side(self.unacked.iter().map(|message| message.payload.len()));
+        'batch: for messages in self.unacked.chunks(width) {
+            let mapped = join_all(messages.iter().map(|message| self.event_of(message))).await;
+            for (message, event) in messages.iter().zip(mapped) {
+                if !cursor.has(&message.subject, message.sequence) {
+                    let event = event?;
+                    if !room.admit(&event.envelope) {
+                        break 'batch;
+                    }
+                    position.newest = Some(message.time);
+                    events.push(event);
                 }
-                position.newest = Some(message.time);
-                events.push(event);
+                cursor
+                    .through
+                    .insert(queue.filter().to_owned(), message.sequence);
+                cursor.newest = cursor.newest.max(message.time);
+                read_count += 1;
             }
-            cursor
-                .through
-                .insert(queue.filter().to_owned(), message.sequence);
-            cursor.newest = cursor.newest.max(message.time);
-            read_count += 1;
         }
         let now = Timestamp::now();
         let silence = position.heard.map(|heard| now.duration_since(heard));

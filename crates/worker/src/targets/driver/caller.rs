@@ -9,13 +9,12 @@ use handoff_core::failure::{Blame, Class, Effect, Failure};
 use handoff_core::timing::scaled;
 use handoff_core::{keys, lock};
 use handoff_http::{Limits, Turn};
-use handoff_journal::RunningCall;
+use handoff_journal::{RunningCall, while_held};
 use jiff::Timestamp;
 
 use super::super::contract::{Pacing, Rejection, Reply, Target};
 use super::super::delivery::Delivery;
 use super::unsettled::{BatchOutcome, UnsettledBatch, UnsettledBatches};
-use crate::shard::while_held;
 
 /// A call that takes this long to fail is not tried again at once.
 const SLOW_FAILURE: Duration = Duration::from_secs(1);

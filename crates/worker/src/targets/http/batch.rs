@@ -87,7 +87,7 @@ impl Batched {
         let client = &self.server.client;
         let own_keys: Vec<String> = deliveries
             .iter()
-            .map(|delivery| delivery.idempotency_key(&self.server.route))
+            .map(|delivery| delivery.idempotency_key())
             .collect();
         let idempotency_key = keys::digest(own_keys.iter().map(String::as_str));
         let mut headers = client.headers(&(), &[]).await?;
@@ -147,6 +147,10 @@ impl Batched {
 #[async_trait]
 impl Target for Batched {
     type Item = Member;
+
+    async fn check(&self) -> Option<Result<String, Failure>> {
+        Some(self.server.client.check().await)
+    }
 
     fn pacing(&self) -> Pacing {
         let batch = Some(BatchLimits {

@@ -26,7 +26,6 @@ const LARGEST_BATCH_ANSWER: usize = 8 << 20;
 const USUAL_CONCURRENCY: NonZeroU16 = NonZeroU16::new(768).unwrap();
 
 pub(super) struct Server {
-    pub route: String,
     pub client: Client,
     pub pacing: Pacing,
     pub conditions: Conditions,
@@ -69,7 +68,6 @@ impl Server {
             },
         })?;
         Ok(Self {
-            route: context.name.to_owned(),
             client,
             pacing: Pacing {
                 batch: None,

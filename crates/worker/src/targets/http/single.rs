@@ -53,6 +53,10 @@ impl Single {
 impl Target for Single {
     type Item = Call;
 
+    async fn check(&self) -> Option<Result<String, Failure>> {
+        Some(self.server.client.check().await)
+    }
+
     fn pacing(&self) -> Pacing {
         self.server.pacing
     }
@@ -64,7 +68,7 @@ impl Target for Single {
         let is_update = method == Method::PATCH || address.uses_lookup && method != Method::DELETE;
         delivery.is_update.get_or_init(|| is_update);
         let mut headers = self.server.client.headers(envelope, &variables).await?;
-        for (name, value) in delivery.headers(&self.server.route) {
+        for (name, value) in delivery.headers() {
             // The route's own `headers` may set this one. The server adds it if they do not.
             if name != IDEMPOTENCY_KEY
                 && let Ok(value) = HeaderValue::try_from(value)
@@ -81,7 +85,7 @@ impl Target for Single {
             body: body.transpose()?,
             url: address.url.render(envelope, &variables).await?,
             headers,
-            idempotency_key: delivery.idempotency_key(&self.server.route),
+            idempotency_key: delivery.idempotency_key(),
             may_be_running: delivery.calls.may_be_running(Timestamp::now()),
         })
     }

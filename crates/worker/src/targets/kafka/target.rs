@@ -18,7 +18,6 @@ use super::super::shown::CaseValues;
 use super::compile_topic;
 
 pub(super) struct Kafka {
-    route: String,
     settings: config::Target,
     topic: Template,
     settle: Duration,
@@ -44,7 +43,6 @@ impl Kafka {
         }
         let timeout = settings.timeout.0;
         Ok(Self {
-            route: context.name.to_owned(),
             settings: context.route.to.clone(),
             topic,
             settle: settings.settle.map_or(2 * timeout, |settle| settle.0),
@@ -95,7 +93,7 @@ impl Target for Kafka {
             topic,
             key: delivery.envelope.sequence_key.clone(),
             value: delivery.json()?,
-            headers: delivery.headers(&self.route),
+            headers: delivery.headers(),
         })
     }
 

@@ -77,11 +77,12 @@ impl Database {
         })
     }
 
-    /// A statement on Handoff's own tables, whose `$1` and `$2` are the installation and the route.
-    pub fn own<'a>(&'a self, text: &'a str) -> Statement<'a> {
+    /// A statement on Handoff's own tables, whose `$1` and `$2` are the installation and the route's
+    /// [first name](handoff_journal::RouteRecord::first_name).
+    pub fn own<'a>(&'a self, route: &'a str, text: &'a str) -> Statement<'a> {
         Statement::new(text)
             .bind(&self.identity.installation, Type::TEXT)
-            .bind(&self.identity.route, Type::TEXT)
+            .bind(route, Type::TEXT)
     }
 
     /// Begins a transaction and runs its first statement, in one round trip.

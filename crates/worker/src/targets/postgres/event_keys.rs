@@ -10,6 +10,7 @@ use tokio_postgres::types::Type;
 use super::super::delivery::Delivery;
 use super::database::{Database, Transaction};
 use super::refusal::Refusal;
+use crate::shard::OwnedShard;
 
 /// Salesforce sends the last 72 hours again to a rebuilt journal, and purges late.
 const KEEP_AT_LEAST: Duration = Duration::from_hours(72 + 24);
@@ -36,6 +37,9 @@ pub(super) async fn record(
     transaction: &Transaction<'_>,
     deliveries: &[&Delivery],
 ) -> Result<HashSet<String>, Refusal> {
+    let Some(first) = deliveries.first() else {
+        return Ok(HashSet::new());
+    };
     let mut seen = HashSet::new();
     let mut keys = Vec::new();
     let mut journals = Vec::new();
@@ -50,7 +54,7 @@ pub(super) async fn record(
         sequences.push(delivery.sequence.cast_signed());
     }
     let record = database
-        .own(RECORD)
+        .own(&first.shard.first_name, RECORD)
         .bind(keys, Type::TEXT_ARRAY)
         .bind(journals, Type::TEXT_ARRAY)
         .bind(sequences, Type::INT8_ARRAY);
@@ -74,11 +78,12 @@ async fn still_held(journal: &Journal, route: &str) -> handoff_journal::Result<(
 }
 
 /// Removes the keys of events that neither Salesforce, the journal nor the hospital still has.
-pub(super) async fn prune(database: &Database, journal: &Journal) -> Result<(), Failure> {
+pub(super) async fn prune(database: &Database, shard: &OwnedShard) -> Result<(), Failure> {
+    let journal = &shard.journal;
     let held = still_held(journal, &database.identity.route).await;
     let (oldest, parked) = held.map_err(|error| Failure::outage(error.to_string()))?;
     let prune = database
-        .own(PRUNE)
+        .own(&shard.first_name, PRUNE)
         .bind(KEEP_AT_LEAST.as_secs_f64(), Type::FLOAT8)
         .bind(journal.id(), Type::TEXT)
         .bind(oldest.cast_signed(), Type::INT8)

@@ -46,7 +46,9 @@ impl Fence {
         shards: impl IntoIterator<Item = &OwnedShard>,
     ) -> Result<Transaction<'a>, Failure> {
         let mut shards = shards.into_iter().peekable();
-        let journal = shards.peek().map(|shard| &shard.journal);
+        let first = shards.peek().copied();
+        let journal = first.map(|shard| &shard.journal);
+        let route = first.map_or("", |shard| &shard.first_name);
         let shards: Shards<'_> = shards.map(|shard| (shard.number, &shard.lease)).collect();
         let mut unconfirmed = self.unconfirmed.lock().await;
         for _ in 0..=MOST_CLAIMS {
@@ -56,7 +58,7 @@ impl Fence {
             if !shards.values().all(|lease| lease.is_held()) {
                 return Err(Failure::retryable("a shard's lease has run out"));
             }
-            if let Some(transaction) = lock_rows(database, &shards).await? {
+            if let Some(transaction) = lock_rows(database, route, &shards).await? {
                 return Ok(transaction);
             }
             unconfirmed.extend(shards.values().copied().cloned());
@@ -64,7 +66,7 @@ impl Fence {
                 Some(journal) => Some(Writer::of(journal).await?),
                 None => None,
             };
-            claim(database, &shards, writer).await?;
+            claim(database, route, &shards, writer).await?;
         }
         Err(Failure::outage(
             "PostgreSQL: another worker keeps claiming this route's shards; two installations must not share a name",
@@ -75,9 +77,10 @@ impl Fence {
 /// Begins a transaction that holds the shards' rows. `None` if they have to be claimed first.
 async fn lock_rows<'a>(
     database: &'a Database,
+    route: &str,
     shards: &Shards<'_>,
 ) -> Result<Option<Transaction<'a>>, Refusal> {
-    match database.begin(&about(database, LOCK, shards)).await {
+    match database.begin(&about(database, route, LOCK, shards)).await {
         Ok((transaction, ours)) if ours.len() == shards.len() => Ok(Some(transaction)),
         Ok((transaction, _)) => transaction.commit(&[]).await.map(|_| None),
         Err(refusal) if refusal.is(&SqlState::UNDEFINED_TABLE) => Ok(None),
@@ -88,6 +91,7 @@ async fn lock_rows<'a>(
 /// Waits for a former owner's transaction to end, and refuses it any other.
 async fn claim(
     database: &Database,
+    route: &str,
     shards: &Shards<'_>,
     mirror: Option<Writer>,
 ) -> Result<(), Refusal> {
@@ -97,7 +101,7 @@ async fn claim(
             None => own_tables::provide(database).await?,
         };
         transaction
-            .commit(&[about(database, CLAIM, shards)])
+            .commit(&[about(database, route, CLAIM, shards)])
             .await?;
         Ok(())
     };
@@ -107,11 +111,16 @@ async fn claim(
 }
 
 /// A statement whose `$3` and `$4` are the shards and their tenures.
-fn about<'a>(database: &'a Database, text: &'a str, shards: &Shards<'a>) -> Statement<'a> {
+fn about<'a>(
+    database: &'a Database,
+    route: &'a str,
+    text: &'a str,
+    shards: &Shards<'a>,
+) -> Statement<'a> {
     let numbers: Vec<i32> = shards.keys().map(|shard| shard.cast_signed()).collect();
     let tenures: Vec<&str> = shards.values().map(|lease| lease.tenure()).collect();
     database
-        .own(text)
+        .own(route, text)
         .bind(numbers, Type::INT4_ARRAY)
         .bind(tenures, Type::TEXT_ARRAY)
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use handoff_core::config::{ConfigError, Expression};
 use handoff_core::failure::Failure;
 use handoff_core::lock;
-use handoff_journal::Journal;
+
 use handoff_jq::Program;
 use serde_json::Value;
 use tokio_postgres::error::SqlState;
@@ -22,6 +22,7 @@ use super::refusal::Refusal;
 use super::values::Literal;
 use super::{PACING, own_tables};
 use crate::scope::VARIABLES;
+use crate::shard::OwnedShard;
 
 const PRUNE_EVERY: Duration = Duration::from_hours(1);
 
@@ -86,16 +87,16 @@ impl Sql {
         statement
     }
 
-    fn prune_if_due(&self, journal: &Journal) {
+    fn prune_if_due(&self, shard: &OwnedShard) {
         let mut due = lock(&self.next_pruning);
         if Instant::now() < *due {
             return;
         }
         *due = Instant::now() + PRUNE_EVERY;
         let database = self.database.clone();
-        let journal = journal.clone();
+        let shard = shard.clone();
         tokio::spawn(async move {
-            if let Err(Failure { error, .. }) = event_keys::prune(&database, &journal).await {
+            if let Err(Failure { error, .. }) = event_keys::prune(&database, &shard).await {
                 tracing::warn!(
                     route = database.identity.route,
                     "old event keys stay for another hour: {error}"
@@ -150,7 +151,7 @@ impl Target for Sql {
             }
         }
         if let Some(call) = calls.first() {
-            self.prune_if_due(&call.delivery.shard.journal);
+            self.prune_if_due(&call.delivery.shard);
         }
         Ok(calls
             .iter()

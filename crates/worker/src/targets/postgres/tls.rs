@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use handoff_core::config::SecretFiles;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{
@@ -73,6 +74,7 @@ impl ClientCertificate {
             let file = self.key.display();
             format!("cannot read sslkey, {file}: {cause}; it must be a PEM key without a password")
         };
+        SecretFiles::follow(&self.key);
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| unusable(&error))?;
         let key = provider
             .key_provider
@@ -89,6 +91,7 @@ impl ClientCertificate {
 }
 
 fn certificates(parameter: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    SecretFiles::follow(file);
     CertificateDer::pem_file_iter(file)
         .and_then(Iterator::collect)
         .map_err(|error| format!("cannot read {parameter}, {}: {error}", file.display()))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use handoff_core::failure::{FailedRequest, Failure};
-use handoff_core::keys;
+
 use handoff_salesforce::{Org, Publication};
 use serde_json::json;
 
@@ -15,7 +15,6 @@ use super::requests::{Requests, record_of};
 use super::{replies, route_failure, write_failure};
 
 pub(super) struct Events {
-    route: String,
     org: Org,
     requests: Requests,
     pacing: Pacing,
@@ -30,7 +29,6 @@ pub(super) struct Event {
 impl Events {
     pub fn new(requests: Requests, pacing: Pacing, context: &Context<'_>) -> Self {
         Self {
-            route: context.name.to_owned(),
             org: context.org.clone(),
             requests,
             pacing,
@@ -40,7 +38,7 @@ impl Events {
 
     /// The same on every repeat. It has the form of a UUID, like the ids that Salesforce gives.
     fn id_of(&self, delivery: &Delivery) -> String {
-        let mut id = keys::digest([self.route.as_str(), &delivery.envelope.event_key]);
+        let mut id = delivery.message_id();
         for place in [20, 16, 12, 8] {
             id.insert(place, '-');
         }

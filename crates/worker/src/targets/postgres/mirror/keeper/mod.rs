@@ -11,13 +11,13 @@ use std::time::Duration;
 use handoff_core::config::ConfigError;
 use handoff_core::mirror::Upkeep;
 use handoff_core::timing::scaled;
-use handoff_journal::{Journal, RouteRecord};
+use handoff_journal::{Journal, RouteRecord, while_held};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::verify::{Flow, Verifier};
-use crate::shard::{OwnedShard, while_held};
+use crate::shard::OwnedShard;
 use crate::targets::contract::Context;
 
 const LOOK_EVERY: Duration = Duration::from_secs(5);

@@ -130,13 +130,15 @@ impl Duty<'_> {
         for (source, _) in self.verifier.tables.coverage.sources() {
             let flow = self.flow(source);
             let position = flow.position().await?;
-            let Some(position) = position.filter(|it| it.reconciles.is_idle_for(&self.route.name))
-            else {
+            let Some(position) = position.filter(|it| {
+                it.reconciles
+                    .is_idle_for(|only| self.route.is_addressed_by(only))
+            }) else {
                 return Ok(None);
             };
             marks.insert(
                 source.to_owned(),
-                position.reconciles.sweep_mark(&self.route.name),
+                position.reconciles.sweep_mark(self.route.names()),
             );
         }
         Ok(Some(marks))

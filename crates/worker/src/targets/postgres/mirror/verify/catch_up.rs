@@ -66,11 +66,7 @@ impl Flow<'_> {
             .sources()
             .unfinished_reconciles(self.source)
             .await?;
-        runs.retain(|run| {
-            run.only
-                .as_ref()
-                .is_none_or(|only| *only == self.route.name)
-        });
+        runs.retain(|run| self.route.is_addressed_by(run.only.as_ref()));
         Ok(runs)
     }
 

@@ -1,0 +1,188 @@
+//! `handoff route rename`.
+
+use super::*;
+
+const REMEMBERING: &str = "remember: {values: {id: .id}}, transform: '. + {known: $remembered.id}'";
+
+fn named(name: &str) -> String {
+    file(REMEMBERING).replace("  erp:", &format!("  {name}:"))
+}
+
+fn answer(world: &World, bad: u64) {
+    world
+        .receiver
+        .respond(move |request| match number(&request.json) {
+            number if number == bad => Reply::status(422),
+            _ => Reply::ok().json(json!({"id": "X7"})),
+        });
+}
+
+async fn rename(world: &World, old: &str, new: &str) -> Output {
+    world
+        .handoff(&["route", "rename", old, new, "--json"])
+        .await
+}
+
+#[tokio::test]
+async fn a_route_keeps_its_place_its_cases_its_memory_and_its_keys() {
+    let world = World::new(&named("erp")).await;
+    let a = story(&world);
+    answer(&world, 2);
+    let mut handoff = world.run();
+    arrived(&world, &[1, 11]).await;
+    let before = cases(&world, "permanent_error", 1).await.remove(0);
+
+    let renamed = rename(&world, "erp", "sap").await.json();
+    update(&world, &a, 4);
+    create(&world, 21);
+    // The old file must not begin the route afresh.
+    handoff.terminate().await;
+    let mut handoff = world.run();
+    handoff.logged("owning 1 of 1").await;
+    assert!(
+        world
+            .problem("route-not-in-file")
+            .await
+            .contains("renamed to sap")
+    );
+    arrived(&world, &[1, 11]).await;
+
+    world.configure(&named("sap"));
+    handoff.signal(rustix::process::Signal::HUP);
+    arrived(&world, &[1, 11, 21]).await;
+    let after = cases(&world, "permanent_error", 1).await.remove(0);
+    assert_eq!(after["id"], renamed["caseIds"][before["id"].to_string()]);
+    assert_eq!(
+        (&after["route"], &after["history"]),
+        (&json!("sap"), &before["history"])
+    );
+    answer(&world, 0);
+    hospital(&world, "retry --all --yes").await.success();
+    let sent = arrived(&world, &[1, 11, 21, 2, 3, 4]).await;
+    assert_eq!(sent[3]["known"], "X7");
+    assert_eq!((parked(&world).await, world.losses().await.len()), (0, 0));
+
+    world
+        .handoff(&["replay", "--route", "sap", "--all", "--yes"])
+        .await
+        .success();
+    world.receiver.wait_for(12).await;
+    let keys = Vec::from_iter(
+        tries(&world, 1)
+            .iter()
+            .map(|it| it.headers["idempotency-key"].clone()),
+    );
+    assert_eq!(keys[0], keys[1]);
+    world.handoff(&["status", "--check"]).await.success();
+}
+
+#[tokio::test]
+async fn a_rename_that_is_cut_short_is_reported_and_finished_by_the_next() {
+    let world = World::new(&named("erp")).await;
+    story(&world);
+    answer(&world, 2);
+    let mut handoff = world.run();
+    cases(&world, "permanent_error", 1).await;
+    arrived(&world, &[1, 11]).await;
+    handoff.terminate().await;
+    // There is room for a copy of one parked event, and not for both.
+    let jetstream = world.nats.jetstream().await;
+    let info = world
+        .nats
+        .stream("crm-hospital")
+        .await
+        .cached_info()
+        .clone();
+    let mut limited = info.config.clone();
+    limited.max_bytes = (info.state.bytes * 7 / 4).cast_signed();
+    jetstream.update_stream(limited).await.unwrap();
+    rename(&world, "erp", "typo").await.fails(1, "full");
+    assert_eq!(parked(&world).await, 3);
+    assert!(
+        world
+            .problem("unfinished-rename")
+            .await
+            .contains("rename erp typo")
+    );
+
+    jetstream.update_stream(info.config).await.unwrap();
+    rename(&world, "erp", "sap").await.success();
+    rename(&world, "sap", "erp").await.success();
+    assert_eq!((list(&world, "").await.len(), parked(&world).await), (1, 2));
+    answer(&world, 0);
+    let _handoff = world.run();
+    cases(&world, "permanent_error", 1).await;
+    eventually("the retry", async || {
+        hospital(&world, "retry --all --yes").await.code == Some(0)
+    })
+    .await;
+    arrived(&world, &[1, 11, 2, 3]).await;
+}
+
+#[tokio::test]
+async fn a_name_that_is_taken_is_refused_and_a_backfill_follows_the_route() {
+    let world =
+        World::new(&(named("erp") + "  other: {from: [accounts], to: {stdout: {}}}\n")).await;
+    answer(&world, 0);
+    let mut handoff = world.run();
+    create(&world, 1);
+    arrived(&world, &[1]).await;
+    rename(&world, "erp", "other")
+        .await
+        .fails(1, "has run already");
+    rename(&world, "erp", "a.b").await.fails(2, "letters");
+    world.handoff(&["route", "pause", "erp"]).await.success();
+    world
+        .handoff(&["reconcile", "--all", "--route", "erp", "--yes"])
+        .await
+        .success();
+    rename(&world, "erp", "sap").await.success();
+    rename(&world, "other", "erp")
+        .await
+        .fails(1, "has had the name erp");
+
+    world.configure(&named("sap"));
+    handoff.signal(rustix::process::Signal::HUP);
+    assert!(world.problem("route-paused").await.contains("sap"));
+    world.handoff(&["route", "resume", "sap"]).await.success();
+    assert_eq!(arrived(&world, &[1, 1]).await[1]["changeType"], "REFRESH");
+}
+
+#[tokio::test]
+async fn two_renames_at_once_lose_nothing_and_a_child_route_waits_for_its_parents_name() {
+    let children = |parent: &str| {
+        format!(
+            "  people: {{from: [contacts], transform: '{{fields: {{NumberOfEmployees: 9}}, parent: $parent.id}}', \
+         to: {{http: {{url: $RECEIVER}}}}, remember: {{values: {{id: .id}}, parent: {{field: AccountId, route: {parent}}}}}}}"
+        )
+    };
+    let file = |name: &str| {
+        let contacts = "sources: {contacts: {topic: /data/ContactChangeEvent, start: earliest}, ";
+        named(name).replace("sources: {", contacts) + &children(name)
+    };
+    let world = World::new(&file("erp")).await;
+    let a = story(&world);
+    answer(&world, 2);
+    let mut handoff = world.run();
+    arrived(&world, &[1, 11]).await;
+    let child = json!({"LastName": "Child", "AccountId": a});
+    let child = world.sim.create("Contact", child).unwrap();
+    arrived(&world, &[1, 11, 9]).await;
+
+    let (one, other) = tokio::join!(rename(&world, "erp", "sap"), rename(&world, "erp", "sap"));
+    assert_eq!(
+        (one.code.min(other.code), one.code.max(other.code)),
+        (Some(0), Some(2))
+    );
+    assert_eq!((list(&world, "").await.len(), parked(&world).await), (1, 2));
+    world.sim.delete(&child).unwrap();
+    assert!(
+        world
+            .problem("breaker-open")
+            .await
+            .contains("write sap in remember.parent")
+    );
+    world.configure(&file("sap"));
+    handoff.signal(rustix::process::Signal::HUP);
+    assert_eq!(arrived(&world, &[1, 11, 9, 9]).await[3]["parent"], "X7");
+}
