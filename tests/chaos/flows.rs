@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, stream};
 use futures_util::{StreamExt, TryStreamExt};
+use handoff_sim::Kind;
 use handoff_sim::mq::{Message, QueueSettings};
 use serde_json::{Value, json};
 
@@ -67,6 +68,10 @@ impl Flows {
         };
         world.sim.mq().create_queue("ledger", fifo);
         world.sim.set_api_usage(0, 10_000_000);
+        world
+            .sim
+            .add_field("Contact", "ERP_Id__c", Kind::Text)
+            .unwrap();
         postgres
             .execute("CREATE TABLE jobs (place serial, text text)")
             .await;
