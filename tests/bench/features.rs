@@ -24,7 +24,7 @@ pub const ROUTES: [(&str, &str); 11] = [
     ("route_current_record", "{http: {url: $RECEIVER}}, record: current"),
     ("route_remember", "{http: {url: $RECEIVER}}, remember: {values: {id: .id}}"),
     ("route_writeback", "{http: {url: $RECEIVER}}, writeback: {on_success: {ERP_Id__c: $event.recordId}}"),
-    ("route_tasks", "{http: {url: $RECEIVER, task: {id: .id, url: '$RECEIVER/{{ .id }}', succeeded: .id, failed: .error, every: 100ms}}}"),
+    ("route_tasks", "{http: {url: $RECEIVER, task: {id: .id, url: '$RECEIVER/{{ .taskId }}', succeeded: .id, failed: .error, every: 100ms}}}"),
 ];
 pub const SOURCES: [&str; 7] = [
     "source_queue",
