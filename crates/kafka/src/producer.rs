@@ -20,8 +20,8 @@ const SETTINGS: [(&str, &str); 8] = [
     ("acks", "all"),
     // Java's, so that a key goes to the same partition whoever writes it.
     ("partitioner", "murmur2_random"),
-    // Each shard waits for its message, so lingering would only slow it. Batches form under load.
-    ("linger.ms", "0"),
+    // Each shard waits for its message, but a request for each would keep the broker busy for longer.
+    ("linger.ms", "0.5"),
     // Generous, so that the topic's own limit decides.
     ("message.max.bytes", "16777216"),
     ("queue.buffering.max.kbytes", "24576"),

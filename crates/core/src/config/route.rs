@@ -62,7 +62,9 @@ pub struct Route {
 const WIDEST_WINDOW: u16 = 1024;
 
 fn window<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u16>, D::Error> {
-    let window = u16::try_from(i64::deserialize(deserializer)?).ok();
+    let window = super::values::parsed::<_, String>(deserializer)?
+        .parse()
+        .ok();
     match window.filter(|window| (1..=WIDEST_WINDOW).contains(window)) {
         None => Err(D::Error::custom(format!(
             "window must be from 1 to {WIDEST_WINDOW}"
