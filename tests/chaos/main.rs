@@ -283,9 +283,16 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
 
 async fn undelivered(fleet: &Fleet) -> Option<u64> {
     let consumers = faults::api(fleet, "CONSUMER.LIST.crm-journal", Value::Null).await?;
-    let consumers = consumers["consumers"]
-        .as_array()
-        .filter(|consumers| consumers.len() as u64 == fleet.routes() * fleet::SHARDS)?;
+    // A request that timed out can make a consumer after its name has been given up.
+    let mut consumers = consumers["consumers"].as_array()?.clone();
+    consumers.retain(|it| {
+        it["name"]
+            .as_str()
+            .is_some_and(|name| !name.contains("-away-"))
+    });
+    if consumers.len() as u64 != fleet.routes() * fleet::SHARDS {
+        return None;
+    }
     let waiting = consumers
         .iter()
         .flat_map(|consumer| [&consumer["num_pending"], &consumer["num_ack_pending"]]);

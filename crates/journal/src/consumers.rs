@@ -37,10 +37,8 @@ pub(crate) struct Listing(Vec<ConsumerState>);
 impl Listing {
     /// Takes the route's consumers, by shard. Those that are not yet placed are left out.
     pub fn take(&mut self, route: &RouteRecord) -> BTreeMap<u32, ConsumerState> {
-        // While a route is renamed, the consumers of both names have its id.
-        let is_own = |state: &ConsumerState| names::consumer_route(&state.name) == route.name;
         self.0
-            .extract_if(.., |state| is_own(state) && is_placed_for(state, route))
+            .extract_if(.., |state| is_placed_for(state, route))
             .filter_map(|state| Some((names::consumer_shard(&state.name)?, state)))
             .collect()
     }
@@ -118,7 +116,7 @@ impl ConsumerStore {
             if floor > 0 || existing.contains_key(&shard) {
                 continue;
             }
-            let config = self.config(route, shard, &route.id, 1);
+            let config = self.config(route, shard, &route.consumer_label(), 1);
             match self.consumer(&route.name, shard).create(config).await {
                 // If it is refused, the shard's owner will try again, and report the reason.
                 Ok(_) | Err(Error::Refused { .. }) => {}
@@ -142,7 +140,7 @@ impl ConsumerStore {
             self.place(consumer, route, shard, window).await?;
             return Ok(Claimed::AtRecordedFloor);
         };
-        let config = self.config(route, shard, &route.id, window);
+        let config = self.config(route, shard, &route.consumer_label(), window);
         if !self.has_current_sources(&state, route, shard)
             || state.config.max_ack_pending != config.max_ack_pending
         {
@@ -168,7 +166,7 @@ impl ConsumerStore {
             .check_journal(&self.journal.settings().await?)?;
         let floors = self.floors.get(route).await?;
         consumer.reset(Some(floors[shard as usize] + 1)).await?;
-        let placed = self.config(route, shard, &route.id, window);
+        let placed = self.config(route, shard, &route.consumer_label(), window);
         consumer.create_or_update(placed).await?;
         Ok(())
     }
@@ -202,5 +200,5 @@ fn route_id(state: &ConsumerState) -> Option<&str> {
 }
 
 fn is_placed_for(state: &ConsumerState, route: &RouteRecord) -> bool {
-    route_id(state) == Some(&route.id)
+    route_id(state) == Some(&route.consumer_label())
 }

@@ -129,11 +129,6 @@ pub(crate) fn consumer(route: &str, shard: u32) -> String {
     format!("{route}-{shard}")
 }
 
-/// The route in a name that [`consumer`] made.
-pub(crate) fn consumer_route(consumer: &str) -> &str {
-    consumer.rsplit_once('-').unwrap_or_default().0
-}
-
 /// The shard in a name that [`consumer`] made.
 pub(crate) fn consumer_shard(consumer: &str) -> Option<u32> {
     let (_, shard) = consumer.rsplit_once('-')?;

@@ -65,6 +65,15 @@ impl RouteRecord {
         self.former_names.first().unwrap_or(&self.name)
     }
 
+    /// What its consumers are labelled with. A rename changes it, so that a consumer which is left from an
+    /// earlier time under the same name does not count.
+    pub(crate) fn consumer_label(&self) -> String {
+        match self.former_names.len() {
+            0 => self.id.clone(),
+            renames => format!("{}-{renames}", self.id),
+        }
+    }
+
     /// Its former names, and then its present one.
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.former_names

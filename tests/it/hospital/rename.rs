@@ -1,6 +1,8 @@
 //! `handoff route rename`.
 
 use super::*;
+use crate::sources::rig::through;
+use crate::support::Proxy;
 
 const REMEMBERING: &str = "remember: {values: {id: .id}}, transform: '. + {known: $remembered.id}'";
 
@@ -185,4 +187,48 @@ async fn two_renames_at_once_lose_nothing_and_a_child_route_waits_for_its_parent
     world.configure(&file("sap"));
     handoff.signal(rustix::process::Signal::HUP);
     assert_eq!(arrived(&world, &[1, 11, 9, 9]).await[3]["parent"], "X7");
+}
+
+#[tokio::test]
+async fn a_program_that_starts_during_a_rename_does_not_begin_the_old_name_afresh() {
+    let file = named("erp") + "  aside: {from: [accounts], to: {stdout: {}}}";
+    let world = World::new(&file).await;
+    let mut worker = world.worker();
+    worker.owning("1 of 1").await;
+    worker.terminate().await;
+    // It has listed the routes by then, and has not come to the second.
+    let proxy = Proxy::start(&world.nats, |subject| subject.contains("CONSUMER.LIST")).await;
+    world.configure(&through(&proxy, &file));
+    let worker = world.worker();
+    eventually("its first route", async || proxy.is_holding()).await;
+    world.configure(&file);
+    rename(&world, "erp", "sap").await.success();
+    proxy.release();
+    worker.owning("1 of 1").await;
+    let pause = world.handoff(&["route", "pause", "erp"]).await;
+    pause.fails(2, "has been removed or renamed");
+}
+
+/// The first release wrote no stubs either, so an upgrade meets the same.
+#[tokio::test]
+async fn on_a_cluster_the_next_owner_writes_the_missing_stubs_without_a_setback() {
+    let nats = crate::support::Nats::cluster().await;
+    let world = World::with(Default::default(), nats, &named("erp")).await;
+    let a = story(&world);
+    (100..140).for_each(|number| update(&world, &a, number));
+    create(&world, 41);
+    answer(&world, 2);
+    let mut handoff = world.run();
+    arrived(&world, &[1, 11, 41]).await;
+    handoff.terminate().await;
+    rename(&world, "erp", "sap").await.success();
+
+    world.configure(&named("sap"));
+    let handoff = world.run();
+    create(&world, 42);
+    eventually("the new record", async || {
+        assert!(!handoff.log().contains("taken over"));
+        !tries(&world, 42).is_empty()
+    })
+    .await;
 }

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use super::{HospitalStore, MARKER, Stubs, case_key, is_marker};
 use crate::events::Blobs;
 use crate::format::{encode, to_json};
-use crate::nats::fenced_on;
+use crate::nats::{FencedWrites, fenced_on};
 use crate::{Error, Journal, Lease, Outage, Result};
 
 const CONCURRENT_REQUESTS: usize = 32;
@@ -31,6 +31,7 @@ pub struct HospitalShard {
     /// The marker's sequence. The marker is written only when the first event is parked, so that a
     /// hospital which is full can still be taken over.
     marker: OnceCell<u64>,
+    parks: FencedWrites,
     stubs: Stubs,
     /// The highest id that this owner knows of. A stream that has lost its end gives ids out again.
     last_id: AtomicU64,
@@ -50,6 +51,7 @@ impl HospitalShard {
             shard,
             lease: lease.clone(),
             marker: OnceCell::new(),
+            parks: FencedWrites::default(),
             stubs: Stubs::new(&journal.0.installation, route, shard),
             last_id: AtomicU64::new(0),
         };
@@ -168,11 +170,8 @@ impl HospitalShard {
         let headers = fenced_on(&self.subject(MARKER), marker);
         let stream = &self.store().stream;
         let last_id = self.last_id.load(Ordering::Relaxed);
-        let id = match stream.publish(subject, headers, encode(parked)?).await {
-            Ok(stored) => stored.sequence,
-            Err(Error::Conflict) => return Err(Error::Fenced),
-            Err(error) => return Err(error),
-        };
+        let write = stream.publish(subject, headers, encode(parked)?);
+        let id = self.parks.send(write).await?.sequence;
         if id <= last_id {
             stream.remove(id).await?;
             return Err(Outage::Shrunk(stream.name.clone()).into());

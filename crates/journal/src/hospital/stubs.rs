@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use crate::format::encode;
 use crate::installation::Installation;
 use crate::names::STATE;
-use crate::nats::{Bucket, fenced_on};
+use crate::nats::{Bucket, FencedWrites, fenced_on};
 use crate::{Error, Lease, Result};
 
 const MARKER: &str = "owner";
@@ -32,6 +32,7 @@ pub(crate) struct Stubs {
     /// The revision that writes are fenced on. A stub that an earlier owner sent, and that arrived
     /// after its event had been delivered, would bring that event back.
     marker: OnceCell<u64>,
+    writes: FencedWrites,
 }
 
 impl Stubs {
@@ -40,6 +41,7 @@ impl Stubs {
             state: installation.bucket(STATE),
             prefix: format!("{}.{shard}", route_prefix(route)),
             marker: OnceCell::new(),
+            writes: FencedWrites::default(),
         }
     }
 
@@ -55,14 +57,11 @@ impl Stubs {
             lease.check()?;
             let headers = fenced_on(&self.state.subject(&self.key(MARKER)), marker);
             let subject = self.state.subject(&self.key(id));
-            let stream = &self.state.stream;
-            match stream
-                .publish(subject, headers, encode(&parked.stub())?)
-                .await
-            {
-                Err(Error::Conflict) => Err(Error::Fenced),
-                stored => stored.map(drop),
-            }
+            let write = self
+                .state
+                .stream
+                .publish(subject, headers, encode(&parked.stub())?);
+            self.writes.send(write).await.map(drop)
         };
         unless_full(write.await)
     }

@@ -22,5 +22,5 @@ pub use consumer::ConsumerState;
 pub(crate) use consumer::{Consumer, durable_config, pull_limit};
 pub use publish::Published;
 pub use stream::StreamState;
-pub(crate) use stream::{Message, Stream, StreamInfo, fenced_on};
+pub(crate) use stream::{FencedWrites, Message, Stream, StreamInfo, fenced_on};
 pub use write_failures::WriteFailure;

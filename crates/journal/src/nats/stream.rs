@@ -285,6 +285,22 @@ impl Message {
     }
 }
 
+/// Writes that are all [fenced on](fenced_on) one subject. They go one at a time, since a cluster
+/// refuses such a write while it is storing another.
+#[derive(Default)]
+pub(crate) struct FencedWrites(tokio::sync::Mutex<()>);
+
+impl FencedWrites {
+    /// Fails with [`Error::Fenced`] if the fence does not hold.
+    pub async fn send(&self, write: impl Future<Output = Result<Stored>>) -> Result<Stored> {
+        let _turn = self.0.lock().await;
+        match write.await {
+            Err(Error::Conflict) => Err(Error::Fenced),
+            stored => stored,
+        }
+    }
+}
+
 /// Headers that make a write fail with [`Error::Conflict`] unless `sequence` is still the last on
 /// `subject`. This is how a program that has been replaced is kept from writing.
 pub(crate) fn fenced_on(subject: &str, sequence: u64) -> HeaderMap {

@@ -26,15 +26,16 @@ impl RouteStore {
             }
         }
         for (name, route) in config.enabled_routes() {
-            // The file is from before or after a rename. Under this name the route would begin afresh.
-            if records
-                .iter()
-                .any(|it| !it.removed && it.has_other_name(name))
-            {
+            let stored = self.get(name).await?;
+            let is_arriving =
+                |it: &RouteRecord| !it.removed && it.renaming_to.as_deref() == Some(name);
+            // The file is from after a rename, or from before one. Under this name the route would begin afresh.
+            if records.iter().any(is_arriving) || self.has_moved(stored.as_ref()).await? {
                 continue;
             }
-            let is_recorded = records.iter().any(|record| record.name == **name);
-            let record = self.record(name, route, is_recorded).await?;
+            let record = self
+                .record(name, route, stored.map(|it| it.generation))
+                .await?;
             self.consumers.create_at_start(&record).await?;
         }
         self.note_filters(config, &Self::filter_hashes(config))
@@ -149,8 +150,35 @@ impl RouteStore {
         Ok(())
     }
 
-    /// Makes a route's record, or adds sources to the one that it has.
-    async fn record(&self, name: &str, route: &Route, is_recorded: bool) -> Result<RouteRecord> {
+    /// Whether the record is that of a route which goes on under another name. It follows the records one
+    /// by one, since a listing can miss a route that is being renamed.
+    async fn has_moved(&self, record: Option<&RouteRecord>) -> Result<bool> {
+        let Some(mut record) = record.filter(|it| it.removed).cloned() else {
+            return Ok(false);
+        };
+        while record.removed
+            && let Some(name) = &record.renaming_to
+        {
+            let is_later = |next: &RouteRecord| {
+                next.id == record.id && next.former_names.len() > record.former_names.len()
+            };
+            match self.get(name).await?.filter(is_later) {
+                Some(next) => record = next,
+                None => break,
+            }
+        }
+        Ok(!record.removed)
+    }
+
+    /// Makes a route's record, or adds sources to the one that it has. `generation` is that of the record
+    /// as it was last read.
+    async fn record(
+        &self,
+        name: &str,
+        route: &Route,
+        generation: Option<u64>,
+    ) -> Result<RouteRecord> {
+        let is_recorded = generation.is_some();
         let last_sequence = self.events.usage().await?.last_sequence;
         // If the state bucket has been lost, the route's consumers still have its id and its place.
         let surviving_id = if is_recorded {
@@ -160,6 +188,8 @@ impl RouteStore {
         };
         let new = self.new_record(name, route, last_sequence);
         let updated = |stored: Option<&RouteRecord>| match stored {
+            // It has been removed just now, perhaps by a rename.
+            Some(removed) if removed.removed && Some(removed.generation) != generation => None,
             Some(removed) if removed.removed => Some(RouteRecord {
                 generation: removed.generation + 1,
                 ..new.clone()
@@ -170,7 +200,7 @@ impl RouteStore {
             None => Some(self.first_record(new.clone(), surviving_id.as_deref())),
         };
         let record = self.state.update(&key(name), updated).await?;
-        record.ok_or(Error::Conflict)
+        record.filter(|it| !it.removed).ok_or(Error::Conflict)
     }
 
     /// The record of a route that is added now, and starts where its configuration says.

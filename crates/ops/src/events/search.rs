@@ -261,7 +261,7 @@ async fn areas_of_record<'a>(
 ) -> Result<BTreeSet<Area<'a>>> {
     let mut areas = BTreeSet::new();
     for (name, settings) in &config.sources {
-        if !has_record_ids(settings) {
+        if !settings.has_record_ids() {
             continue;
         }
         let source = Some(&**name);
@@ -286,11 +286,6 @@ async fn areas_of_record<'a>(
         }
     }
     Ok(areas)
-}
-
-/// Whether a source's events can have a `recordId`.
-fn has_record_ids(source: &Source) -> bool {
-    source.capabilities().has_default_record_id || source.mapping.record_id.is_some()
 }
 
 /// The sequence keys that a record's events may have, the likeliest first. Empty if they may have
