@@ -86,6 +86,9 @@ impl RouteStore {
             })
         };
         let copy = async |entry: Message| {
+            if !state.is_current(&entry).await? {
+                return Ok(());
+            }
             let key = format!("memory.{new}.{}", &state.key_of(&entry)[prefix.len()..]);
             state.copy(&key, &entry, HeaderMap::new()).await
         };
@@ -98,6 +101,9 @@ impl RouteStore {
         let prefix = format!("{old}.");
         let is_wanted = |entry: &Message| cases.key_of(entry).starts_with(&prefix);
         let copy = async |mut entry: Message| {
+            if !cases.is_current(&entry).await? {
+                return Ok(());
+            }
             let mut case: Case = entry.decode()?;
             case.id = ids.get(&case.id).copied().unwrap_or(case.id);
             case.route = new.to_owned();
