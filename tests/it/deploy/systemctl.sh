@@ -9,7 +9,7 @@ start() (
   set -a
   # shellcheck source=/dev/null
   . "$(setting EnvironmentFile)"
-  $(setting ExecStart) >>"$ROOT/log" 2>&1 &
+  eval "exec $(setting ExecStart)" >>"$ROOT/log" 2>&1 &
   echo $! >"$ROOT/pid"
 )
 
