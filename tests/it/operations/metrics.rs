@@ -85,6 +85,8 @@ async fn all_that_the_alerts_the_dashboard_and_the_manual_name_is_served() {
         .reaches("cache_misses_total{lookup=\"self\"}", 1)
         .await;
     handoff.until("salesforce_deliveries_used", |_| true).await;
+    world.handoff(&["verify", "db"]).await.success();
+    handoff.until("mirror_differences", |_| true).await;
     let later = handoff.text().await;
 
     let read = |path: &str| fs::read_to_string(repository().join(path)).unwrap();
@@ -94,8 +96,9 @@ async fn all_that_the_alerts_the_dashboard_and_the_manual_name_is_served() {
         .collect();
     assert!(named.len() > 25, "{named:?}");
     for name in named {
-        // Only a REST reply tells the allocation.
-        let served = if name.contains("salesforce_") {
+        // Only a REST reply tells the allocation, and only a verification what differs.
+        let is_later = ["salesforce_", "mirror_differences", "mirror_verified"];
+        let served = if is_later.iter().any(|part| name.contains(part)) {
             &later
         } else {
             &at_start
