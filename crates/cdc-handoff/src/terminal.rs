@@ -62,11 +62,16 @@ pub fn table_within<const N: usize>(
 
 /// A label, and beside it wrapped text. Only the text is made printable.
 pub fn paragraph(width: u16, label: &str, text: &str) -> String {
-    let indent = label.chars().count() + 2;
+    wrap_after(width, &format!("{label}  "), text)
+}
+
+/// Wraps `text` into the room that `prefix` leaves, and indents its later lines as far.
+fn wrap_after(width: u16, prefix: &str, text: &str) -> String {
+    let indent = prefix.chars().count();
     let room = width.saturating_sub(indent as u16).max(20);
     let wrapped = table_within(room, [""], [[text.to_owned()]]);
     let indented = wrapped.replace('\n', &format!("\n{:indent$}", ""));
-    format!("{label}  {indented}")
+    format!("{prefix}{indented}")
 }
 
 /// Breaks the lines that are too long for the terminal between words, and keeps their indents.
@@ -77,9 +82,7 @@ pub fn wrapped(text: &str) -> String {
             return line.to_owned();
         }
         let indent = &line[..line.len() - line.trim_start().len()];
-        let room = width.saturating_sub(indent.len() as u16).max(20);
-        let lines = table_within(room, [""], [[line.to_owned()]]);
-        format!("{indent}{}", lines.replace('\n', &format!("\n{indent}")))
+        wrap_after(width, indent, line)
     };
     Vec::from_iter(text.lines().map(wrap)).join("\n")
 }

@@ -136,10 +136,9 @@ pub(crate) fn refuse_renaming(route: &RouteRecord) -> Result<()> {
 async fn is_copied(journal: &Journal, route: &RouteRecord, name: &str) -> Result<bool> {
     let old = &route.name;
     if old == name {
-        return Err(Error::new(
-            ErrorKind::BadRequest,
-            format!("route {old} has that name already"),
-        ));
+        return Err(Error::bad_request(format!(
+            "route {old} has that name already"
+        )));
     }
     for other in list(journal)
         .await?

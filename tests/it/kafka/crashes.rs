@@ -123,6 +123,24 @@ async fn a_worker_that_is_killed_before_its_ack_repeats_only_that_message_under_
     assert_each_once_in_order(first_copies(&messages), 100);
 }
 
+/// Copies the broker's data as it is now.
+async fn back_up(kafka: &Kafka) {
+    kafka.set_frozen(true);
+    let mut copy = Command::new("cp");
+    copy.arg("-R")
+        .args([kafka.file("data"), kafka.file("copy")]);
+    Process::run(&mut copy).await.success();
+    kafka.set_frozen(false);
+}
+
+/// Starts the broker again from that copy.
+async fn restore(kafka: &Kafka) {
+    kafka.kill();
+    fs::remove_dir_all(kafka.file("data")).unwrap();
+    fs::rename(kafka.file("copy"), kafka.file("data")).unwrap();
+    kafka.restart().await;
+}
+
 #[tokio::test]
 async fn a_rewind_leaves_no_old_value_on_top_of_a_newer_one() {
     let kafka = Kafka::start().await;
@@ -135,20 +153,12 @@ async fn a_rewind_leaves_no_old_value_on_top_of_a_newer_one() {
     let mut edge = world.edge();
     topic.has_no_lag("crm-feed").await;
     topic.send(of_one_key(1..2)).await;
-    kafka.set_frozen(true);
-    let mut copy = Command::new("cp");
-    copy.arg("-R")
-        .args([kafka.file("data"), kafka.file("copy")]);
-    Process::run(&mut copy).await.success();
-    kafka.set_frozen(false);
+    back_up(&kafka).await;
     topic.send(of_one_key(2..3)).await;
     assert_eq!(numbers(&world, 2).await, [1, 2]);
     edge.terminate().await;
 
-    kafka.kill();
-    fs::remove_dir_all(kafka.file("data")).unwrap();
-    fs::rename(kafka.file("copy"), kafka.file("data")).unwrap();
-    kafka.restart().await;
+    restore(&kafka).await;
     let _edge = world.edge();
     // The first message was never journaled, and would otherwise be the key's last.
     let numbers = numbers(&world, 4).await;
@@ -167,21 +177,13 @@ async fn a_broker_that_is_restored_from_an_older_copy_is_read_again_without_repe
     ));
     let send = async |topic: &Topic, numbers| topic.send(numbered(numbers)).await;
     tokio::join!(send(&shorter, 0..3), send(&longer, 100..103));
-    kafka.set_frozen(true);
-    let mut copy = Command::new("cp");
-    copy.arg("-R")
-        .args([kafka.file("data"), kafka.file("copy")]);
-    Process::run(&mut copy).await.success();
-    kafka.set_frozen(false);
+    back_up(&kafka).await;
     tokio::join!(send(&shorter, 3..6), send(&longer, 103..106));
     let mut edge = world.edge();
     numbers(&world, 12).await;
     edge.terminate().await;
 
-    kafka.kill();
-    fs::remove_dir_all(kafka.file("data")).unwrap();
-    fs::rename(kafka.file("copy"), kafka.file("data")).unwrap();
-    kafka.restart().await;
+    restore(&kafka).await;
     tokio::join!(send(&shorter, 6..7), send(&longer, 106..111));
     let _edge = world.edge();
     shorter.has_no_lag("crm-shorter").await;
