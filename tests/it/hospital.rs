@@ -1,6 +1,7 @@
 //! One bad record costs one record. Each change sets `NumberOfEmployees`, by which these tests know it.
 
 mod bulk;
+mod catching_up;
 mod commands;
 mod crashes;
 mod evidence;

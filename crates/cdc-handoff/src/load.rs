@@ -55,7 +55,7 @@ fn config_file(common: &Common) -> Result<Vec<u8>> {
     file(&common.config)
 }
 
-/// The same, or else what can be read of a file that has a mistake.
+/// Reads the configuration, or else what can be read of a file that has a mistake.
 fn config_despite_mistakes(common: &Common) -> Result<Arc<Config>> {
     let bytes = config_file(common)?;
     let path = &common.config;

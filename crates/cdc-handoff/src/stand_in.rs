@@ -12,6 +12,8 @@ use crate::own_server::{self, OwnServer};
 use crate::{Exit, Result};
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// While somebody else runs the server, which for a console can be days.
+const STAND_BY_FOR: Duration = Duration::from_millis(500);
 /// After a crash, a server reads all of its store before it listens.
 const START_WITHIN: Duration = Duration::from_secs(300);
 
@@ -56,7 +58,7 @@ async fn stand_by(data_dir: DataDir, stop: CancellationToken) -> Result<()> {
     while !stop.is_cancelled() {
         let borrowed = OwnServer::borrow(&data_dir);
         let Some(server) = borrowed.map_err(|error| failed(error.to_string()))? else {
-            stop.run_until_cancelled(sleep(LOOK_EVERY)).await;
+            stop.run_until_cancelled(sleep(STAND_BY_FOR)).await;
             continue;
         };
         own_server::installed_version().await?;

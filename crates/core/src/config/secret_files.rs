@@ -18,16 +18,9 @@ type Digests = BTreeMap<PathBuf, Option<[u8; 32]>>;
 /// The files that this program has used, and that no [`SecretFiles`] has taken over yet.
 static NEWLY_USED: Mutex<Digests> = Mutex::new(Digests::new());
 
-/// Call it before reading the file, so that a change in between is not missed.
-pub(super) fn note_use(path: &Path) {
-    lock(&NEWLY_USED)
-        .entry(path.to_owned())
-        .or_insert_with(|| digest(path));
-}
-
 /// The value of `${file:PATH}`: the file's text, without the line breaks at its end.
 pub(super) fn value(path: &Path) -> Result<String, String> {
-    note_use(path);
+    SecretFiles::follow(path);
     let name = path.display();
     let bytes = read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     match encoding_rs::UTF_8.decode(&bytes) {
@@ -61,9 +54,11 @@ pub struct SecretFiles {
 }
 
 impl SecretFiles {
-    /// Follows a file that no setting names by itself. Call it before reading the file.
+    /// Call it before reading the file, so that a change in between is not missed.
     pub fn follow(path: &Path) {
-        note_use(path);
+        lock(&NEWLY_USED)
+            .entry(path.to_owned())
+            .or_insert_with(|| digest(path));
     }
 
     /// Reads the files, and gives one that has changed. Each change is reported once, and only when

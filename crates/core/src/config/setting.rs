@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Host, Url};
 
-use super::{ConfigError, Located, Place, secret_files};
+use super::{ConfigError, Located, Place, SecretFiles, secret_files};
 
 /// Text in which `${NAME}` is an environment variable, `${file:PATH}` is a file's text, and `$${` is a plain `${`.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -98,7 +98,7 @@ impl Setting {
         &self,
         read: impl FnOnce(PathBuf) -> std::io::Result<T>,
     ) -> Result<T, ConfigError> {
-        secret_files::note_use(&self.path()?);
+        SecretFiles::follow(&self.path()?);
         self.unwatched_file(read)
     }
 

@@ -14,6 +14,7 @@ use super::case::Case;
 use super::hold::{Hold, Holds};
 use super::parked::Parked;
 use super::request::Verb;
+use super::schedule::{Occasion, Schedule, Turn};
 use super::state::{Policy, State};
 use crate::timing::scaled;
 use crate::{Envelope, keys};
@@ -100,6 +101,7 @@ struct CaseSummary {
     due: Option<Timestamp>,
     may_collapse: bool,
     refetches: bool,
+    is_requested: bool,
     collapse_asked: bool,
     /// A hash of the key of the event that is sent in the parked one's place.
     replacement: Option<u64>,
@@ -113,14 +115,6 @@ struct Queue {
     events: VecDeque<(Place, EventSummary)>,
     /// Its entry in the schedule.
     turn: Option<Turn>,
-}
-
-/// When a key's first event is due. Turns sort in the order in which they are taken.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Turn {
-    due: Timestamp,
-    id: u64,
-    collapse: bool,
 }
 
 impl Queue {
@@ -154,8 +148,8 @@ pub struct ParkedIndex {
     earlier_journals: Vec<String>,
     /// By sequence key.
     queues: HashMap<Arc<str>, Queue>,
-    /// The keys that have something to send. Whatever can move a key's turn must reschedule it.
-    schedule: BTreeMap<Turn, Arc<str>>,
+    /// Whatever can move a key's turn must reschedule it.
+    schedule: Schedule,
     /// Each event's key and place, by id.
     places: HashMap<u64, (Arc<str>, Place)>,
     cases: HashMap<u64, CaseSummary>,
@@ -175,7 +169,7 @@ impl ParkedIndex {
             journal_id: journal_id.to_owned(),
             earlier_journals: Vec::new(),
             queues: HashMap::new(),
-            schedule: BTreeMap::new(),
+            schedule: Schedule::default(),
             places: HashMap::new(),
             cases: HashMap::new(),
             chores: BTreeMap::new(),
@@ -222,6 +216,12 @@ impl ParkedIndex {
     /// Whether a new event of this key has to wait behind others.
     pub fn holds(&self, key: &str) -> bool {
         self.waiting(key).next().is_some()
+    }
+
+    /// Whether nothing holds this key any more but its own parked events, which are leaving.
+    pub fn is_catching_up(&self, key: &str) -> bool {
+        let turn = self.queues.get(key).and_then(|queue| queue.turn);
+        turn.is_some_and(|turn| turn.occasion == Occasion::Release && turn.due <= Timestamp::now())
     }
 
     /// Whether this entry of the journal is parked, so that it need not be parked again.
@@ -414,6 +414,7 @@ impl ParkedIndex {
                 .replacement
                 .as_ref()
                 .is_some_and(|replacement| replacement.refetch),
+            is_requested: request.is_some(),
             collapse_asked: request.is_some_and(|request| request.verb == Verb::Collapse),
             replacement: case
                 .replacement
@@ -449,21 +450,18 @@ impl ParkedIndex {
             .map(|(id, chore)| (*id, *chore))
     }
 
-    /// The event that is due first. Ask only when there is no chore.
-    ///
-    /// Events that only waited go before retries, so that a mended key catches up even while
-    /// thousands of others keep failing.
-    pub fn next_due(&self) -> Option<DueEvent> {
+    /// The event to send now, or else the one that is due first. Ask only when there is no chore.
+    /// `requests_first` puts operators' requests before the other events that are due.
+    pub fn next_due(&self, now: Timestamp, requests_first: bool) -> Option<DueEvent> {
         let is_idle =
             |key: &str| self.in_flight.is_empty() || !self.in_flight.contains(&key_hash(key));
-        let (&Turn { due, id, collapse }, key) =
-            self.schedule.iter().find(|(_, key)| is_idle(key))?;
+        let (turn, key) = self.schedule.next(now, requests_first, is_idle)?;
         Some(DueEvent {
-            due,
+            due: turn.due,
             key: key.to_string(),
-            id,
-            has_case: self.has_case(id),
-            collapse,
+            id: turn.id,
+            has_case: self.has_case(turn.id),
+            collapse: turn.collapse,
         })
     }
 
@@ -489,7 +487,13 @@ impl ParkedIndex {
     /// `None` if the key has nothing to send until somebody acts.
     fn turn_of(&self, key: &str) -> Option<Turn> {
         let (id, event) = self.waiting(key).next()?;
-        let (due, sent_as) = match self.cases.get(&id) {
+        let case = self.cases.get(&id);
+        let occasion = match case {
+            Some(case) if case.is_requested => Occasion::Request,
+            None if event.failed_at.is_none() => Occasion::Release,
+            _ => Occasion::Retry,
+        };
+        let (due, sent_as) = match case {
             None => {
                 let after_failure = event
                     .failed_at
@@ -506,6 +510,7 @@ impl ParkedIndex {
             due: due.max(self.holds.allow_from(key, sent_as)),
             id,
             collapse: sent_as.is_none(),
+            occasion,
         })
     }
 

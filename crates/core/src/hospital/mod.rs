@@ -9,6 +9,7 @@ mod model;
 mod note;
 mod parked;
 mod request;
+mod schedule;
 mod state;
 
 pub use audit::{Action, Entry, Resolution};

@@ -159,10 +159,15 @@ impl Model {
     /// One step of the owner. Says whether there was anything to do.
     fn work(&mut self) -> bool {
         let Self { rules, now, .. } = *self;
-        let scheduled = self.index.next_due();
+        let requests_first = self.random.bool();
+        let scheduled = self.index.next_due(now, requests_first);
         // This works out every key's turn afresh.
         self.index.expire_holds(now);
-        assert_eq!(scheduled, self.index.next_due(), "a turn was out of date");
+        assert_eq!(
+            scheduled,
+            self.index.next_due(now, requests_first),
+            "a turn was out of date"
+        );
         if let Some((id, chore)) = self.index.next_chore() {
             let setback = self.parked[&id].setback.clone();
             match chore {
@@ -175,7 +180,7 @@ impl Model {
             }
             return true;
         }
-        let Some(next) = self.index.next_due() else {
+        let Some(next) = scheduled else {
             return false;
         };
         self.now = self.now.max(next.due);

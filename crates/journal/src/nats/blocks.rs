@@ -60,8 +60,21 @@ impl Bucket {
             .await
     }
 
+    /// Acts on each `wanted` entry that the leader has. A replica may have missed a removal.
+    pub async fn for_each_current_entry<Action: Future<Output = Result<()>>>(
+        &self,
+        wanted: impl Fn(&Message) -> bool,
+        act: impl Fn(Message) -> Action,
+    ) -> Result<()> {
+        let if_current = async |entry: Message| match self.stream.last(&entry.subject).await? {
+            Some(last) if last.sequence == entry.sequence => act(entry).await,
+            _ => Ok(()),
+        };
+        self.for_each_entry(wanted, if_current).await
+    }
+
     /// Acts on each `wanted` entry that was stored before the call, on many at a time.
-    pub async fn for_each_entry<Action: Future<Output = Result<()>>>(
+    async fn for_each_entry<Action: Future<Output = Result<()>>>(
         &self,
         wanted: impl Fn(&Message) -> bool,
         act: impl Fn(Message) -> Action,

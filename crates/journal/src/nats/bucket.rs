@@ -115,12 +115,6 @@ impl Bucket {
         Ok(())
     }
 
-    /// Whether the leader still has an entry that a scan has found. A replica may have missed its removal.
-    pub async fn is_current(&self, entry: &Message) -> Result<bool> {
-        let last = self.stream.last(&entry.subject).await?;
-        Ok(last.is_some_and(|last| last.sequence == entry.sequence))
-    }
-
     /// Writes an entry's value under `key`, to expire when the entry would.
     pub async fn copy(&self, key: &str, entry: &Message, mut headers: HeaderMap) -> Result<()> {
         if let Some(ttl) = entry.ttl {

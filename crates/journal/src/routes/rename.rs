@@ -86,13 +86,10 @@ impl RouteStore {
             })
         };
         let copy = async |entry: Message| {
-            if !state.is_current(&entry).await? {
-                return Ok(());
-            }
             let key = format!("memory.{new}.{}", &state.key_of(&entry)[prefix.len()..]);
             state.copy(&key, &entry, HeaderMap::new()).await
         };
-        state.for_each_entry(is_wanted, copy).await
+        state.for_each_current_entry(is_wanted, copy).await
     }
 
     /// Leaves in `ids` only those of cases.
@@ -101,9 +98,6 @@ impl RouteStore {
         let prefix = format!("{old}.");
         let is_wanted = |entry: &Message| cases.key_of(entry).starts_with(&prefix);
         let copy = async |mut entry: Message| {
-            if !cases.is_current(&entry).await? {
-                return Ok(());
-            }
             let mut case: Case = entry.decode()?;
             case.id = ids.get(&case.id).copied().unwrap_or(case.id);
             case.route = new.to_owned();
@@ -112,7 +106,7 @@ impl RouteStore {
                 .copy(&CaseKey::of(&case).to_string(), &entry, HeaderMap::new())
                 .await
         };
-        cases.for_each_entry(is_wanted, copy).await?;
+        cases.for_each_current_entry(is_wanted, copy).await?;
         let keys = cases.keys(&format!("{prefix}>")).await?;
         let keys = keys.iter().filter_map(|key| CaseKey::in_subject(key));
         *ids = keys

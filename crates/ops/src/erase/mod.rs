@@ -124,8 +124,8 @@ impl<'a> Erase<'a> {
             if is_unlinked && !case.state.is_closed() && case.change_type != ChangeType::Delete {
                 return Err(Error::conflict(format!(
                     "the target of route {} has taken the event of case {}, which is not finished, so \
-                 the deletion could miss that record. Nothing was erased. Let the case finish, or \
-                 discard it and remove the record from the target yourself",
+                     the deletion could miss that record. Nothing was erased. Let the case finish, or \
+                     discard it and remove the record from the target yourself",
                     case.route, case.id
                 )));
             }
@@ -218,9 +218,10 @@ impl<'a> Erase<'a> {
                 |found: &FoundMemory| found.place == place && is_live_link(&found.memory);
             if !self.holdings.memories.iter().any(is_listed) {
                 self.receipt.unfinished.push(format!(
-                "the deletion of {} may yet be captured with enriched fields, until its sources have been read past the erasure",
-                self.receipt.records[place].id
-            ));
+                    "the deletion of {} may yet be captured with enriched fields, until its sources \
+                     have been read past the erasure",
+                    self.receipt.records[place].id
+                ));
             }
         }
     }

@@ -47,6 +47,15 @@ impl Handler<'_> {
         if self.needs_nothing(&event) || was_parked {
             return Ok(Handled::Finished);
         }
+        let is_catching_up = || session.index().is_catching_up(&event.envelope.sequence_key);
+        if is_catching_up() {
+            let paced = self
+                .stop
+                .run_until_cancelled(session.pacing.wait(is_catching_up));
+            if Box::pin(paced).await.is_none() {
+                return Ok(Handled::Interrupted);
+            }
+        }
         let Some(mut outgoing) = self.outgoing(&event).await? else {
             return Ok(Handled::Finished);
         };

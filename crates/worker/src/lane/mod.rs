@@ -10,6 +10,7 @@ mod flow;
 mod handler;
 mod key_changes;
 mod notes;
+mod pacing;
 mod parked_events;
 mod report;
 mod restore;

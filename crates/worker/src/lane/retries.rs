@@ -35,6 +35,8 @@ pub(super) struct Retries<'a> {
     unstored_answers: HashMap<String, Progress>,
     /// By id, what is known of the failures that no case has recorded yet.
     evidence: HashMap<u64, Evidence>,
+    /// Operators' requests get every other turn, so that neither they nor the rest wait for long.
+    requests_first: bool,
 }
 
 impl<'a> Retries<'a> {
@@ -45,6 +47,7 @@ impl<'a> Retries<'a> {
             revision,
             unstored_answers: HashMap::new(),
             evidence: HashMap::new(),
+            requests_first: true,
         }
     }
 
@@ -97,7 +100,7 @@ impl<'a> Retries<'a> {
         }
         let next = session
             .index()
-            .next_due()
+            .next_due(Timestamp::now(), self.requests_first)
             .filter(|_| !session.lane.record.paused);
         let Some(event) = next else {
             return Ok(Some(Duration::MAX));
@@ -112,6 +115,7 @@ impl<'a> Retries<'a> {
         let Ok(permit) = session.lane.route.breaker.try_admit(Sender::Hospital) else {
             return Ok(Some(Duration::MAX));
         };
+        self.requests_first = !self.requests_first;
         session.index().set_sending(Some(event.id));
         self.send(&event, permit).await?;
         session.index().set_sending(None);
@@ -254,7 +258,9 @@ impl<'a> Retries<'a> {
                 if due.has_case {
                     events.resolve(&case, resolution).await?;
                 }
-                return events.remove(due.id).await;
+                events.remove(due.id).await?;
+                self.session.pacing.note_release();
+                return Ok(());
             }
         };
         if ruling != Ruling::Case {

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Lane;
 use super::notes::Notes;
+use super::pacing::Pacing;
 use super::restore::restore_lost_events;
 use super::retry_reporter::keep_trying;
 use crate::holds::Holder;
@@ -35,6 +36,7 @@ pub(super) struct Session<'a> {
     failed_requests: Mutex<HashMap<u64, Box<FailedRequest>>>,
     /// Wakes the retry loop when something has been parked for it.
     pub index_changed: Notify,
+    pub pacing: Pacing,
     /// Asks both loops to finish what they have in flight, and end.
     pub end: CancellationToken,
 }
@@ -71,6 +73,7 @@ impl<'a> Session<'a> {
             holder,
             failed_requests: Mutex::default(),
             index_changed: Notify::new(),
+            pacing: Pacing::default(),
             end,
         };
         let (revision, erased) = session.load().await?;
