@@ -76,6 +76,16 @@ impl ConsumerStore {
         self.consumer(route, shard).state().await
     }
 
+    /// `None` if the route's consumer of this shard is missing, or not yet placed.
+    pub(crate) async fn placed(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+    ) -> Result<Option<ConsumerState>> {
+        let state = self.state(&route.name, shard).await?;
+        Ok(state.filter(|state| is_placed_for(state, route)))
+    }
+
     /// Makes a consumer deliver from a sequence, or else from its first unacknowledged event.
     pub async fn reset(&self, route: &str, shard: u32, from: Option<u64>) -> Result<()> {
         self.consumer(route, shard).reset(from).await

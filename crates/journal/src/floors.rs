@@ -16,10 +16,13 @@ pub(crate) struct Floors {
     state: Bucket,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Recorded {
     route_id: String,
     journal_id: String,
+    /// How often the route had been renamed. It may come back to a name.
+    #[serde(default)]
+    renames: usize,
     floors: Vec<u64>,
 }
 
@@ -43,13 +46,20 @@ impl Floors {
         }
     }
 
+    /// It does nothing for a `route` that was read before its last rename.
     pub async fn put(&self, route: &RouteRecord, floors: Vec<u64>) -> Result<()> {
         let recorded = Recorded {
             route_id: route.id.clone(),
             journal_id: self.installation.journal_id.clone(),
+            renames: route.former_names.len(),
             floors,
         };
-        self.state.put(&key(&route.name), &recorded).await
+        let is_newer =
+            |stored: &Recorded| stored.route_id == route.id && stored.renames > recorded.renames;
+        let replace =
+            |stored: Option<&Recorded>| (!stored.is_some_and(is_newer)).then(|| recorded.clone());
+        self.state.update(&key(&route.name), replace).await?;
+        Ok(())
     }
 
     pub async fn erase(&self, route: &str) -> Result<()> {

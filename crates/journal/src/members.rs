@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::installation::Installation;
 use crate::names::LEASES;
 use crate::nats::{Bucket, Entry};
-use crate::{LEASE, Problem, Result, RouteRecord};
+use crate::{LEASE, LeaseStore, Problem, Result, RouteRecord};
 
 /// How often a program announces itself when it has no news. Each time costs the server a sync.
 pub const ANNOUNCE_EVERY: Duration = Duration::from_secs(3);
@@ -134,12 +134,14 @@ impl Roster {
 /// died stays in the list for that long. Being listed gives no right to anything: leases do that.
 pub struct MemberStore {
     bucket: Bucket,
+    leases: LeaseStore,
 }
 
 impl MemberStore {
     pub(crate) fn new(installation: &Installation) -> Self {
         Self {
             bucket: installation.bucket(LEASES),
+            leases: LeaseStore::new(installation),
         }
     }
 
@@ -188,14 +190,20 @@ impl MemberStore {
         Ok(members)
     }
 
-    /// A worker that still runs an earlier generation of the route, if there is one.
-    pub async fn lagging_worker(&self, route: &RouteRecord) -> Result<Option<Member>> {
+    /// Names a worker that may still run an earlier generation of the route, if there is one.
+    pub async fn lagging_worker(&self, route: &RouteRecord) -> Result<Option<String>> {
         let lags = |worker: &Member| {
             let running = worker.routes.get(&route.name);
             running.is_some_and(|running| running.generation < route.generation)
         };
         let workers = self.list(Role::Worker).await?;
-        Ok(workers.into_iter().find(lags))
+        if let Some(Member { pid, host, .. }) = workers.iter().find(|worker| lags(worker)) {
+            return Ok(Some(format!("worker {pid} on {host}")));
+        }
+        // A worker leaves the list before it has finished its deliveries.
+        let is_unlisted = |id: &String| workers.iter().all(|worker| worker.id != *id);
+        let has_unlisted = self.leases.session_owners().await?.iter().any(is_unlisted);
+        Ok(has_unlisted.then(|| "a worker that is stopping".to_owned()))
     }
 
     /// Whether every running program has this [`Member::mirrored_hash`].

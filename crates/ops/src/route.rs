@@ -103,16 +103,18 @@ async fn rename_alone(journal: &Journal, old: &str, name: &str) -> Result<BTreeM
         )));
     }
     let mut ids = BTreeMap::new();
+    drop_unfinished_copy(journal, route).await?;
     if !is_copied(journal, route, name).await? {
-        drop_unfinished_copy(journal, route).await?;
         change(journal, route, |route| {
             route.renaming_to = Some(name.to_owned())
         })
         .await?;
         // A program may have begun a route of that name meanwhile.
-        if let Err(refusal) = is_copied(journal, route, name).await {
-            change(journal, route, |route| route.renaming_to = None).await?;
-            return Err(refusal);
+        if let Err(error) = is_copied(journal, route, name).await {
+            if error.kind() == ErrorKind::Conflict {
+                change(journal, route, |route| route.renaming_to = None).await?;
+            }
+            return Err(error);
         }
         let stopped = find(journal, &route.name).await?;
         ids = journal.routes().copy(&stopped, name).await?;
@@ -172,10 +174,8 @@ async fn is_copied(journal: &Journal, route: &RouteRecord, name: &str) -> Result
 
 /// Deletes what a rename that was cut short has stored for a route that does not exist.
 async fn drop_unfinished_copy(journal: &Journal, route: &RouteRecord) -> Result<()> {
-    if let Some(name) = &route.renaming_to
-        && list(journal).await?.iter().all(|other| other.name != *name)
-    {
-        journal.routes().erase(name).await?;
+    if let Some(name) = &route.renaming_to {
+        journal.routes().clear_name(route, name).await?;
     }
     Ok(())
 }
@@ -202,8 +202,7 @@ pub(crate) async fn change(
     while let Some(worker) = journal.members().lagging_worker(&changed).await? {
         if Instant::now() > deadline {
             return Err(Error::unavailable(format!(
-                "the change is stored, but worker {} on {} has not acted on it yet",
-                worker.pid, worker.host
+                "the change is stored, but {worker} has not acted on it yet"
             )));
         }
         sleep(POLL_EVERY).await;

@@ -232,3 +232,58 @@ async fn on_a_cluster_the_next_owner_writes_the_missing_stubs_without_a_setback(
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_rename_waits_for_a_worker_that_is_stopping() {
+    let world = World::new(&named("erp")).await;
+    let slowly = Duration::from_secs(3);
+    let answer = move |_: &Received| Reply::ok().json(json!({"id": "X7"})).after(slowly);
+    world.receiver.respond(answer);
+    let _edge = world.edge();
+    let mut worker = world.worker();
+    create(&world, 1);
+    eventually("the call", async || !tries(&world, 1).is_empty()).await;
+    let (_, renamed) = tokio::join!(worker.terminate(), rename(&world, "erp", "sap"));
+    renamed.success();
+
+    self::answer(&world, 0);
+    world.configure(&named("sap"));
+    let _worker = world.worker();
+    create(&world, 2);
+    arrived(&world, &[1, 2]).await;
+}
+
+/// The command is killed while one of its requests is on its way. That request arrives after a
+/// second command has done the work.
+async fn survives_a_late_request(is_late: impl FnMut(&str) -> bool + Send + 'static) {
+    let world = World::new(&named("erp")).await.with_short_timers();
+    story(&world);
+    answer(&world, 2);
+    let mut handoff = world.run();
+    cases(&world, "permanent_error", 1).await;
+    arrived(&world, &[1, 11]).await;
+    handoff.terminate().await;
+
+    let proxy = Proxy::start(&world.nats, is_late).await;
+    world.configure(&through(&proxy, &named("erp")));
+    let arguments = ["route", "rename", "erp", "sap"];
+    let mut first = Process::spawn(world.command("handoff").args(arguments));
+    eventually("the request", async || proxy.is_holding()).await;
+    first.kill();
+    world.configure(&named("erp"));
+    rename(&world, "erp", "sap").await.success();
+    proxy.release();
+    proxy.drained().await;
+
+    assert_eq!((list(&world, "").await.len(), parked(&world).await), (1, 2));
+}
+
+#[tokio::test]
+async fn a_request_of_an_earlier_rename_that_comes_late_changes_nothing() {
+    tokio::join!(
+        survives_a_late_request(|subject| subject.ends_with("PURGE.crm-hospital")),
+        survives_a_late_request(|subject| {
+            subject.starts_with("crm.hospital.sap.") && !subject.ends_with(".owner")
+        }),
+    );
+}

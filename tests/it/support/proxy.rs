@@ -68,6 +68,12 @@ impl Proxy {
         self.shared.released.cancel();
     }
 
+    /// Waits until both ends have closed every connection, and so until the server has read all.
+    pub async fn drained(&self) {
+        let connections = std::mem::take(&mut *self.shared.connections.lock().unwrap());
+        connections.join_all().await;
+    }
+
     /// Breaks the connections that are open now.
     pub async fn cut(&self) {
         let mut connections = std::mem::take(&mut *self.shared.connections.lock().unwrap());

@@ -35,8 +35,10 @@ impl Holds {
         is_new
     }
 
-    pub fn expire(&mut self, now: Timestamp) {
-        self.0.retain(|_, hold| now < hold.until);
+    /// Gives the keys whose holds have ended.
+    pub fn expire(&mut self, now: Timestamp) -> Vec<String> {
+        let ended = self.0.extract_if(|_, hold| hold.until <= now);
+        ended.map(|(key, _)| key).collect()
     }
 
     /// Whether an event from the journal has to wait for an earlier call.

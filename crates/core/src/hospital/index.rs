@@ -1,7 +1,7 @@
 //! What one lane has in the hospital, and what its owner should do next.
 //!
-//! This is only an index. If it is built afresh from the stored events and cases, it gives the same
-//! next step, wherever a crash left them.
+//! This is only an index. If it is built afresh from the stored events and cases, it gives each key
+//! the same next step, wherever a crash left them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -115,6 +115,7 @@ struct Queue {
     events: VecDeque<(Place, EventSummary)>,
     /// Its entry in the schedule.
     turn: Option<Turn>,
+    last_served: u64,
 }
 
 impl Queue {
@@ -160,6 +161,8 @@ pub struct ParkedIndex {
     in_flight: HashSet<u64>,
     /// The parked event that is being sent now.
     sending: Option<u64>,
+    /// How many events have left.
+    removed: u64,
 }
 
 impl ParkedIndex {
@@ -177,6 +180,7 @@ impl ParkedIndex {
             target: TargetHistory::default(),
             in_flight: HashSet::new(),
             sending: None,
+            removed: 0,
         }
     }
 
@@ -218,10 +222,20 @@ impl ParkedIndex {
         self.waiting(key).next().is_some()
     }
 
-    /// Whether nothing holds this key any more but its own parked events, which are leaving.
-    pub fn is_catching_up(&self, key: &str) -> bool {
-        let turn = self.queues.get(key).and_then(|queue| queue.turn);
-        turn.is_some_and(|turn| turn.occasion == Occasion::Release && turn.due <= Timestamp::now())
+    /// Whether this entry of the journal would be parked behind events that are simply leaving. A
+    /// replayed entry belongs in front of them, and must get there before they leave.
+    pub fn is_catching_up(&self, key: &str, sequence: u64) -> bool {
+        let Some(queue) = self.queues.get(key) else {
+            return false;
+        };
+        let is_leaving = |turn: Turn| {
+            turn.occasion == Occasion::Release
+                && turn.due <= Timestamp::now()
+                && !self.chores.contains_key(&turn.id)
+        };
+        let is_older =
+            |(last, _): &(Place, _)| (last.journal, last.sequence) < (CURRENT_JOURNAL, sequence);
+        queue.turn.is_some_and(is_leaving) && queue.events.back().is_some_and(is_older)
     }
 
     /// Whether this entry of the journal is parked, so that it need not be parked again.
@@ -306,8 +320,9 @@ impl ParkedIndex {
     }
 
     pub fn expire_holds(&mut self, now: Timestamp) {
-        self.holds.expire(now);
-        self.reschedule_all();
+        for key in self.holds.expire(now) {
+            self.reschedule(&key);
+        }
     }
 
     /// Takes note of how the target is doing, which may show cases to have been no fault of their own.
@@ -373,6 +388,7 @@ impl ParkedIndex {
         let queue = self.queues.entry(key.clone()).or_insert_with(|| Queue {
             events: VecDeque::with_capacity(1),
             turn: None,
+            last_served: self.removed,
         });
         queue.events.insert(queue.position(place), (place, event));
         self.reschedule(&key);
@@ -436,6 +452,8 @@ impl ParkedIndex {
             return;
         };
         queue.events.remove(queue.position(place));
+        self.removed += 1;
+        queue.last_served = self.removed;
         let is_empty = queue.events.is_empty();
         self.reschedule(&key);
         if is_empty {
@@ -478,7 +496,7 @@ impl ParkedIndex {
         }
     }
 
-    fn reschedule_all(&mut self) {
+    pub(super) fn reschedule_all(&mut self) {
         for key in Vec::from_iter(self.queues.keys().cloned()) {
             self.reschedule(&key);
         }
@@ -508,6 +526,7 @@ impl ParkedIndex {
         };
         Some(Turn {
             due: due.max(self.holds.allow_from(key, sent_as)),
+            last_served: self.queues.get(key)?.last_served,
             id,
             collapse: sent_as.is_none(),
             occasion,

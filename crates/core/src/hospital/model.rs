@@ -161,8 +161,7 @@ impl Model {
         let Self { rules, now, .. } = *self;
         let requests_first = self.random.bool();
         let scheduled = self.index.next_due(now, requests_first);
-        // This works out every key's turn afresh.
-        self.index.expire_holds(now);
+        self.index.reschedule_all();
         assert_eq!(
             scheduled,
             self.index.next_due(now, requests_first),
@@ -329,4 +328,24 @@ fn retries_are_spent_only_while_the_clock_runs() {
         case.set_back(failed(), model.rules, true, model.now);
     }
     assert_eq!((case.state, case.next_attempt), (State::ManualReview, None));
+}
+
+#[test]
+fn only_an_event_that_would_follow_leaving_events_is_paced() {
+    let mut index = ParkedIndex::new(Policy::Block, "");
+    let mut envelope = Envelope::new("event".into(), "s", "t", "Account", ChangeType::Update);
+    envelope.sequence_key = "key".into();
+    index.park(1, &Parked::new("", 100, envelope.clone()));
+    assert!(index.is_catching_up("key", 101));
+    assert!(!index.is_catching_up("key", 5), "a replay must not wait");
+    assert!(!index.is_catching_up("other", 101));
+
+    let mut failed = Parked::new("", 50, envelope);
+    failed.setback = Some(Setback::Failed {
+        stage: Stage::Target,
+        failure: Failure::permanent("400"),
+        progress: None,
+    });
+    index.park(2, &failed);
+    assert!(!index.is_catching_up("key", 101));
 }

@@ -19,6 +19,8 @@ pub(super) enum Occasion {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn {
     pub due: Timestamp,
+    /// Rises each time that one of the key's events leaves, so that keys take turns.
+    pub last_served: u64,
     pub id: u64,
     pub collapse: bool,
     pub occasion: Occasion,

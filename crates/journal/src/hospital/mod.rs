@@ -269,7 +269,7 @@ impl HospitalStore {
     pub(crate) async fn erase(&self, route: &str) -> Result<()> {
         stubs::erase(&self.installation.bucket(STATE), route).await?;
         let filter = self.installation.names.hospital(route, None, "*");
-        self.stream.purge(&filter, None).await?;
+        self.stream.purge_present(&filter).await?;
         self.cases.remove(&format!("{route}.>")).await
     }
 

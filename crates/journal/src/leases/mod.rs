@@ -45,11 +45,8 @@ impl LeaseStore {
 
     /// Ends the leases of a program that is known to be dead, and with its session its shards'.
     pub async fn revoke(&self, owner: &str) -> Result<()> {
-        let sessions = self.bucket.keys("shard.*").await?;
-        let sessions = sessions
-            .iter()
-            .filter(|key| key.starts_with(shards::SESSION));
-        for key in sessions.map(String::as_str).chain([EDGE]) {
+        let sessions = self.session_keys().await?;
+        for key in sessions.iter().map(String::as_str).chain([EDGE]) {
             let entry = self.bucket.entry::<LeaseValue>(key).await?;
             if entry.value.is_some_and(|holder| holder.owner == owner) {
                 self.bucket.remove_through(key, entry.revision).await?;

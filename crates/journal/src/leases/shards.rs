@@ -9,7 +9,7 @@ use super::{Lease, LeaseStore};
 use crate::{Error, Result};
 
 /// How a session's key begins.
-pub(super) const SESSION: &str = "shard.session-";
+const SESSION: &str = "shard.session-";
 /// JetStream's error code for a message with an expiry, in a stream that allows none.
 const NO_MESSAGE_TTL: u64 = 10166;
 
@@ -19,6 +19,22 @@ impl LeaseStore {
         let key = format!("{SESSION}{}", keys::random_id());
         let session = Lease::acquire(&self.bucket, &key, owner).await?;
         session.ok_or(Error::Conflict)
+    }
+
+    pub(super) async fn session_keys(&self) -> Result<Vec<String>> {
+        let mut keys = self.bucket.keys("shard.*").await?;
+        keys.retain(|key| key.starts_with(SESSION));
+        Ok(keys)
+    }
+
+    /// The ids of the workers that may own shards.
+    pub(crate) async fn session_owners(&self) -> Result<Vec<String>> {
+        let mut owners = Vec::new();
+        for key in self.session_keys().await? {
+            let session = self.bucket.get::<LeaseValue>(&key).await?;
+            owners.extend(session.map(|session| session.owner));
+        }
+        Ok(owners)
     }
 
     /// `None` while the shard has an owner.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_nats::HeaderMap;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 
-use super::bucket::{Bucket, expecting, expire_after};
+use super::bucket::{Bucket, expire_after};
 use super::stream::{Message, Stream};
 use crate::{Error, Result};
 
@@ -56,11 +56,13 @@ impl Bucket {
     ) -> Result<()> {
         self.stream.fill_block(&self.subject(filler_key)).await?;
         let is_wanted = |message: &Message| wanted(self.key_of(message), message.sequence);
-        self.for_each_entry(is_wanted, |message| self.write_again(message))
-            .await
+        let write_again = |message| self.write_again(message);
+        self.for_each_entry(&mut 0, is_wanted, write_again).await?;
+        Ok(())
     }
 
-    /// Acts on each `wanted` entry that the leader has. A replica may have missed a removal.
+    /// Acts on each `wanted` entry that the leader has, since a replica may have missed a removal.
+    /// It acts again on one that is replaced meanwhile.
     pub async fn for_each_current_entry<Action: Future<Output = Result<()>>>(
         &self,
         wanted: impl Fn(&Message) -> bool,
@@ -70,36 +72,48 @@ impl Bucket {
             Some(last) if last.sequence == entry.sequence => act(entry).await,
             _ => Ok(()),
         };
-        self.for_each_entry(wanted, if_current).await
+        let mut after = 0;
+        while self
+            .for_each_entry(&mut after, &wanted, &if_current)
+            .await?
+        {}
+        Ok(())
     }
 
-    /// Acts on each `wanted` entry that was stored before the call, on many at a time.
+    /// Acts on each `wanted` entry from `after` up to the call, on many at a time. It moves `after`
+    /// past them, and says whether there were any.
     async fn for_each_entry<Action: Future<Output = Result<()>>>(
         &self,
+        after: &mut u64,
         wanted: impl Fn(&Message) -> bool,
         act: impl Fn(Message) -> Action,
-    ) -> Result<()> {
-        let last = self.last_revision().await?;
-        let mut after = 0;
-        while after < last {
-            let mut page = self.stream.page(after).await?;
-            after = page.last().map_or(last, |message| message.sequence);
+    ) -> Result<bool> {
+        let last = self.stream.last(">").await?.map_or(0, |last| last.sequence);
+        let mut has_acted = false;
+        while *after < last {
+            let mut page = self.stream.page(*after).await?;
+            *after = page
+                .last()
+                .map_or(last, |message| message.sequence.min(last));
             page.retain(|message| {
                 let is_live = message.sequence <= last && !message.payload.is_empty();
                 is_live && wanted(message)
             });
+            has_acted |= !page.is_empty();
             stream::iter(page)
                 .map(&act)
                 .buffer_unordered(CONCURRENT_WRITES)
                 .try_for_each(future::ok)
                 .await?;
         }
-        Ok(())
+        Ok(has_acted)
     }
 
     async fn write_again(&self, message: Message) -> Result<()> {
-        let headers = expecting(message.sequence);
-        match self.copy(self.key_of(&message), &message, headers).await {
+        match self
+            .copy(self.key_of(&message), &message, message.sequence)
+            .await
+        {
             // A conflict says that somebody has replaced it, which is as good.
             Err(Error::Conflict) => Ok(()),
             written => written,

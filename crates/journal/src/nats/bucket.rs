@@ -6,7 +6,7 @@ use async_nats::HeaderMap;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use jiff::Timestamp;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::connection::Connection;
 use super::stream::{Message, Stream};
@@ -115,8 +115,16 @@ impl Bucket {
         Ok(())
     }
 
-    /// Writes an entry's value under `key`, to expire when the entry would.
-    pub async fn copy(&self, key: &str, entry: &Message, mut headers: HeaderMap) -> Result<()> {
+    /// Like [`Bucket::copy`], over what the key holds now. If the write is held up on its way, it
+    /// cannot replace a later value.
+    pub async fn copy_over(&self, key: &str, entry: &Message) -> Result<()> {
+        let revision = self.entry::<IgnoredAny>(key).await?.revision;
+        self.copy(key, entry, revision).await
+    }
+
+    /// Writes an entry's value under `key`, if that is at `revision`, to expire when the entry would.
+    pub(super) async fn copy(&self, key: &str, entry: &Message, revision: u64) -> Result<()> {
+        let mut headers = expecting(revision);
         if let Some(ttl) = entry.ttl {
             let age = Timestamp::now().duration_since(entry.time);
             let left = ttl.saturating_sub(age.try_into().unwrap_or_default());
@@ -203,7 +211,7 @@ impl Bucket {
 
     /// Removes the matching keys, and leaves no tombstone.
     pub async fn remove(&self, pattern: &str) -> Result<()> {
-        self.stream.purge(&self.subject(pattern), None).await
+        self.stream.purge_present(&self.subject(pattern)).await
     }
 
     /// Removes the matching keys that have not been written since `revision`.
@@ -226,7 +234,7 @@ pub(super) fn expire_after(ttl: Duration, headers: &mut HeaderMap) {
     headers.insert("Nats-TTL", format!("{}s", ttl.as_secs().max(1)));
 }
 
-pub(super) fn expecting(revision: u64) -> HeaderMap {
+fn expecting(revision: u64) -> HeaderMap {
     let mut headers = HeaderMap::new();
     headers.insert("Nats-Expected-Last-Subject-Sequence", revision.to_string());
     headers

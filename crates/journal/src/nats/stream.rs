@@ -248,6 +248,13 @@ impl Stream {
         }
     }
 
+    /// Removes the matching messages that are there now. If the request is held up on its way, it
+    /// removes nothing newer.
+    pub async fn purge_present(&self, filter: &str) -> Result<()> {
+        let last = self.last(filter).await?.map_or(0, |last| last.sequence);
+        self.purge(filter, Some(last)).await
+    }
+
     /// Removes the matching messages: all of them, or those up to and including a sequence.
     pub async fn purge(&self, filter: &str, through: Option<u64>) -> Result<()> {
         self.purge_counting(filter, through).await.map(drop)

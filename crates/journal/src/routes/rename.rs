@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use async_nats::HeaderMap;
 use futures_util::future::try_join_all;
 use handoff_core::hospital::Case;
+use serde_json::json;
 
 use super::{RouteStore, key};
+use crate::events::done_through;
 use crate::format::encode;
-use crate::hospital::{is_marker, stub_in_key};
+use crate::hospital::{MARKER, is_marker, stub_in_key};
 use crate::names::{CASES, HOSPITAL};
-use crate::nats::Message;
+use crate::nats::{Message, fenced_on};
 use crate::{CaseKey, Error, LossStore, MirrorStore, Result, RouteRecord};
 
 /// Each parked event's id, and the id of its copy.
@@ -27,13 +29,14 @@ impl RouteStore {
             ..old.clone()
         };
         new.former_names.push(old.name.clone());
-        self.erase(name).await?;
+        let cleared = self.clear_name(old, name).await?.ok_or(Error::Conflict)?;
+        new.generation = cleared + 1;
 
-        let last = self.events.usage().await?.last_sequence;
-        let standings = self.standings(old, last).await?;
-        let floors = standings.iter().map(|shard| shard.done_through);
-        self.floors.put(&new, floors.collect()).await?;
         let shards = 0..self.installation.shards;
+        let last = self.events.usage().await?.last_sequence;
+        let recorded = shards.clone().zip(self.floors(old).await?);
+        let floors = recorded.map(|(shard, floor)| self.done_through(old, shard, floor, last));
+        self.floors.put(&new, try_join_all(floors).await?).await?;
         let parked = shards.map(|shard| self.copy_parked(&old.name, name, shard));
         let mut ids = NewIds::from_iter(try_join_all(parked).await?.into_iter().flatten());
         self.copy_memory(&old.name, name, &ids).await?;
@@ -43,30 +46,78 @@ impl RouteStore {
             .copy_report(&old.name, name)
             .await?;
 
-        let record = |stored: Option<&RouteRecord>| match stored {
-            Some(stored) if !stored.removed => None,
-            _ => Some(RouteRecord {
-                generation: stored.map_or(0, |stored| stored.generation) + 1,
-                ..new.clone()
-            }),
+        let record = |stored: Option<&RouteRecord>| {
+            let is_still_clear = stored.is_some_and(|it| it.removed && it.generation == cleared);
+            is_still_clear.then(|| new.clone())
         };
         match self.state.update(&key(name), record).await? {
-            Some(stored) if stored.id == old.id => Ok(ids),
+            Some(stored) if stored.id == old.id && !stored.removed => Ok(ids),
             _ => Err(Error::Conflict),
         }
     }
 
+    /// Deletes all that is stored under a name that `route` is to get, unless a route has it. It
+    /// first writes a removed record there, so that an earlier copy's record can no longer land.
+    /// Gives that record's generation.
+    pub async fn clear_name(&self, route: &RouteRecord, name: &str) -> Result<Option<u64>> {
+        let fenced = |stored: Option<&RouteRecord>| match stored {
+            Some(stored) => stored.removed.then(|| RouteRecord {
+                generation: stored.generation + 1,
+                ..stored.clone()
+            }),
+            None => Some(RouteRecord {
+                name: name.to_owned(),
+                removed: true,
+                renaming_to: None,
+                ..route.clone()
+            }),
+        };
+        let stored = self.state.update(&key(name), fenced).await?;
+        let Some(removed) = stored.filter(|stored| stored.removed) else {
+            return Ok(None);
+        };
+        self.erase(name).await?;
+        Ok(Some(removed.generation))
+    }
+
+    /// It asks only leaders. A replica may lack events, and a listing may leave out a consumer.
+    async fn done_through(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        recorded_floor: u64,
+        last: u64,
+    ) -> Result<u64> {
+        let consumer = self.consumers.placed(route, shard).await?;
+        let floor = consumer.map_or(recorded_floor, |consumer| consumer.floor());
+        let next = self.events.next_for_route(route, shard, floor).await?;
+        Ok(floor.max(done_through(next, last)))
+    }
+
+    /// The copies are fenced on a marker, as an owner's events are, so that none lands after the
+    /// next attempt has cleared the name.
     async fn copy_parked(&self, old: &str, new: &str, shard: u32) -> Result<NewIds> {
         let hospital = self.installation.stream(HOSPITAL);
         let subject = |route, key: &str| self.installation.names.hospital(route, Some(shard), key);
         let mut ids = NewIds::new();
         let mut id = 0;
+        let mut marker = None;
         while let Some(parked) = hospital.first_after(id, &subject(old, "*")).await? {
             id = parked.sequence;
             if let Some((_, key)) = parked.subject.rsplit_once('.')
                 && !is_marker(key)
             {
-                let copy = hospital.publish(subject(new, key), HeaderMap::new(), parked.payload);
+                let marker = match marker {
+                    Some(marker) => marker,
+                    None => {
+                        let payload = encode(&json!({}))?;
+                        let stored =
+                            hospital.publish(subject(new, MARKER), HeaderMap::new(), payload);
+                        *marker.insert(stored.await?.sequence)
+                    }
+                };
+                let fence = fenced_on(&subject(new, MARKER), marker);
+                let copy = hospital.publish(subject(new, key), fence, parked.payload);
                 ids.insert(id, copy.await?.sequence);
             }
         }
@@ -87,7 +138,7 @@ impl RouteStore {
         };
         let copy = async |entry: Message| {
             let key = format!("memory.{new}.{}", &state.key_of(&entry)[prefix.len()..]);
-            state.copy(&key, &entry, HeaderMap::new()).await
+            state.copy_over(&key, &entry).await
         };
         state.for_each_current_entry(is_wanted, copy).await
     }
@@ -103,7 +154,7 @@ impl RouteStore {
             case.route = new.to_owned();
             entry.payload = encode(&case)?;
             cases
-                .copy(&CaseKey::of(&case).to_string(), &entry, HeaderMap::new())
+                .copy_over(&CaseKey::of(&case).to_string(), &entry)
                 .await
         };
         cases.for_each_current_entry(is_wanted, copy).await?;

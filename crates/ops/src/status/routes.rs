@@ -202,7 +202,8 @@ fn hold_up(snapshot: &Snapshot, route: &RouteOverview) -> Option<Finding> {
     let lag = route.lag(snapshot.overview.at);
     if lag > BEHIND_SECONDS && snapshot.unowned_shards.0.is_empty() {
         let what = format!("Route {name} is {} behind.", span(lag as i64));
-        let advice = "If its target has time to spare, widen the route's window or add a worker.";
+        let advice = "If its parked events are falling in number, it is catching up on those. Otherwise, \
+                      if its target has time to spare, widen the route's window or add a worker.";
         let finding = Finding::new(FindingKind::RouteBehind, what, advice);
         return Some(finding.with_command("handoff-worker"));
     }

@@ -47,7 +47,8 @@ impl Handler<'_> {
         if self.needs_nothing(&event) || was_parked {
             return Ok(Handled::Finished);
         }
-        let is_catching_up = || session.index().is_catching_up(&event.envelope.sequence_key);
+        let key = &event.envelope.sequence_key;
+        let is_catching_up = || session.index().is_catching_up(key, event.sequence);
         if is_catching_up() {
             let paced = self
                 .stop

@@ -37,6 +37,11 @@ impl Pacing {
         });
     }
 
+    /// The retry loop has done something, after which a key may no longer be catching up.
+    pub fn note_step(&self) {
+        self.releases.send_modify(|_| {});
+    }
+
     /// Returns once one more event may be parked behind a key, or the key has caught up.
     pub async fn wait(&self, is_catching_up: impl Fn() -> bool) {
         let _first_in_line = self.line.lock().await;

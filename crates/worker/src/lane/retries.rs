@@ -66,16 +66,12 @@ impl<'a> Retries<'a> {
                 self.tidy().await;
                 next_tidying = Instant::now() + scaled(TIDY_EVERY);
             }
-            if session.index().has_cases() && Instant::now() >= next_read {
-                self.revision = self
-                    .events
-                    .keep_trying(|| session.read_cases(self.revision))
-                    .await?;
-                let target = session.lane.route.breaker.history();
-                session.index().follow_target(target);
+            if Instant::now() >= next_read {
+                self.refresh().await?;
                 next_read = Instant::now() + interval;
             }
             let Some(until_due) = self.step().await? else {
+                session.pacing.note_step();
                 continue;
             };
             let longest = if session.index().is_empty() {
@@ -86,6 +82,19 @@ impl<'a> Retries<'a> {
             let woken =
                 tokio::time::timeout(until_due.min(longest), session.index_changed.notified());
             session.end.run_until_cancelled(woken).await;
+        }
+        Ok(())
+    }
+
+    /// Brings the index up to date with the time, operators' requests and the target.
+    async fn refresh(&mut self) -> Result<()> {
+        let session = self.session;
+        session.index().expire_holds(Timestamp::now());
+        if session.index().has_cases() {
+            let read = || session.read_cases(self.revision);
+            self.revision = self.events.keep_trying(read).await?;
+            let target = session.lane.route.breaker.history();
+            session.index().follow_target(target);
         }
         Ok(())
     }
@@ -124,7 +133,6 @@ impl<'a> Retries<'a> {
 
     async fn tidy(&self) {
         let session = self.session;
-        session.index().expire_holds(Timestamp::now());
         if !session.notes.is_empty()
             && let Err(error) = session.notes.prune(|| session.index().event_hashes()).await
         {
