@@ -1,6 +1,7 @@
 //! Compares what the org did with what a target saw. It knows Handoff only by its documented promises.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
@@ -29,7 +30,7 @@ pub struct Seen {
     /// How many changes the org had made when it arrived.
     pub made: usize,
     /// The faults that leave a delivery's outcome unknown and had begun lately, by their places in the run.
-    pub faults: std::ops::Range<usize>,
+    pub faults: Range<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -80,6 +81,7 @@ impl Run {
         let mut verdict = Verdict::default();
         let mut keys = HashSet::new();
         let mut spent = HashMap::new();
+        let mut earlier_faults = HashMap::new();
         let mut late_commits = self.late_commits.clone();
         let mut newest = HashMap::<&str, usize>::new();
         let mut target = Rows::new();
@@ -89,14 +91,23 @@ impl Run {
             let number = number(seen);
             let is_behind = number
                 .is_some_and(|number| newest.get(record).is_some_and(|newest| number < *newest));
+            // An event whose outcome a fault left unknown can wait for long, as behind an outage.
+            let since = earlier_faults.insert(&seen.event_key, seen.faults.start);
+            let faults = since.unwrap_or(seen.faults.start)..seen.faults.end;
             if !keys.insert(&seen.event_key) {
+                if seen.faults.is_empty() {
+                    eprintln!(
+                        "LATE REPEAT {} first-window-start {since:?} now {:?} made {}",
+                        seen.event_key, seen.faults, seen.made
+                    );
+                }
                 verdict.repeats += 1;
                 let is_explained = match late_commits.get_mut(&seen.event_key) {
                     Some(left @ 1..) => {
                         *left -= 1;
                         true
                     }
-                    _ => self.spend_repeat(seen, &mut spent),
+                    _ => self.spend_repeat(seen, faults, &mut spent),
                 };
                 let wrong = match (is_behind, is_explained) {
                     _ if self.was_restored => continue,
@@ -187,11 +198,16 @@ impl Run {
 
     /// Each fault may repeat a window of each shard, and one more event that the shard was sending
     /// from the hospital. False if no fault has such a repeat left.
-    fn spend_repeat(&self, seen: &Seen, spent: &mut HashMap<(usize, u64), usize>) -> bool {
+    fn spend_repeat(
+        &self,
+        seen: &Seen,
+        mut faults: Range<usize>,
+        spent: &mut HashMap<(usize, u64), usize>,
+    ) -> bool {
         let hash = Sha256::digest(&seen.record)[..8]
             .iter()
             .fold(0_u64, |hash, byte| hash << 8 | u64::from(*byte));
-        seen.faults.clone().any(|fault| {
+        faults.any(|fault| {
             let spent = spent.entry((fault, hash % self.shards)).or_default();
             *spent += 1;
             *spent <= self.window + 1

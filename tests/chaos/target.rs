@@ -11,8 +11,8 @@ use crate::support::{Received, Reply};
 /// The route's `settle`. It outlasts the longest freeze, and the latest commit.
 pub const SETTLE_SECONDS: u64 = 16;
 const COMMIT_DELAY_MILLIS: std::ops::Range<u64> = 0..12_000;
-/// An event that was in flight in a fault may wait this long behind others before it comes again.
-const FAULT_EXPLAINS: Duration = Duration::from_secs(90);
+/// A fault can leave unknown the outcomes of calls that are made this long after it began.
+const FAULT_EXPLAINS: Duration = Duration::from_secs(60);
 
 /// What is wrong with the target as a whole.
 #[derive(Clone, Copy, Debug)]

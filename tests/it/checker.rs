@@ -88,6 +88,13 @@ fn a_fault_excuses_a_window_of_repeats_in_order() {
     };
     assert_eq!(violations(|run| repeat(run, 3, 0..1)), "");
     assert!(violations(|run| repeat(run, 3, 0..0)).contains("no fault to explain it"));
+    let after_a_long_wait = |run: &mut Run| repeat(run, 3, 1..1);
+    assert_eq!(violations(after_a_long_wait), "");
+    let in_the_calm = |run: &mut Run| {
+        run.seen[3].faults = 1..1;
+        repeat(run, 3, 1..1);
+    };
+    assert!(violations(in_the_calm).contains("no fault to explain it"));
     let thrice = |run: &mut Run| (0..3).for_each(|_| repeat(run, 3, 0..1));
     assert!(violations(thrice).contains("no fault to explain it"));
     let in_a_window = |run: &mut Run| {

@@ -9,7 +9,7 @@ use async_nats::jetstream::consumer::Config;
 use crate::floors::Floors;
 use crate::installation::Installation;
 use crate::names::{self, JOURNAL};
-use crate::nats::{Consumer, Stream, durable_config};
+use crate::nats::{Consumer, Stream, durable_config, no_reply};
 use crate::{ConsumerState, Error, Result, RouteRecord};
 
 /// The metadata key whose value is the id of the route that a consumer has been placed for.
@@ -83,6 +83,13 @@ impl ConsumerStore {
         shard: u32,
     ) -> Result<Option<ConsumerState>> {
         let state = self.state(&route.name, shard).await?;
+        if state
+            .as_ref()
+            .is_some_and(ConsumerState::may_be_placeholder)
+            && self.journal.settings().await?["num_replicas"] != 1
+        {
+            return Err(no_reply(&self.consumer(&route.name, shard).label).into());
+        }
         Ok(state.filter(|state| is_placed_for(state, route)))
     }
 
@@ -184,7 +191,11 @@ impl ConsumerStore {
     /// Deletes all of a route's consumers.
     pub(crate) async fn erase(&self, route: &str) -> Result<()> {
         for shard in 0..self.installation.shards {
-            self.consumer(route, shard).delete().await?;
+            let consumer = self.consumer(route, shard);
+            // A needless request that arrived late would delete a later route's consumer.
+            if consumer.state().await?.is_some() {
+                consumer.delete().await?;
+            }
         }
         Ok(())
     }

@@ -131,21 +131,18 @@ impl<'a> Replay<'a> {
         let standings = self.journal.routes().standings(route, last).await?;
         for (shard, standing) in (0..).zip(standings) {
             // A shard that has not got that far stays where it is: moving it would skip events.
-            if !self.shards.0.contains(&shard) || standing.done_through < plan.from_sequence {
+            let (after, done) = (plan.from_sequence - 1, standing.done_through);
+            if !self.shards.0.contains(&shard)
+                || !events.has_for_route(route, shard, after, done).await?
+            {
                 continue;
             }
-            let asked_for = events
-                .count_for_route(route, shard, plan.from_sequence - 1)
-                .await?;
-            let waiting = events
-                .count_for_route(route, shard, standing.done_through)
-                .await?;
-            if asked_for > waiting {
-                plan.events += asked_for - waiting;
-                plan.shards.0.insert(shard);
-                if standing.consumer.is_some() {
-                    plan.consumers.push(shard);
-                }
+            let asked_for = events.count_for_route(route, shard, after).await?;
+            let waiting = events.count_for_route(route, shard, done).await?;
+            plan.events += asked_for.saturating_sub(waiting).max(1);
+            plan.shards.0.insert(shard);
+            if standing.consumer.is_some() {
+                plan.consumers.push(shard);
             }
         }
         Ok(plan)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use handoff_core::config::Name;
 use handoff_core::hospital::Case;
-use handoff_journal::{Census, ConsumerState, Journal, RouteRecord};
+use handoff_journal::{Census, Journal, RouteRecord};
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
@@ -182,8 +182,9 @@ async fn drop_unfinished_copy(journal: &Journal, route: &RouteRecord) -> Result<
 
 /// The events that the route has yet to take, over all shards.
 pub(crate) async fn backlog(journal: &Journal, route: &RouteRecord) -> Result<u64> {
-    let consumers = journal.consumers().list(route).await?;
-    Ok(consumers.values().map(ConsumerState::backlog).sum())
+    let last = journal.events().usage().await?.last_sequence;
+    let standings = journal.routes().standings(route, last).await?;
+    Ok(standings.iter().map(|shard| shard.backlog).sum())
 }
 
 /// Changes the route's record, and waits until every running worker has acted on it.

@@ -33,10 +33,24 @@ async fn a_route_keeps_its_place_its_cases_its_memory_and_its_keys() {
     let mut handoff = world.run();
     arrived(&world, &[1, 11]).await;
     let before = cases(&world, "permanent_error", 1).await.remove(0);
+    // After this, the newest message of the cases bucket is gone.
+    let cases_bucket = world.nats.stream("KV_crm-cases").await;
+    let jetstream = world.nats.jetstream().await;
+    let stored = jetstream.publish("$KV.crm-cases.gone", "".into()).await;
+    let sequence = stored.unwrap().await.unwrap().sequence;
+    cases_bucket.delete_message(sequence).await.unwrap();
 
     let renamed = rename(&world, "erp", "sap").await.json();
     update(&world, &a, 4);
     create(&world, 21);
+    eventually(
+        "the backlog to count before a worker has the new name",
+        async || {
+            let asked = world.handoff(&["route", "remove", "sap"]).await;
+            (asked.stdout + &asked.stderr).contains("2 undelivered")
+        },
+    )
+    .await;
     // The old file must not begin the route afresh.
     handoff.terminate().await;
     let mut handoff = world.run();

@@ -193,6 +193,23 @@ impl EventStore {
         self.stream.count(sequence, &filter).await
     }
 
+    /// The journal's last sequence, which its leader has confirmed.
+    pub(crate) async fn end(&self) -> Result<u64> {
+        self.stream.end_of(">").await
+    }
+
+    /// Whether the route has an event in this part of a shard. Unlike a count, it asks the leader.
+    pub async fn has_for_route(
+        &self,
+        route: &RouteRecord,
+        shard: u32,
+        after: u64,
+        through: u64,
+    ) -> Result<bool> {
+        let next = self.next_for_route(route, shard, after).await?;
+        Ok(next.is_some_and(|next| next.sequence <= through))
+    }
+
     /// The route's first event in a shard after a sequence.
     pub(crate) async fn next_for_route(
         &self,

@@ -268,8 +268,11 @@ impl HospitalStore {
     /// Deletes a route's parked events and cases.
     pub(crate) async fn erase(&self, route: &str) -> Result<()> {
         stubs::erase(&self.installation.bucket(STATE), route).await?;
-        let filter = self.installation.names.hospital(route, None, "*");
-        self.stream.purge_present(&filter).await?;
+        // Once the markers are gone, nothing more can be parked.
+        for last_token in [MARKER, "*"] {
+            let filter = self.installation.names.hospital(route, None, last_token);
+            self.stream.purge_present(&filter).await?;
+        }
         self.cases.remove(&format!("{route}.>")).await
     }
 

@@ -88,7 +88,7 @@ impl Bucket {
         wanted: impl Fn(&Message) -> bool,
         act: impl Fn(Message) -> Action,
     ) -> Result<bool> {
-        let last = self.stream.last(">").await?.map_or(0, |last| last.sequence);
+        let last = self.stream.end_of(&self.subject(">")).await?;
         let mut has_acted = false;
         while *after < last {
             let mut page = self.stream.page(*after).await?;

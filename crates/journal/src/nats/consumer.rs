@@ -40,6 +40,7 @@ pub struct ConsumerState {
     num_pending: u64,
     /// The server's clock.
     ts: Option<Timestamp>,
+    cluster: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -82,6 +83,11 @@ impl ConsumerState {
     /// Whether it has sent nothing since it was made or reset.
     pub(crate) fn is_fresh(&self) -> bool {
         self.delivered.consumer_sequence == 0
+    }
+
+    /// A member of a cluster that is starting gives zeros, and names no cluster.
+    pub(crate) fn may_be_placeholder(&self) -> bool {
+        self.cluster.is_none() && self.is_fresh() && self.floor() == 0
     }
 
     /// How long ago it last sent a message, if the server knows.

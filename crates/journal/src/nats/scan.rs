@@ -53,7 +53,7 @@ impl Stream {
         mut after: u64,
         mut visit: impl FnMut(Message) -> Result<()>,
     ) -> Result<u64> {
-        let last = self.state().await?.last_sequence;
+        let last = self.end_of(">").await?;
         while after < last {
             let page = self.page(after).await?;
             after = page.last().map_or(last, |message| message.sequence);

@@ -153,6 +153,15 @@ impl Stream {
         self.get(json!({"last_by_subj": filter})).await
     }
 
+    /// A sequence that no matching message is beyond. Neither answer is enough alone: without a
+    /// leader a replica gives the state, and a message that is corrupt is not found.
+    pub async fn end_of(&self, filter: &str) -> Result<u64> {
+        let (state, last) = tokio::try_join!(self.state(), self.last(filter))?;
+        Ok(last
+            .map_or(0, |last| last.sequence)
+            .max(state.last_sequence))
+    }
+
     pub async fn first(&self, filter: &str) -> Result<Option<Message>> {
         self.first_after(0, filter).await
     }
@@ -251,8 +260,7 @@ impl Stream {
     /// Removes the matching messages that are there now. If the request is held up on its way, it
     /// removes nothing newer.
     pub async fn purge_present(&self, filter: &str) -> Result<()> {
-        let last = self.last(filter).await?.map_or(0, |last| last.sequence);
-        self.purge(filter, Some(last)).await
+        self.purge(filter, Some(self.end_of(filter).await?)).await
     }
 
     /// Removes the matching messages: all of them, or those up to and including a sequence.

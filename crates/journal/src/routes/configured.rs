@@ -132,7 +132,7 @@ impl RouteStore {
     /// It does so only once every running program has this configuration. During a rollout nothing
     /// says which one is the newer, and events that a route passes over never come again.
     pub async fn drop_sources(&self, config: &Config) -> Result<()> {
-        let mut records = self.list().await?;
+        let mut records = self.list_not_removed().await?;
         records.retain(|record| !has_just_gained_a_source(record));
         for (name, route) in config.enabled_routes() {
             let Some(record) = records.iter().find(|record| record.name == **name) else {

@@ -8,7 +8,7 @@ use handoff_core::hospital::Case;
 use serde_json::json;
 
 use super::{RouteStore, key};
-use crate::events::done_through;
+
 use crate::format::encode;
 use crate::hospital::{MARKER, is_marker, stub_in_key};
 use crate::names::{CASES, HOSPITAL};
@@ -32,11 +32,11 @@ impl RouteStore {
         let cleared = self.clear_name(old, name).await?.ok_or(Error::Conflict)?;
         new.generation = cleared + 1;
 
+        let last = self.events.end().await?;
+        let standings = self.standings(old, last).await?;
+        let floors = standings.iter().map(|shard| shard.done_through);
+        self.floors.put(&new, floors.collect()).await?;
         let shards = 0..self.installation.shards;
-        let last = self.events.usage().await?.last_sequence;
-        let recorded = shards.clone().zip(self.floors(old).await?);
-        let floors = recorded.map(|(shard, floor)| self.done_through(old, shard, floor, last));
-        self.floors.put(&new, try_join_all(floors).await?).await?;
         let parked = shards.map(|shard| self.copy_parked(&old.name, name, shard));
         let mut ids = NewIds::from_iter(try_join_all(parked).await?.into_iter().flatten());
         self.copy_memory(&old.name, name, &ids).await?;
@@ -78,20 +78,6 @@ impl RouteStore {
         };
         self.erase(name).await?;
         Ok(Some(removed.generation))
-    }
-
-    /// It asks only leaders. A replica may lack events, and a listing may leave out a consumer.
-    async fn done_through(
-        &self,
-        route: &RouteRecord,
-        shard: u32,
-        recorded_floor: u64,
-        last: u64,
-    ) -> Result<u64> {
-        let consumer = self.consumers.placed(route, shard).await?;
-        let floor = consumer.map_or(recorded_floor, |consumer| consumer.floor());
-        let next = self.events.next_for_route(route, shard, floor).await?;
-        Ok(floor.max(done_through(next, last)))
     }
 
     /// The copies are fenced on a marker, as an owner's events are, so that none lands after the

@@ -1,4 +1,4 @@
-//! How far a route has got in each shard, for reports.
+//! How far a route has got in each shard.
 
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
@@ -23,11 +23,17 @@ pub struct Standing {
 
 impl RouteStore {
     /// One standing for each shard. `last` is the journal's last sequence, read before this call.
+    /// It asks each consumer's leader, so a route may be moved by the answer.
     pub async fn standings(&self, route: &RouteRecord, last: u64) -> Result<Vec<Standing>> {
-        let mut listing = self.consumers.listing().await?;
-        self.standings_in(&mut listing, route, last).await
+        let floors = self.floors(route).await?;
+        let standings = (0..).zip(floors).map(|(shard, floor)| async move {
+            let consumer = self.consumers.placed(route, shard).await?;
+            self.standing(route, shard, consumer, floor, last).await
+        });
+        try_join_all(standings).await
     }
 
+    /// The same, for reports only. A listing leaves out a consumer that has no leader.
     pub(crate) async fn standings_in(
         &self,
         listing: &mut Listing,
@@ -54,16 +60,23 @@ impl RouteStore {
         let floor = consumer
             .as_ref()
             .map_or(recorded_floor, ConsumerState::floor);
-        let backlog = match &consumer {
-            Some(state) if self.consumers.has_current_sources(state, route, shard) => {
-                state.backlog()
-            }
-            _ => self.events.count_for_route(route, shard, floor).await?,
+        let counted = consumer
+            .as_ref()
+            .filter(|state| self.consumers.has_current_sources(state, route, shard))
+            .map(ConsumerState::backlog);
+        let next = match counted {
+            Some(0) => None,
+            _ => self.events.next_for_route(route, shard, floor).await?,
         };
-        let next = if backlog == 0 {
-            None
-        } else {
-            self.events.next_for_route(route, shard, floor).await?
+        let backlog = match (counted, next) {
+            (Some(backlog), _) => backlog,
+            (None, None) => 0,
+            // A replica counts, and may lack even the next event.
+            (None, Some(_)) => self
+                .events
+                .count_for_route(route, shard, floor)
+                .await?
+                .max(1),
         };
         Ok(Standing {
             backlog,
