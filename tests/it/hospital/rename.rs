@@ -37,8 +37,12 @@ async fn a_route_keeps_its_place_its_cases_its_memory_and_its_keys() {
     let cases_bucket = world.nats.stream("KV_crm-cases").await;
     let jetstream = world.nats.jetstream().await;
     let stored = jetstream.publish("$KV.crm-cases.gone", "".into()).await;
-    let sequence = stored.unwrap().await.unwrap().sequence;
-    cases_bucket.delete_message(sequence).await.unwrap();
+    stored.unwrap().await.unwrap();
+    cases_bucket
+        .purge()
+        .filter("$KV.crm-cases.gone")
+        .await
+        .unwrap();
 
     let renamed = rename(&world, "erp", "sap").await.json();
     update(&world, &a, 4);
