@@ -9,8 +9,8 @@ use async_nats::jetstream::consumer::Config;
 use crate::floors::Floors;
 use crate::installation::Installation;
 use crate::names::{self, JOURNAL};
-use crate::nats::{Consumer, Stream, durable_config, no_reply};
-use crate::{ConsumerState, Error, Result, RouteRecord};
+use crate::nats::{Consumer, Stream, durable_config};
+use crate::{ConsumerState, Error, Outage, Result, RouteRecord};
 
 /// The metadata key whose value is the id of the route that a consumer has been placed for.
 const PLACED_FOR: &str = "handoff.placed";
@@ -63,7 +63,7 @@ impl ConsumerStore {
     }
 
     /// The route's consumers, by shard. Those that are missing or not yet placed are left out.
-    pub async fn list(&self, route: &RouteRecord) -> Result<BTreeMap<u32, ConsumerState>> {
+    pub(crate) async fn list(&self, route: &RouteRecord) -> Result<BTreeMap<u32, ConsumerState>> {
         Ok(self.listing().await?.take(route))
     }
 
@@ -88,7 +88,8 @@ impl ConsumerStore {
             .is_some_and(ConsumerState::may_be_placeholder)
             && self.journal.settings().await?["num_replicas"] != 1
         {
-            return Err(no_reply(&self.consumer(&route.name, shard).label).into());
+            let consumer = self.consumer(&route.name, shard).label;
+            return Err(Outage::Starting(consumer).into());
         }
         Ok(state.filter(|state| is_placed_for(state, route)))
     }

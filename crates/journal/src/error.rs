@@ -93,6 +93,8 @@ pub enum Outage {
     /// JetStream answered with an error that passes by itself, as during an election.
     #[error("{description}")]
     NotReady { code: u64, description: String },
+    #[error("{0} is starting")]
+    Starting(String),
     #[error("reading {store} gave {status}")]
     ReadFailed { store: String, status: StatusCode },
     #[error("{0} has lost its newest messages just now")]

@@ -110,11 +110,14 @@ impl RetentionStore {
         last: u64,
     ) -> Result<Vec<u64>> {
         let mut floors = self.routes.floors(route).await?;
+        let newest = self.events.newest().await?;
         for (shard, consumer) in consumers.take(route) {
             let Some(floor) = floors.get_mut(shard as usize) else {
                 continue;
             };
-            let is_idle = consumer.backlog() == 0
+            // A consumer counts its backlog in a replica, which may not have the newest events yet.
+            let is_idle = *floor >= newest
+                && consumer.backlog() == 0
                 && self.consumers.has_current_sources(&consumer, route, shard);
             // The ack floor itself will not do: it can lie far behind the route's next event.
             let next = if is_idle {

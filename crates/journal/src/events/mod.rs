@@ -195,7 +195,7 @@ impl EventStore {
 
     /// The journal's last sequence, which its leader has confirmed.
     pub(crate) async fn end(&self) -> Result<u64> {
-        self.stream.end_of(">").await
+        self.stream.end_of(EVERY_SUBJECT).await
     }
 
     /// Whether the route has an event in this part of a shard. Unlike a count, it asks the leader.

@@ -174,7 +174,7 @@ impl Connection {
     }
 }
 
-pub(crate) fn no_reply(store: &str) -> Outage {
+pub(super) fn no_reply(store: &str) -> Outage {
     Outage::NoReply {
         store: store.to_owned(),
         waited: REQUEST_TIMEOUT,

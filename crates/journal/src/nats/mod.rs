@@ -18,7 +18,6 @@ mod write_failures;
 pub(crate) use bucket::{Bucket, Entry};
 pub use connect::MINIMUM_SERVER;
 pub use connection::Connection;
-pub(crate) use connection::no_reply;
 pub use consumer::ConsumerState;
 pub(crate) use consumer::{Consumer, durable_config, pull_limit};
 pub use publish::Published;

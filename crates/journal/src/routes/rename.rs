@@ -8,7 +8,6 @@ use handoff_core::hospital::Case;
 use serde_json::json;
 
 use super::{RouteStore, key};
-
 use crate::format::encode;
 use crate::hospital::{MARKER, is_marker, stub_in_key};
 use crate::names::{CASES, HOSPITAL};

@@ -23,7 +23,7 @@ pub struct Standing {
 
 impl RouteStore {
     /// One standing for each shard. `last` is the journal's last sequence, read before this call.
-    /// It asks each consumer's leader, so a route may be moved by the answer.
+    /// It asks only leaders, so replays and renames can rely on it.
     pub async fn standings(&self, route: &RouteRecord, last: u64) -> Result<Vec<Standing>> {
         let floors = self.floors(route).await?;
         let standings = (0..).zip(floors).map(|(shard, floor)| async move {
@@ -33,7 +33,15 @@ impl RouteStore {
         try_join_all(standings).await
     }
 
-    /// The same, for reports only. A listing leaves out a consumer that has no leader.
+    /// The same for a report, which is cheaper and works while a consumer has no leader.
+    pub async fn reported_standings(
+        &self,
+        route: &RouteRecord,
+        last: u64,
+    ) -> Result<Vec<Standing>> {
+        let mut listing = self.consumers.listing().await?;
+        self.standings_in(&mut listing, route, last).await
+    }
     pub(crate) async fn standings_in(
         &self,
         listing: &mut Listing,
@@ -44,9 +52,31 @@ impl RouteStore {
         let mut consumers = listing.take(route);
         let standings = (0..).zip(floors).map(|(shard, floor)| {
             let consumer = consumers.remove(&shard);
-            self.standing(route, shard, consumer, floor, last)
+            async move {
+                match self.counted(consumer.as_ref(), route, shard) {
+                    Some(0) => Ok(Standing {
+                        backlog: 0,
+                        done_through: last,
+                        oldest: None,
+                        consumer,
+                    }),
+                    _ => self.standing(route, shard, consumer, floor, last).await,
+                }
+            }
         });
         try_join_all(standings).await
+    }
+
+    /// The consumer's own count of its backlog. It counts in a replica, which may be behind.
+    fn counted(
+        &self,
+        consumer: Option<&ConsumerState>,
+        route: &RouteRecord,
+        shard: u32,
+    ) -> Option<u64> {
+        let current =
+            consumer.filter(|state| self.consumers.has_current_sources(state, route, shard));
+        current.map(ConsumerState::backlog)
     }
 
     async fn standing(
@@ -60,26 +90,14 @@ impl RouteStore {
         let floor = consumer
             .as_ref()
             .map_or(recorded_floor, ConsumerState::floor);
-        let counted = consumer
-            .as_ref()
-            .filter(|state| self.consumers.has_current_sources(state, route, shard))
-            .map(ConsumerState::backlog);
-        let next = match counted {
-            Some(0) => None,
-            _ => self.events.next_for_route(route, shard, floor).await?,
-        };
-        let backlog = match (counted, next) {
+        let next = self.events.next_for_route(route, shard, floor).await?;
+        let backlog = match (self.counted(consumer.as_ref(), route, shard), next) {
             (Some(backlog), _) => backlog,
             (None, None) => 0,
-            // A replica counts, and may lack even the next event.
-            (None, Some(_)) => self
-                .events
-                .count_for_route(route, shard, floor)
-                .await?
-                .max(1),
+            (None, Some(_)) => self.events.count_for_route(route, shard, floor).await?,
         };
         Ok(Standing {
-            backlog,
+            backlog: backlog.max(next.is_some().into()),
             done_through: done_through(next, last),
             oldest: next.map(|next| next.stored_at),
             consumer,

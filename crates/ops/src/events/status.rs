@@ -109,7 +109,7 @@ impl<'a> StatusResolver<'a> {
         let last = journal.events().usage().await?.last_sequence;
         let mut routes = Vec::new();
         for record in route::list(journal).await? {
-            let standings = journal.routes().standings(&record, last).await?;
+            let standings = journal.routes().reported_standings(&record, last).await?;
             routes.push((record, standings));
         }
         let owned_shards = journal.leases().leased_shards().await?;
