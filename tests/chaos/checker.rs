@@ -95,12 +95,6 @@ impl Run {
             let since = earlier_faults.insert(&seen.event_key, seen.faults.start);
             let faults = since.unwrap_or(seen.faults.start)..seen.faults.end;
             if !keys.insert(&seen.event_key) {
-                if seen.faults.is_empty() {
-                    eprintln!(
-                        "LATE REPEAT {} first-window-start {since:?} now {:?} made {}",
-                        seen.event_key, seen.faults, seen.made
-                    );
-                }
                 verdict.repeats += 1;
                 let is_explained = match late_commits.get_mut(&seen.event_key) {
                     Some(left @ 1..) => {

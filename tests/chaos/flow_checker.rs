@@ -25,14 +25,19 @@ pub fn violations(
     let mut violations = Vec::new();
     let known = HashSet::<&String>::from_iter(made);
     let mut newest = BTreeMap::new();
-    for text in seen {
+    for (place, text) in seen.iter().enumerate() {
         let Some((key, number)) = parts(text).filter(|_| known.contains(text)) else {
             violations.push(format!("{text} is no change"));
             continue;
         };
         let before = newest.insert(key, number);
         if before > Some(number) && promise != Promise::LastState {
-            violations.push(format!("{text} came after a later change"));
+            let is_of_key = |other: &&String| parts(other).is_some_and(|it| it.0 == key);
+            let earlier = seen[..place].iter().rev().filter(is_of_key).take(8);
+            let earlier = Vec::from_iter(earlier.map(String::as_str)).join(", ");
+            violations.push(format!(
+                "{text} came after a later change (newest first: {earlier})"
+            ));
         } else if before == Some(number) && promise == Promise::ExactlyOnce {
             violations.push(format!("{text} came twice"));
         }

@@ -31,6 +31,7 @@ const FAULT_MILLIS: std::ops::Range<u64> = 300..14_000;
 /// The other flows get one change for so many to Accounts.
 const OTHERS_EVERY: usize = 5;
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
+const JUDGE_EVERY: Duration = Duration::from_secs(10);
 /// With every fault over, nothing may stand still for this long. A breaker's probes can be 30 seconds apart.
 const STALLED: Duration = Duration::from_secs(90);
 
@@ -82,7 +83,9 @@ async fn main() -> ExitCode {
     let calm = Instant::now();
     if !args.every_change {
         // The replay must have decisions to honour.
-        Process::run(&mut fleet.command("hospital collapse --all --yes --wait 3s")).await;
+        let collapse = Process::spawn(&mut fleet.command("hospital collapse --all --yes"));
+        tokio::time::sleep(JUDGE_EVERY).await;
+        drop(collapse);
     }
     let mut verdict = drain(&mut fleet, &mut run, None).await;
     let drained_in = calm.elapsed();
@@ -222,18 +225,24 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
         .collect();
     let mut moved = Instant::now();
     let mut progress = (0, None);
+    let mut paused = vec!["erp", "mirror"];
     loop {
         if let Some(flows) = &mut fleet.flows {
             flows.flush().await;
         }
-        for command in [
-            "route resume erp",
-            "route resume mirror",
-            "hospital retry --all --yes --wait 3s --route erp",
-        ] {
-            Process::run(&mut fleet.command(command)).await;
+        // A resume restarts the route's lanes, so it is not repeated once it has worked.
+        while let Some(route) = paused.last()
+            && Process::run(&mut fleet.command(&format!("route resume {route}")))
+                .await
+                .code
+                == Some(0)
+        {
+            paused.pop();
         }
-        tokio::time::sleep(Duration::from_secs(5)).await;
+        // It would wait for all the events behind the cases.
+        let retry = Process::spawn(&mut fleet.command("hospital retry --all --yes --route erp"));
+        tokio::time::sleep(JUDGE_EVERY).await;
+        drop(retry);
         let left = undelivered(fleet).await;
         run.mirror = fleet.mirror().await;
         let losses = Process::run(&mut fleet.command("losses list --json")).await;

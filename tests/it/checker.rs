@@ -171,7 +171,7 @@ fn the_other_flows_are_held_to_their_promises() {
         (ExactlyOnce, "b 2,a 1,a 3", None),
         (ExactlyOnce, "a 1,a 1,b 2,a 3", Some("a 1 came twice")),
         (EveryChange, "a 1,a 1,b 2,a 3", None),
-        (EveryChange, "a 1,b 2,a 3,a 1", Some("a 1 came after a later change")),
+        (EveryChange, "a 1,b 2,a 3,a 1", Some("a 1 came after a later change (newest first: a 3, a 1)")),
         (EveryChange, "b 2,a 3", Some("a 1 is lost")),
         (States, "b 2,a 3", None),
         (States, "a 1,b 2", Some("a 3 is lost")),

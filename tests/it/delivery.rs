@@ -2,6 +2,7 @@
 
 mod crashes;
 mod reload;
+mod replicas;
 mod routes;
 mod sharing;
 mod window;

@@ -71,17 +71,22 @@ impl AckWatermark {
             unacked_from: None,
         });
         // A lost ack frees no place, but does not stop the events after it from passing either.
-        if state.under_way.len() >= 2 * window - 1 {
+        if state.under_way.len() >= 2 * window {
             state.under_way.pop_front();
         }
         state.under_way.push_back(event.sequence);
+    }
+
+    /// Whether this is one of the last few events that were finished, since the consumer was last quiet.
+    pub(super) fn is_under_way(&self, sequence: u64) -> bool {
+        lock(&self.0).under_way.contains(&sequence)
     }
 
     pub(super) fn received(&self) {
         lock(&self.0).has_received = true;
     }
 
-    /// Notices a reset that was made while nobody pulled, before the claim's own reset hides it.
+    /// Notices why the consumer may have gone back, before the claim's own reset hides that.
     pub(super) fn before_claim(&self, consumer: Option<&ConsumerState>, server_id: &str) {
         let mut state = lock(&self.0);
         let has_received = std::mem::take(&mut state.has_received);
@@ -91,6 +96,14 @@ impl AckWatermark {
             && consumer.is_some_and(ConsumerState::is_fresh)
         {
             state.forget();
+        }
+        // A reset would have left it without acks. This is a leader that missed an earlier claim.
+        if let Some(consumer) = consumer.filter(|it| it.is_replicated() && it.finished() > 0)
+            && let Some(finished) = &mut state.finished
+            && consumer.floor() < finished.last.sequence
+        {
+            let from = consumer.floor() + 1;
+            finished.unacked_from = Some(finished.unacked_from.map_or(from, |it| it.min(from)));
         }
     }
 

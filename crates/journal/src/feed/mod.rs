@@ -5,6 +5,7 @@ mod acks;
 mod arrival;
 mod envelope;
 mod parsed;
+mod replicas;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,9 +22,10 @@ use self::ack_watermark::Circumstances;
 pub use self::acks::Acks;
 use self::arrival::{Arrival, EventId, Received, Verdict};
 pub use self::parsed::ParsedEvents;
+use self::replicas::MissedReset;
 use crate::consumers::Claimed;
 use crate::nats::{Consumer, pull_limit};
-use crate::{Connection, Journal, Lease, Outage, Result, RouteRecord};
+use crate::{Connection, ConsumerState, Journal, Lease, Outage, Result, RouteRecord};
 
 /// A pull that is lost delays events by its length, so only a quiet consumer gets longer ones.
 const PULL_LASTS: Duration = Duration::from_secs(3);
@@ -106,6 +108,8 @@ struct Claim {
     has_repeated_acks: bool,
     /// The last pull brought nothing.
     is_quiet: bool,
+    is_replicated: bool,
+    missed_reset: Option<MissedReset>,
 }
 
 /// A pull request that the server is still serving.
@@ -194,6 +198,11 @@ impl Feed {
             if self.connection().epoch() != claim.epoch {
                 return Ok(Pulled::OutOfStep);
             }
+            if let Some(missed) = &mut claim.missed_reset
+                && Box::pin(missed.can_be_mended(&self.consumer)).await
+            {
+                return Ok(Pulled::OutOfStep);
+            }
             let message = match self.receive(claim, room).await? {
                 Reply::Message(message) => message,
                 Reply::Expired => return Ok(Pulled::Quiet),
@@ -237,6 +246,13 @@ impl Feed {
                     self.acks.publish(event.sequence, info.ack_subject).await;
                 }
                 Verdict::Duplicate => {}
+                // A claim's reset can arrive after it has timed out. A cluster applies it a moment
+                // after it has read the floor, and so goes back over the events in between.
+                Verdict::Reset
+                    if claim.is_replicated && self.watermark.is_under_way(event.sequence) =>
+                {
+                    return Ok(Pulled::OutOfStep);
+                }
                 Verdict::Reset | Verdict::Gap => {
                     self.was_reset = verdict == Verdict::Reset;
                     return Ok(Pulled::OutOfStep);
@@ -253,6 +269,11 @@ impl Feed {
         self.watermark.use_lease(&self.lease);
         let state = self.consumer.state().await?;
         self.watermark.before_claim(state.as_ref(), &server_id);
+        // One that is yet to be made may turn out to have replicas.
+        let is_replicated = state.as_ref().map_or(
+            !connection.is_to_lone_server(),
+            ConsumerState::is_replicated,
+        );
         let consumers = self.journal.consumers();
         let claimed = consumers
             .claim(
@@ -275,6 +296,10 @@ impl Feed {
                 last_sent: None,
             },
         });
+        let missed_reset = match is_replicated {
+            true => MissedReset::detect(&self.consumer).await,
+            false => None,
+        };
         let inbox = connection.client.new_inbox();
         Ok(Claim {
             messages: connection.subscribe(inbox.clone()).await?,
@@ -286,6 +311,8 @@ impl Feed {
             most_events: PULL_EVENTS,
             has_repeated_acks: false,
             is_quiet: false,
+            is_replicated,
+            missed_reset,
         })
     }
 

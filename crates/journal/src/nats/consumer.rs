@@ -20,6 +20,11 @@ use crate::{Error, Outage, Result};
 /// outlasts a pull, so a program that is still busy with a message does not get it twice.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 
+/// Half of the entries after which a leader takes a snapshot.
+const FOLLOWING_LAG: u64 = 512;
+/// Two of a leader's heartbeats.
+const FOLLOWING_SILENCE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Consumer {
     pub stream: Stream,
     pub name: String,
@@ -40,7 +45,34 @@ pub struct ConsumerState {
     num_pending: u64,
     /// The server's clock.
     ts: Option<Timestamp>,
-    cluster: Option<IgnoredAny>,
+    cluster: Option<Cluster>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Cluster {
+    /// The leader is not among them.
+    #[serde(default)]
+    replicas: Vec<Replica>,
+}
+
+/// A replica of a consumer, as its leader sees it.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Replica {
+    /// It has stored all that the leader has committed.
+    pub current: bool,
+    /// How many entries it lacks.
+    #[serde(default)]
+    lag: u64,
+    /// Nanoseconds since the leader heard from it, or 0 if it never has.
+    #[serde(default)]
+    active: u64,
+}
+
+impl Replica {
+    /// Under load, a healthy replica is seldom quite current.
+    pub fn is_following(&self) -> bool {
+        self.lag < FOLLOWING_LAG && (1..FOLLOWING_SILENCE.as_nanos()).contains(&self.active.into())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -83,6 +115,15 @@ impl ConsumerState {
     /// Whether it has sent nothing since it was made or reset.
     pub(crate) fn is_fresh(&self) -> bool {
         self.delivered.consumer_sequence == 0
+    }
+
+    /// Those besides the leader. There are none on a single server.
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.cluster.iter().flat_map(|cluster| &cluster.replicas)
+    }
+
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.replicas().next().is_some()
     }
 
     /// A member of a cluster that is starting gives zeros, and names no cluster.
