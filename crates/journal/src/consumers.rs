@@ -125,6 +125,18 @@ impl ConsumerStore {
         state.config.filter_subjects == self.filters(route, shard)
     }
 
+    pub(crate) fn is_as_configured(
+        &self,
+        state: &ConsumerState,
+        route: &RouteRecord,
+        shard: u32,
+        window: usize,
+    ) -> bool {
+        is_placed_for(state, route)
+            && self.has_current_sources(state, route, shard)
+            && state.config.max_ack_pending == window as i64
+    }
+
     /// Makes the missing consumers that start at the beginning of the journal, so that a backlog
     /// shows before any worker has run. The rest need a reset, which is left to the shard's owner.
     pub(crate) async fn create_at_start(&self, route: &RouteRecord) -> Result<()> {
@@ -158,10 +170,8 @@ impl ConsumerStore {
             self.place(consumer, route, shard, window).await?;
             return Ok(Claimed::AtRecordedFloor);
         };
-        let config = self.config(route, shard, &route.consumer_label(), window);
-        if !self.has_current_sources(&state, route, shard)
-            || state.config.max_ack_pending != config.max_ack_pending
-        {
+        if !self.is_as_configured(&state, route, shard, window) {
+            let config = self.config(route, shard, &route.consumer_label(), window);
             consumer.create_or_update(config).await?;
         }
         consumer.reset(None).await?;

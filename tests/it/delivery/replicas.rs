@@ -1,4 +1,4 @@
-//! A NATS node that is away when a worker claims a consumer keeps that consumer's old position.
+//! A NATS node that is away when a consumer is reset keeps that consumer's old position.
 
 use serde_json::{Value, json};
 
@@ -52,11 +52,22 @@ async fn deliver(world: &World, count: usize) {
     .await;
 }
 
-async fn nothing_is_repeated(keeps_worker: bool) {
-    let file = "journal: {shards: 1}\n\
+/// What the worker that takes over while a node is away does before that node leads.
+#[derive(PartialEq)]
+enum Successor {
+    /// It needs no reset, and is gone before the node is back.
+    Resumes,
+    /// These have another window, for which they reset the consumer.
+    ResetsAndStays,
+    ResetsAndMends,
+}
+
+async fn nothing_is_repeated(successor: Successor) {
+    let mut file = "journal: {shards: 1}\n\
                 sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}\n\
-                routes: {erp: {from: [accounts], window: 64, to: {http: {url: $RECEIVER}}}}";
-    let mut world = World::with(Default::default(), Nats::cluster().await, file).await;
+                routes: {erp: {from: [accounts], window: 64, to: {http: {url: $RECEIVER}}}}"
+        .to_owned();
+    let mut world = World::with(Default::default(), Nats::cluster().await, &file).await;
     let _edge = world.edge();
     let mut worker = world.worker();
     deliver(&world, LOTS[0]).await;
@@ -68,10 +79,17 @@ async fn nothing_is_repeated(keeps_worker: bool) {
         node.process.terminate().await;
         node.restart().await;
     }
+    if successor != Successor::Resumes {
+        file = file.replace("window: 64", "window: 63");
+        world.configure(&file);
+    }
     let mut worker = world.worker();
     deliver(&world, LOTS[1]).await;
+    if successor == Successor::Resumes {
+        worker.terminate().await;
+    }
     world.nats.nodes[2].restart().await;
-    if !keeps_worker {
+    if successor == Successor::ResetsAndMends {
         eventually("a claim that reaches every replica", async || {
             info(&world).await["delivered"]["consumer_seq"] == 0
         })
@@ -79,18 +97,58 @@ async fn nothing_is_repeated(keeps_worker: bool) {
         worker.terminate().await;
     }
     lead(&world, "n2").await;
-    let _next = (!keeps_worker).then(|| world.worker());
+    let _next = (successor != Successor::ResetsAndStays).then(|| world.worker());
 
     deliver(&world, 1).await;
     assert_eq!(world.receiver.accepted().len(), LOTS[0] + LOTS[1] + 1);
 }
 
 #[tokio::test]
-async fn a_replica_that_missed_a_claim_does_not_take_its_route_back() {
-    nothing_is_repeated(true).await;
+async fn a_replica_that_missed_a_reset_does_not_take_its_route_back() {
+    nothing_is_repeated(Successor::ResetsAndStays).await;
 }
 
 #[tokio::test]
-async fn a_replica_that_missed_a_claim_is_mended_for_the_next_owner() {
-    nothing_is_repeated(false).await;
+async fn a_replica_that_missed_a_reset_is_mended_for_the_next_owner() {
+    nothing_is_repeated(Successor::ResetsAndMends).await;
+}
+
+#[tokio::test]
+async fn a_takeover_leaves_nothing_for_a_replica_to_miss() {
+    nothing_is_repeated(Successor::Resumes).await;
+}
+
+#[tokio::test]
+async fn a_takeover_without_a_reset_begins_with_what_was_in_flight() {
+    let file = "journal: {shards: 1}\n\
+                sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}\n\
+                routes: {erp: {from: [accounts], window: 8, to: {http: {url: $RECEIVER}}}}";
+    let mut world = World::with(Default::default(), Nats::cluster().await, file).await;
+    world.receiver.down().await;
+    let _edge = world.edge();
+    let mut worker = world.worker();
+    let id = world.sim.create("Account", json!({"Name": "0"})).unwrap();
+    let rename = |number: u32| {
+        world
+            .sim
+            .update(&id, json!({"Name": number.to_string()}))
+            .unwrap()
+    };
+    (1..5).for_each(rename);
+    eventually("the events to be in flight", async || {
+        info(&world).await["num_ack_pending"] == 5
+    })
+    .await;
+    worker.terminate().await;
+    (5..12).for_each(rename);
+
+    world.receiver.up().await;
+    let _worker = world.worker();
+    let arrived = world.receiver.wait_for(12).await;
+    let names = arrived
+        .iter()
+        .map(|event| event["fields"]["Name"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(names).join(" "), "0 1 2 3 4 5 6 7 8 9 10 11");
+    let sent = info(&world).await["delivered"]["consumer_seq"].as_u64();
+    assert!(sent >= Some(12 + 5), "it was reset");
 }

@@ -35,6 +35,11 @@ struct State {
     next_written: Option<(u64, Instant)>,
     /// A message has arrived since this process last began to claim the consumer.
     has_received: bool,
+    /// The consumer has gone back, and has yet to send this sequence again. A quiet pull then shows
+    /// nothing, since its new leader's journal may still be catching up.
+    awaited: Option<u64>,
+    /// A replica of the consumer may have missed its last reset.
+    has_missed_reset: bool,
     /// When this process's last pull expires.
     pulling_until: Option<Instant>,
     /// The server that the consumer was last claimed through. A restart gives it a new id.
@@ -82,8 +87,10 @@ impl AckWatermark {
         lock(&self.0).under_way.contains(&sequence)
     }
 
-    pub(super) fn received(&self) {
-        lock(&self.0).has_received = true;
+    pub(super) fn received(&self, sequence: u64) {
+        let mut state = lock(&self.0);
+        state.has_received = true;
+        state.awaited.take_if(|awaited| *awaited <= sequence);
     }
 
     /// Notices why the consumer may have gone back, before the claim's own reset hides that.
@@ -104,7 +111,16 @@ impl AckWatermark {
         {
             let from = consumer.floor() + 1;
             finished.unacked_from = Some(finished.unacked_from.map_or(from, |it| it.min(from)));
+            state.awaited = Some(finished.last.sequence);
         }
+    }
+
+    pub(super) fn has_missed_reset(&self) -> bool {
+        lock(&self.0).has_missed_reset
+    }
+
+    pub(super) fn set_missed_reset(&self, is_missed: bool) {
+        lock(&self.0).has_missed_reset = is_missed;
     }
 
     pub(super) fn pulling_until(&self, expires: Instant) {
@@ -137,6 +153,9 @@ impl AckWatermark {
     /// sent that event again. `last_before` is the last event that was finished before the pull.
     pub(super) fn quiet(&self, last_before: Option<EventId>) {
         let mut state = lock(&self.0);
+        if state.awaited.is_some() {
+            return;
+        }
         let Some(finished) = &mut state.finished else {
             return;
         };
@@ -207,6 +226,7 @@ impl AckWatermark {
 impl State {
     fn forget(&mut self) {
         self.finished = None;
+        self.awaited = None;
         self.under_way.clear();
         self.written_through = 0;
         self.next_written = None;

@@ -24,9 +24,10 @@ pub(super) struct Arrival {
     pub is_redelivery: bool,
 }
 
-/// What has arrived since the feed claimed the consumer, which resets it.
+/// What has arrived under the feed's claim of the consumer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Received {
+    /// The consumer's count at the last of them.
     pub messages: u64,
     /// The highest journal sequence among them.
     pub newest: u64,

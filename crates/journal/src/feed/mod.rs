@@ -6,6 +6,7 @@ mod arrival;
 mod envelope;
 mod parsed;
 mod replicas;
+mod resume;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,8 @@ use self::ack_watermark::Circumstances;
 pub use self::acks::Acks;
 use self::arrival::{Arrival, EventId, Received, Verdict};
 pub use self::parsed::ParsedEvents;
-use self::replicas::MissedReset;
+use self::replicas::{MissedReset, reaches_every_replica};
+use self::resume::{MOST_TRIES, Redeliveries};
 use crate::consumers::Claimed;
 use crate::nats::{Consumer, pull_limit};
 use crate::{Connection, ConsumerState, Journal, Lease, Outage, Result, RouteRecord};
@@ -89,6 +91,10 @@ pub struct Feed {
     claim: Option<Claim>,
     /// Somebody else has reset the consumer during this claim.
     was_reset: bool,
+    /// How many more claims may try to do without a reset.
+    resumes_left: u32,
+    /// The ack floor at the last claim without a reset.
+    claimed_floor: Option<u64>,
 }
 
 /// The state of pulling since the consumer was last claimed.
@@ -110,6 +116,8 @@ struct Claim {
     is_quiet: bool,
     is_replicated: bool,
     missed_reset: Option<MissedReset>,
+    /// These come before any new pull.
+    redeliveries: Redeliveries,
 }
 
 /// A pull request that the server is still serving.
@@ -157,6 +165,8 @@ impl Feed {
             limits,
             claim: None,
             was_reset: false,
+            resumes_left: MOST_TRIES,
+            claimed_floor: None,
         }
     }
 
@@ -171,7 +181,10 @@ impl Feed {
     pub async fn next(&mut self, room: usize) -> Result<Pulled> {
         let mut claim = match self.claim.take() {
             Some(claim) => claim,
-            None => self.claim_consumer().await?,
+            None => match Box::pin(self.claim_consumer()).await? {
+                Some(claim) => claim,
+                None => return Ok(Pulled::OutOfStep),
+            },
         };
         let pulled = self.next_under(&mut claim, room).await?;
         self.claim = Some(claim);
@@ -186,6 +199,7 @@ impl Feed {
         self.claim = None;
         if std::mem::take(&mut self.was_reset) {
             self.watermark.forget();
+            self.resumes_left = 0;
         } else if self.lease.is_held() && self.connection().is_connected() {
             self.acks.confirm().await;
         }
@@ -201,17 +215,24 @@ impl Feed {
             if let Some(missed) = &mut claim.missed_reset
                 && Box::pin(missed.can_be_mended(&self.consumer)).await
             {
+                self.resumes_left = 0;
                 return Ok(Pulled::OutOfStep);
             }
-            let message = match self.receive(claim, room).await? {
-                Reply::Message(message) => message,
-                Reply::Expired => return Ok(Pulled::Quiet),
-                Reply::NoRoom => return Ok(Pulled::NoRoom),
+            let (message, info) = match claim.redeliveries.pop_front() {
+                // They were counted in the order in which they came.
+                Some((message, mut info)) => {
+                    info.consumer_sequence = claim.received.messages + 1;
+                    (message, info)
+                }
+                None => match self.receive(claim, room).await? {
+                    Reply::Message(message) => self.consumer.read(message)?,
+                    Reply::Expired => return Ok(Pulled::Quiet),
+                    Reply::NoRoom => return Ok(Pulled::NoRoom),
+                },
             };
             if self.connection().epoch() != claim.epoch {
                 return Err(Outage::PullInterrupted.into());
             }
-            let (message, info) = self.consumer.read(message)?;
             let event = EventId {
                 sequence: info.stream_sequence,
                 stored_at: info.stored_at,
@@ -223,7 +244,7 @@ impl Feed {
             };
             let verdict = arrival::classify(&arrival, claim.received, self.watermark.finished());
             claim.received.messages += 1;
-            self.watermark.received();
+            self.watermark.received(event.sequence);
             claim.received.newest = claim.received.newest.max(event.sequence);
             match verdict {
                 Verdict::New => {
@@ -261,29 +282,32 @@ impl Feed {
         }
     }
 
-    async fn claim_consumer(&self) -> Result<Claim> {
-        let connection = self.connection();
+    /// `None` if it must be tried again.
+    async fn claim_consumer(&mut self) -> Result<Option<Claim>> {
+        let connection = self.connection().clone();
         let epoch = connection.epoch();
         let server_id = connection.client.server_info().server_id;
         self.lease.confirm().await?;
         self.watermark.use_lease(&self.lease);
-        let state = self.consumer.state().await?;
+        let state = self.state_for_claim().await?;
         self.watermark.before_claim(state.as_ref(), &server_id);
         // One that is yet to be made may turn out to have replicas.
         let is_replicated = state.as_ref().map_or(
             !connection.is_to_lone_server(),
             ConsumerState::is_replicated,
         );
-        let consumers = self.journal.consumers();
-        let claimed = consumers
-            .claim(
-                &self.consumer,
-                state,
-                &self.route,
-                self.shard,
-                self.limits.events,
-            )
-            .await?;
+        let resumed = state.clone().filter(|state| self.may_resume(state));
+        let claimed = match &resumed {
+            Some(state) => Claimed::AtAckFloor {
+                last_sent: state.last_sent(),
+            },
+            None => {
+                let (consumers, window) = (self.journal.consumers(), self.limits.events);
+                consumers
+                    .claim(&self.consumer, state, &self.route, self.shard, window)
+                    .await?
+            }
+        };
         self.watermark.claimed(match claimed {
             Claimed::AtAckFloor { last_sent } => Circumstances {
                 server_id,
@@ -296,12 +320,13 @@ impl Feed {
                 last_sent: None,
             },
         });
-        let missed_reset = match is_replicated {
-            true => MissedReset::detect(&self.consumer).await,
-            false => None,
-        };
+        if is_replicated && resumed.is_none() {
+            let has_reached_all = reaches_every_replica(&self.consumer).await;
+            self.watermark.set_missed_reset(!has_reached_all);
+        }
+        let missed_reset = self.watermark.has_missed_reset().then(MissedReset::new);
         let inbox = connection.client.new_inbox();
-        Ok(Claim {
+        let mut claim = Claim {
             messages: connection.subscribe(inbox.clone()).await?,
             inbox,
             epoch,
@@ -313,7 +338,22 @@ impl Feed {
             is_quiet: false,
             is_replicated,
             missed_reset,
-        })
+            redeliveries: Redeliveries::new(),
+        };
+        let mut resumes_left = MOST_TRIES;
+        if let Some(state) = resumed {
+            let Some(redeliveries) = self.gather(&mut claim, &state).await? else {
+                self.resumes_left -= 1;
+                return Ok(None);
+            };
+            claim.redeliveries = redeliveries;
+            claim.received.messages = state.sent();
+            if self.is_stuck(&state) {
+                resumes_left = self.resumes_left - 1;
+            }
+        }
+        self.resumes_left = resumes_left;
+        Ok(Some(claim))
     }
 
     /// Waits for the pull's next reply, and starts a pull if none is running.

@@ -1,4 +1,4 @@
-//! Making sure that a claim's reset reaches every replica of a consumer.
+//! Making sure that a reset reaches every replica of a consumer.
 //!
 //! A reset starts the consumer's count again. A replica that misses it, and later catches up from a
 //! snapshot, refuses that for its lower count and keeps its old ack floor. If it became the leader,
@@ -21,22 +21,26 @@ pub(super) struct MissedReset {
     next_look: Instant,
 }
 
-impl MissedReset {
-    /// Call it after a reset, before the first pull. `None` if every replica has the reset.
-    pub async fn detect(consumer: &Consumer) -> Option<Self> {
-        let deadline = Instant::now() + FOLLOWS_WITHIN;
-        while let Ok(Some(state)) = consumer.state().await {
-            if state.replicas().all(|replica| replica.current) {
-                return None;
-            }
-            if Instant::now() > deadline || !state.replicas().all(Replica::is_following) {
-                break;
-            }
-            sleep(LOOK_EVERY).await;
+/// Call it after a reset, before the first pull.
+pub(super) async fn reaches_every_replica(consumer: &Consumer) -> bool {
+    let deadline = Instant::now() + FOLLOWS_WITHIN;
+    while let Ok(Some(state)) = consumer.state().await {
+        if state.replicas().all(|replica| replica.current) {
+            return true;
         }
-        Some(Self {
+        if Instant::now() > deadline || !state.replicas().all(Replica::is_following) {
+            break;
+        }
+        sleep(LOOK_EVERY).await;
+    }
+    false
+}
+
+impl MissedReset {
+    pub fn new() -> Self {
+        Self {
             next_look: Instant::now() + scaled(LOOK_FOR_RETURN_EVERY),
-        })
+        }
     }
 
     /// Whether every replica is back, so that another reset would reach them.

@@ -18,7 +18,7 @@ use crate::{Error, Outage, Result};
 
 /// If the server sends a message to a program that has died, it redelivers it after this long. It
 /// outlasts a pull, so a program that is still busy with a message does not get it twice.
-const ACK_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const ACK_WAIT: Duration = Duration::from_secs(5);
 
 /// Half of the entries after which a leader takes a snapshot.
 const FOLLOWING_LAG: u64 = 512;
@@ -112,9 +112,18 @@ impl ConsumerState {
         self.ack_floor.consumer_sequence
     }
 
+    /// How many messages it has sent since it was made or reset, redeliveries included.
+    pub(crate) fn sent(&self) -> u64 {
+        self.delivered.consumer_sequence
+    }
+
+    pub(crate) fn unacknowledged(&self) -> u64 {
+        self.num_ack_pending
+    }
+
     /// Whether it has sent nothing since it was made or reset.
     pub(crate) fn is_fresh(&self) -> bool {
-        self.delivered.consumer_sequence == 0
+        self.sent() == 0
     }
 
     /// Those besides the leader. There are none on a single server.

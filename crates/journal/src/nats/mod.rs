@@ -19,7 +19,7 @@ pub(crate) use bucket::{Bucket, Entry};
 pub use connect::MINIMUM_SERVER;
 pub use connection::Connection;
 pub use consumer::ConsumerState;
-pub(crate) use consumer::{Consumer, Replica, durable_config, pull_limit};
+pub(crate) use consumer::{ACK_WAIT, Consumer, DeliveryInfo, Replica, durable_config, pull_limit};
 pub use publish::Published;
 pub use stream::StreamState;
 pub(crate) use stream::{FencedWrites, Message, Stream, StreamInfo, fenced_on};
