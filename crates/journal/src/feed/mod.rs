@@ -342,7 +342,7 @@ impl Feed {
         };
         let mut resumes_left = MOST_TRIES;
         if let Some(state) = resumed {
-            let Some(redeliveries) = self.gather(&mut claim, &state).await? else {
+            let Some(redeliveries) = self.gather(&state).await? else {
                 self.resumes_left -= 1;
                 return Ok(None);
             };

@@ -4,6 +4,7 @@
 //! in any order. So all of that is gathered and sorted before anything is delivered.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::future::ready;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull::BatchConfig;
@@ -12,7 +13,7 @@ use futures_util::StreamExt;
 use handoff_core::timing::scaled;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Claim, Feed, PULL_GRACE, PULL_LASTS, SHORTEST_PULL};
+use super::{Feed, PULL_GRACE, PULL_LASTS, SHORTEST_PULL};
 use crate::nats::{ACK_WAIT, DeliveryInfo};
 use crate::{ConsumerState, Result};
 
@@ -20,6 +21,9 @@ use crate::{ConsumerState, Result};
 pub(super) const MOST_TRIES: u32 = 4;
 /// The server's timer for redeliveries can be this late.
 const TIMER_SLACK: Duration = Duration::from_millis(250);
+
+/// How the server ends a pull that has bytes to spare.
+const COMPLETED: &str = "Batch Completed";
 
 pub(super) type Redeliveries = VecDeque<(Message, DeliveryInfo)>;
 
@@ -57,11 +61,7 @@ impl Feed {
     }
 
     /// Every unacknowledged event, in journal order. `None` if the server sends anything else.
-    pub(super) async fn gather(
-        &self,
-        claim: &mut Claim,
-        state: &ConsumerState,
-    ) -> Result<Option<Redeliveries>> {
+    pub(super) async fn gather(&self, state: &ConsumerState) -> Result<Option<Redeliveries>> {
         let count = state.unacknowledged();
         if count == 0 {
             // The leader counts an ack before the replicas have it. Only then does the floor move.
@@ -82,11 +82,15 @@ impl Feed {
             ..BatchConfig::default()
         };
         self.watermark.pulling_until(expires);
-        self.consumer.pull(claim.inbox.clone(), &request).await?;
+        let inbox = self.connection().client.new_inbox();
+        let replies = self.connection().subscribe(inbox.clone()).await?;
+        // The server can say so before it has sent the batch.
+        let mut replies =
+            replies.filter(|reply| ready(reply.description.as_deref() != Some(COMPLETED)));
+        self.consumer.pull(inbox, &request).await?;
         let mut gathered = BTreeMap::new();
         for number in state.sent() + 1..=state.sent() + count {
-            let Ok(Some(reply)) = timeout_at(expires + PULL_GRACE, claim.messages.next()).await
-            else {
+            let Ok(Some(reply)) = timeout_at(expires + PULL_GRACE, replies.next()).await else {
                 return Err(self.consumer.pull_unanswered());
             };
             if reply.status.is_some_and(|status| status != StatusCode::OK) {
