@@ -30,10 +30,10 @@ pub(super) type Redeliveries = VecDeque<(Message, DeliveryInfo)>;
 impl Feed {
     pub(super) fn may_resume(&self, state: &ConsumerState) -> bool {
         let consumers = self.journal.consumers();
+        // A fresh one has been reset by somebody, and a replica may have missed that.
         self.resumes_left > 0
             && state.is_replicated()
- && !self.connection().is_to_lone_server()
-            // Somebody has reset it, and a replica may have missed that.
+            && !self.connection().is_to_lone_server()
             && !state.is_fresh()
             && state.unacknowledged() <= self.limits.events as u64
             && consumers.is_as_configured(state, &self.route, self.shard, self.limits.events)
