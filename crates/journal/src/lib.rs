@@ -20,6 +20,7 @@ mod losses;
 mod members;
 mod memory;
 mod mirrors;
+mod missed_resets;
 mod names;
 mod nats;
 mod notes;

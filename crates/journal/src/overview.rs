@@ -81,14 +81,9 @@ impl Journal {
 
     async fn route_overviews(&self, last: u64, census: &mut Census) -> Result<Vec<RouteOverview>> {
         let mut routes = Vec::new();
-        let records = self.routes().list_not_removed().await?;
-        let mut listing = self.consumers().listing().await?;
-        for record in records {
+        for (record, shards) in self.routes().reported_standings(last).await? {
             routes.push(RouteOverview {
-                shards: self
-                    .routes()
-                    .standings_in(&mut listing, &record, last)
-                    .await?,
+                shards,
                 record,
                 cases: Vec::new(),
                 parked: 0,

@@ -83,11 +83,12 @@ impl RetentionStore {
         // First, because an idle consumer is done only with what was stored before it was asked.
         let usage = self.events.usage().await?;
         let records = self.routes.list_not_removed().await?;
+        let newest = self.events.newest().await?;
         let mut consumers = self.consumers.listing().await?;
         let mut routes = Vec::new();
         for route in records {
             let floors = self
-                .progress(&route, &mut consumers, usage.last_sequence)
+                .progress(&route, &mut consumers, usage.last_sequence, newest)
                 .await?;
             routes.push((route, floors));
         }
@@ -97,20 +98,21 @@ impl RetentionStore {
     /// For each shard, the sequence through which one route is done. `last` is the journal's last
     /// sequence, read before this call.
     pub async fn progress_of(&self, route: &RouteRecord, last: u64) -> Result<Vec<u64>> {
-        self.progress(route, &mut self.consumers.listing().await?, last)
-            .await
+        let newest = self.events.newest().await?;
+        let mut consumers = self.consumers.listing().await?;
+        self.progress(route, &mut consumers, last, newest).await
     }
 
     /// For each shard, the sequence through which a route is done. Where the route has no consumer,
-    /// that is the recorded floor.
+    /// that is the recorded floor. `newest` is the journal's newest event, read after `last`.
     async fn progress(
         &self,
         route: &RouteRecord,
         consumers: &mut Listing,
         last: u64,
+        newest: u64,
     ) -> Result<Vec<u64>> {
         let mut floors = self.routes.floors(route).await?;
-        let newest = self.events.newest().await?;
         for (shard, consumer) in consumers.take(route) {
             let Some(floor) = floors.get_mut(shard as usize) else {
                 continue;

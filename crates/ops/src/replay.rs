@@ -1,15 +1,23 @@
 //! `handoff replay`: moving a route back in the journal.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use handoff_core::shards::ShardSet;
 use handoff_core::time;
 use handoff_journal::{Journal, RouteRecord};
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::time::{Instant, sleep};
 
 use crate::{Error, Result, route};
 
 const PARTLY_DONE: &str =
     "Nothing is lost, but only some shards may have been moved back; run the replay again";
+
+/// A busy node, or one under a new leader, can look absent for a moment.
+const NODES_ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const LOOK_FOR_NODES_EVERY: Duration = Duration::from_millis(250);
 
 /// Where a replay starts.
 #[derive(Clone, Copy)]
@@ -154,6 +162,7 @@ impl<'a> Replay<'a> {
     /// No step moves the route forward, so nothing is lost if this is cut short. If `interrupted`
     /// completes first, the route is still resumed.
     pub async fn carry_out(&self, interrupted: impl Future) -> Result<Plan> {
+        self.refuse_absent_nodes().await?;
         let rewound = tokio::select! {
             rewound = self.rewind() => rewound,
             _ = interrupted => Err(Error::unavailable("interrupted")),
@@ -172,6 +181,31 @@ impl<'a> Replay<'a> {
             (Err(error), Err(_)) => Err(error.explain(|cause| {
                 format!("{cause}. {PARTLY_DONE}. Route {name} may stay paused until then")
             })),
+        }
+    }
+
+    /// A node that missed the reset could come back with the route's old position, and end the
+    /// replay while the target has old values.
+    async fn refuse_absent_nodes(&self) -> Result<()> {
+        let deadline = Instant::now() + NODES_ANSWER_WITHIN;
+        loop {
+            let mut absent = BTreeSet::new();
+            for &shard in &self.shards.0 {
+                let consumers = self.journal.consumers();
+                if let Some(state) = consumers.state(&self.route.name, shard).await? {
+                    absent.extend(state.absent_nodes().map(str::to_owned));
+                }
+            }
+            match absent.first() {
+                None => return Ok(()),
+                Some(node) if Instant::now() > deadline => {
+                    return Err(Error::unavailable(format!(
+                        "NATS node {node} is away or behind, and could cut the replay short when it \
+                         returns. Nothing has changed; replay once it has caught up"
+                    )));
+                }
+                Some(_) => sleep(LOOK_FOR_NODES_EVERY).await,
+            }
         }
     }
 

@@ -7,6 +7,14 @@ use crate::support::{Nats, World, eventually};
 /// The second lot is enough for a snapshot, and has fewer events than the first.
 const LOTS: [usize; 2] = [3000, 2500];
 
+fn file(window: u32) -> String {
+    format!(
+        "journal: {{shards: 1}}\n\
+         sources: {{accounts: {{topic: /data/AccountChangeEvent, start: earliest}}}}\n\
+         routes: {{erp: {{from: [accounts], window: {window}, to: {{http: {{url: $RECEIVER}}}}}}}}"
+    )
+}
+
 async fn api(world: &World, verb: &str, body: Value) -> Value {
     let subject = format!("$JS.API.CONSUMER.{verb}.crm-journal.erp-0");
     let client = world.nats.client().await;
@@ -60,14 +68,12 @@ enum Successor {
     /// These have another window, for which they reset the consumer.
     ResetsAndStays,
     ResetsAndMends,
+    /// It is gone before the node is back, so the next worker must mend.
+    ResetsAndStops,
 }
 
 async fn nothing_is_repeated(successor: Successor) {
-    let mut file = "journal: {shards: 1}\n\
-                sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}\n\
-                routes: {erp: {from: [accounts], window: 64, to: {http: {url: $RECEIVER}}}}"
-        .to_owned();
-    let mut world = World::with(Default::default(), Nats::cluster().await, &file).await;
+    let mut world = World::with(Default::default(), Nats::cluster().await, &file(64)).await;
     let _edge = world.edge();
     let mut worker = world.worker();
     deliver(&world, LOTS[0]).await;
@@ -80,16 +86,21 @@ async fn nothing_is_repeated(successor: Successor) {
         node.restart().await;
     }
     if successor != Successor::Resumes {
-        file = file.replace("window: 64", "window: 63");
-        world.configure(&file);
+        world.configure(&file(63));
     }
     let mut worker = world.worker();
     deliver(&world, LOTS[1]).await;
-    if successor == Successor::Resumes {
+    if matches!(successor, Successor::Resumes | Successor::ResetsAndStops) {
         worker.terminate().await;
     }
+    if successor == Successor::ResetsAndStops {
+        worker = world.worker();
+    }
     world.nats.nodes[2].restart().await;
-    if successor == Successor::ResetsAndMends {
+    if matches!(
+        successor,
+        Successor::ResetsAndMends | Successor::ResetsAndStops
+    ) {
         eventually("a claim that reaches every replica", async || {
             info(&world).await["delivered"]["consumer_seq"] == 0
         })
@@ -114,16 +125,43 @@ async fn a_replica_that_missed_a_reset_is_mended_for_the_next_owner() {
 }
 
 #[tokio::test]
+async fn a_replica_that_missed_a_reset_is_mended_by_the_next_owner() {
+    nothing_is_repeated(Successor::ResetsAndStops).await;
+}
+
+#[tokio::test]
+async fn a_replay_is_refused_while_a_node_is_away() {
+    let mut world = World::with(Default::default(), Nats::cluster().await, &file(1)).await;
+    let _programs = (world.edge(), world.worker());
+    deliver(&world, 3).await;
+    world.nats.nodes[2].process.terminate().await;
+    let replay = ["replay", "--route", "erp", "--all", "--yes"];
+    eventually("the others to notice", async || {
+        let replicas = info(&world).await["cluster"]["replicas"].to_string();
+        replicas.contains(r#""offline":true"#)
+    })
+    .await;
+    let refused = world.handoff(&replay).await;
+    refused.fails(1, "NATS node n2 is away");
+    deliver(&world, 1).await;
+    assert_eq!(world.receiver.accepted().len(), 4);
+
+    world.nats.nodes[2].restart().await;
+    eventually("the replay", async || {
+        world.handoff(&replay).await.code == Some(0)
+    })
+    .await;
+    world.receiver.wait_for(8).await;
+}
+
+#[tokio::test]
 async fn a_takeover_leaves_nothing_for_a_replica_to_miss() {
     nothing_is_repeated(Successor::Resumes).await;
 }
 
 #[tokio::test]
 async fn a_takeover_without_a_reset_begins_with_what_was_in_flight() {
-    let file = "journal: {shards: 1}\n\
-                sources: {accounts: {topic: /data/AccountChangeEvent, start: earliest}}\n\
-                routes: {erp: {from: [accounts], window: 8, to: {http: {url: $RECEIVER}}}}";
-    let mut world = World::with(Default::default(), Nats::cluster().await, file).await;
+    let mut world = World::with(Default::default(), Nats::cluster().await, &file(8)).await;
     world.receiver.down().await;
     let _edge = world.edge();
     let mut worker = world.worker();

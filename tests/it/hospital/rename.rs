@@ -19,6 +19,15 @@ fn answer(world: &World, bad: u64) {
         });
 }
 
+async fn stop_with_a_case(world: &World) {
+    story(world);
+    answer(world, 2);
+    let mut handoff = world.run();
+    cases(world, "permanent_error", 1).await;
+    arrived(world, &[1, 11]).await;
+    handoff.terminate().await;
+}
+
 async fn rename(world: &World, old: &str, new: &str) -> Output {
     world
         .handoff(&["route", "rename", old, new, "--json"])
@@ -99,12 +108,7 @@ async fn a_route_keeps_its_place_its_cases_its_memory_and_its_keys() {
 #[tokio::test]
 async fn a_rename_that_is_cut_short_is_reported_and_finished_by_the_next() {
     let world = World::new(&named("erp")).await;
-    story(&world);
-    answer(&world, 2);
-    let mut handoff = world.run();
-    cases(&world, "permanent_error", 1).await;
-    arrived(&world, &[1, 11]).await;
-    handoff.terminate().await;
+    stop_with_a_case(&world).await;
     // There is room for a copy of one parked event, and not for both.
     let jetstream = world.nats.jetstream().await;
     let info = world
@@ -275,12 +279,7 @@ async fn a_rename_waits_for_a_worker_that_is_stopping() {
 /// second command has done the work.
 async fn survives_a_late_request(is_late: impl FnMut(&str) -> bool + Send + 'static) {
     let world = World::new(&named("erp")).await.with_short_timers();
-    story(&world);
-    answer(&world, 2);
-    let mut handoff = world.run();
-    cases(&world, "permanent_error", 1).await;
-    arrived(&world, &[1, 11]).await;
-    handoff.terminate().await;
+    stop_with_a_case(&world).await;
 
     let proxy = Proxy::start(&world.nats, is_late).await;
     world.configure(&through(&proxy, &named("erp")));

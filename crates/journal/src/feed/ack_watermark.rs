@@ -38,8 +38,7 @@ struct State {
     /// The consumer has gone back, and has yet to send this sequence again. A quiet pull then shows
     /// nothing, since its new leader's journal may still be catching up.
     awaited: Option<u64>,
-    /// A replica of the consumer may have missed its last reset.
-    has_missed_reset: bool,
+
     /// When this process's last pull expires.
     pulling_until: Option<Instant>,
     /// The server that the consumer was last claimed through. A restart gives it a new id.
@@ -113,14 +112,6 @@ impl AckWatermark {
             finished.unacked_from = Some(finished.unacked_from.map_or(from, |it| it.min(from)));
             state.awaited = Some(finished.last.sequence);
         }
-    }
-
-    pub(super) fn has_missed_reset(&self) -> bool {
-        lock(&self.0).has_missed_reset
-    }
-
-    pub(super) fn set_missed_reset(&self, is_missed: bool) {
-        lock(&self.0).has_missed_reset = is_missed;
     }
 
     pub(super) fn pulling_until(&self, expires: Instant) {

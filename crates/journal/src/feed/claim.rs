@@ -2,7 +2,7 @@
 
 use super::ack_watermark::Circumstances;
 use super::arrival::Received;
-use super::replicas::{MissedReset, reaches_every_replica};
+use super::replicas::ReturnWatch;
 use super::resume::{MOST_TRIES, Redeliveries};
 use super::{Claim, Feed, PULL_EVENTS};
 use crate::consumers::Claimed;
@@ -23,6 +23,7 @@ impl Feed {
             !connection.is_to_lone_server(),
             ConsumerState::is_replicated,
         );
+        let leader = state.as_ref().and_then(ConsumerState::leader).cloned();
         let resumed = state.clone().filter(|state| self.may_resume(state));
         let claimed = match &resumed {
             Some(state) => Claimed::AtAckFloor {
@@ -47,11 +48,13 @@ impl Feed {
                 last_sent: None,
             },
         });
-        if is_replicated && resumed.is_none() {
-            let has_reached_all = reaches_every_replica(&self.consumer).await;
-            self.watermark.set_missed_reset(!has_reached_all);
+        let mut stale_nodes = Vec::new();
+        if is_replicated {
+            stale_nodes = self.stale_nodes(leader).await?;
+            if resumed.is_none() {
+                stale_nodes = self.record_reset(&stale_nodes).await?;
+            }
         }
-        let missed_reset = self.watermark.has_missed_reset().then(MissedReset::new);
         let inbox = connection.client.new_inbox();
         let mut claim = Claim {
             messages: connection.subscribe(inbox.clone()).await?,
@@ -64,7 +67,7 @@ impl Feed {
             has_repeated_acks: false,
             is_quiet: false,
             is_replicated,
-            missed_reset,
+            return_watch: (!stale_nodes.is_empty()).then(ReturnWatch::new),
             redeliveries: Redeliveries::new(),
         };
         let mut resumes_left = MOST_TRIES;

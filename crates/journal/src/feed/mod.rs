@@ -23,7 +23,7 @@ pub use self::ack_watermark::AckWatermark;
 pub use self::acks::Acks;
 use self::arrival::{Arrival, EventId, Received, Verdict};
 pub use self::parsed::ParsedEvents;
-use self::replicas::MissedReset;
+use self::replicas::ReturnWatch;
 use self::resume::{MOST_TRIES, Redeliveries};
 use crate::nats::{Consumer, pull_limit};
 use crate::{Connection, Journal, Lease, Outage, Result, RouteRecord};
@@ -114,7 +114,8 @@ struct Claim {
     /// The last pull brought nothing.
     is_quiet: bool,
     is_replicated: bool,
-    missed_reset: Option<MissedReset>,
+    /// There is one if a replica may have missed the last reset.
+    return_watch: Option<ReturnWatch>,
     /// These come before any new pull.
     redeliveries: Redeliveries,
 }
@@ -211,8 +212,8 @@ impl Feed {
             if self.connection().epoch() != claim.epoch {
                 return Ok(Pulled::OutOfStep);
             }
-            if let Some(missed) = &mut claim.missed_reset
-                && Box::pin(missed.can_be_mended(&self.consumer)).await
+            if let Some(watch) = &mut claim.return_watch
+                && Box::pin(watch.all_are_back(&self.consumer)).await
             {
                 self.resumes_left = 0;
                 return Ok(Pulled::OutOfStep);
@@ -333,23 +334,13 @@ impl Feed {
         } else {
             return Ok(None);
         };
-        self.lease.check()?;
-        // A pull that outlasted the lease could take events from the next owner.
-        let longest = self.lease.time_left().max(SHORTEST_PULL);
-        let lasts = if claim.is_quiet {
-            longest
+        let longest = if claim.is_quiet {
+            Duration::MAX
         } else {
-            scaled(PULL_LASTS).min(longest)
+            scaled(PULL_LASTS)
         };
-        let request = BatchConfig {
-            batch: events,
-            max_bytes: bytes.unwrap_or(0),
-            expires: Some(lasts),
-            ..BatchConfig::default()
-        };
-        let expires = Instant::now() + lasts;
-        self.watermark.pulling_until(expires);
-        self.consumer.pull(claim.inbox.clone(), &request).await?;
+        let inbox = claim.inbox.clone();
+        let expires = self.pull(inbox, events, bytes, longest).await?;
         let last_finished = self.watermark.finished().map(|finished| finished.last);
         Ok(Some(Pull {
             expires,
@@ -358,6 +349,29 @@ impl Feed {
             is_empty: true,
             last_finished,
         }))
+    }
+
+    /// Asks for events, and gives the time at which the request expires.
+    async fn pull(
+        &self,
+        inbox: String,
+        events: usize,
+        bytes: Option<usize>,
+        longest: Duration,
+    ) -> Result<Instant> {
+        self.lease.check()?;
+        // A pull that outlasted the lease could take events from the next owner.
+        let lasts = longest.min(self.lease.time_left().max(SHORTEST_PULL));
+        let request = BatchConfig {
+            batch: events,
+            max_bytes: bytes.unwrap_or(0),
+            expires: Some(lasts),
+            ..BatchConfig::default()
+        };
+        let expires = Instant::now() + lasts;
+        self.watermark.pulling_until(expires);
+        self.consumer.pull(inbox, &request).await?;
+        Ok(expires)
     }
 
     fn connection(&self) -> &Connection {

@@ -9,34 +9,75 @@ use std::time::Duration;
 use handoff_core::timing::scaled;
 use tokio::time::{Instant, sleep};
 
+use super::Feed;
+use crate::missed_resets::MissedResets;
 use crate::nats::{Consumer, Replica};
+use crate::{ConsumerState, Result};
 
 /// A replica that is following gets this long to store a reset.
 const FOLLOWS_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 const LOOK_FOR_RETURN_EVERY: Duration = Duration::from_secs(3);
 
-/// A reset that some replica may have missed.
-pub(super) struct MissedReset {
+/// The wait for replicas that may have missed a reset.
+pub(super) struct ReturnWatch {
     next_look: Instant,
 }
 
-/// Call it after a reset, before the first pull.
-pub(super) async fn reaches_every_replica(consumer: &Consumer) -> bool {
-    let deadline = Instant::now() + FOLLOWS_WITHIN;
-    while let Ok(Some(state)) = consumer.state().await {
-        if state.replicas().all(|replica| replica.current) {
-            return true;
+impl Feed {
+    /// The nodes that may have missed an earlier reset. `leader` led before this claim.
+    pub(super) async fn stale_nodes(&self, leader: Option<String>) -> Result<Vec<String>> {
+        let (route, shard) = (&self.route.name, self.shard);
+        let nodes = self.missed_resets().nodes(route, shard).await?;
+        // A process that has finished events itself knows which of them not to deliver again.
+        if let Some(leader) = leader
+            && nodes.contains(&leader)
+            && self.watermark.finished().is_none()
+        {
+            tracing::warn!(
+                "route {route}, shard {shard}: NATS node {leader} was away when the route's position \
+                 was last set, and now leads; if the target gets old events again, that is why"
+            );
         }
-        if Instant::now() > deadline || !state.replicas().all(Replica::is_following) {
-            break;
+        Ok(nodes)
+    }
+
+    /// Records which nodes lack the reset that has just been made, in place of those `stale`
+    /// before it. Call it before the first pull.
+    pub(super) async fn record_reset(&self, stale: &[String]) -> Result<Vec<String>> {
+        let (route, shard) = (&self.route.name, self.shard);
+        let nodes = nodes_without_reset(&self.consumer).await?;
+        if nodes != stale {
+            self.lease.check()?;
+            self.missed_resets()
+                .set(route, shard, nodes.clone())
+                .await?;
+        }
+        Ok(nodes)
+    }
+
+    fn missed_resets(&self) -> MissedResets {
+        MissedResets::new(&self.journal.0.installation)
+    }
+}
+
+async fn nodes_without_reset(consumer: &Consumer) -> Result<Vec<String>> {
+    let deadline = Instant::now() + FOLLOWS_WITHIN;
+    loop {
+        let state = consumer.state().await?;
+        let replicas = state.iter().flat_map(ConsumerState::replicas);
+        let behind = Vec::from_iter(replicas.filter(|replica| !replica.current));
+        if behind.is_empty()
+            || Instant::now() > deadline
+            || !behind.iter().any(|replica| replica.is_following())
+        {
+            return Ok(behind.iter().map(|it| it.name.clone()).collect());
         }
         sleep(LOOK_EVERY).await;
     }
-    false
 }
 
-impl MissedReset {
+impl ReturnWatch {
     pub fn new() -> Self {
         Self {
             next_look: Instant::now() + scaled(LOOK_FOR_RETURN_EVERY),
@@ -44,7 +85,7 @@ impl MissedReset {
     }
 
     /// Whether every replica is back, so that another reset would reach them.
-    pub async fn can_be_mended(&mut self, consumer: &Consumer) -> bool {
+    pub async fn all_are_back(&mut self, consumer: &Consumer) -> bool {
         if Instant::now() < self.next_look {
             return false;
         }

@@ -7,13 +7,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::future::ready;
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::pull::BatchConfig;
 use async_nats::{Message, StatusCode};
 use futures_util::StreamExt;
 use handoff_core::timing::scaled;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{sleep, timeout_at};
 
-use super::{Feed, PULL_GRACE, PULL_LASTS, SHORTEST_PULL};
+use super::{Feed, PULL_GRACE, PULL_LASTS};
 use crate::nats::{ACK_WAIT, DeliveryInfo};
 use crate::{ConsumerState, Result};
 
@@ -71,23 +70,16 @@ impl Feed {
             sleep(TIMER_SLACK).await;
             return Ok(None);
         }
-        self.lease.check()?;
-        let lasts = scaled(PULL_LASTS).min(self.lease.time_left().max(SHORTEST_PULL));
-        let expires = Instant::now() + lasts;
-        let request = BatchConfig {
-            batch: count as usize,
-            // One event may have any size. Several have fitted in a window before.
-            max_bytes: if count == 1 { 0 } else { 2 * self.limits.bytes },
-            expires: Some(lasts),
-            ..BatchConfig::default()
-        };
-        self.watermark.pulling_until(expires);
+        // One event may have any size. Several have fitted in a window before.
+        let bytes = (count > 1).then_some(2 * self.limits.bytes);
         let inbox = self.connection().client.new_inbox();
         let replies = self.connection().subscribe(inbox.clone()).await?;
         // The server can say so before it has sent the batch.
         let mut replies =
             replies.filter(|reply| ready(reply.description.as_deref() != Some(COMPLETED)));
-        self.consumer.pull(inbox, &request).await?;
+        let expires = self
+            .pull(inbox, count as usize, bytes, scaled(PULL_LASTS))
+            .await?;
         let mut gathered = BTreeMap::new();
         for number in state.sent() + 1..=state.sent() + count {
             let Ok(Some(reply)) = timeout_at(expires + PULL_GRACE, replies.next()).await else {

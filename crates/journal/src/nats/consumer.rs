@@ -50,6 +50,7 @@ pub struct ConsumerState {
 
 #[derive(Clone, Debug, Deserialize)]
 struct Cluster {
+    leader: Option<String>,
     /// The leader is not among them.
     #[serde(default)]
     replicas: Vec<Replica>,
@@ -58,6 +59,10 @@ struct Cluster {
 /// A replica of a consumer, as its leader sees it.
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Replica {
+    /// That of its node.
+    pub name: String,
+    #[serde(default)]
+    offline: bool,
     /// It has stored all that the leader has committed.
     pub current: bool,
     /// How many entries it lacks.
@@ -71,7 +76,9 @@ pub(crate) struct Replica {
 impl Replica {
     /// Under load, a healthy replica is seldom quite current.
     pub fn is_following(&self) -> bool {
-        self.lag < FOLLOWING_LAG && (1..FOLLOWING_SILENCE.as_nanos()).contains(&self.active.into())
+        !self.offline
+            && self.lag < FOLLOWING_LAG
+            && (1..FOLLOWING_SILENCE.as_nanos()).contains(&self.active.into())
     }
 }
 
@@ -129,6 +136,16 @@ impl ConsumerState {
     /// Those besides the leader. There are none on a single server.
     pub(crate) fn replicas(&self) -> impl Iterator<Item = &Replica> {
         self.cluster.iter().flat_map(|cluster| &cluster.replicas)
+    }
+
+    /// The nodes whose replicas would miss a reset now.
+    pub fn absent_nodes(&self) -> impl Iterator<Item = &str> {
+        let absent = self.replicas().filter(|replica| !replica.is_following());
+        absent.map(|replica| replica.name.as_str())
+    }
+
+    pub(crate) fn leader(&self) -> Option<&String> {
+        self.cluster.as_ref()?.leader.as_ref()
     }
 
     pub(crate) fn is_replicated(&self) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 pub use self::standing::Standing;
 use crate::floors::Floors;
 use crate::installation::Installation;
+use crate::missed_resets::MissedResets;
 use crate::names::STATE;
 use crate::nats::Bucket;
 use crate::{
@@ -94,6 +95,7 @@ impl RouteStore {
         HospitalStore::new(&self.installation).erase(name).await?;
         MemoryStore::new(&self.installation).erase(name).await?;
         MirrorStore::new(&self.installation).erase(name).await?;
+        MissedResets::new(&self.installation).erase(name).await?;
         self.floors.erase(name).await
     }
 

@@ -33,16 +33,20 @@ impl RouteStore {
         try_join_all(standings).await
     }
 
-    /// The same for a report, which is cheaper and works while a consumer has no leader.
-    pub async fn reported_standings(
-        &self,
-        route: &RouteRecord,
-        last: u64,
-    ) -> Result<Vec<Standing>> {
+    /// The same for a report on every route that is not removed. It is cheaper, and works while a
+    /// consumer has no leader.
+    pub async fn reported_standings(&self, last: u64) -> Result<Vec<(RouteRecord, Vec<Standing>)>> {
+        let records = self.list_not_removed().await?;
         let mut listing = self.consumers.listing().await?;
-        self.standings_in(&mut listing, route, last).await
+        let mut routes = Vec::new();
+        for route in records {
+            let standings = self.standings_in(&mut listing, &route, last).await?;
+            routes.push((route, standings));
+        }
+        Ok(routes)
     }
-    pub(crate) async fn standings_in(
+
+    async fn standings_in(
         &self,
         listing: &mut Listing,
         route: &RouteRecord,

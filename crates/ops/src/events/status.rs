@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::found::{Found, FoundEvent, KeptIn};
-use crate::{Result, route};
+use crate::Result;
 
 /// What has become of one event on one route.
 #[derive(Debug, Serialize)]
@@ -107,11 +107,7 @@ pub struct StatusResolver<'a> {
 impl<'a> StatusResolver<'a> {
     pub async fn read(config: &'a Config, journal: &'a Journal) -> Result<Self> {
         let last = journal.events().usage().await?.last_sequence;
-        let mut routes = Vec::new();
-        for record in route::list(journal).await? {
-            let standings = journal.routes().reported_standings(&record, last).await?;
-            routes.push((record, standings));
-        }
+        let routes = journal.routes().reported_standings(last).await?;
         let owned_shards = journal.leases().leased_shards().await?;
         let mut filters = HashMap::new();
         for (name, route) in &config.routes {
