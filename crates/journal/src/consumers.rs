@@ -10,7 +10,7 @@ use crate::floors::Floors;
 use crate::installation::Installation;
 use crate::names::{self, JOURNAL};
 use crate::nats::{Consumer, Stream, durable_config};
-use crate::{ConsumerState, Error, Outage, Result, RouteRecord};
+use crate::{ConsumerState, Error, Result, RouteRecord};
 
 /// The metadata key whose value is the id of the route that a consumer has been placed for.
 const PLACED_FOR: &str = "handoff.placed";
@@ -83,14 +83,7 @@ impl ConsumerStore {
         shard: u32,
     ) -> Result<Option<ConsumerState>> {
         let state = self.state(&route.name, shard).await?;
-        if state
-            .as_ref()
-            .is_some_and(ConsumerState::may_be_placeholder)
-            && self.journal.settings().await?["num_replicas"] != 1
-        {
-            let consumer = self.consumer(&route.name, shard).label;
-            return Err(Outage::Starting(consumer).into());
-        }
+
         Ok(state.filter(|state| is_placed_for(state, route)))
     }
 

@@ -31,10 +31,11 @@ impl MissedResets {
         Ok(missed.map(|missed| missed.nodes).unwrap_or_default())
     }
 
-    pub async fn set(&self, route: &str, shard: u32, nodes: Vec<String>) -> Result<()> {
+    pub async fn set(&self, route: &str, shard: u32, nodes: &[String]) -> Result<()> {
         if nodes.is_empty() {
             return self.state.delete(&key(route, shard)).await;
         }
+        let nodes = nodes.to_vec();
         self.state.put(&key(route, shard), &Missed { nodes }).await
     }
 
@@ -44,5 +45,5 @@ impl MissedResets {
 }
 
 fn key(route: &str, shard: impl std::fmt::Display) -> String {
-    format!("missed-reset.{route}.{shard}")
+    format!("memory.=missed-reset.{route}.{shard}")
 }

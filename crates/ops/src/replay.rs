@@ -201,7 +201,7 @@ impl<'a> Replay<'a> {
                 Some(node) if Instant::now() > deadline => {
                     return Err(Error::unavailable(format!(
                         "NATS node {node} is away or behind, and could cut the replay short when it \
-                         returns. Nothing has changed; replay once it has caught up"
+                         returns; wait until it has caught up"
                     )));
                 }
                 Some(_) => sleep(LOOK_FOR_NODES_EVERY).await,
@@ -221,6 +221,8 @@ impl<'a> Replay<'a> {
         };
         route::change(journal, route, pause).await?;
         let mut plan = self.plan().await?;
+        // The workers may have taken a while to stop.
+        self.refuse_absent_nodes().await?;
         for &shard in &plan.consumers {
             journal
                 .consumers()

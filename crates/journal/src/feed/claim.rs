@@ -2,7 +2,7 @@
 
 use super::ack_watermark::Circumstances;
 use super::arrival::Received;
-use super::replicas::ReturnWatch;
+use super::replicas::{ReturnWatch, nodes_without_reset};
 use super::resume::{MOST_TRIES, Redeliveries};
 use super::{Claim, Feed, PULL_EVENTS};
 use crate::consumers::Claimed;
@@ -23,7 +23,12 @@ impl Feed {
             !connection.is_to_lone_server(),
             ConsumerState::is_replicated,
         );
-        let leader = state.as_ref().and_then(ConsumerState::leader).cloned();
+        let mut stale_nodes = Vec::new();
+        if is_replicated {
+            stale_nodes = self.stale_nodes().await?;
+        }
+        let leader = state.as_ref().and_then(ConsumerState::leader);
+        let stale_leader = leader.filter(|node| stale_nodes.contains(node)).cloned();
         let resumed = state.clone().filter(|state| self.may_resume(state));
         let claimed = match &resumed {
             Some(state) => Claimed::AtAckFloor {
@@ -48,12 +53,17 @@ impl Feed {
                 last_sent: None,
             },
         });
-        let mut stale_nodes = Vec::new();
-        if is_replicated {
-            stale_nodes = self.stale_nodes(leader).await?;
-            if resumed.is_none() {
-                stale_nodes = self.record_reset(&stale_nodes).await?;
+        if let Some(node) = stale_leader {
+            self.warn_of_stale_leader(&node);
+        }
+        let mut resumes_left = MOST_TRIES;
+        if is_replicated && resumed.is_none() {
+            let nodes = nodes_without_reset(&self.consumer).await?;
+            // If that cannot be stored, the next claim finds it out again.
+            if nodes != stale_nodes && !self.record_stale_nodes(&nodes).await {
+                resumes_left = 0;
             }
+            stale_nodes = nodes;
         }
         let inbox = connection.client.new_inbox();
         let mut claim = Claim {
@@ -70,7 +80,6 @@ impl Feed {
             return_watch: (!stale_nodes.is_empty()).then(ReturnWatch::new),
             redeliveries: Redeliveries::new(),
         };
-        let mut resumes_left = MOST_TRIES;
         if let Some(state) = resumed {
             let Some(redeliveries) = self.gather(&state).await? else {
                 self.resumes_left -= 1;

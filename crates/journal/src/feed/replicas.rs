@@ -25,35 +25,34 @@ pub(super) struct ReturnWatch {
 }
 
 impl Feed {
-    /// The nodes that may have missed an earlier reset. `leader` led before this claim.
-    pub(super) async fn stale_nodes(&self, leader: Option<String>) -> Result<Vec<String>> {
-        let (route, shard) = (&self.route.name, self.shard);
-        let nodes = self.missed_resets().nodes(route, shard).await?;
-        // A process that has finished events itself knows which of them not to deliver again.
-        if let Some(leader) = leader
-            && nodes.contains(&leader)
-            && self.watermark.finished().is_none()
-        {
-            tracing::warn!(
-                "route {route}, shard {shard}: NATS node {leader} was away when the route's position \
-                 was last set, and now leads; if the target gets old events again, that is why"
-            );
-        }
-        Ok(nodes)
+    /// The nodes that may have missed the consumer's last reset.
+    pub(super) async fn stale_nodes(&self) -> Result<Vec<String>> {
+        self.missed_resets()
+            .nodes(&self.route.name, self.shard)
+            .await
     }
 
-    /// Records which nodes lack the reset that has just been made, in place of those `stale`
-    /// before it. Call it before the first pull.
-    pub(super) async fn record_reset(&self, stale: &[String]) -> Result<Vec<String>> {
+    /// Whether it worked. Delivery does not depend on it.
+    pub(super) async fn record_stale_nodes(&self, nodes: &[String]) -> bool {
         let (route, shard) = (&self.route.name, self.shard);
-        let nodes = nodes_without_reset(&self.consumer).await?;
-        if nodes != stale {
-            self.lease.check()?;
-            self.missed_resets()
-                .set(route, shard, nodes.clone())
-                .await?;
+        let stored = self.missed_resets().set(route, shard, nodes).await;
+        if let Err(error) = &stored {
+            tracing::warn!(
+                "route {route}, shard {shard}: cannot store which NATS nodes lack its position: {error}"
+            );
         }
-        Ok(nodes)
+        stored.is_ok()
+    }
+
+    pub(super) fn warn_of_stale_leader(&self, node: &str) {
+        // A process that has finished events itself knows which of them not to deliver again.
+        if self.watermark.finished().is_none() {
+            let (route, shard) = (&self.route.name, self.shard);
+            tracing::warn!(
+                "route {route}, shard {shard}: NATS node {node} was away when the route's position \
+                 was last set, and now leads; the target may get old events again"
+            );
+        }
     }
 
     fn missed_resets(&self) -> MissedResets {
@@ -61,7 +60,8 @@ impl Feed {
     }
 }
 
-async fn nodes_without_reset(consumer: &Consumer) -> Result<Vec<String>> {
+/// Call it after a reset, before the first pull.
+pub(super) async fn nodes_without_reset(consumer: &Consumer) -> Result<Vec<String>> {
     let deadline = Instant::now() + FOLLOWS_WITHIN;
     loop {
         let state = consumer.state().await?;

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::stream::Stream;
 use crate::format::to_json;
@@ -24,6 +25,10 @@ pub(crate) const ACK_WAIT: Duration = Duration::from_secs(5);
 const FOLLOWING_LAG: u64 = 512;
 /// Two of a leader's heartbeats.
 const FOLLOWING_SILENCE: Duration = Duration::from_secs(2);
+
+/// A node that is starting can answer before the consumer's leader does.
+const PLACEHOLDER_TRIES: u32 = 20;
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 pub(crate) struct Consumer {
     pub stream: Stream,
@@ -153,7 +158,7 @@ impl ConsumerState {
     }
 
     /// A member of a cluster that is starting gives zeros, and names no cluster.
-    pub(crate) fn may_be_placeholder(&self) -> bool {
+    fn may_be_placeholder(&self) -> bool {
         self.cluster.is_none() && self.is_fresh() && self.floor() == 0
     }
 
@@ -209,10 +214,17 @@ impl Consumer {
 
     /// `None` if there is no such consumer.
     pub async fn state(&self) -> Result<Option<ConsumerState>> {
-        match self.api("INFO", Value::Null).await {
-            Err(Error::Missing(_)) => Ok(None),
-            state => state.map(Some),
+        for _ in 0..PLACEHOLDER_TRIES {
+            let state: ConsumerState = match self.api("INFO", Value::Null).await {
+                Err(Error::Missing(_)) => return Ok(None),
+                state => state?,
+            };
+            if !state.may_be_placeholder() || self.stream.settings().await?["num_replicas"] == 1 {
+                return Ok(Some(state));
+            }
+            sleep(ASK_AGAIN_AFTER).await;
         }
+        Err(Outage::Starting(self.label.clone()).into())
     }
 
     /// Fails with [`Error::Refused`] if the consumer exists with other settings.
