@@ -7,6 +7,7 @@ mod commands;
 mod connect;
 mod console;
 mod erase;
+mod failover;
 mod failures;
 mod features;
 mod hospital;
@@ -49,6 +50,7 @@ const SLOW: &[&str] = &[
     "three_nodes_latency_p99_ms",
     "eight_routes",
     "failover_seconds",
+    "three_nodes_failover_seconds",
     "memory_mib",
     "console_ms",
     "backfill",
@@ -158,13 +160,14 @@ async fn measure(name: &str, events: usize) -> Value {
         "idle_one_route" => idle::one_route().await,
         "idle_thirty_routes" => idle::thirty_routes().await,
         "failures" => failures::all().await,
-        "restart_seconds" => speed::restart().await,
+        "restart_seconds" => failover::restart().await,
         "latency_p99_ms" => speed::latency(1, events / 12).await,
         "three_nodes_capture" => speed::capture(3, events / 2).await,
         "three_nodes_drain" => speed::drain(3, 1, "window: 1", events / 12).await,
         "three_nodes_latency_p99_ms" => speed::latency(3, events / 12).await,
         "eight_routes" => speed::drain(1, 8, "window: 1", events / 6).await,
-        "failover_seconds" => speed::failover().await,
+        "failover_seconds" => failover::standby(1).await,
+        "three_nodes_failover_seconds" => failover::standby(3).await,
         "memory_mib" => scale::memory(events / 3).await,
         "console_ms" if events < 60_000 => console::pages(5_000, 50_000).await,
         "console_ms" => console::pages(50_000, 1_000_000).await,

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::bare::{self, Bare};
+use crate::beside;
 use crate::rig::{self, SHARDS, STDOUT};
-use crate::support::{Postgres, Reply, World, eventually};
-use crate::{beside, rounded};
+use crate::support::{Postgres, Reply, World};
 
 pub const HTTP: &str = "{http: {url: $RECEIVER}}";
 
@@ -144,48 +144,4 @@ pub async fn latency(nodes: usize, events: usize) -> Value {
     .await;
     drop((edge, worker));
     beside(handoff, Bare::beside(&world).await.latency(events).await)
-}
-
-/// From a kill -9 until changes to every shard arrive, with a standby and a second worker already running.
-pub async fn failover() -> Value {
-    let world = rig::world(1, 1, HTTP, "earliest").await;
-    let mut edge = world.edge();
-    let mut worker = world.worker();
-    let mut made = 0;
-    let delivered = counting(&world, |_| Some(Reply::ok()));
-    edge.logged("this edge is active").await;
-    let _others = (world.edge(), world.worker());
-    worker.logged("owning 16 of").await;
-    let mut seconds = Map::new();
-    for (name, process) in [("edge", &mut edge), ("worker", &mut worker)] {
-        process.kill();
-        let began = Instant::now();
-        made += 500;
-        rig::create(&world, 0..500);
-        eventually("every change", async || delivered.load(Relaxed) >= made).await;
-        seconds.insert(
-            name.to_owned(),
-            rounded(began.elapsed().as_secs_f64(), 1).into(),
-        );
-    }
-    seconds.into()
-}
-
-/// From a kill -9 of `handoff run`, with a server of its own, until changes to every shard arrive.
-pub async fn restart() -> Value {
-    let world = rig::world(1, 1, HTTP, "earliest").await;
-    world.configure(&format!(
-        "nats: {{}}\nsources: {{accounts: {{topic: /data/AccountChangeEvent, start: earliest}}}}\n\
-         routes: {{r0: {{from: [accounts], to: {HTTP}}}}}"
-    ));
-    let delivered = counting(&world, |_| Some(Reply::ok()));
-    let mut handoff = world.run();
-    rig::create(&world, 0..500);
-    eventually("the first changes", async || delivered.load(Relaxed) >= 500).await;
-    handoff.kill();
-    let began = Instant::now();
-    let _handoff = world.run();
-    rig::create(&world, 0..500);
-    eventually("every change", async || delivered.load(Relaxed) >= 1000).await;
-    rounded(began.elapsed().as_secs_f64(), 1).into()
 }
