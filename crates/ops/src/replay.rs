@@ -1,6 +1,7 @@
 //! `handoff replay`: moving a route back in the journal.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::time::Duration;
 
 use handoff_core::shards::ShardSet;
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
+use crate::alone::Turn;
 use crate::{Error, Result, route};
 
 const PARTLY_DONE: &str =
@@ -162,7 +164,19 @@ impl<'a> Replay<'a> {
     /// No step moves the route forward, so nothing is lost if this is cut short. If `interrupted`
     /// completes first, the route is still resumed.
     pub async fn carry_out(&self, interrupted: impl Future) -> Result<Plan> {
-        self.refuse_absent_nodes().await?;
+        let mut interrupted = pin!(interrupted);
+        let ready = async {
+            self.refuse_absent_nodes().await?;
+            Turn::wait(self.journal).await
+        };
+        let turn = tokio::select! {
+            turn = ready => turn?,
+            _ = &mut interrupted => return Err(Error::unavailable("interrupted; nothing was changed")),
+        };
+        turn.run(self.rewind_and_resume(interrupted)).await
+    }
+
+    async fn rewind_and_resume(&self, interrupted: impl Future) -> Result<Plan> {
         let rewound = tokio::select! {
             rewound = self.rewind() => rewound,
             _ = interrupted => Err(Error::unavailable("interrupted")),

@@ -188,7 +188,7 @@ async fn a_replay_outlives_retention_and_a_deleted_consumer_and_says_what_is_pur
 }
 
 #[tokio::test]
-async fn a_replay_that_is_cut_short_loses_nothing_and_can_be_run_again() {
+async fn a_replay_runs_alone_and_can_be_run_again_if_it_is_cut_short() {
     let mut world = World::new(&yaml(ERP).replace("shards: 4", "shards: 1")).await;
     let _handoff = started(&world).await;
     account(&world, "first");
@@ -210,6 +210,11 @@ async fn a_replay_that_is_cut_short_loses_nothing_and_can_be_run_again() {
         replay
     };
     let mut interrupted = held_up(&world).await;
+    // It could move a shard forward from where the first has put it.
+    world
+        .handoff(&["replay", "--route", "erp", "--seq", "1", "--yes"])
+        .await
+        .fails(1, "another `handoff replay`");
     assert_eq!(interrupted.terminate().await.code(), Some(1));
     assert!(interrupted.log().contains("run the replay again"));
     assert_eq!(

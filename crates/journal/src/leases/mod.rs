@@ -38,7 +38,7 @@ impl LeaseStore {
         Lease::acquire(&self.bucket, EDGE, owner).await
     }
 
-    /// For a command that moves stored data about. `None` while another is doing so.
+    /// For a command that moves stored data or a route's position. `None` while another is doing so.
     pub async fn acquire_command(&self) -> Result<Option<Lease>> {
         Lease::acquire(&self.bucket, COMMAND, COMMAND).await
     }
