@@ -108,7 +108,7 @@ async fn main() {
     } {
         let result = median(&name, events, runs).await;
         let line = format!(
-            "{name:28}{}",
+            "{name:28} {}",
             result
                 .to_string()
                 .replace(['"', '{', '}'], "")
