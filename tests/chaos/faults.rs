@@ -1,6 +1,7 @@
 //! What can go wrong, and how each ends.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use handoff_sim::StreamError;
@@ -10,12 +11,11 @@ use crate::checker::Run;
 use crate::fleet::{EDGES, Fleet, SHARDS, WORKERS};
 use crate::flows::Flows;
 use crate::link::Condition;
-use crate::support::{Damage, Kafka, Process, stream_folder};
+use crate::support::{Damage, Kafka, Process, blocks, stream_folder};
 use crate::target::Trouble;
 
-/// Damage strikes the newest change that a stream has, of those this far behind the org's last.
+/// Damage strikes up to this many events before a stream's last, where they may be undelivered.
 const DAMAGE_BEHIND: usize = 50;
-const DAMAGE_REACH: usize = 1500;
 
 /// A thing has one fault at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -248,15 +248,10 @@ impl Fault {
                 let node = &mut fleet.world.nats.nodes[0];
                 node.process.terminate().await;
                 let folder = stream_folder(&node.store(), stream);
-                let history = fleet.world.sim.history();
-                let mut recent = history.iter().rev().skip(DAMAGE_BEHIND).take(DAMAGE_REACH);
-                let has_struck =
-                    recent.any(|change| damage.strike(&folder, &change.transaction_key));
-                if !has_struck {
-                    eprintln!("  {stream} has no recent change to damage");
-                }
-                if has_struck && *stream == "crm-journal" {
-                    run.damages.push(history.len());
+                if !recent_event(&folder).is_some_and(|id| damage.strike(&folder, &id)) {
+                    eprintln!("  {stream} has no event to damage");
+                } else if *stream == "crm-journal" {
+                    run.damages.push(fleet.world.sim.history().len());
                 }
             }
             Self::Command(verb) => {
@@ -372,4 +367,15 @@ pub async fn api(fleet: &Fleet, verb: &str, body: Value) -> Option<Value> {
     tokio::time::timeout(Duration::from_secs(1), call)
         .await
         .ok()?
+}
+
+/// The correlation id of an event near the end of a stream's files.
+fn recent_event(stream_folder: &Path) -> Option<String> {
+    blocks(stream_folder).iter().find_map(|block| {
+        let bytes = std::fs::read(block).unwrap();
+        let text = String::from_utf8_lossy(&bytes);
+        let ids = text.rmatch_indices(r#""correlationId":""#);
+        let (at, name) = ids.take(DAMAGE_BEHIND).last()?;
+        Some(text[at + name.len()..].split_once('"')?.0.to_owned())
+    })
 }

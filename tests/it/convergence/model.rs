@@ -61,8 +61,8 @@ pub async fn assert_converges(sim: &Sim, mut target: impl AsyncFnMut() -> Record
     }
 }
 
-/// Plays one seed in a world whose source `accounts` backfills, and returns once every route has finished all that
-/// follows from it. The caller then compares its targets with the org, while the returned programs still run.
+/// Plays one seed in a world whose source `accounts` backfills, and returns once every route has taken all that follows from
+/// it, which may still be in the hospital. The caller then waits for its targets, while the returned programs run.
 pub async fn play(world: &World, seed: u64) -> [Process; 2] {
     play_with(world, seed, async |_, _| {}).await
 }
@@ -219,10 +219,10 @@ async fn folding_the_deliveries_always_gives_the_org() {
         (first..)
             .zip(["full", "ids", "[Name, Phone]"])
             .map(async |(seed, payload)| {
-                let world = World::new(&source_with(&format!(
-                    "start: backfill, payload: {payload}"
-                )))
-                .await;
+                // The keys that a killed worker had in flight wait for this long, by default a minute.
+                let yaml = source_with(&format!("start: backfill, payload: {payload}"))
+                    .replace("$RECEIVER", "$RECEIVER, settle: 10s");
+                let world = World::new(&yaml).await;
                 let _programs = play(&world, seed).await;
                 assert_converges(&world.sim, async || fold(&world.receiver.accepted())).await;
             }),

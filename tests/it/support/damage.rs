@@ -1,5 +1,6 @@
 //! What a bad disk does to a stream's files. The server must be stopped.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,18 @@ pub fn stream_folder(store: &Path, stream: &str) -> PathBuf {
     store.join("jetstream/$G/streams").join(stream)
 }
 
+/// The files that hold a stream's messages, the newest first.
+pub fn blocks(stream_folder: &Path) -> Vec<PathBuf> {
+    let number = |path: &PathBuf| path.file_stem()?.to_str()?.parse::<u32>().ok();
+    let mut blocks: Vec<_> = fs::read_dir(stream_folder.join("msgs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "blk"))
+        .collect();
+    blocks.sort_by_key(|path| Reverse(number(path)));
+    blocks
+}
+
 impl Damage {
     pub const ALL: [Self; 4] = [
         Self::FlipBit,
@@ -28,11 +41,7 @@ impl Damage {
 
     /// Damages the stream where it has this text. False if it has it nowhere.
     pub fn strike(self, stream_folder: &Path, text: &str) -> bool {
-        for entry in fs::read_dir(stream_folder.join("msgs")).unwrap() {
-            let path = entry.unwrap().path();
-            if path.extension().is_none_or(|extension| extension != "blk") {
-                continue;
-            }
+        for path in blocks(stream_folder) {
             let mut bytes = fs::read(&path).unwrap();
             let mut windows = bytes.windows(text.len());
             let Some(at) = windows.position(|window| window == text.as_bytes()) else {

@@ -14,7 +14,7 @@ mod world;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use damage::{Damage, spoil_settings, stream_folder};
+pub use damage::{Damage, blocks, spoil_settings, stream_folder};
 pub use inspector::{Inspector, committed, transactions};
 pub use kafka::{Kafka, Topic};
 pub use nats::Nats;
