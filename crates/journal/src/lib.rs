@@ -47,7 +47,9 @@ pub use error::{Error, Full, Outage, Result};
 pub use events::{EventStore, Journaled};
 pub use feed::{AckWatermark, Acks, Delivery, Feed, ParsedEvents, Pulled, WindowLimits};
 pub use health::{Component, Health, Problem, Reporter};
-pub use hospital::{CaseChange, CaseKey, Census, HospitalShard, HospitalStore, OpenCase, QueueId};
+pub use hospital::{
+    CaseChange, CaseKey, Census, HospitalShard, HospitalStore, OpenCase, QueueId, Stock,
+};
 pub use leases::{LEASE, Lease, LeaseStore, while_held};
 pub use losses::{LossStore, Losses};
 pub use members::{ANNOUNCE_EVERY, Member, MemberStore, Role, Roster, RouteView, RunningCall};

@@ -1,4 +1,4 @@
-//! Parked events that are lost.
+//! Parked events that are lost, or that come back.
 
 use super::*;
 
@@ -59,17 +59,44 @@ async fn a_damaged_hospital_s_keys_stay_held_and_are_healed_from_the_journal() {
         rename(&world, &id, 4);
         let mut handoff = world.run();
         handoff.logged("route erp lost parked events").await;
-        has_one_case_and_parked(&world, 4).await;
+        has_one_case_and_parked(&world, 5).await;
         assert_eq!(delivered(&world), [name(0)], "{kind:?}");
         mend_and_retry(&world).await;
-        delivers(&world, 0..5).await;
-        assert_eq!(
-            delivered(&world),
-            Vec::from_iter((0..5).map(name)),
-            "{kind:?}"
-        );
+        // A fresh read of the record follows the events that were lost.
+        let expected = [0, 1, 2, 3, 4, 4].map(name);
+        world.receiver.wait_for(expected.len()).await;
+        assert_eq!(delivered(&world), expected, "{kind:?}");
         assert_eq!(first_loss(&world).await["remedy"], "restored");
     }
+}
+
+#[tokio::test]
+async fn delivered_events_that_damage_brings_back_are_followed_by_the_record_s_state() {
+    let mut world = World::new(ACCOUNTS).await;
+    let (id, mut handoff) = blocked(&world).await;
+    // It stays parked, and keeps the server's file, in which the others' removals come after it.
+    let other = json!({"Name": name(1), "Phone": "stays"});
+    let other = world.sim.create("Account", other).unwrap();
+    handoff.logged(&other).await;
+    world.receiver.respond(|request| {
+        let stays = request.json["fields"]["Phone"] == "stays";
+        Reply::status(if stays { 422 } else { 200 })
+    });
+    world
+        .handoff(&["hospital", "retry", "--all", "--yes"])
+        .await;
+    has_one_case_and_parked(&world, 1).await;
+    rename(&world, &id, 4);
+    delivers(&world, 0..5).await;
+    handoff.terminate().await;
+    damage(&mut world, "crm-hospital", Damage::CutBlock, "stays").await;
+
+    let mut handoff = world.run();
+    handoff.logged("may have been delivered already").await;
+    eventually("the old events, and then the record's state", async || {
+        delivered(&world)[5..].ends_with(&[name(3), name(4)])
+    })
+    .await;
 }
 
 #[tokio::test]

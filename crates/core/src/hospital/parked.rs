@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::failure::{Class, Failure, Stage};
-use crate::{Envelope, Fields, Incomplete};
+use crate::{Envelope, Fields, Incomplete, keys};
 
 /// How far a delivery got. A retry goes on from here, so that the target does not get the event
 /// twice.
@@ -81,7 +81,7 @@ pub struct Parked {
     /// Set on the event that failed, so that its case can be opened after a crash. `None` on the
     /// events that only wait.
     pub setback: Option<Setback>,
-    /// Whether this is a fresh read that takes the place of its record's collapsed events.
+    /// Whether this is a fresh read that takes the place of its record's collapsed or doubtful events.
     pub stand_in: bool,
     pub traceparent: Option<String>,
     /// On a stand-in: the route's `when` wanted one of the events that it stands in for.
@@ -128,6 +128,18 @@ impl Parked {
             is_wanted: self.is_wanted,
             after_erasure: self.after_erasure,
             ..Self::new(&self.journal_id, self.journal_sequence, envelope)
+        }
+    }
+
+    /// A fresh read of its record, to be parked straight behind it. `id` is its own.
+    pub fn into_stand_in(mut self, id: u64) -> Self {
+        let event_key = keys::digest([self.envelope.event_key.as_str(), &id.to_string()]);
+        self.envelope.become_refetch(event_key);
+        Self {
+            stand_in: true,
+            setback: None,
+            failed_at: None,
+            ..self
         }
     }
 

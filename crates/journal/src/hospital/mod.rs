@@ -13,7 +13,7 @@ use handoff_core::hospital::{Case, Parked, key_hash};
 
 pub use self::census::{CaseChange, Census, OpenCase};
 pub use self::key::CaseKey;
-pub use self::shard::HospitalShard;
+pub use self::shard::{HospitalShard, Stock};
 pub(crate) use self::stubs::{Stubs, stub_in_key};
 use crate::installation::Installation;
 use crate::names::{self, CASES, HOSPITAL, STATE};

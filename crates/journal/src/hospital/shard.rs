@@ -35,6 +35,16 @@ pub struct HospitalShard {
     stubs: Stubs,
     /// The highest id that this owner knows of. A stream that has lost its end gives ids out again.
     last_id: AtomicU64,
+    /// A lone server's id at the takeover.
+    server_id: Option<String>,
+}
+
+/// Where the parked events and their stubs disagree.
+pub struct Stock {
+    /// The stubs of the events that the hospital has lost, oldest first, with their ids.
+    pub lost: Vec<(u64, Parked)>,
+    /// The ids of the parked events that have no stub.
+    pub without_stub: BTreeSet<u64>,
 }
 
 impl HospitalShard {
@@ -54,6 +64,7 @@ impl HospitalShard {
             parks: FencedWrites::default(),
             stubs: Stubs::new(&journal.0.installation, route, shard),
             last_id: AtomicU64::new(0),
+            server_id: journal.0.installation.connection.lone_server_id(),
         };
         let stream = &hospital.store().stream;
         if let Some(marker) = stream.last(&hospital.subject(MARKER)).await? {
@@ -63,18 +74,12 @@ impl HospitalShard {
         Ok(hospital)
     }
 
-    /// Call it once, before anything is parked, with the ids of all that is. It gives the stubs of
-    /// the events that the hospital has lost, oldest first, with their ids.
-    pub async fn take_stock(&self, parked: &BTreeSet<u64>) -> Result<Vec<(u64, Parked)>> {
+    /// Call it once, before anything is parked, with the ids of all that is.
+    pub async fn take_stock(&self, parked: &BTreeSet<u64>) -> Result<Stock> {
         if !parked.is_empty() {
             self.stubs.fence(&self.lease).await?;
         }
         let stubs = self.stubs.ids().await?;
-        stream::iter(parked - &stubs)
-            .map(|id| self.write_stub(id))
-            .buffer_unordered(CONCURRENT_REQUESTS)
-            .try_for_each(future::ok)
-            .await?;
         let lost: Vec<(u64, Parked)> = stream::iter(&stubs - parked)
             .map(|id| self.stub(id))
             .buffered(CONCURRENT_REQUESTS)
@@ -91,7 +96,40 @@ impl HospitalShard {
         }
         let last_id = parked.last().copied().unwrap_or(0).max(last_lost);
         self.last_id.store(last_id, Ordering::Relaxed);
-        Ok(lost)
+        let without_stub = parked - &stubs;
+        Ok(Stock { lost, without_stub })
+    }
+
+    /// The journal sequence through which the stock's events may have been delivered already.
+    ///
+    /// The server records a removal later in its files than the message. If damage takes that record,
+    /// the event or its stub is back at the server's next start. `None` if there has been no start.
+    pub async fn may_be_delivered_through(&self) -> Result<Option<u64>> {
+        let Some(now) = self.store().installation.connection.lone_server_id() else {
+            return Ok(None);
+        };
+        if self.stubs.checked_on().await?.is_none_or(|it| it == now) {
+            return Ok(None);
+        }
+        let consumer = self.journal.consumers().consumer(&self.route, self.shard);
+        Ok(consumer.state().await?.map(|state| state.floor()))
+    }
+
+    /// Makes the stubs agree with the parked events, once the lost ones are parked again.
+    pub async fn settle_stock(&self, stock: Stock) -> Result<()> {
+        for (id, stub) in stock.lost {
+            self.forget(id, &stub.envelope.sequence_key).await?;
+        }
+        stream::iter(stock.without_stub)
+            .map(|id| self.write_stub(id))
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .try_for_each(future::ok)
+            .await?;
+        self.lease.check()?;
+        match self.server_id.clone() {
+            Some(server_id) => self.stubs.mark_checked(server_id).await,
+            None => Ok(()),
+        }
     }
 
     async fn stub(&self, id: u64) -> Result<Option<(u64, Parked)>> {
@@ -140,7 +178,7 @@ impl HospitalShard {
     }
 
     /// Deletes what is left of a lost event, once it is parked again or no longer needed.
-    pub async fn forget(&self, id: u64, sequence_key: &str) -> Result<()> {
+    async fn forget(&self, id: u64, sequence_key: &str) -> Result<()> {
         self.lease.check()?;
         if self.store().stream.has_corrupt(id).await? {
             let names = &self.store().installation.names;

@@ -18,6 +18,13 @@ use crate::nats::{Bucket, FencedWrites, fenced_on};
 use crate::{Error, Lease, Result};
 
 const MARKER: &str = "owner";
+const CHECKED: &str = "checked";
+
+/// The run of the server in which the stubs were last compared with the parked events.
+#[derive(Serialize, Deserialize)]
+struct Checked {
+    server: String,
+}
 
 /// A subject of the hospital whose count includes a message that cannot be read or removed.
 #[derive(Serialize, Deserialize)]
@@ -81,6 +88,20 @@ impl Stubs {
     pub async fn mark_miscounted(&self, id: u64, subject: String) -> Result<()> {
         let key = self.key(format!("{id}.corrupt"));
         unless_full(self.state.put(&key, &Miscounted { subject }).await)
+    }
+
+    /// The id that the server had when the stubs were last checked.
+    pub async fn checked_on(&self) -> Result<Option<String>> {
+        let checked: Option<Checked> = self.state.get(&self.key(CHECKED)).await?;
+        Ok(checked.map(|checked| checked.server))
+    }
+
+    pub async fn mark_checked(&self, server: String) -> Result<()> {
+        if self.checked_on().await?.as_ref() == Some(&server) {
+            return Ok(());
+        }
+        let checked = Checked { server };
+        unless_full(self.state.put(&self.key(CHECKED), &checked).await)
     }
 
     /// Stubs that were deleted a moment ago can be among these.

@@ -73,6 +73,12 @@ impl Connection {
         self.client.server_info().version
     }
 
+    /// The id of a lone server, which is new at each of its starts.
+    pub(crate) fn lone_server_id(&self) -> Option<String> {
+        self.is_to_lone_server()
+            .then(|| self.client.server_info().server_id)
+    }
+
     /// Whether the stores are on the very server that this is connected to, and on no other.
     pub(crate) fn is_to_lone_server(&self) -> bool {
         let server = self.client.server_info();

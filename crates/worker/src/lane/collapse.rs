@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use handoff_core::hospital::{Case, Decision, Parked, Replacement, Resolution};
+use handoff_core::hospital::{Case, Decision, Replacement, Resolution};
 use handoff_core::keys;
 use handoff_core::timing::scaled;
 use handoff_journal::{Error, Result};
@@ -46,20 +46,13 @@ pub(super) async fn collapse(events: ParkedEvents<'_>, key: &str, first: &Case) 
         }
     }
     for id in stand_in_for {
-        let Some(Stored { mut parked, .. }) = events.read(id).await? else {
+        let Some(Stored { parked, .. }) = events.read(id).await? else {
             continue;
         };
-        let event_key = keys::digest([parked.envelope.event_key.as_str(), &id.to_string()]);
-        readers.push((parked.envelope.record_id.clone(), event_key.clone()));
-        parked.envelope.become_refetch(event_key);
-        let is_wanted = is_wanted(&parked.envelope.record_id);
-        let mut stand_in = Parked {
-            stand_in: true,
-            setback: None,
-            failed_at: None,
-            is_wanted,
-            ..parked
-        };
+        let mut stand_in = parked.into_stand_in(id);
+        let read = &stand_in.envelope;
+        readers.push((read.record_id.clone(), read.event_key.clone()));
+        stand_in.is_wanted = is_wanted(&read.record_id);
         match session.park(&mut stand_in).await {
             // The events then stay and follow the first one by one, which makes room.
             Err(Error::Full(_)) => {

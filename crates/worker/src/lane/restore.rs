@@ -1,12 +1,12 @@
-//! Parks again the events that the hospital has lost. It runs before the lane sends anything, so
-//! their keys stay held.
+//! Makes up for damage to the hospital. It runs before the lane sends anything, so the keys of
+//! lost events stay held.
 
 use std::collections::BTreeMap;
 
 use handoff_core::hospital::{Case, Parked};
 use handoff_core::keys;
 use handoff_core::loss::{Loss, Owner, Remedy};
-use handoff_journal::Result;
+use handoff_journal::{Error, Result, Stock};
 
 use super::erased::remove_erased;
 use super::session::Session;
@@ -14,13 +14,13 @@ use super::session::Session;
 const CAUSE: &str = "the hospital is damaged, or somebody has removed messages from it";
 
 /// Call it once the index has the cases, and all that is parked except what is `erased`.
-pub(super) async fn restore_lost_events(
+pub(super) async fn mend_hospital(
     session: &Session<'_>,
     mut erased: BTreeMap<u64, Parked>,
 ) -> Result<()> {
-    let Session { lane, hospital, .. } = session;
     let parked = session.index().ids();
-    let mut lost = hospital.take_stock(&parked).await?;
+    let mut stock = session.hospital.take_stock(&parked).await?;
+    let lost = &mut stock.lost;
     for (id, stub) in lost.extract_if(.., |(_, stub)| session.erasures.taints(stub)) {
         erased.entry(id).or_insert(stub);
     }
@@ -28,6 +28,15 @@ pub(super) async fn restore_lost_events(
     for (id, event) in erased {
         remove_erased(session, id, event).await?;
     }
+    report(session, lost).await?;
+    for (id, stub) in lost {
+        restore(session, *id, stub.clone()).await?;
+    }
+    follow_with_reads(session, &stock).await?;
+    session.hospital.settle_stock(stock).await
+}
+
+async fn report(Session { lane, .. }: &Session<'_>, lost: &[(u64, Parked)]) -> Result<()> {
     let Some((last, _)) = lost.last() else {
         return Ok(());
     };
@@ -40,11 +49,47 @@ pub(super) async fn restore_lost_events(
         ..Loss::new(Owner::Route(lane.route.name.clone()), range, CAUSE)
     };
     let journal = &lane.shard.journal;
-    journal.losses().report(&loss, &lane.health).await?;
-    for (id, stub) in lost {
-        let key = stub.envelope.sequence_key.clone();
-        restore(session, id, stub).await?;
-        hospital.forget(id, &key).await?;
+    journal.losses().report(&loss, &lane.health).await
+}
+
+/// Damage can bring back an event that was delivered long ago, and nothing tells it from one that
+/// is still owed. So it is sent, and then its record's current state, which undoes any old values.
+async fn follow_with_reads(session: &Session<'_>, stock: &Stock) -> Result<()> {
+    let Session { lane, hospital, .. } = session;
+    if stock.lost.is_empty() && stock.without_stub.is_empty() {
+        return Ok(());
+    }
+    let Some(floor) = hospital.may_be_delivered_through().await? else {
+        return Ok(());
+    };
+    let mut events = stock.lost.clone();
+    for &id in &stock.without_stub {
+        events.extend(hospital.parked(id).await?.map(|parked| (id, parked.stub())));
+    }
+    let sequence = |parked: &Parked| parked.sequence_in(lane.shard.journal.id());
+    events.retain(|(_, parked)| sequence(parked).is_none_or(|sequence| sequence <= floor));
+    if events.is_empty() {
+        return Ok(());
+    }
+    tracing::warn!(
+        route = %lane.route.name,
+        "since NATS restarted, shard {} has parked events that may have been delivered already \
+         (up to {}); they are sent, and then the current state of any that has a record",
+        lane.shard.number,
+        events.len(),
+    );
+    events.sort_by_key(|(id, parked)| (sequence(parked), *id));
+    let newest = BTreeMap::from_iter(events.into_iter().filter_map(|(id, parked)| {
+        let event = &parked.envelope;
+        let record = (event.source.clone(), event.refetchable()?.to_owned());
+        Some((record, (id, parked)))
+    }));
+    for (id, parked) in newest.into_values() {
+        match park_again(session, parked.into_stand_in(id), None).await {
+            // Only delivering makes room.
+            Err(Error::Full(_)) => break,
+            parked => parked?,
+        }
     }
     Ok(())
 }

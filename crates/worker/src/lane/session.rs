@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::Lane;
 use super::notes::Notes;
 use super::pacing::Pacing;
-use super::restore::restore_lost_events;
+use super::restore::mend_hospital;
 use super::retry_reporter::keep_trying;
 use crate::holds::Holder;
 
@@ -77,7 +77,7 @@ impl<'a> Session<'a> {
             end,
         };
         let (revision, erased) = session.load().await?;
-        Box::pin(restore_lost_events(&session, erased)).await?;
+        Box::pin(mend_hospital(&session, erased)).await?;
         if inherited.has_died {
             session.doubt_parked().await?;
             session.notes.mark_idle().await?;
