@@ -48,6 +48,13 @@ async fn mend_and_retry(world: &World) {
     retried.success();
 }
 
+/// Changes 0 to 4 arrive in order. The read that follows the parked ones finds change 4 too.
+async fn delivers_all_and_a_fresh_read(world: &World) {
+    let expected = [0, 1, 2, 3, 4, 4].map(name);
+    world.receiver.wait_for(expected.len()).await;
+    assert_eq!(delivered(world), expected);
+}
+
 #[tokio::test]
 async fn a_damaged_hospital_s_keys_stay_held_and_are_healed_from_the_journal() {
     for kind in Damage::ALL {
@@ -62,17 +69,16 @@ async fn a_damaged_hospital_s_keys_stay_held_and_are_healed_from_the_journal() {
         has_one_case_and_parked(&world, 5).await;
         assert_eq!(delivered(&world), [name(0)], "{kind:?}");
         mend_and_retry(&world).await;
-        // A fresh read of the record follows the events that were lost.
-        let expected = [0, 1, 2, 3, 4, 4].map(name);
-        world.receiver.wait_for(expected.len()).await;
-        assert_eq!(delivered(&world), expected, "{kind:?}");
+        delivers_all_and_a_fresh_read(&world).await;
         assert_eq!(first_loss(&world).await["remedy"], "restored");
     }
 }
 
 #[tokio::test]
 async fn delivered_events_that_damage_brings_back_are_followed_by_the_record_s_state() {
-    let mut world = World::new(ACCOUNTS).await;
+    // The read must pass a filter that only the events would.
+    let filter = "when: '.changeType == \"CREATE\" or .changeType == \"UPDATE\"', to:";
+    let mut world = World::new(&ACCOUNTS.replace("to:", filter)).await;
     let (id, mut handoff) = blocked(&world).await;
     // It stays parked, and keeps the server's file, in which the others' removals come after it.
     let other = json!({"Name": name(1), "Phone": "stays"});
@@ -194,8 +200,7 @@ async fn handoff_run_s_own_files_are_set_aside_before_the_store_is_made_again() 
     grep.args(["-rqF", &name(2)]).arg(data.join("set-aside"));
     Process::run(&mut grep).await.success();
 
-    has_one_case_and_parked(&world, 4).await;
+    has_one_case_and_parked(&world, 5).await;
     mend_and_retry(&world).await;
-    delivers(&world, 0..5).await;
-    assert_eq!(delivered(&world), Vec::from_iter((0..5).map(name)));
+    delivers_all_and_a_fresh_read(&world).await;
 }

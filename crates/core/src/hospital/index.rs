@@ -209,6 +209,14 @@ impl ParkedIndex {
         Some(place.id)
     }
 
+    /// The id of each readable record's last event that waits under this key, by the record's
+    /// [`keys::number`].
+    pub fn last_of_each_record(&self, key: &str) -> HashMap<u64, u64> {
+        self.waiting(key)
+            .filter_map(|(id, event)| Some((event.record?, id)))
+            .collect()
+    }
+
     pub fn has_cases(&self) -> bool {
         !self.cases.is_empty()
     }

@@ -81,7 +81,7 @@ pub struct Parked {
     /// Set on the event that failed, so that its case can be opened after a crash. `None` on the
     /// events that only wait.
     pub setback: Option<Setback>,
-    /// Whether this is a fresh read that takes the place of its record's collapsed or doubtful events.
+    /// Whether this is a fresh read that replaces collapsed events, or follows revived ones.
     pub stand_in: bool,
     pub traceparent: Option<String>,
     /// On a stand-in: the route's `when` wanted one of the events that it stands in for.

@@ -16,6 +16,7 @@ mod report;
 mod restore;
 mod retries;
 mod retry_reporter;
+mod revived;
 mod session;
 
 use std::panic::AssertUnwindSafe;

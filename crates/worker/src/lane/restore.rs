@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use handoff_core::hospital::{Case, Parked};
 use handoff_core::keys;
 use handoff_core::loss::{Loss, Owner, Remedy};
-use handoff_journal::{Error, Result, Stock};
+use handoff_journal::Result;
 
 use super::erased::remove_erased;
+use super::revived::follow_with_reads;
 use super::session::Session;
 
 const CAUSE: &str = "the hospital is damaged, or somebody has removed messages from it";
@@ -29,10 +30,11 @@ pub(super) async fn mend_hospital(
         remove_erased(session, id, event).await?;
     }
     report(session, lost).await?;
+    let mut doubtful = stock.without_stub.clone();
     for (id, stub) in lost {
-        restore(session, *id, stub.clone()).await?;
+        doubtful.extend(restore(session, *id, stub.clone()).await?);
     }
-    follow_with_reads(session, &stock).await?;
+    follow_with_reads(session, doubtful).await?;
     session.hospital.settle_stock(stock).await
 }
 
@@ -52,63 +54,22 @@ async fn report(Session { lane, .. }: &Session<'_>, lost: &[(u64, Parked)]) -> R
     journal.losses().report(&loss, &lane.health).await
 }
 
-/// Damage can bring back an event that was delivered long ago, and nothing tells it from one that
-/// is still owed. So it is sent, and then its record's current state, which undoes any old values.
-async fn follow_with_reads(session: &Session<'_>, stock: &Stock) -> Result<()> {
-    let Session { lane, hospital, .. } = session;
-    if stock.lost.is_empty() && stock.without_stub.is_empty() {
-        return Ok(());
-    }
-    let Some(floor) = hospital.may_be_delivered_through().await? else {
-        return Ok(());
-    };
-    let mut events = stock.lost.clone();
-    for &id in &stock.without_stub {
-        events.extend(hospital.parked(id).await?.map(|parked| (id, parked.stub())));
-    }
-    let sequence = |parked: &Parked| parked.sequence_in(lane.shard.journal.id());
-    events.retain(|(_, parked)| sequence(parked).is_none_or(|sequence| sequence <= floor));
-    if events.is_empty() {
-        return Ok(());
-    }
-    tracing::warn!(
-        route = %lane.route.name,
-        "since NATS restarted, shard {} has parked events that may have been delivered already \
-         (up to {}); they are sent, and then the current state of any that has a record",
-        lane.shard.number,
-        events.len(),
-    );
-    events.sort_by_key(|(id, parked)| (sequence(parked), *id));
-    let newest = BTreeMap::from_iter(events.into_iter().filter_map(|(id, parked)| {
-        let event = &parked.envelope;
-        let record = (event.source.clone(), event.refetchable()?.to_owned());
-        Some((record, (id, parked)))
-    }));
-    for (id, parked) in newest.into_values() {
-        match park_again(session, parked.into_stand_in(id), None).await {
-            // Only delivering makes room.
-            Err(Error::Full(_)) => break,
-            parked => parked?,
-        }
-    }
-    Ok(())
-}
-
-async fn restore(session: &Session<'_>, old_id: u64, mut parked: Parked) -> Result<()> {
+/// Gives its new id, unless it is no longer needed.
+async fn restore(session: &Session<'_>, old_id: u64, mut parked: Parked) -> Result<Option<u64>> {
     let case = session.hospital.case(old_id).await?;
     if case.as_ref().is_some_and(|case| case.state.is_closed()) {
-        return Ok(());
+        return Ok(None);
     }
     fill_from_journal(session, &mut parked).await?;
-    park_again(session, parked, case).await
+    park_again(session, parked, case).await.map(Some)
 }
 
-/// Parks an event under a new id, and moves its case there.
+/// Parks an event under a new id, which it gives, and moves its case there.
 pub(super) async fn park_again(
     session: &Session<'_>,
     mut parked: Parked,
     case: Option<Case>,
-) -> Result<()> {
+) -> Result<u64> {
     // An earlier owner may have got this far.
     let found = session.index().id_of(&parked);
     let id = match found {
@@ -121,7 +82,7 @@ pub(super) async fn park_again(
         tracing::warn!(route = case.route, "case {old_id} goes on as case {id}");
         session.index().observe(&case);
     }
-    Ok(())
+    Ok(id)
 }
 
 /// A stub that stays as it is gets its values from its record, or else becomes a case.
