@@ -80,7 +80,7 @@ async fn calls_in_an_outage() -> [f64; 2] {
     let world = speed::backlog(1, 1, HTTP, 3000).await;
     world.receiver.respond(|_| Reply::status(500));
     let _worker = world.worker();
-    let calls = world.receiver.request_counter();
+    let calls = world.receiver.request_counter("/");
     rig::rate(1, async || calls()).await;
     tokio::time::sleep(2 * MINUTE).await;
     let times: Vec<Instant> = world

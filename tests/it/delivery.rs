@@ -25,11 +25,11 @@ fn file(routes: &str) -> String {
     format!("journal: {{shards: {SHARDS}}}\n{sources}\nroutes:\n{routes}")
 }
 
-/// Changes Accounts until it is dropped. It keeps only a little ahead of the deliveries, so that a
-/// slow machine is not buried in a backlog.
+/// Changes Accounts until it is dropped. It keeps only a little ahead of the deliveries to `/erp`,
+/// so that a slow machine is not buried in a backlog.
 fn traffic(world: &World) -> DropGuard {
     const LEAD: usize = 40;
-    let requests = world.receiver.request_counter();
+    let requests = world.receiver.request_counter("/erp");
     let mut changes = requests();
     let org = world.sim.org();
     let stop = CancellationToken::new();

@@ -157,7 +157,8 @@ async fn a_row_that_is_too_big_gets_its_cure_from_check_and_from_its_case() {
         "may write",
     )
     .await;
-    let _handoff = world.run();
+    let handoff = world.run();
+    handoff.owning("8 of 8").await;
     world
         .handoff(&["hospital", "retry", &case.id.to_string()])
         .await

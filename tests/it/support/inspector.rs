@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::pull::OrderedConfig;
 use futures_util::StreamExt;
@@ -12,7 +12,7 @@ use handoff_journal::{Connection, Journal, Role};
 use handoff_sim::Sim;
 use serde_json::Value;
 
-use super::{World, eventually, eventually_some};
+use super::{DEADLINE, SHORTEST_PAUSE, World, eventually, eventually_some};
 
 /// The test's own connection to a [`World`]'s journal.
 pub struct Inspector {
@@ -100,16 +100,26 @@ impl Inspector {
         .await;
     }
 
-    /// Waits until every route has finished every event.
+    /// Waits until every route has finished every event. A busy machine may take minutes, but routes
+    /// that stand still fail the test.
     pub async fn drained(&self) {
-        eventually("the routes to finish", async || {
-            self.journal
-                .retention()
-                .survey()
-                .await
-                .is_ok_and(|survey| survey.delivered() == survey.usage.last_sequence)
-        })
-        .await;
+        let give_up = Instant::now() + 5 * DEADLINE;
+        let mut reached = 0;
+        while Instant::now() < give_up {
+            let what = format!("the routes to get past sequence {reached}");
+            let (delivered, last) = eventually_some(&what, async || {
+                let survey = self.journal.retention().survey().await.ok()?;
+                let (delivered, last) = (survey.delivered(), survey.usage.last_sequence);
+                (delivered == last || delivered > reached).then_some((delivered, last))
+            })
+            .await;
+            if delivered == last {
+                return;
+            }
+            reached = delivered;
+            tokio::time::sleep(SHORTEST_PAUSE).await;
+        }
+        panic!("the routes never caught up with the journal");
     }
 
     pub async fn assert_no_cases(&self) {

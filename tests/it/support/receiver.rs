@@ -80,10 +80,14 @@ impl Receiver {
         self.shared.lock().unwrap().received.clone()
     }
 
-    /// Counts the requests so far, for a task that cannot borrow the receiver.
-    pub fn request_counter(&self) -> impl Fn() -> usize + Send + use<> {
+    /// Counts the requests so far under a path, for a task that cannot borrow the receiver.
+    pub fn request_counter(&self, path: &'static str) -> impl Fn() -> usize + Send + use<> {
         let shared = self.shared.clone();
-        move || shared.lock().unwrap().received.len()
+        move || {
+            let received = &shared.lock().unwrap().received;
+            let paths = received.iter().map(|request| &request.path);
+            paths.filter(|it| it.starts_with(path)).count()
+        }
     }
 
     /// The bodies of the requests that got a 2xx status.
