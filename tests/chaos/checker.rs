@@ -127,6 +127,11 @@ impl Run {
                 Some(number) if is_behind => verdict.violations.push(format!(
                     "change {number} of {record} came after a later one"
                 )),
+                // The read that follows the events of a damaged hospital names the last of them.
+                Some(number) if seen.is_reread && self.may_lose_data => {
+                    delivered.insert(number);
+                    newest.insert(record, number);
+                }
                 // A replacement for a refused change is a new event, and may follow an attempt of unknown outcome.
                 Some(number) if !delivered.insert(number) && !self.refused.contains(&number) => {
                     verdict

@@ -120,12 +120,9 @@ async fn main() -> ExitCode {
         println!("  {violation}");
     }
     let logs = std::env::temp_dir().join(format!("handoff-chaos-{}.log", args.seed));
-    std::fs::write(
-        &logs,
-        fleet.logs() + &Process::run(&mut fleet.command("status")).await.stdout,
-    )
-    .unwrap();
-    println!("The programs' logs are in {}", logs.display());
+    let status = Process::run(&mut fleet.command("status")).await.stdout;
+    std::fs::write(&logs, fleet.logs() + &status + &violations.join("\n")).unwrap();
+    println!("The logs and all violations are in {}", logs.display());
     ExitCode::FAILURE
 }
 

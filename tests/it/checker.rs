@@ -146,6 +146,23 @@ fn a_reconcile_excuses_only_what_salesforce_forgot() {
 }
 
 #[test]
+fn only_a_read_after_damage_may_name_a_change_again() {
+    let again = |is_reread, may_lose_data| {
+        violations(|run| {
+            run.may_lose_data = may_lose_data;
+            run.seen.push(Seen {
+                event_key: "other".into(),
+                is_reread,
+                ..run.seen[3].clone()
+            });
+        })
+    };
+    assert_eq!(again(true, true), "");
+    assert_eq!(again(true, false), "change 3 came under two event keys");
+    assert_eq!(again(false, true), "change 3 came under two event keys");
+}
+
+#[test]
 fn damage_excuses_a_change_only_if_it_is_reported_and_read_again() {
     let damaged = |journal_losses, is_read_again: bool| {
         violations(|run| {
