@@ -71,6 +71,35 @@ async fn collapse_heals_when_the_record_is_mended_in_salesforce() {
 }
 
 #[tokio::test]
+async fn a_collapse_does_not_reuse_a_read_that_is_older_than_what_it_covers() {
+    // The second route reads the record for its gap, and the worker keeps that read.
+    let text = file("").replace("start: earliest", "start: earliest, key: global");
+    let world = World::new(&format!(
+        "{text}  log: {{from: [accounts], to: {{stdout: {{}}}}}}\n"
+    ))
+    .await;
+    refuse(&world, 422, |number| number == 1);
+    let a = create(&world, 1);
+    let gap = handoff_sim::Change::create("Account", json!({"NumberOfEmployees": 10})).gap();
+    world.sim.commit(gap).unwrap();
+    let handoff = world.run();
+    let read = eventually_some("the read", async || handoff.json_lines().get(1).cloned()).await;
+    let b = read["recordId"].as_str().unwrap();
+    update(&world, &a, 2);
+    update(&world, b, 11);
+    eventually("every event to be parked", async || {
+        parked(&world).await == 4
+    })
+    .await;
+
+    let case = cases(&world, "permanent_error", 1).await[0]["id"].to_string();
+    hospital(&world, &format!("collapse {case}"))
+        .await
+        .success();
+    arrived(&world, &[2, 11]).await;
+}
+
+#[tokio::test]
 async fn an_event_that_arrives_during_a_release_waits_its_turn() {
     let blocked = Blocked::new().await;
     let world = &blocked.world;

@@ -59,9 +59,14 @@ impl Refetcher {
         };
         let object = self.object(&envelope.source, &envelope.entity)?;
         Box::pin(object.follow_schema(envelope)).await?;
-        let need = Need::NewerThan {
-            sequence,
-            received_at: envelope.received_at,
+        let need = if envelope.is_refetch() {
+            // It also stands for changes that were journaled after its own sequence.
+            Need::Fresh
+        } else {
+            Need::NewerThan {
+                sequence,
+                received_at: envelope.received_at,
+            }
         };
         fields_of(
             &*Box::pin(object.read(id, need, shard)).await?,
