@@ -67,6 +67,11 @@ impl AckWatermark {
         lock(&self.0).finished
     }
 
+    /// The sequence through which a feed may pass over events, whatever the server's floor.
+    pub fn finished_through(&self) -> u64 {
+        self.finished().map_or(0, |finished| finished.last.sequence)
+    }
+
     /// An event has been finished, and its ack is being sent.
     pub(super) fn advance(&self, event: EventId, window: usize) {
         let mut state = lock(&self.0);

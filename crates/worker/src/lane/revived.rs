@@ -41,6 +41,8 @@ async fn survey(session: &Session<'_>, doubtful: BTreeSet<u64>) -> Result<Record
     let Some(floor) = hospital.may_be_delivered_through().await? else {
         return Ok(records);
     };
+    // A server that was killed has forgotten its last acks.
+    let floor = floor.max(lane.watermark.finished_through());
     let mut count = 0;
     for id in doubtful {
         let Some(parked) = hospital.parked(id).await? else {
