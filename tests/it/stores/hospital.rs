@@ -1,5 +1,7 @@
 //! Parked events that are lost, or that come back.
 
+use futures_util::TryStreamExt;
+
 use super::*;
 
 /// One record's changes 1 to 3 are parked, since the target refuses 1. Gives the record.
@@ -48,6 +50,26 @@ async fn mend_and_retry(world: &World) {
     retried.success();
 }
 
+/// A record's changes 0 to 4 have arrived, some through the hospital. Another record's event stays
+/// parked, and so keeps the server's files, in which the others' removals come after it.
+async fn released_beside_one_that_stays(world: &World) -> (String, Process) {
+    let (id, mut handoff) = blocked(world).await;
+    let other = json!({"Name": name(1), "Phone": "stays"});
+    let other = world.sim.create("Account", other).unwrap();
+    handoff.logged(&other).await;
+    world.receiver.respond(|request| {
+        let stays = request.json["fields"]["Phone"] == "stays";
+        Reply::status(if stays { 422 } else { 200 })
+    });
+    world
+        .handoff(&["hospital", "retry", "--all", "--yes"])
+        .await;
+    has_one_case_and_parked(world, 1).await;
+    rename(world, &id, 4);
+    delivers(world, 0..5).await;
+    (id, handoff)
+}
+
 /// Changes 0 to 4 arrive in order. The read that follows the parked ones finds change 4 too.
 async fn delivers_all_and_a_fresh_read(world: &World) {
     let expected = [0, 1, 2, 3, 4, 4].map(name);
@@ -79,21 +101,7 @@ async fn delivered_events_that_damage_brings_back_are_followed_by_the_record_s_s
     // The read must pass a filter that only the events would.
     let filter = "when: '.changeType == \"CREATE\" or .changeType == \"UPDATE\"', to:";
     let mut world = World::new(&ACCOUNTS.replace("to:", filter)).await;
-    let (id, mut handoff) = blocked(&world).await;
-    // It stays parked, and keeps the server's file, in which the others' removals come after it.
-    let other = json!({"Name": name(1), "Phone": "stays"});
-    let other = world.sim.create("Account", other).unwrap();
-    handoff.logged(&other).await;
-    world.receiver.respond(|request| {
-        let stays = request.json["fields"]["Phone"] == "stays";
-        Reply::status(if stays { 422 } else { 200 })
-    });
-    world
-        .handoff(&["hospital", "retry", "--all", "--yes"])
-        .await;
-    has_one_case_and_parked(&world, 1).await;
-    rename(&world, &id, 4);
-    delivers(&world, 0..5).await;
+    let (_, mut handoff) = released_beside_one_that_stays(&world).await;
     handoff.terminate().await;
     damage(&mut world, "crm-hospital", Damage::CutBlock, "stays").await;
 
@@ -103,6 +111,37 @@ async fn delivered_events_that_damage_brings_back_are_followed_by_the_record_s_s
         delivered(&world)[5..].ends_with(&[name(3), name(4)])
     })
     .await;
+}
+
+#[tokio::test]
+async fn what_was_deleted_or_has_expired_stays_gone_when_the_server_is_killed() {
+    let mut world = World::new(&format!("{ACCOUNTS}hospital: {{keep_closed: 1s}}")).await;
+    let (id, mut handoff) = released_beside_one_that_stays(&world).await;
+    let stubs_and_cases = async |world: &World| {
+        let mut counts = Vec::new();
+        for (bucket, keys) in [("state", "memory.erp.parked.*.*"), ("cases", ">")] {
+            let stream = world.nats.stream(&format!("KV_crm-{bucket}")).await;
+            let subjects = stream.info_with_subjects(format!("$KV.crm-{bucket}.{keys}"));
+            let subjects: Vec<_> = subjects.await.unwrap().try_collect().await.unwrap();
+            let has_id = |subject: &str| subject.ends_with(|it: char| it.is_ascii_digit());
+            counts.push(subjects.iter().filter(|(it, _)| has_id(it)).count());
+        }
+        counts
+    };
+    eventually("the tombstones and the closed case to expire", async || {
+        stubs_and_cases(&world).await == [1, 1]
+    })
+    .await;
+    Inspector::new(&world).await.drained().await;
+    handoff.terminate().await;
+    world.nats.kill();
+    world.nats.restart().await;
+    assert_eq!(stubs_and_cases(&world).await, [1, 1]);
+
+    rename(&world, &id, 5);
+    let _handoff = world.run();
+    delivers(&world, 0..6).await;
+    assert_eq!(world.losses().await, [] as [Value; 0]);
 }
 
 #[tokio::test]

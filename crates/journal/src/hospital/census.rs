@@ -120,7 +120,7 @@ impl HospitalStore {
         self.follow_cases(revision, note).await?;
 
         // A case that expires or is erased leaves no message to read. Only the count shows it.
-        if stream.state().await?.messages < cases.len() as u64 {
+        if stream.state().await?.subject_count < cases.len() as u64 {
             let present = stream.subjects(EVERY_SUBJECT).await?;
             cases.retain(|key, _| present.contains_key(&self.cases.subject(&key.to_string())));
         }

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::format::encode;
 use crate::installation::Installation;
 use crate::names::STATE;
 use crate::nats::{Bucket, FencedWrites, fenced_on};
@@ -63,11 +62,8 @@ impl Stubs {
             let marker = self.marker(lease).await?;
             lease.check()?;
             let headers = fenced_on(&self.state.subject(&self.key(MARKER)), marker);
-            let subject = self.state.subject(&self.key(id));
-            let write = self
-                .state
-                .stream
-                .publish(subject, headers, encode(&parked.stub())?);
+            let (key, stub) = (self.key(id), parked.stub());
+            let write = self.state.write(&key, &stub, headers);
             self.writes.send(write).await.map(drop)
         };
         unless_full(write.await)
@@ -112,13 +108,10 @@ impl Stubs {
     async fn marker(&self, lease: &Lease) -> Result<u64> {
         let write = || async {
             lease.check()?;
-            let subject = self.state.subject(&self.key(MARKER));
-            let payload = encode(&json!({"tenure": lease.tenure()}))?;
-            let stored = self
-                .state
-                .stream
-                .publish(subject, Default::default(), payload);
-            Ok(stored.await?.sequence)
+            let marker = json!({"tenure": lease.tenure()});
+            self.state
+                .write(&self.key(MARKER), &marker, Default::default())
+                .await
         };
         self.marker.get_or_try_init(write).await.copied()
     }

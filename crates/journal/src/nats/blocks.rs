@@ -25,7 +25,7 @@ impl Stream {
         if info.state.last_sequence == 0 {
             return Ok(());
         }
-        let is_bucket = info.settings["max_msgs_per_subject"] == 1;
+        let is_bucket = info.settings["max_msgs_per_subject"].as_i64() > Some(0);
         let bytes = FILLER_BYTES.min(self.connection.client.max_payload() / 2);
         let mut headers = HeaderMap::new();
         headers.insert("Handoff-Filler", "-".repeat(bytes));
@@ -41,6 +41,10 @@ impl Stream {
             {
                 self.remove(sequence).await?;
             }
+        }
+        // A bucket's fillers are left to expire, since a purge would not make it look.
+        if is_bucket {
+            return Ok(());
         }
         self.purge(subject, None).await
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_nats::HeaderMap;
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -130,9 +131,7 @@ impl Bucket {
             let left = ttl.saturating_sub(age.try_into().unwrap_or_default());
             expire_after(left, &mut headers);
         }
-        let written = self
-            .stream
-            .publish(self.subject(key), headers, entry.payload.clone());
+        let written = self.publish(key, headers, entry.payload.clone());
         written.await.map(drop)
     }
 
@@ -142,10 +141,7 @@ impl Bucket {
         let mut headers = HeaderMap::new();
         headers.insert("KV-Operation", "DEL");
         expire_after(Duration::ZERO, &mut headers);
-        self.stream
-            .publish(self.subject(key), headers, Default::default())
-            .await?;
-        Ok(())
+        self.publish(key, headers, Bytes::new()).await.map(drop)
     }
 
     /// Writes a value if the key is still at `revision`, and returns its new revision. Otherwise it
@@ -220,13 +216,21 @@ impl Bucket {
         self.stream.purge(&filter, Some(revision)).await
     }
 
-    async fn write<T: Serialize>(&self, key: &str, value: &T, headers: HeaderMap) -> Result<u64> {
-        let subject = self.subject(key);
-        let stored = self
-            .stream
-            .publish(subject, headers, encode(value)?)
-            .await?;
-        Ok(stored.sequence)
+    /// Writes a value, if the conditions in `headers` hold, and returns its revision.
+    pub async fn write<T: Serialize>(
+        &self,
+        key: &str,
+        value: &T,
+        headers: HeaderMap,
+    ) -> Result<u64> {
+        self.publish(key, headers, encode(value)?).await
+    }
+
+    async fn publish(&self, key: &str, mut headers: HeaderMap, payload: Bytes) -> Result<u64> {
+        // A bucket with a history would keep the earlier values, and show one when this one expires.
+        headers.insert("Nats-Rollup", "sub");
+        let stored = self.stream.publish(self.subject(key), headers, payload);
+        Ok(stored.await?.sequence)
     }
 }
 

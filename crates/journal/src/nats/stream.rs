@@ -62,6 +62,8 @@ pub(crate) struct StreamInfo {
 #[derive(Clone, Debug, Deserialize)]
 pub struct StreamState {
     pub messages: u64,
+    #[serde(default, rename = "num_subjects")]
+    pub subject_count: u64,
     pub bytes: u64,
     /// `u64::MAX` if there is no limit.
     #[serde(skip)]
@@ -307,7 +309,7 @@ pub(crate) struct FencedWrites(tokio::sync::Mutex<()>);
 
 impl FencedWrites {
     /// Fails with [`Error::Fenced`] if the fence does not hold.
-    pub async fn send(&self, write: impl Future<Output = Result<Stored>>) -> Result<Stored> {
+    pub async fn send<T>(&self, write: impl Future<Output = Result<T>>) -> Result<T> {
         let _turn = self.0.lock().await;
         match write.await {
             Err(Error::Conflict) => Err(Error::Fenced),

@@ -11,6 +11,8 @@ use crate::nats::Stream;
 use crate::{Connection, LEASE, Names};
 
 const GIB: u64 = 1 << 30;
+/// The most values of one key that NATS lets a bucket keep.
+const LONGEST_HISTORY: u64 = 64;
 
 /// With this many bytes free, every store gets its largest default limit.
 pub(super) const PLENTY: u64 = 40 * GIB;
@@ -31,7 +33,6 @@ impl Layout {
             names: Names(config.name.to_string()),
             config,
         };
-        let expiring_keys = json!({"allow_msg_ttl": true});
         let lease_age = json!({"max_age": scaled(LEASE).as_nanos() as u64});
         let mut leases = planner.bucket(LEASES, &lease_age, DefaultLimit::new(8 * MIB, 1));
         // Without delete markers, a server that starts drops every old key, even one that is never to expire.
@@ -43,8 +44,8 @@ impl Layout {
             others: vec![
                 // First, for the sake of the erase guard.
                 planner.bucket(CHECKPOINTS, &json!({}), DefaultLimit::new(64 * MIB, 100)),
-                planner.bucket(STATE, &expiring_keys, DefaultLimit::new(4 * GIB, 10)),
-                planner.bucket(CASES, &expiring_keys, DefaultLimit::new(2 * GIB, 10)),
+                planner.bucket_with_removals(STATE, DefaultLimit::new(4 * GIB, 10)),
+                planner.bucket_with_removals(CASES, DefaultLimit::new(2 * GIB, 10)),
                 planner.blobs(DefaultLimit::new(GIB, 25)),
                 planner.hospital(DefaultLimit::new(GIB, 20)),
                 // Last, so that a program which finds the journal finds every store.
@@ -95,6 +96,17 @@ impl Planner<'_> {
             "deny_delete": true,
         });
         self.stream(kind, &merged(settings, extra), default_limit)
+    }
+
+    /// A server does not note on disk that a history of one has pushed a value out. If the key is then
+    /// removed, and the server crashes, that value is back, unless the bucket is replicated. What a
+    /// rollup removes stays gone, but only a longer history leaves it anything to remove.
+    fn bucket_with_removals(&self, kind: &'static str, default_limit: DefaultLimit) -> Plan {
+        let mut plan = self.bucket(kind, &json!({"allow_msg_ttl": true}), default_limit);
+        let is_replicated = self.config.nats.replicas > 1;
+        let history = if is_replicated { 1 } else { LONGEST_HISTORY };
+        plan.configured["max_msgs_per_subject"] = history.into();
+        plan
     }
 
     fn stream(&self, kind: &'static str, settings: &Value, default_limit: DefaultLimit) -> Plan {
