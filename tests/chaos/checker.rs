@@ -51,6 +51,8 @@ pub struct Run {
     pub replayed: Vec<Seen>,
     /// The server went back to an older copy, so everything since comes again.
     pub was_restored: bool,
+    /// A single server crashes, at times together with a worker, so recent events can come again.
+    pub may_forget_acks: bool,
     /// How many changes had been made each time that the journal was damaged.
     pub damages: Vec<usize>,
     /// Whether the run has faults that destroy stored data. Without those, no loss may be reported.
@@ -105,8 +107,8 @@ impl Run {
                 };
                 let wrong = match (is_behind, is_explained) {
                     _ if self.was_restored => continue,
-                    // A journal that loses its end has that captured again.
-                    _ if !self.damages.is_empty() => {
+                    // A journal that loses its end has that captured again. The last repeat must be right.
+                    _ if !self.damages.is_empty() || self.may_forget_acks => {
                         target.insert(seen.record.clone(), seen.version);
                         continue;
                     }

@@ -149,6 +149,14 @@ impl Fault {
         }
     }
 
+    /// The same, with a crash in place of each damage.
+    pub fn draw_single(random: &mut fastrand::Rng) -> Self {
+        match Self::draw_damage(random) {
+            Self::Damage(..) => Self::Kill(Thing::Node(0)),
+            other => other,
+        }
+    }
+
     pub fn thing(&self) -> Thing {
         match self {
             Self::Kill(thing) | Self::Freeze(thing) => *thing,

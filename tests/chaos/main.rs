@@ -19,7 +19,7 @@ use clap::Parser;
 use serde_json::Value;
 
 use checker::{Change, Run, Verdict};
-use faults::Fault;
+use faults::{Fault, Thing};
 use fleet::Fleet;
 use flows::Flows;
 use support::{Nats, Process};
@@ -58,6 +58,9 @@ struct Args {
     /// One server in place of three, whose journal and hospital are damaged again and again
     #[arg(long, conflicts_with = "restore")]
     damage: bool,
+    /// One server in place of three, which is killed again and again
+    #[arg(long, conflicts_with_all = ["restore", "damage"])]
+    single: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -67,7 +70,7 @@ struct Args {
 async fn main() -> ExitCode {
     let args = Args::parse();
     // Programs must not learn of a way round their links.
-    let nats = if args.restore || args.damage {
+    let nats = if args.restore || args.damage || args.single {
         Nats::start().await
     } else {
         Nats::cluster_with("no_advertise: true").await
@@ -76,6 +79,7 @@ async fn main() -> ExitCode {
     let mut run = Run {
         shards: fleet::SHARDS,
         may_lose_data: args.restore || args.damage,
+        may_forget_acks: args.single,
         window: args.window,
         ..Run::default()
     };
@@ -133,6 +137,8 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
     let began = Instant::now();
     let draw = if args.damage {
         Fault::draw_damage
+    } else if args.single {
+        Fault::draw_single
     } else {
         |random: &mut _| Fault::draw(random, 3)
     };
@@ -176,11 +182,11 @@ async fn storm(args: &Args, fleet: &mut Fleet, run: &mut Run) -> u32 {
                 .all(|(other, _)| other.thing() != fault.thing())
             && !(args.every_change && fault.supersedes())
         {
-            // While a lone server is down, nothing gathers in its stores to be damaged.
-            let lasts = if matches!(fault, Fault::Damage(..)) {
-                Duration::ZERO
-            } else {
-                lasts
+            // While a lone server is down, nothing gathers in its stores to be put at risk.
+            let lasts = match fault {
+                Fault::Damage(..) => Duration::ZERO,
+                Fault::Kill(Thing::Node(_)) if args.single => Duration::ZERO,
+                _ => lasts,
             };
             eprintln!("{:.3} {fault:?} for {lasts:.1?}", jiff::Timestamp::now());
             fault.begin(fleet, run).await;
