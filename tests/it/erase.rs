@@ -333,6 +333,27 @@ async fn a_deletion_that_was_collapsed_into_her_case_still_goes_out() {
 }
 
 #[tokio::test]
+async fn a_gap_is_not_filled_from_a_read_that_another_route_made_before_the_erasure() {
+    let routes = format!("{PLAIN}}}, log: {{from: [accounts], to: {{stdout: {{}}}}");
+    let world = World::new(&file(ACCOUNTS, &routes)).await;
+    let inspector = Inspector::new(&world).await;
+    let handoff = world.run();
+    handoff.owning("1 of 1").await;
+    run(&world, "route pause erp").await.success();
+    let gap = handoff_sim::Change::create("Account", named("Ada")).gap();
+    world.sim.commit(gap).unwrap();
+    let read = eventually_some("the read", async || handoff.json_lines().pop()).await;
+    let ada = read["recordId"].as_str().unwrap();
+    world.sim.delete(ada).unwrap();
+    inspector.wait_for(2).await;
+
+    erase(&world, ada).await;
+    run(&world, "route resume erp").await.success();
+    inspector.drained().await;
+    assert_eq!(sent_since(&world, 0), ["DELETE", "DELETE"]);
+}
+
+#[tokio::test]
 async fn what_a_deletion_needs_stays_until_it_is_delivered_and_the_receipt_says_so() {
     let source = "accounts: {topic: /data/Sales__chn, start: earliest}";
     let world = World::new(&file(source, ERP)).await;

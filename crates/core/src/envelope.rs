@@ -201,9 +201,4 @@ impl Envelope {
         self.fields.clear();
         self.changed.clear();
     }
-
-    /// Whether [`Self::become_refetch`] made it. A gap of Salesforce's has its change's own type.
-    pub fn is_refetch(&self) -> bool {
-        self.change_type == ChangeType::Refresh && self.incomplete == Some(Incomplete::Gap)
-    }
 }

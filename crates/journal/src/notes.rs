@@ -117,7 +117,7 @@ impl NoteShard {
         let key = self.key("calls");
         match marker {
             Some(marker) => self.state.put(&key, &marker).await,
-            None => self.state.delete(&key).await,
+            None => self.state.clear(&key).await,
         }
     }
 

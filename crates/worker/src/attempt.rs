@@ -13,6 +13,8 @@ pub(crate) struct Attempt<'a> {
     pub envelope: Arc<Envelope>,
     /// The event's sequence in the journal.
     pub sequence: u64,
+    /// Its record must be read afresh, though a kept read may be newer than the event.
+    pub needs_fresh_read: bool,
     /// An operator's repair.
     pub edit: Option<&'a Edit>,
     /// It stands in for an event that the route's `when` wanted.
@@ -31,6 +33,13 @@ pub(crate) struct Attempt<'a> {
     pub traceparent: Option<String>,
     /// The pipeline sets it if the record is gone, and that decides whether the event is sent.
     pub found_gone: bool,
+}
+
+impl Attempt<'_> {
+    /// The sequence that a kept read of the record must be newer than, if one will do.
+    pub fn sequence_for_reads(&self) -> Option<u64> {
+        (!self.needs_fresh_read).then_some(self.sequence)
+    }
 }
 
 /// How an attempt ended.

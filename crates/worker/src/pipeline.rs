@@ -215,7 +215,8 @@ impl Pipeline {
             }
         }
         let was_delete = attempt.envelope.change_type == ChangeType::Delete;
-        self.complete(shard, &mut attempt.envelope, attempt.sequence, attempt.edit)
+        let sequence = attempt.sequence_for_reads();
+        self.complete(shard, &mut attempt.envelope, sequence, attempt.edit)
             .await?;
         let memory = self.recall(shard, &attempt.envelope).await;
         let mut memory = memory.map_err(at(Stage::Refetch))?;
@@ -362,7 +363,7 @@ impl Pipeline {
         &self,
         shard: &OwnedShard,
         envelope: &mut Arc<Envelope>,
-        sequence: u64,
+        sequence: Option<u64>,
         edit: Option<&Edit>,
     ) -> Result<(), Setback> {
         let source = self.config.sources.get(envelope.source.as_str());

@@ -104,6 +104,57 @@ async fn a_key_that_has_filled_the_hospital_can_still_be_retried() {
 }
 
 #[tokio::test]
+async fn parked_events_can_leave_while_the_state_bucket_is_full() {
+    let world = World::new(&file("")).await;
+    refuse(&world, 422, |number| number == 1);
+    let a = create(&world, 1);
+    update(&world, &a, 2);
+    let _handoff = world.run();
+    cases(&world, "permanent_error", 1).await;
+    eventually("both to be parked", async || parked(&world).await == 2).await;
+    let state = world.nats.stream("KV_crm-state").await;
+    let mut settings = state.cached_info().config.clone();
+    // With room to spare, since the server drops what exceeds a new limit.
+    settings.max_bytes = state.cached_info().state.bytes as i64 + 10_000;
+    let jetstream = world.nats.jetstream().await;
+    jetstream.update_stream(settings).await.unwrap();
+    for number in 0..1000 {
+        let filler = jetstream.publish(format!("$KV.crm-state.filler.{number}"), "".into());
+        _ = filler.await.unwrap().await;
+    }
+
+    mend(&world);
+    hospital(&world, "retry --all --yes").await.success();
+    arrived(&world, &[1, 2]).await;
+    eventually("both to leave", async || parked(&world).await == 0).await;
+}
+
+/// A server that is killed between a write and its rollup keeps both values.
+#[tokio::test]
+async fn a_case_that_a_crash_left_both_open_and_closed_does_not_open_again() {
+    let world = World::new(&(file("") + "hospital: {keep_closed: 1s}")).await;
+    refuse(&world, 422, |_| true);
+    create(&world, 1);
+    let mut handoff = world.run();
+    cases(&world, "permanent_error", 1).await;
+    handoff.terminate().await;
+    let bucket = world.nats.stream("KV_crm-cases").await;
+    let open = bucket.get_last_raw_message_by_subject("$KV.crm-cases.>");
+    let open = open.await.unwrap();
+    let mut case: Value = serde_json::from_slice(&open.payload).unwrap();
+    case["state"] = json!("RESOLVED");
+    let jetstream = world.nats.jetstream().await;
+    let closed = jetstream.publish(open.subject, case.to_string().into());
+    closed.await.unwrap().await.unwrap();
+
+    let _handoff = world.run();
+    eventually("both values to go", async || {
+        bucket.get_info().await.unwrap().state.messages == 0
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn closed_cases_expire_and_open_ones_stay() {
     let world = World::new(&(file("") + "hospital: {keep_closed: 4s}")).await;
     refuse(&world, 422, |_| true);

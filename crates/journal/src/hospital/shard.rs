@@ -268,7 +268,8 @@ impl HospitalShard {
     }
 
     /// Changes a case, starting from `fresh` if none is stored, and returns it as it then is. A
-    /// closed case is never changed, and expires after `keep`.
+    /// closed case is never changed, and expires after `keep`. It is written again all the same: a
+    /// crash can have kept its open version too, which would outlast it.
     pub async fn change_case(
         &self,
         fresh: &Case,
@@ -277,11 +278,10 @@ impl HospitalShard {
     ) -> Result<Case> {
         let changed = |stored: Option<&Case>| {
             let mut case = stored.unwrap_or(fresh).clone();
-            if case.state.is_closed() || !self.lease.is_held() {
-                return None;
+            if !case.state.is_closed() {
+                change(&mut case);
             }
-            change(&mut case);
-            Some(case)
+            self.lease.is_held().then_some(case)
         };
         let key = case_key(&self.route, self.shard, fresh.id);
         let stored = self.store().update_case(&key, keep, changed).await?;

@@ -6,7 +6,6 @@
 use std::collections::BTreeSet;
 
 use handoff_core::hospital::Parked;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -74,11 +73,7 @@ impl Stubs {
     }
 
     pub async fn delete(&self, id: u64) -> Result<()> {
-        let key = self.key(id);
-        match self.state.delete(&key).await {
-            Err(Error::Full(_)) if self.state.get::<IgnoredAny>(&key).await?.is_none() => Ok(()),
-            deleted => deleted,
-        }
+        self.state.delete(&self.key(id)).await
     }
 
     pub async fn mark_miscounted(&self, id: u64, subject: String) -> Result<()> {

@@ -139,9 +139,24 @@ impl Bucket {
     /// at once, and its tombstone expires soon.
     pub async fn delete(&self, key: &str) -> Result<()> {
         let mut headers = HeaderMap::new();
-        headers.insert("KV-Operation", "DEL");
         expire_after(Duration::ZERO, &mut headers);
-        self.publish(key, headers, Bytes::new()).await.map(drop)
+        self.write_tombstone(key, headers).await
+    }
+
+    /// Like [`Bucket::delete`], for a key that is soon written again. Its tombstone stays, since a
+    /// rollup takes the new value if the old one expires at that very moment.
+    pub async fn clear(&self, key: &str) -> Result<()> {
+        self.write_tombstone(key, HeaderMap::new()).await
+    }
+
+    async fn write_tombstone(&self, key: &str, mut headers: HeaderMap) -> Result<()> {
+        headers.insert("KV-Operation", "DEL");
+        match self.publish(key, headers, Bytes::new()).await {
+            Err(Error::Full(_)) if self.get::<IgnoredAny>(key).await?.is_none() => Ok(()),
+            // A purge needs no room. If it is not permitted, the lack of room is what to report.
+            Err(full @ Error::Full(_)) => self.remove(key).await.or(Err(full)),
+            written => written.map(drop),
+        }
     }
 
     /// Writes a value if the key is still at `revision`, and returns its new revision. Otherwise it

@@ -26,6 +26,8 @@ pub(super) struct Outgoing {
     pub traceparent: Option<String>,
     pub edit: Option<Edit>,
     pub is_wanted: bool,
+    /// It is a read that also stands for changes which were journaled after it.
+    pub stands_in: bool,
     pub progress: Option<Progress>,
     pub is_retry: bool,
     pub was_stuck: bool,
@@ -59,6 +61,7 @@ impl Outgoing {
             traceparent,
             edit: None,
             is_wanted: false,
+            stands_in: false,
             progress: None,
             is_retry: false,
             was_stuck: false,
@@ -77,6 +80,7 @@ impl Outgoing {
         }
         self.edit.clone_from(&replacement.edit);
         self.is_wanted |= replacement.is_wanted;
+        self.stands_in |= replacement.refetch;
     }
 
     pub async fn dispatch(
@@ -133,9 +137,13 @@ impl Outgoing {
 
     /// Also gives [`Attempt::found_gone`].
     async fn attempt(&mut self, session: &Session<'_>, permit: &Permit<'_>) -> (Outcome, bool) {
+        // A kept read may be from before the erasure.
+        let is_erased = self.envelope.incomplete.is_some()
+            && session.erasures.of_record(&self.envelope).is_some();
         let mut attempt = Attempt {
             envelope: self.envelope.clone(),
             sequence: self.sequence,
+            needs_fresh_read: self.stands_in || is_erased,
             edit: self.edit.as_ref(),
             is_wanted: self.is_wanted,
             progress: self.progress.take(),

@@ -172,6 +172,10 @@ impl<'a> Retries<'a> {
                         )
                         .await?;
                 }
+                // Whoever closed it may have been cut short by a crash of the server.
+                if case.state.is_closed() {
+                    events.change(&case, |_| {}).await?;
+                }
                 events.remove(id).await?;
             }
         }
@@ -236,6 +240,7 @@ impl<'a> Retries<'a> {
         );
         outgoing.evidence = evidence;
         outgoing.is_wanted = parked.is_wanted;
+        outgoing.stands_in = parked.stand_in;
         outgoing.was_stuck = case.state.is_stuck();
         outgoing.is_retry =
             parked.failed_at.is_some() || case.attempts > 0 && case.state != State::Pending;

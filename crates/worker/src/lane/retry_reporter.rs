@@ -40,7 +40,10 @@ impl<'a> RetryReporter<'a> {
     /// Waits before another try. False if `stop` came first.
     pub async fn back_off(&mut self, error: &Error, stop: &CancellationToken) -> bool {
         let advice = match error {
-            Error::Full(Full::Store(_)) => "; close some cases, or raise hospital.max_bytes",
+            Error::Full(Full::Store(name)) if name.ends_with("-hospital") => {
+                "; close some cases, or raise hospital.max_bytes"
+            }
+            Error::Full(Full::Store(_)) => "; raise its limit, as `handoff status` says",
             _ => "",
         };
         self.back_off_for(&format!("{error}{advice}"), stop).await

@@ -35,8 +35,13 @@ impl Pipeline {
             return Ok(Outcome::Delivered);
         }
         let finish = async {
-            self.complete(shard, &mut envelope, attempt.sequence, attempt.edit)
-                .await?;
+            self.complete(
+                shard,
+                &mut envelope,
+                attempt.sequence_for_reads(),
+                attempt.edit,
+            )
+            .await?;
             let mut memory = self
                 .recall(shard, &envelope)
                 .await

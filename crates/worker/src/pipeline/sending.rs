@@ -70,7 +70,7 @@ impl Pipeline {
             let completed = self.records.refetcher.complete(
                 envelope,
                 Incomplete::Ids,
-                attempt.sequence,
+                Some(attempt.sequence),
                 memory.shard,
             );
             completed.await.map_err(at(Stage::Refetch))?;
@@ -209,7 +209,7 @@ impl Pipeline {
             .complete(
                 envelope,
                 Incomplete::Gap,
-                delivery.sequence,
+                Some(delivery.sequence),
                 &delivery.shard,
             )
             .await?;

@@ -21,7 +21,14 @@ pub struct RecordMemory<'a> {
     /// What NATS holds, so that an unchanged copy costs no write.
     stored: Memory,
     /// What Salesforce had of the record, if this attempt has had to ask.
-    pub fetched: Option<Option<Fields>>,
+    pub fetched: Option<Fetched>,
+}
+
+pub struct Fetched {
+    /// `None` if the record is gone for good.
+    pub fields: Option<Fields>,
+    /// False if it may be an earlier attempt's read, or another route's.
+    pub is_fresh: bool,
 }
 
 impl<'a> RecordMemory<'a> {

@@ -12,7 +12,7 @@ use handoff_journal::{Lease, Seed};
 use handoff_salesforce::{FieldSet, Org, Row, Selection};
 use serde_json::Value;
 
-use super::memory::RecordMemory;
+use super::memory::{Fetched, RecordMemory};
 use super::refetch::Refetcher;
 use crate::batch::{BatchLimits, Batcher};
 
@@ -102,29 +102,25 @@ impl Records {
     }
 
     /// The event's record as it is now, or as it was when it went to the Recycle Bin. `None` if it
-    /// has left that too. It is read once for each attempt. Given the event's `sequence`, any read that
-    /// is newer than the event will do.
+    /// has left that too. Given the event's `sequence`, any read that is newer than the event will do.
+    /// Otherwise it must be one that this attempt made.
     pub async fn of_event<'m>(
         &self,
         event: &Envelope,
         sequence: Option<u64>,
         memory: &'m mut RecordMemory<'_>,
     ) -> Result<Option<&'m Fields>, Failure> {
-        if memory.fetched.is_none()
+        let will_do = |fetched: &Fetched| fetched.is_fresh || sequence.is_some();
+        if !memory.fetched.as_ref().is_some_and(will_do)
             && let Some(id) = event.refetchable()
         {
             let lease = &memory.shard.lease;
             let mut fields = None;
             if event.change_type != ChangeType::Delete {
-                let refetcher = &self.refetcher;
-                fields = match sequence {
-                    Some(sequence) => refetcher.current(event, sequence, memory.shard).await?,
-                    None => {
-                        refetcher
-                            .read(&event.source, &event.entity, id, memory.shard)
-                            .await?
-                    }
-                };
+                fields = self
+                    .refetcher
+                    .current(event, sequence, memory.shard)
+                    .await?;
             }
             if fields.is_none() {
                 let wanted = ((event.source.clone(), event.entity.clone()), id.to_owned());
@@ -135,9 +131,10 @@ impl Records {
                     .pop()
                     .map(|row| row.fields);
             }
-            memory.fetched = Some(fields);
+            let is_fresh = sequence.is_none();
+            memory.fetched = Some(Fetched { fields, is_fresh });
         }
-        Ok(memory.fetched.as_ref().and_then(Option::as_ref))
+        Ok(memory.fetched.as_ref().and_then(|it| it.fields.as_ref()))
     }
 
     /// An object's records that have these values in these fields, the oldest first.

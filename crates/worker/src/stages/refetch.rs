@@ -44,12 +44,12 @@ impl Refetcher {
         fields_of(&state, entity)
     }
 
-    /// Like [`Self::read`], for the record of the event at `sequence` in the journal. Any read that
-    /// is newer than the event will do, so routes and a record's backlog share one.
+    /// Like [`Self::read`], for an event's record. Given the event's `sequence`, any read that is
+    /// newer than the event will do, so routes and a record's backlog share one.
     pub async fn current(
         &self,
         envelope: &Envelope,
-        sequence: u64,
+        sequence: Option<u64>,
         shard: &OwnedShard,
     ) -> Result<Option<Fields>, Failure> {
         let Some(id) = envelope.refetchable() else {
@@ -59,15 +59,10 @@ impl Refetcher {
         };
         let object = self.object(&envelope.source, &envelope.entity)?;
         Box::pin(object.follow_schema(envelope)).await?;
-        let need = if envelope.is_refetch() {
-            // It also stands for changes that were journaled after its own sequence.
-            Need::Fresh
-        } else {
-            Need::NewerThan {
-                sequence,
-                received_at: envelope.received_at,
-            }
-        };
+        let need = sequence.map_or(Need::Fresh, |sequence| Need::NewerThan {
+            sequence,
+            received_at: envelope.received_at,
+        });
         fields_of(
             &*Box::pin(object.read(id, need, shard)).await?,
             &envelope.entity,
@@ -79,7 +74,7 @@ impl Refetcher {
         &self,
         envelope: &mut Envelope,
         why: Incomplete,
-        sequence: u64,
+        sequence: Option<u64>,
         shard: &OwnedShard,
     ) -> Result<(), Failure> {
         match self.current(envelope, sequence, shard).await? {
