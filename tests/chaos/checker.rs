@@ -88,6 +88,7 @@ impl Run {
         let mut newest = HashMap::<&str, usize>::new();
         let mut target = Rows::new();
         let mut delivered = BTreeSet::new();
+        let mut read = BTreeSet::new();
         for seen in &self.seen {
             let record = seen.record.as_str();
             let number = number(seen);
@@ -129,9 +130,10 @@ impl Run {
                 Some(number) if is_behind => verdict.violations.push(format!(
                     "change {number} of {record} came after a later one"
                 )),
-                // The read that follows the events of a damaged hospital names the last of them.
-                Some(number) if seen.is_reread && self.may_lose_data => {
-                    delivered.insert(number);
+                // After a single server's restart, a read follows doubtful parked events, and names
+                // the last of them. If that one is lost and restored, it comes after the read.
+                Some(number) if seen.is_reread && (self.may_lose_data || self.may_forget_acks) => {
+                    read.insert(number);
                     newest.insert(record, number);
                 }
                 // A replacement for a refused change is a new event, and may follow an attempt of unknown outcome.
@@ -158,7 +160,7 @@ impl Run {
             }
             target.insert(seen.record.clone(), seen.version);
         }
-        self.judge_losses(&delivered, &number, &mut verdict);
+        self.judge_losses(&(&delivered | &read), &number, &mut verdict);
         if !self.may_lose_data && self.journal_losses + self.hospital_losses > 0 {
             verdict
                 .violations
