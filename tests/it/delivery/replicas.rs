@@ -102,7 +102,9 @@ async fn nothing_is_repeated(successor: Successor) {
         Successor::ResetsAndMends | Successor::ResetsAndStops
     ) {
         eventually("a claim that reaches every replica", async || {
-            info(&world).await["delivered"]["consumer_seq"] == 0
+            // A node that is starting can answer with a blank state.
+            let sent = info(&world).await["delivered"].take();
+            sent["consumer_seq"] == 0 && sent["stream_seq"].as_u64() > Some(0)
         })
         .await;
         worker.terminate().await;
