@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Nats, World, eventually};
+use crate::support::{Nats, Process, World, eventually};
 
 /// The second lot is enough for a snapshot, and has fewer events than the first.
 const LOTS: [usize; 2] = [3000, 2500];
@@ -72,9 +72,10 @@ enum Successor {
     ResetsAndStops,
 }
 
-async fn nothing_is_repeated(successor: Successor) {
+/// Delivers the first lot, and the second without n2. Gives the edge and the second lot's worker.
+async fn deliver_while_a_node_is_away(window: u32) -> (World, Process, Process) {
     let mut world = World::with(Default::default(), Nats::cluster().await, &file(64)).await;
-    let _edge = world.edge();
+    let edge = world.edge();
     let mut worker = world.worker();
     deliver(&world, LOTS[0]).await;
     worker.terminate().await;
@@ -85,11 +86,18 @@ async fn nothing_is_repeated(successor: Successor) {
         node.process.terminate().await;
         node.restart().await;
     }
-    if successor != Successor::Resumes {
-        world.configure(&file(63));
-    }
-    let mut worker = world.worker();
+    world.configure(&file(window));
+    let worker = world.worker();
     deliver(&world, LOTS[1]).await;
+    (world, edge, worker)
+}
+
+async fn nothing_is_repeated(successor: Successor) {
+    let window = match successor {
+        Successor::Resumes => 64,
+        _ => 63,
+    };
+    let (mut world, _edge, mut worker) = deliver_while_a_node_is_away(window).await;
     if matches!(successor, Successor::Resumes | Successor::ResetsAndStops) {
         worker.terminate().await;
     }
@@ -129,6 +137,15 @@ async fn a_replica_that_missed_a_reset_is_mended_for_the_next_owner() {
 #[tokio::test]
 async fn a_replica_that_missed_a_reset_is_mended_by_the_next_owner() {
     nothing_is_repeated(Successor::ResetsAndStops).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_leads_before_it_is_mended_is_warned_of() {
+    let (mut world, _edge, mut worker) = deliver_while_a_node_is_away(63).await;
+    worker.terminate().await;
+    world.nats.nodes[2].restart().await;
+    lead(&world, "n2").await;
+    world.worker().logged("NATS node n2 was away").await;
 }
 
 #[tokio::test]

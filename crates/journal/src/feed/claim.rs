@@ -27,8 +27,9 @@ impl Feed {
         if is_replicated {
             stale_nodes = self.stale_nodes().await?;
         }
-        let leader = state.as_ref().and_then(ConsumerState::leader);
-        let stale_leader = leader.filter(|node| stale_nodes.contains(node)).cloned();
+        let stale_leader = state
+            .as_ref()
+            .and_then(|it| it.leader_among(&stale_nodes).cloned());
         let resumed = state.clone().filter(|state| self.may_resume(state));
         let claimed = match &resumed {
             Some(state) => Claimed::AtAckFloor {

@@ -25,7 +25,7 @@ pub(super) struct ReturnWatch {
 }
 
 impl Feed {
-    /// The nodes that may have missed the consumer's last reset.
+    /// The peer ids of the nodes that may have missed the consumer's last reset.
     pub(super) async fn stale_nodes(&self) -> Result<Vec<String>> {
         self.missed_resets()
             .nodes(&self.route.name, self.shard)
@@ -71,7 +71,7 @@ pub(super) async fn nodes_without_reset(consumer: &Consumer) -> Result<Vec<Strin
             || Instant::now() > deadline
             || !behind.iter().any(|replica| replica.is_following())
         {
-            return Ok(behind.iter().map(|it| it.name.clone()).collect());
+            return Ok(behind.iter().map(|it| it.peer.clone()).collect());
         }
         sleep(LOOK_EVERY).await;
     }

@@ -64,8 +64,10 @@ struct Cluster {
 /// A replica of a consumer, as its leader sees it.
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Replica {
-    /// That of its node.
-    pub name: String,
+    /// That of its node, or a placeholder if the leader has not heard from the node since it started.
+    name: String,
+    /// The node's id, which the leader always knows.
+    pub peer: String,
     #[serde(default)]
     offline: bool,
     /// It has stored all that the leader has committed.
@@ -149,8 +151,11 @@ impl ConsumerState {
         absent.map(|replica| replica.name.as_str())
     }
 
-    pub(crate) fn leader(&self) -> Option<&String> {
-        self.cluster.as_ref()?.leader.as_ref()
+    /// The leader's name, if it is one of these nodes. The server gives only the others' ids.
+    pub(crate) fn leader_among(&self, peers: &[String]) -> Option<&String> {
+        let follows = |peer: &String| self.replicas().any(|replica| replica.peer == *peer);
+        let leader = self.cluster.as_ref()?.leader.as_ref();
+        leader.filter(|_| !peers.iter().all(follows))
     }
 
     pub(crate) fn is_replicated(&self) -> bool {
