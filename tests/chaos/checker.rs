@@ -33,6 +33,26 @@ pub struct Seen {
     pub faults: Range<usize>,
 }
 
+/// What NATS is in a run, and what befalls it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Server {
+    #[default]
+    Cluster,
+    /// A single server crashes, at times together with a worker, so recent events can come again.
+    Crashing,
+    /// A single server's journal and hospital are damaged.
+    Damaged,
+    /// A single server goes back to an older copy, so everything since comes again.
+    Restored,
+}
+
+impl Server {
+    /// Otherwise no loss may be reported.
+    pub fn may_lose_data(self) -> bool {
+        matches!(self, Self::Damaged | Self::Restored)
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Run {
     pub shards: u64,
@@ -49,14 +69,9 @@ pub struct Run {
     pub late_commits: HashMap<String, usize>,
     /// What the target saw in a replay, after everything else was over.
     pub replayed: Vec<Seen>,
-    /// The server went back to an older copy, so everything since comes again.
-    pub was_restored: bool,
-    /// A single server crashes, at times together with a worker, so recent events can come again.
-    pub may_forget_acks: bool,
+    pub server: Server,
     /// How many changes had been made each time that the journal was damaged.
     pub damages: Vec<usize>,
-    /// Whether the run has faults that destroy stored data. Without those, no loss may be reported.
-    pub may_lose_data: bool,
     /// How many losses Handoff has reported.
     pub journal_losses: usize,
     pub hospital_losses: usize,
@@ -107,9 +122,9 @@ impl Run {
                     _ => self.spend_repeat(seen, faults, &mut spent),
                 };
                 let wrong = match (is_behind, is_explained) {
-                    _ if self.was_restored => continue,
+                    _ if self.server == Server::Restored => continue,
                     // A journal that loses its end has that captured again. The last repeat must be right.
-                    _ if !self.damages.is_empty() || self.may_forget_acks => {
+                    _ if self.server != Server::Cluster => {
                         target.insert(seen.record.clone(), seen.version);
                         continue;
                     }
@@ -132,7 +147,7 @@ impl Run {
                 )),
                 // After a single server's restart, a read follows doubtful parked events, and names
                 // the last of them. If that one is lost and restored, it comes after the read.
-                Some(number) if seen.is_reread && (self.may_lose_data || self.may_forget_acks) => {
+                Some(number) if seen.is_reread && self.server != Server::Cluster => {
                     read.insert(number);
                     newest.insert(record, number);
                 }
@@ -161,7 +176,7 @@ impl Run {
             target.insert(seen.record.clone(), seen.version);
         }
         self.judge_losses(&(&delivered | &read), &number, &mut verdict);
-        if !self.may_lose_data && self.journal_losses + self.hospital_losses > 0 {
+        if !self.server.may_lose_data() && self.journal_losses + self.hospital_losses > 0 {
             verdict
                 .violations
                 .push("a loss was reported, and nothing was damaged".to_owned());

@@ -310,10 +310,7 @@ impl Fault {
             Self::Pause(route) => fleet.commands.push(Process::spawn(
                 &mut fleet.command(&format!("route resume {route}")),
             )),
-            Self::Restore => {
-                fleet.world.nats.nodes[0].restore().await;
-                run.was_restored = true;
-            }
+            Self::Restore => fleet.world.nats.nodes[0].restore().await,
             Self::Kill(_)
             | Self::StepDown(_)
             | Self::RevokeTokens

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use serde_json::Value;
 
-use checker::{Change, Run, Verdict};
+use checker::{Change, Run, Server, Verdict};
 use faults::{Fault, Thing};
 use fleet::Fleet;
 use flows::Flows;
@@ -69,17 +69,21 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    // Programs must not learn of a way round their links.
-    let nats = if args.restore || args.damage || args.single {
-        Nats::start().await
-    } else {
-        Nats::cluster_with("no_advertise: true").await
+    let server = match args {
+        Args { restore: true, .. } => Server::Restored,
+        Args { damage: true, .. } => Server::Damaged,
+        Args { single: true, .. } => Server::Crashing,
+        _ => Server::Cluster,
+    };
+    let nats = match server {
+        // Programs must not learn of a way round their links.
+        Server::Cluster => Nats::cluster_with("no_advertise: true").await,
+        _ => Nats::start().await,
     };
     let mut fleet = Fleet::start(nats, args.window, args.seed).await;
     let mut run = Run {
         shards: fleet::SHARDS,
-        may_lose_data: args.restore || args.damage,
-        may_forget_acks: args.single,
+        server,
         window: args.window,
         ..Run::default()
     };
@@ -93,7 +97,7 @@ async fn main() -> ExitCode {
     }
     let mut verdict = drain(&mut fleet, &mut run, None).await;
     let drained_in = calm.elapsed();
-    if verdict.violations.is_empty() && !run.may_lose_data {
+    if verdict.violations.is_empty() && !server.may_lose_data() {
         let seen = run.seen.len();
         Process::run(&mut fleet.command("replay --route erp --all --yes"))
             .await

@@ -6,7 +6,7 @@ mod judge;
 #[path = "../chaos/flow_checker.rs"]
 mod flow_judge;
 
-use judge::{Change, Run, Seen};
+use judge::{Change, Run, Seen, Server};
 
 /// Four changes to one record, each delivered once.
 fn faultless() -> Run {
@@ -146,10 +146,10 @@ fn a_reconcile_excuses_only_what_salesforce_forgot() {
 }
 
 #[test]
-fn only_a_read_after_damage_may_name_a_change_again() {
-    let again = |is_reread, may_lose_data| {
+fn only_a_read_on_a_single_server_may_name_a_change_again() {
+    let again = |is_reread, server| {
         violations(|run| {
-            run.may_lose_data = may_lose_data;
+            run.server = server;
             run.seen.push(Seen {
                 event_key: "other".into(),
                 is_reread,
@@ -157,9 +157,32 @@ fn only_a_read_after_damage_may_name_a_change_again() {
             });
         })
     };
-    assert_eq!(again(true, true), "");
-    assert_eq!(again(true, false), "change 3 came under two event keys");
-    assert_eq!(again(false, true), "change 3 came under two event keys");
+    assert_eq!(again(true, Server::Damaged), "");
+    assert_eq!(again(true, Server::Crashing), "");
+    assert_eq!(
+        again(true, Server::Cluster),
+        "change 3 came under two event keys"
+    );
+    assert_eq!(
+        again(false, Server::Damaged),
+        "change 3 came under two event keys"
+    );
+}
+
+#[test]
+fn a_crashing_server_excuses_repeats_but_no_loss_and_no_old_last_value() {
+    let after_a_crash = |order: &[usize]| {
+        violations(|run| {
+            run.server = Server::Crashing;
+            run.seen = order.iter().map(|at| run.seen[*at].clone()).collect();
+        })
+    };
+    assert_eq!(after_a_crash(&[0, 1, 2, 3, 1, 2, 3]), "");
+    assert_eq!(after_a_crash(&[0, 2, 3]), "change 1 of a is lost");
+    assert_eq!(
+        after_a_crash(&[0, 1, 2, 3, 1]),
+        "the target has a at Some(1), and the org at Some(3)"
+    );
 }
 
 #[test]
@@ -168,7 +191,7 @@ fn damage_excuses_a_change_only_if_it_is_reported_and_read_again() {
         violations(|run| {
             run.seen.remove(1);
             run.seen.extend(is_read_again.then(|| row(3)));
-            (run.damages, run.may_lose_data) = (vec![4], true);
+            (run.damages, run.server) = (vec![4], Server::Damaged);
             run.journal_losses = journal_losses;
         })
     };
