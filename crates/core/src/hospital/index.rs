@@ -197,6 +197,15 @@ impl ParkedIndex {
         self.places.keys().copied().collect()
     }
 
+    /// The events that are still parked, though their cases are closed.
+    pub fn closed(&self) -> Vec<u64> {
+        let closed = self
+            .chores
+            .iter()
+            .filter(|(_, chore)| matches!(chore, Chore::Remove));
+        closed.map(|(id, _)| *id).collect()
+    }
+
     /// The id under which this very event is parked, if it is.
     pub fn id_of(&self, parked: &Parked) -> Option<u64> {
         let queue = self.queues.get(&*parked.envelope.sequence_key)?;

@@ -57,6 +57,7 @@ impl<'a> Retries<'a> {
         let mut next_read = Instant::now() + interval;
         let mut next_tidying = Instant::now();
         let mut next_count = Instant::now() + scaled(COUNT_EVERY);
+        self.finish_closing().await?;
         while !session.end.is_cancelled() {
             if Instant::now() >= next_count {
                 self.events.check_count().await?;
@@ -82,6 +83,18 @@ impl<'a> Retries<'a> {
             let woken =
                 tokio::time::timeout(until_due.min(longest), session.index_changed.notified());
             session.end.run_until_cancelled(woken).await;
+        }
+        Ok(())
+    }
+
+    /// If the server crashed while a case was being closed, it can have kept the open version too,
+    /// which would outlast the closed one. Another write removes that.
+    async fn finish_closing(&self) -> Result<()> {
+        let closed = self.session.index().closed();
+        for id in closed {
+            if let Some(Stored { case, .. }) = self.events.read(id).await? {
+                self.events.change(&case, |_| {}).await?;
+            }
         }
         Ok(())
     }
@@ -171,10 +184,6 @@ impl<'a> Retries<'a> {
                             Decision::Withhold,
                         )
                         .await?;
-                }
-                // Whoever closed it may have been cut short by a crash of the server.
-                if case.state.is_closed() {
-                    events.change(&case, |_| {}).await?;
                 }
                 events.remove(id).await?;
             }
