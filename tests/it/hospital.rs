@@ -126,16 +126,7 @@ async fn cases(world: &World, state: &str, count: usize) -> Vec<Value> {
 }
 
 async fn parked(world: &World) -> usize {
-    use futures_util::TryStreamExt;
-
-    let stream = world.nats.stream("crm-hospital").await;
-    let subjects: Vec<(String, usize)> = stream
-        .info_with_subjects(">")
-        .await
-        .unwrap()
-        .try_collect()
-        .await
-        .unwrap();
+    let subjects = world.nats.subjects("crm-hospital", ">").await;
     subjects
         .iter()
         .filter(|(subject, _)| !subject.ends_with(".owner"))

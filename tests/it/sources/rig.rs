@@ -106,14 +106,8 @@ pub async fn polled(world: &World) {
 
 /// How many rows the polls remember.
 pub async fn remembered(world: &World) -> usize {
-    let state = world.nats.stream("KV_crm-state").await;
-    futures_util::StreamExt::count(
-        state
-            .info_with_subjects("$KV.crm-state.seen.>")
-            .await
-            .unwrap(),
-    )
-    .await
+    let seen = world.nats.subjects("KV_crm-state", "$KV.crm-state.seen.>");
+    seen.await.len()
 }
 
 /// kill -9, and the end of its lease without the wait.

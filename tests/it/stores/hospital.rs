@@ -1,7 +1,5 @@
 //! Parked events that are lost, or that come back.
 
-use futures_util::TryStreamExt;
-
 use super::*;
 
 /// One record's changes 1 to 3 are parked, since the target refuses 1. Gives the record.
@@ -120,9 +118,11 @@ async fn what_was_deleted_or_has_expired_stays_gone_when_the_server_is_killed() 
     let stubs_and_cases = async |world: &World| {
         let mut counts = Vec::new();
         for (bucket, keys) in [("state", "memory.erp.parked.*.*"), ("cases", ">")] {
-            let stream = world.nats.stream(&format!("KV_crm-{bucket}")).await;
-            let subjects = stream.info_with_subjects(format!("$KV.crm-{bucket}.{keys}"));
-            let subjects: Vec<_> = subjects.await.unwrap().try_collect().await.unwrap();
+            let (stream, filter) = (
+                format!("KV_crm-{bucket}"),
+                format!("$KV.crm-{bucket}.{keys}"),
+            );
+            let subjects = world.nats.subjects(&stream, &filter).await;
             let has_id = |subject: &str| subject.ends_with(|it: char| it.is_ascii_digit());
             counts.push(subjects.iter().filter(|(it, _)| has_id(it)).count());
         }

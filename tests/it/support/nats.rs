@@ -89,6 +89,15 @@ impl Nats {
         self.jetstream().await.get_stream(name).await.unwrap()
     }
 
+    /// A stream's subjects that match `filter`, each with its number of messages.
+    pub async fn subjects(&self, stream: &str, filter: &str) -> Vec<(String, usize)> {
+        let stream = self.stream(stream).await;
+        let subjects = stream.info_with_subjects(filter).await.unwrap();
+        futures_util::TryStreamExt::try_collect(subjects)
+            .await
+            .unwrap()
+    }
+
     /// What `nats consumer reset` does, to a consumer of `crm-journal`.
     pub async fn reset_consumer(&self, consumer: &str, sequence: u64) {
         let verb = format!("CONSUMER.RESET.crm-journal.{consumer}");

@@ -3,6 +3,7 @@
 //! It keeps a stream in blocks. It deletes a block that is empty, and rewrites one that is less than
 //! half full, but never does that to the block that it is writing.
 
+use std::iter::{RepeatN, repeat_n};
 use std::time::Duration;
 
 use async_nats::HeaderMap;
@@ -18,39 +19,48 @@ const FILLER_BYTES: usize = 60 << 10;
 const CONCURRENT_WRITES: usize = 64;
 
 impl Stream {
-    /// Ends the block that is being written, with messages that are removed again. Their bulk is in
-    /// a header, so that in a bucket each reads as a deleted entry.
+    /// Ends the block that is being written, with messages that are removed again.
     pub async fn fill_block(&self, subject: &str) -> Result<()> {
-        let info = self.info().await?;
-        if info.state.last_sequence == 0 {
-            return Ok(());
-        }
-        let is_bucket = info.settings["max_msgs_per_subject"].as_i64() > Some(0);
-        let bytes = FILLER_BYTES.min(self.connection.client.max_payload() / 2);
-        let mut headers = HeaderMap::new();
-        headers.insert("Handoff-Filler", "-".repeat(bytes));
-        if is_bucket {
-            expire_after(Duration::ZERO, &mut headers);
-        }
         let mut previous = None;
-        for _ in 0..LARGEST_BLOCK / bytes + 2 {
-            let filler = self.publish(subject.to_owned(), headers.clone(), Default::default());
+        for headers in self.fillers().await? {
+            let filler = self.publish(subject.to_owned(), headers, Default::default());
             // Removing a message from a block that has ended is what makes the server look at it.
-            if let Some(sequence) = previous.replace(filler.await?.sequence)
-                && !is_bucket
-            {
+            if let Some(sequence) = previous.replace(filler.await?.sequence) {
                 self.remove(sequence).await?;
             }
         }
-        // A bucket's fillers are left to expire, since a purge would not make it look.
-        if is_bucket {
-            return Ok(());
-        }
         self.purge(subject, None).await
+    }
+
+    /// The headers of enough messages to fill a block. With its bulk there, a message reads as a
+    /// deleted entry in a bucket.
+    async fn fillers(&self) -> Result<RepeatN<HeaderMap>> {
+        let bytes = FILLER_BYTES.min(self.connection.client.max_payload() / 2);
+        let mut headers = HeaderMap::new();
+        headers.insert("Handoff-Filler", "-".repeat(bytes));
+        let has_block = self.state().await?.last_sequence > 0;
+        let count = if has_block {
+            LARGEST_BLOCK / bytes + 2
+        } else {
+            0
+        };
+        Ok(repeat_n(headers, count))
     }
 }
 
 impl Bucket {
+    /// Its fillers are left to expire, since a purge would not make the server look at the block.
+    async fn fill_block(&self, key: &str) -> Result<()> {
+        for mut headers in self.stream.fillers().await? {
+            expire_after(Duration::ZERO, &mut headers);
+            let filler = self
+                .stream
+                .publish(self.subject(key), headers, Default::default());
+            filler.await?;
+        }
+        Ok(())
+    }
+
     /// Writes each entry again as it is, in a new block, if its key and revision are `wanted`. The
     /// old blocks then go, and with them every earlier value.
     pub async fn rewrite(
@@ -58,7 +68,7 @@ impl Bucket {
         filler_key: &str,
         wanted: impl Fn(&str, u64) -> bool,
     ) -> Result<()> {
-        self.stream.fill_block(&self.subject(filler_key)).await?;
+        self.fill_block(filler_key).await?;
         let is_wanted = |message: &Message| wanted(self.key_of(message), message.sequence);
         let write_again = |message| self.write_again(message);
         self.for_each_entry(&mut 0, is_wanted, write_again).await?;

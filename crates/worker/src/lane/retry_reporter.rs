@@ -1,7 +1,7 @@
 //! Trying a call to NATS again, and reporting why that is needed.
 
 use handoff_core::backoff::Backoff;
-use handoff_journal::{Component, Error, Full, Reporter, Result};
+use handoff_journal::{Component, Error, Full, Names, Reporter, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::Lane;
@@ -39,8 +39,9 @@ impl<'a> RetryReporter<'a> {
 
     /// Waits before another try. False if `stop` came first.
     pub async fn back_off(&mut self, error: &Error, stop: &CancellationToken) -> bool {
+        let hospital = Names(self.lane.route.config.name.to_string()).stream("hospital");
         let advice = match error {
-            Error::Full(Full::Store(name)) if name.ends_with("-hospital") => {
+            Error::Full(Full::Store(name)) if *name == hospital => {
                 "; close some cases, or raise hospital.max_bytes"
             }
             Error::Full(Full::Store(_)) => "; raise its limit, as `handoff status` says",
