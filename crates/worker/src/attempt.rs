@@ -7,14 +7,15 @@ use handoff_core::hospital::{CallHistory, Edit, Progress, Setback};
 use tokio_util::sync::CancellationToken;
 
 use crate::holds::Holder;
+use crate::stages::record_reads::Need;
 
 /// One try at delivering one event.
 pub(crate) struct Attempt<'a> {
     pub envelope: Arc<Envelope>,
     /// The event's sequence in the journal.
     pub sequence: u64,
-    /// Its record must be read afresh, though a kept read may be newer than the event.
-    pub needs_fresh_read: bool,
+    /// Which reads of its record will do.
+    pub need: Need,
     /// An operator's repair.
     pub edit: Option<&'a Edit>,
     /// It stands in for an event that the route's `when` wanted.
@@ -33,13 +34,6 @@ pub(crate) struct Attempt<'a> {
     pub traceparent: Option<String>,
     /// The pipeline sets it if the record is gone, and that decides whether the event is sent.
     pub found_gone: bool,
-}
-
-impl Attempt<'_> {
-    /// The sequence that a kept read of the record must be newer than, if one will do.
-    pub fn sequence_for_reads(&self) -> Option<u64> {
-        (!self.needs_fresh_read).then_some(self.sequence)
-    }
 }
 
 /// How an attempt ended.

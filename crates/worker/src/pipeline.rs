@@ -33,6 +33,7 @@ use crate::stages::lookup::Lookups;
 use crate::stages::mapping::Mapping;
 use crate::stages::memory::RecordMemory;
 use crate::stages::named::Named;
+use crate::stages::record_reads::Need;
 use crate::stages::records::Records;
 use crate::stages::refetch::Refetcher;
 use crate::stages::remember::Remember;
@@ -185,9 +186,6 @@ impl Pipeline {
         // Here and in the stages, what only some events need is boxed. Otherwise every attempt would
         // carry its state, and a debug build would run out of stack.
         let stages = async {
-            if attempt.is_retry {
-                self.records.refetcher.forget(&attempt.envelope).await;
-            }
             match attempt.progress.take() {
                 None => self.begin(shard, attempt).await,
                 Some(progress) => Box::pin(self.resume(shard, attempt, progress)).await,
@@ -215,8 +213,7 @@ impl Pipeline {
             }
         }
         let was_delete = attempt.envelope.change_type == ChangeType::Delete;
-        let sequence = attempt.sequence_for_reads();
-        self.complete(shard, &mut attempt.envelope, sequence, attempt.edit)
+        self.complete(shard, &mut attempt.envelope, attempt.need, attempt.edit)
             .await?;
         let memory = self.recall(shard, &attempt.envelope).await;
         let mut memory = memory.map_err(at(Stage::Refetch))?;
@@ -228,7 +225,7 @@ impl Pipeline {
         let filled = self.filter_fields.apply(
             &self.records,
             &mut attempt.envelope,
-            attempt.sequence,
+            attempt.need,
             &mut memory,
         );
         filled.await.map_err(at(Stage::Refetch))?;
@@ -237,7 +234,7 @@ impl Pipeline {
             let completed = self.completion.apply(
                 &self.records,
                 &mut attempt.envelope,
-                attempt.sequence,
+                attempt.need,
                 attempt.edit,
                 &mut memory,
             );
@@ -363,7 +360,7 @@ impl Pipeline {
         &self,
         shard: &OwnedShard,
         envelope: &mut Arc<Envelope>,
-        sequence: Option<u64>,
+        need: Need,
         edit: Option<&Edit>,
     ) -> Result<(), Setback> {
         let source = self.config.sources.get(envelope.source.as_str());
@@ -385,13 +382,9 @@ impl Pipeline {
             .incomplete
             .filter(|why| *why != Incomplete::Undecodable)
         {
-            Box::pin(
-                self.records
-                    .refetcher
-                    .complete(envelope, why, sequence, shard),
-            )
-            .await
-            .map_err(at(Stage::Refetch))?;
+            Box::pin(self.records.refetcher.complete(envelope, why, need, shard))
+                .await
+                .map_err(at(Stage::Refetch))?;
         }
         if let Some(edit) = edit {
             edit.apply(envelope);

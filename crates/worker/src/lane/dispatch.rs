@@ -11,10 +11,12 @@ use handoff_core::position::Reason;
 use handoff_journal::Result;
 use jiff::Timestamp;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::session::Session;
 use crate::attempt::{Attempt, Outcome};
 use crate::breaker::Permit;
+use crate::stages::record_reads::{Journaled, Need};
 
 /// An event that is being sent, with what its earlier attempts have shown.
 pub(super) struct Outgoing {
@@ -135,15 +137,29 @@ impl Outgoing {
         }
     }
 
+    fn need(&self, session: &Session<'_>) -> Need {
+        // Before a retry, someone may have mended the record in a way that raises no event.
+        let is_fresh = self.stands_in || self.is_retry;
+        Need {
+            // A read from before the session may have values that are erased now.
+            begun_after: if is_fresh {
+                Instant::now()
+            } else {
+                session.opened
+            },
+            newer_than: Some(Journaled {
+                sequence: self.sequence,
+                received_at: self.envelope.received_at,
+            }),
+        }
+    }
+
     /// Also gives [`Attempt::found_gone`].
     async fn attempt(&mut self, session: &Session<'_>, permit: &Permit<'_>) -> (Outcome, bool) {
-        // A kept read may be from before the erasure.
-        let is_erased = self.envelope.incomplete.is_some()
-            && session.erasures.of_record(&self.envelope).is_some();
         let mut attempt = Attempt {
             envelope: self.envelope.clone(),
             sequence: self.sequence,
-            needs_fresh_read: self.stands_in || is_erased,
+            need: self.need(session),
             edit: self.edit.as_ref(),
             is_wanted: self.is_wanted,
             progress: self.progress.take(),

@@ -12,6 +12,7 @@ use handoff_core::{Envelope, Incomplete, keys};
 use handoff_journal::{HospitalShard, Result};
 use jiff::Timestamp;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Lane;
@@ -30,6 +31,7 @@ pub(super) struct Session<'a> {
     pub notes: Notes<'a>,
     /// `handoff erase` restarts the lanes, so these stay current.
     pub erasures: Arc<Erasures>,
+    pub opened: Instant,
     index: Arc<Mutex<ParkedIndex>>,
     pub holder: Arc<Holder>,
     /// By id, the requests of parked failures, until their cases are opened.
@@ -69,6 +71,7 @@ impl<'a> Session<'a> {
             hospital,
             notes,
             erasures,
+            opened: Instant::now(),
             index,
             holder,
             failed_requests: Mutex::default(),

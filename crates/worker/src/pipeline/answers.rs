@@ -35,13 +35,8 @@ impl Pipeline {
             return Ok(Outcome::Delivered);
         }
         let finish = async {
-            self.complete(
-                shard,
-                &mut envelope,
-                attempt.sequence_for_reads(),
-                attempt.edit,
-            )
-            .await?;
+            self.complete(shard, &mut envelope, attempt.need, attempt.edit)
+                .await?;
             let mut memory = self
                 .recall(shard, &envelope)
                 .await
@@ -49,7 +44,7 @@ impl Pipeline {
             let completed = self.completion.apply(
                 &self.records,
                 &mut envelope,
-                attempt.sequence,
+                attempt.need,
                 attempt.edit,
                 &mut memory,
             );

@@ -13,6 +13,7 @@ use crate::stages::echoes::Admission;
 use crate::stages::lost::{self, LostRecords};
 use crate::stages::memory::RecordMemory;
 use crate::stages::parent;
+use crate::stages::record_reads::Need;
 use crate::targets::{Answer, Delivery, Rejection};
 
 type Reply = Result<Answer, Rejection>;
@@ -70,7 +71,7 @@ impl Pipeline {
             let completed = self.records.refetcher.complete(
                 envelope,
                 Incomplete::Ids,
-                Some(attempt.sequence),
+                attempt.need,
                 memory.shard,
             );
             completed.await.map_err(at(Stage::Refetch))?;
@@ -159,7 +160,7 @@ impl Pipeline {
             is_singled_out: attempt.is_singled_out,
             withdrawn: attempt.withdrawn.clone(),
         });
-        let mut reply = self.metrics.time(self.send(&delivery)).await;
+        let mut reply = self.metrics.time(self.send(&delivery, attempt.need)).await;
         match &mut reply {
             Ok(_) if delivery.is_update.get() == Some(&true) => searches.keep_found(),
             Err(Rejection::Failed(failure))
@@ -193,25 +194,20 @@ impl Pipeline {
     }
 
     /// Sends the event. If the target needs the whole record instead, reads that and sends it.
-    async fn send(&self, delivery: &Arc<Delivery>) -> Reply {
+    async fn send(&self, delivery: &Arc<Delivery>, need: Need) -> Reply {
         let answer = self.target.deliver(delivery).await?;
         if !matches!(answer, Answer::NeedsRecord) {
             return Ok(answer);
         }
-        Box::pin(self.send_whole(delivery)).await
+        Box::pin(self.send_whole(delivery, need)).await
     }
 
-    async fn send_whole(&self, delivery: &Delivery) -> Reply {
+    async fn send_whole(&self, delivery: &Delivery, need: Need) -> Reply {
         let mut whole = delivery.clone();
         let envelope = Arc::make_mut(&mut whole.envelope);
         self.records
             .refetcher
-            .complete(
-                envelope,
-                Incomplete::Gap,
-                Some(delivery.sequence),
-                &delivery.shard,
-            )
+            .complete(envelope, Incomplete::Gap, need, &delivery.shard)
             .await?;
         self.target.deliver(&Arc::new(whole)).await
     }

@@ -10,6 +10,7 @@ use handoff_core::hospital::Edit;
 use handoff_core::{ChangeType, Envelope, lock};
 
 use super::memory::RecordMemory;
+use super::record_reads::Need;
 use super::records::Records;
 
 pub struct Completion {
@@ -63,7 +64,7 @@ impl Completion {
         &self,
         records: &Records,
         event: &mut Arc<Envelope>,
-        sequence: u64,
+        need: Need,
         edit: Option<&Edit>,
         memory: &mut RecordMemory<'_>,
     ) -> Result<bool, Failure> {
@@ -96,7 +97,7 @@ impl Completion {
         if wanted.is_empty() {
             return Ok(true);
         }
-        let Some(record) = Box::pin(records.of_event(event, Some(sequence), memory)).await? else {
+        let Some(record) = Box::pin(records.of_event(event, need, memory)).await? else {
             return Ok(!is_update);
         };
         let values = wanted

@@ -9,6 +9,7 @@ use handoff_core::failure::{Class, Failure};
 use handoff_core::{ChangeType, Envelope, lock};
 
 use super::memory::RecordMemory;
+use super::record_reads::Need;
 use super::records::Records;
 use super::store_failure;
 
@@ -37,7 +38,7 @@ impl FilterFields {
         &self,
         records: &Records,
         event: &mut Arc<Envelope>,
-        sequence: u64,
+        need: Need,
         memory: &mut RecordMemory<'_>,
     ) -> Result<(), Failure> {
         let is_partial = matches!(
@@ -53,7 +54,7 @@ impl FilterFields {
             |it: &&Uncarried| !has(&it.name) && (it.parts.is_empty() || it.parts.iter().any(has));
         let wanted = Vec::from_iter(uncarried.iter().filter(is_due).map(|it| &it.name));
         if !wanted.is_empty()
-            && let Some(record) = Box::pin(records.of_event(event, Some(sequence), memory)).await?
+            && let Some(record) = Box::pin(records.of_event(event, need, memory)).await?
         {
             let values = wanted
                 .into_iter()

@@ -8,6 +8,7 @@ use handoff_journal::Memory;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::record_reads::Need;
 use super::store_failure;
 use crate::shard::OwnedShard;
 
@@ -20,15 +21,10 @@ pub struct RecordMemory<'a> {
     pub current: Memory,
     /// What NATS holds, so that an unchanged copy costs no write.
     stored: Memory,
-    /// What Salesforce had of the record, if this attempt has had to ask.
-    pub fetched: Option<Fetched>,
-}
-
-pub struct Fetched {
-    /// `None` if the record is gone for good.
-    pub fields: Option<Fields>,
-    /// False if it may be an earlier attempt's read, or another route's.
-    pub is_fresh: bool,
+    /// Only a read that began after this copy was loaded meets it.
+    pub fresh_read: Need,
+    /// What the Recycle Bin had of the record, if this attempt has had to ask.
+    pub deleted_record: Option<Option<Fields>>,
 }
 
 impl<'a> RecordMemory<'a> {
@@ -49,7 +45,8 @@ impl<'a> RecordMemory<'a> {
             record: record.map(str::to_owned),
             current: stored.clone(),
             stored,
-            fetched: None,
+            fresh_read: Need::fresh(),
+            deleted_record: None,
         })
     }
 

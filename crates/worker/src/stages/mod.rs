@@ -9,7 +9,7 @@ pub mod mapping;
 pub mod memory;
 pub mod named;
 pub mod parent;
-mod record_reads;
+pub mod record_reads;
 pub mod records;
 pub mod refetch;
 pub mod remember;

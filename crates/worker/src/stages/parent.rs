@@ -72,9 +72,9 @@ impl Parent {
             && field(&event.fields, &self.field).is_none()
             && records.can_read(event)
         {
-            let fields = records.of_event(event, None, memory).await?;
+            let fields = records.of_event(event, memory.fresh_read, memory).await?;
             memory.current.parent =
-                fields.and_then(|fields| record_id(field(fields, &self.field)?));
+                fields.and_then(|fields| record_id(field(&fields, &self.field)?));
         }
         let Some(id) = &memory.current.parent else {
             return Ok(Value::Null);

@@ -41,14 +41,33 @@ const FIELD_BYTES: usize = 128;
 
 /// Which reads will do.
 #[derive(Clone, Copy)]
-pub enum Need {
-    Fresh,
-    /// Those that began after this event was journaled. Its time is compared too, since a journal
-    /// that is restored or rebuilt uses sequences again.
-    NewerThan {
-        sequence: u64,
-        received_at: Timestamp,
-    },
+pub struct Need {
+    pub begun_after: Instant,
+    pub newer_than: Option<Journaled>,
+}
+
+/// When an event was journaled. Its time counts too, since a journal that is restored or rebuilt uses
+/// sequences again.
+#[derive(Clone, Copy)]
+pub struct Journaled {
+    pub sequence: u64,
+    pub received_at: Timestamp,
+}
+
+impl Need {
+    /// No read that has begun already.
+    pub fn fresh() -> Self {
+        Self {
+            begun_after: Instant::now(),
+            newer_than: None,
+        }
+    }
+
+    fn is_met_by(&self, read: &Read) -> bool {
+        let is_newer =
+            |event: Journaled| event.sequence <= read.through && event.received_at <= read.began_at;
+        self.begun_after < read.began && self.newer_than.is_none_or(is_newer)
+    }
 }
 
 /// The latest reads of all objects, by source and record id.
@@ -58,7 +77,9 @@ pub struct Recent(Cache<(String, String), Read>);
 #[derive(Clone)]
 struct Read {
     state: Arc<Current>,
-    began: Timestamp,
+    began: Instant,
+    /// The same moment by the calendar, to compare with other programs' times.
+    began_at: Timestamp,
     /// The journal's last sequence when it began.
     through: u64,
     schema_generation: u64,
@@ -149,10 +170,6 @@ impl ObjectReads {
         self.calls.submit(wanted, &shard.lease).await?
     }
 
-    pub async fn forget(&self, id: &str) {
-        self.reader.recent.0.invalidate(&self.reader.key(id)).await;
-    }
-
     /// Describes the object afresh for a reconcile's first row, and for a change to a field that the
     /// description lacks. A read would otherwise leave a new field out.
     pub async fn follow_schema(&self, envelope: &Envelope) -> Result<(), Failure> {
@@ -197,16 +214,8 @@ impl Reader {
     }
 
     async fn recall(&self, id: &str, need: Need) -> Option<Arc<Current>> {
-        let Need::NewerThan {
-            sequence,
-            received_at,
-        } = need
-        else {
-            return None;
-        };
         let read = self.recent.0.get(&self.key(id)).await?;
-        let is_newer = sequence <= read.through && received_at <= read.began;
-        (is_newer && read.schema_generation == self.schema_generation.load(Relaxed))
+        (need.is_met_by(&read) && read.schema_generation == self.schema_generation.load(Relaxed))
             .then_some(read.state)
     }
 
@@ -249,9 +258,9 @@ impl Reader {
             ids.extend(self.upcoming(wanted, journal, through).await?);
         }
         let ids = Vec::from_iter(ids);
-        let began = Timestamp::now();
+        let (began, began_at) = (Instant::now(), Timestamp::now());
         let schema_generation = self.schema_generation.load(Relaxed);
-        *lock(&self.last_call) = Some(Instant::now());
+        *lock(&self.last_call) = Some(began);
         let found = self
             .org
             .retrieve(&self.entity, &ids, &self.selection)
@@ -262,6 +271,7 @@ impl Reader {
                 let read = Read {
                     state: state.clone(),
                     began,
+                    began_at,
                     through,
                     schema_generation,
                 };
@@ -279,10 +289,8 @@ impl Reader {
         journal: &Journal,
         last: u64,
     ) -> Result<Vec<String>, Failure> {
-        let sequences = wanted.iter().filter_map(|record| match record.need {
-            Need::NewerThan { sequence, .. } => Some(sequence),
-            Need::Fresh => None,
-        });
+        let events = wanted.iter().filter_map(|record| record.need.newer_than);
+        let sequences = events.map(|event| event.sequence);
         let Some(first) = sequences.min() else {
             return Ok(Vec::new());
         };

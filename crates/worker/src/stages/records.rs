@@ -12,7 +12,8 @@ use handoff_journal::{Lease, Seed};
 use handoff_salesforce::{FieldSet, Org, Row, Selection};
 use serde_json::Value;
 
-use super::memory::{Fetched, RecordMemory};
+use super::memory::RecordMemory;
+use super::record_reads::Need;
 use super::refetch::Refetcher;
 use crate::batch::{BatchLimits, Batcher};
 
@@ -102,39 +103,28 @@ impl Records {
     }
 
     /// The event's record as it is now, or as it was when it went to the Recycle Bin. `None` if it
-    /// has left that too. Given the event's `sequence`, any read that is newer than the event will do.
-    /// Otherwise it must be one that this attempt made.
-    pub async fn of_event<'m>(
+    /// has left that too.
+    pub async fn of_event(
         &self,
         event: &Envelope,
-        sequence: Option<u64>,
-        memory: &'m mut RecordMemory<'_>,
-    ) -> Result<Option<&'m Fields>, Failure> {
-        let will_do = |fetched: &Fetched| fetched.is_fresh || sequence.is_some();
-        if !memory.fetched.as_ref().is_some_and(will_do)
-            && let Some(id) = event.refetchable()
-        {
+        need: Need,
+        memory: &mut RecordMemory<'_>,
+    ) -> Result<Option<Fields>, Failure> {
+        let Some(id) = event.refetchable() else {
+            return Ok(None);
+        };
+        if memory.deleted_record.is_none() {
+            if event.change_type != ChangeType::Delete
+                && let Some(fields) = self.refetcher.current(event, need, memory.shard).await?
+            {
+                return Ok(Some(fields));
+            }
+            let wanted = ((event.source.clone(), event.entity.clone()), id.to_owned());
             let lease = &memory.shard.lease;
-            let mut fields = None;
-            if event.change_type != ChangeType::Delete {
-                fields = self
-                    .refetcher
-                    .current(event, sequence, memory.shard)
-                    .await?;
-            }
-            if fields.is_none() {
-                let wanted = ((event.source.clone(), event.entity.clone()), id.to_owned());
-                fields = self
-                    .recycle_bin
-                    .submit(wanted, lease)
-                    .await??
-                    .pop()
-                    .map(|row| row.fields);
-            }
-            let is_fresh = sequence.is_none();
-            memory.fetched = Some(Fetched { fields, is_fresh });
+            let mut rows = self.recycle_bin.submit(wanted, lease).await??;
+            memory.deleted_record = Some(rows.pop().map(|row| row.fields));
         }
-        Ok(memory.fetched.as_ref().and_then(|it| it.fields.as_ref()))
+        Ok(memory.deleted_record.clone().flatten())
     }
 
     /// An object's records that have these values in these fields, the oldest first.

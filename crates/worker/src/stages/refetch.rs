@@ -40,16 +40,15 @@ impl Refetcher {
         shard: &OwnedShard,
     ) -> Result<Option<Fields>, Failure> {
         let object = self.object(source, entity)?;
-        let state = Box::pin(object.read(id, Need::Fresh, shard)).await?;
+        let state = Box::pin(object.read(id, Need::fresh(), shard)).await?;
         fields_of(&state, entity)
     }
 
-    /// Like [`Self::read`], for an event's record. Given the event's `sequence`, any read that is
-    /// newer than the event will do, so routes and a record's backlog share one.
+    /// Like [`Self::read`], for an event's record. Routes and a record's backlog can share one read.
     pub async fn current(
         &self,
         envelope: &Envelope,
-        sequence: Option<u64>,
+        need: Need,
         shard: &OwnedShard,
     ) -> Result<Option<Fields>, Failure> {
         let Some(id) = envelope.refetchable() else {
@@ -59,10 +58,6 @@ impl Refetcher {
         };
         let object = self.object(&envelope.source, &envelope.entity)?;
         Box::pin(object.follow_schema(envelope)).await?;
-        let need = sequence.map_or(Need::Fresh, |sequence| Need::NewerThan {
-            sequence,
-            received_at: envelope.received_at,
-        });
         fields_of(
             &*Box::pin(object.read(id, need, shard)).await?,
             &envelope.entity,
@@ -74,10 +69,10 @@ impl Refetcher {
         &self,
         envelope: &mut Envelope,
         why: Incomplete,
-        sequence: Option<u64>,
+        need: Need,
         shard: &OwnedShard,
     ) -> Result<(), Failure> {
-        match self.current(envelope, sequence, shard).await? {
+        match self.current(envelope, need, shard).await? {
             Some(fields) => fill(envelope, why, fields),
             None => {
                 envelope.change_type = ChangeType::Delete;
@@ -87,15 +82,6 @@ impl Refetcher {
         }
         envelope.incomplete = None;
         Ok(())
-    }
-
-    /// Makes the record's next read a new one. Someone may have mended it in a way that raises no event.
-    pub async fn forget(&self, envelope: &Envelope) {
-        let key = (envelope.source.clone(), envelope.entity.clone());
-        let object = lock(&self.objects).get(&key).cloned();
-        if let Some((object, id)) = object.zip(envelope.refetchable()) {
-            Box::pin(object.forget(id)).await;
-        }
     }
 
     fn object(&self, source: &str, entity: &str) -> Result<Arc<ObjectReads>, Failure> {

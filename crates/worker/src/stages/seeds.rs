@@ -115,12 +115,12 @@ impl Seeds {
         {
             return Ok(None);
         }
-        let Some(fields) = records.of_event(event, None, memory).await? else {
+        let Some(fields) = records.of_event(event, memory.fresh_read, memory).await? else {
             return Ok(None);
         };
         let fields = self
             .fields()
-            .filter_map(|name| Some((name.to_owned(), field(fields, name)?.clone())))
+            .filter_map(|name| Some((name.to_owned(), field(&fields, name)?.clone())))
             .collect();
         let conflict = self.adopt(records, &owner, &fields, memory).await?;
         // The target has nothing of a clone that was never sent, so there is nothing to delete.
