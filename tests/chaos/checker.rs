@@ -24,6 +24,8 @@ pub struct Seen {
     pub event_key: String,
     /// A reconciled row has none.
     pub transaction: Option<String>,
+    /// Which reconcile it came from, if it is such a row or an operator's replacement for one.
+    pub reconcile: Option<String>,
     /// It carries the record's state at some later time, in place of the change's own values.
     pub is_reread: bool,
     pub version: Option<usize>,
@@ -65,6 +67,8 @@ pub struct Run {
     pub expiries: Vec<usize>,
     /// The changes that the target refused for a while, which an operator may have replaced by current state.
     pub refused: HashSet<usize>,
+    /// The same for reconciled rows.
+    pub refused_rows: Vec<Seen>,
     /// By event key, how often the target carried a call out after it had answered with an error.
     pub late_commits: HashMap<String, usize>,
     /// What the target saw in a replay, after everything else was over.
@@ -214,6 +218,11 @@ impl Run {
         self.journal_losses > 0 && self.damages.iter().any(|made| number < *made)
     }
 
+    fn refused_rows_of(&self, seen: &Seen) -> impl Iterator<Item = &Seen> {
+        let rows = self.refused_rows.iter();
+        rows.filter(|row| row.record == seen.record)
+    }
+
     /// Each fault may repeat a window of each shard, and one more event that the shard was sending
     /// from the hospital. False if no fault has such a repeat left.
     fn spend_repeat(
@@ -246,6 +255,7 @@ impl Run {
             let follows_refusal = |later: usize| {
                 let mut refused = self.refused.iter();
                 refused.any(|head| *head < later && self.history[*head].record == seen.record)
+                    || self.refused_rows_of(seen).next().is_some()
             };
             let ends_collapse = seen.is_reread && number(seen).is_some_and(follows_refusal);
             if !accepted.contains(key) && !ends_collapse {
@@ -286,7 +296,10 @@ impl Run {
                 .any(|made| missing < *made && delivered.range(missing..*made).next().is_none());
             let covers = |seen: &&Seen| {
                 let replaces = number(seen)
-                    .is_some_and(|head| head <= missing && self.refused.contains(&head));
+                    .is_some_and(|head| head <= missing && self.refused.contains(&head))
+                    || self.refused_rows_of(seen).any(|row| {
+                        row.reconcile == seen.reconcile && row.event_key != seen.event_key
+                    });
                 (may_have_expired || replaces || self.may_be_damaged(missing))
                     && missing < seen.made
                     && seen.version.is_none_or(|version| version >= change.version)

@@ -272,6 +272,7 @@ async fn drain(fleet: &mut Fleet, run: &mut Run, seen_before: Option<usize>) -> 
         run.refused = (0..run.history.len())
             .filter(|number| target.refused.contains(&run.history[*number].transaction))
             .collect();
+        run.refused_rows.clone_from(&target.refused_rows);
         drop(target);
         let mut verdict = run.check();
         verdict.violations.extend(wrong_in_flows);

@@ -28,6 +28,8 @@ pub struct Target {
     pub seen: Vec<Seen>,
     /// The transactions of the events that it has answered with an error.
     pub refused: HashSet<String>,
+    /// The same for reconciled rows, which have none.
+    pub refused_rows: Vec<Seen>,
     pub trouble: Option<Trouble>,
     /// It takes the poison in changes before this number.
     pub mended_before: usize,
@@ -76,7 +78,10 @@ impl Target {
                 return Reply::ok();
             }
         };
-        self.refused.extend(seen.transaction);
+        match seen.transaction {
+            Some(transaction) => drop(self.refused.insert(transaction)),
+            None => self.refused_rows.push(seen),
+        }
         Reply::status(status)
     }
 
@@ -97,6 +102,7 @@ impl Target {
             record: text(&event["recordId"])?,
             event_key: text(&event["eventKey"])?,
             transaction: text(&event["transaction"]["key"]),
+            reconcile: text(&event["correlationId"]).filter(|_| event["transaction"].is_null()),
             is_reread: event["changeType"] == "REFRESH" || event["changeType"] == "DELETE",
             version: version(&event["fields"]["NumberOfEmployees"]),
             made: self.made,

@@ -116,6 +116,24 @@ fn a_fault_excuses_a_window_of_repeats_in_order() {
 }
 
 #[test]
+fn only_a_refused_row_s_own_replacement_covers_the_changes_behind_it() {
+    let of = |reconcile: &str, version| Seen {
+        reconcile: Some(reconcile.into()),
+        ..row(version)
+    };
+    let collapsed = |refused: Seen| {
+        violations(|run| {
+            run.seen.truncate(3);
+            run.seen.push(of("first", 3));
+            run.refused_rows.push(refused);
+        })
+    };
+    assert_eq!(collapsed(of("first", 2)), "");
+    assert_eq!(collapsed(of("second", 2)), "change 3 of a is lost");
+    assert_eq!(collapsed(of("first", 3)), "change 3 of a is lost");
+}
+
+#[test]
 fn a_replay_sends_only_what_was_accepted_and_ends_on_the_newest() {
     let replay = |order: &[usize]| {
         violations(|run| run.replayed = order.iter().map(|at| run.seen[*at].clone()).collect())
