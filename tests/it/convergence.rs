@@ -87,6 +87,56 @@ async fn more_rows_than_a_page_share_one_stamp_and_each_is_read_once_across_a_cr
 }
 
 #[tokio::test]
+async fn a_page_that_is_half_stored_when_its_edge_stops_is_journaled_once() {
+    let world = World::new(&source_with("start: backfill"))
+        .await
+        .with_short_timers();
+    let ids = seed(&world, 1500);
+    let hold_page = || {
+        world
+            .sim
+            .faults(|faults| faults.hold_queries = Some("ORDER BY".into()))
+    };
+    let page_is_held =
+        async || eventually("the page", async || world.sim.held_responses() == 1).await;
+    let release_page = || world.sim.faults(|faults| faults.hold_queries = None);
+    let limit_journal = async |max_messages| {
+        let stream = world.nats.stream("crm-journal").await;
+        let mut config = json!(stream.cached_info().config);
+        config["max_msgs"] = json!(max_messages);
+        let jetstream = world.nats.jetstream().await;
+        let update = jetstream.request::<_, _, Value>("STREAM.UPDATE.crm-journal", &config);
+        assert_eq!(update.await.unwrap()["config"]["max_msgs"], max_messages);
+    };
+    let inspector = Inspector::new(&world).await;
+    hold_page();
+    let mut edge = world.edge();
+    page_is_held().await;
+    limit_journal(1200).await;
+    release_page();
+    edge.logged("source accounts, journal").await;
+    edge.terminate().await;
+    assert_eq!(inspector.events().await.len(), 999);
+    // A route that is added now cannot rely on this run for the rows that it has stored.
+    let stored = inspector.position("accounts", |_| true).await;
+    assert!(!stored.reconciles.pending[0].will_read_everything());
+
+    // The next edge writes its own position, and dies before it gets the page.
+    limit_journal(-1).await;
+    hold_page();
+    let mut edge = world.edge();
+    page_is_held().await;
+    edge.kill();
+    release_page();
+
+    let _edge = world.edge();
+    inspector.settled("accounts").await;
+    let events = inspector.events().await;
+    assert_eq!(events.len(), ids.len());
+    assert!(events.iter().map(|event| &event["recordId"]).eq(&ids));
+}
+
+#[tokio::test]
 async fn a_record_changed_while_its_page_is_in_flight_does_not_come_back_stale() {
     for crashes in [false, true] {
         let world = World::new(&source_with("start: backfill"))

@@ -253,7 +253,7 @@ impl Run {
         }
     }
 
-    fn has_begun(&self) -> bool {
+    pub fn has_begun(&self) -> bool {
         self.bookmark.is_some() || !self.done.is_empty()
     }
 
@@ -339,7 +339,8 @@ impl Reconciles {
                 && waiting.object == rest.object
                 && waiting.only == rest.only;
             if is_alike && waiting.widen(&rest) {
-                waiting.bookmark = None;
+                // It reads everything again, so its rows need new event keys.
+                (waiting.id, waiting.bookmark) = (rest.id, None);
                 return;
             }
             // Handoff asks again for the records that it wants itself, so such runs need not pile up.

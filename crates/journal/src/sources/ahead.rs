@@ -4,6 +4,7 @@
 //! again, perhaps long after the server has forgotten their ids.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -31,19 +32,26 @@ struct Keyed {
     event_key: String,
 }
 
-impl EventsAhead {
-    /// Adds the events that match `filter` and follow the position at this sequence.
-    pub async fn find(&mut self, journal: &Stream, filter: &str, mut after: u64) -> Result<()> {
-        while let Some(message) = journal.first_after(after, filter).await? {
-            after = message.sequence;
-            // Whatever else somebody has put there, the source will not send it again.
-            if let Ok(Keyed { event_key }) = serde_json::from_slice(&message.payload) {
-                self.keys.insert(event_key);
-            }
+/// The keys of the events that match `filter`, and lie between the ends of `span`.
+pub(super) async fn keys_within(
+    journal: &Stream,
+    filter: &str,
+    mut span: Range<u64>,
+) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
+    while let Some(message) = journal.first_after(span.start, filter).await?
+        && message.sequence < span.end
+    {
+        span.start = message.sequence;
+        // Whatever else somebody has put there, the source will not send it again.
+        if let Ok(Keyed { event_key }) = serde_json::from_slice(&message.payload) {
+            keys.push(event_key);
         }
-        Ok(())
     }
+    Ok(keys)
+}
 
+impl EventsAhead {
     /// Whether this event from the source is in the journal already.
     pub fn take(&mut self, event_key: &str) -> bool {
         let is_ahead = self.keys.remove(event_key);

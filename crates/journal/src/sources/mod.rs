@@ -5,6 +5,7 @@ mod around;
 mod batch;
 mod checkpoint;
 mod dropped;
+mod interrupted;
 mod key_changes;
 mod missing_parents;
 mod org;
@@ -19,10 +20,12 @@ use handoff_core::position::QueueCursor;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+use self::ahead::keys_within;
 pub use self::around::Around;
 pub use self::batch::BatchRoom;
 use self::checkpoint::Checkpoint;
 pub use self::dropped::Dropped;
+use self::interrupted::InterruptedAppends;
 pub use self::missing_parents::MissingParent;
 pub use self::queue::{Queue, QueueMessage, Taken};
 pub use self::writer::{Outgoing, Writer};
@@ -110,16 +113,17 @@ impl SourceStore {
         let subject = self.installation.names.position(source);
         let last = self.journal.last(&subject).await?;
         let fence = last.as_ref().map_or(0, |message| message.sequence);
-        let (position, mut events_ahead) = match last {
+        let (position, mut events_ahead, spans) = match last {
             Some(message) => {
                 let stored = message.decode::<PositionMessage<P>>()?;
-                (Some(stored.position), stored.ahead)
+                (Some(stored.position), stored.ahead, stored.interrupted)
             }
             None => Default::default(),
         };
+        let events = self.installation.names.source_events(source);
         if position.is_some() {
-            let events = self.installation.names.source_events(source);
-            events_ahead.find(&self.journal, &events, fence).await?;
+            let keys = keys_within(&self.journal, &events, fence..u64::MAX).await?;
+            events_ahead.keys.extend(keys);
         }
         let journal_id = &self.installation.journal_id;
         let ahead = checkpoint
@@ -133,6 +137,7 @@ impl SourceStore {
         let start = Start {
             fence,
             events_ahead,
+            interrupted: InterruptedAppends::read(&self.journal, &events, spans, fence).await?,
             empty_batch: self.batch_room().await?,
             writes_singly: settings["num_replicas"] == 1 && dedupe_window > LEASE,
         };

@@ -1,5 +1,6 @@
 //! Writing one source's events in batches, each of which ends with the source's position.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_nats::HeaderMap;
@@ -14,6 +15,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::ahead::EventsAhead;
 use super::batch::{BatchRoom, TOO_LARGE};
 use super::checkpoint::{Checkpoint, Checkpointer};
+use super::interrupted::InterruptedAppends;
 use crate::events::Blobs;
 use crate::format::encode;
 use crate::installation::Installation;
@@ -43,6 +45,9 @@ pub(super) struct PositionMessage<P> {
     pub position: P,
     #[serde(default, skip_serializing_if = "EventsAhead::is_empty")]
     pub ahead: EventsAhead,
+    /// See [`InterruptedAppends::spans`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interrupted: Vec<Range<u64>>,
     /// The first release did not write it.
     #[serde(default)]
     pub batch: Option<BatchSummary>,
@@ -61,6 +66,7 @@ pub(super) struct Start {
     /// The sequence of the source's last position.
     pub fence: u64,
     pub events_ahead: EventsAhead,
+    pub interrupted: InterruptedAppends,
     pub empty_batch: BatchRoom,
     /// Whether small batches are better written one message at a time.
     pub writes_singly: bool,
@@ -81,6 +87,7 @@ pub struct Writer {
     /// The sequence of the source's last position.
     fence: u64,
     events_ahead: EventsAhead,
+    interrupted: InterruptedAppends,
     empty_batch: BatchRoom,
     writes_singly: bool,
     checkpointer: Checkpointer,
@@ -120,6 +127,7 @@ impl Writer {
             position_subject: installation.names.position(source),
             fence: start.fence,
             events_ahead: start.events_ahead,
+            interrupted: start.interrupted,
             empty_batch: start.empty_batch,
             writes_singly: start.writes_singly,
             checkpointer: Checkpointer::start(checkpoints, source, lease, health),
@@ -143,7 +151,12 @@ impl Writer {
         let mut new_events = 0;
         let mut still_ahead = self.events_ahead.clone();
         let erasures = self.erasures().await?;
+        let mut ends_long_page = false;
         for mut event in events {
+            if !event.dedupe && self.interrupted.hold(&event.envelope.event_key) {
+                ends_long_page = true;
+                continue;
+            }
             if event.dedupe && still_ahead.take(&event.envelope.event_key)
                 || !erasures.admit(&mut event.envelope)
             {
@@ -151,6 +164,10 @@ impl Writer {
             }
             let message = self.prepare(event).await?;
             while !room.admit_bytes(message.payload.len()) {
+                if message.dedupe_id.is_none() {
+                    self.interrupted.open(self.fence);
+                    ends_long_page = true;
+                }
                 // Only the last batch may move the position, so this one repeats the old position.
                 let old_position = self.checkpointer.position().ok_or(Error::Fenced)?;
                 new_events += self.store(&batch, old_position).await?;
@@ -160,6 +177,9 @@ impl Writer {
             batch.push(message);
         }
         self.events_ahead = still_ahead;
+        if ends_long_page {
+            self.interrupted.spans.clear();
+        }
         new_events += self.store(&batch, position).await?;
         Ok(new_events)
     }
@@ -204,6 +224,7 @@ impl Writer {
             write_id: keys::random_id(),
             position,
             ahead: self.events_ahead.clone(),
+            interrupted: self.interrupted.spans.clone(),
             batch: Some(BatchSummary {
                 follows: self.fence,
                 events: batch.len(),

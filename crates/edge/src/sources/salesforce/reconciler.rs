@@ -89,6 +89,12 @@ impl Reconciler {
             reconciles.finish(index, Timestamp::now());
             return;
         };
+        // A later need for a reconcile must not be merged into a run that has journaled rows, even
+        // half a page of them. So that it has begun is stored first, in a turn of its own.
+        if !run.has_begun() {
+            run.bookmark = Some(Bookmark::at_start(&object));
+            return;
+        }
         let read = read_page(
             self.context.clone(),
             self.keys.clone(),
@@ -96,9 +102,6 @@ impl Reconciler {
             run.clone(),
             object.clone(),
         );
-        // A later need for a reconcile must not be merged into a run whose query has been sent.
-        run.bookmark
-            .get_or_insert_with(|| Bookmark::at_start(&object));
         let run_id = run.id.clone();
         let queried_at = self.context.org.now();
         let page = self.context.slow_reads.start(read).await;
