@@ -1,25 +1,28 @@
-//! Rows that the journal holds from appends that never ended.
+//! Events that the journal holds from appends that never ended.
 //!
-//! A reconcile's page can take several batches, and only the last moves the position. An edge that
-//! stops between them leaves rows that the next edge reads again. The server cannot drop those, since
-//! remembering the ids of a large backfill would take too much of its memory.
+//! An append can take several batches, and only the last moves the position. An edge that stops
+//! between them leaves events that the next edge reads again. The server would not drop a reconcile's
+//! rows, since remembering the ids of a large backfill would take too much of its memory.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::ahead::keys_within;
 use crate::Result;
 use crate::nats::Stream;
 
-/// The end of an append that is going on.
+/// The end of the append that is going on.
 const OPEN: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct InterruptedAppends {
     /// For each, the sequences from the position before it to its last. Each position lists these,
-    /// and not the keys, because the page may not be read again for hours.
+    /// and not the keys, because a page may not be read again for hours.
     pub spans: Vec<Range<u64>>,
-    keys: HashSet<String>,
+    /// By event key, the start of the event's span.
+    starts: HashMap<String, u64>,
+    /// The starts of the spans whose events have come again.
+    repeated: HashSet<u64>,
 }
 
 impl InterruptedAppends {
@@ -27,25 +30,39 @@ impl InterruptedAppends {
     pub async fn read(
         journal: &Stream,
         filter: &str,
-        mut spans: Vec<Range<u64>>,
+        spans: Vec<Range<u64>>,
         last: u64,
     ) -> Result<Self> {
-        let mut keys = HashSet::new();
-        for span in &mut spans {
-            span.end = span.end.min(last);
-            keys.extend(keys_within(journal, filter, span.clone()).await?);
+        let mut appends = Self::default();
+        for span in spans {
+            let span = span.start..span.end.min(last);
+            let keys = keys_within(journal, filter, span.clone()).await?;
+            if !keys.is_empty() {
+                let starts = keys.into_iter().map(|key| (key, span.start));
+                appends.starts.extend(starts);
+                appends.spans.push(span);
+            }
         }
-        Ok(Self { spans, keys })
+        Ok(appends)
     }
 
-    /// Notes that rows are being stored after the position at this sequence, without moving it.
+    /// Whether this event from the source is in the journal already.
+    pub fn take(&mut self, event_key: &str) -> bool {
+        let start = self.starts.remove(event_key);
+        self.repeated.extend(start);
+        start.is_some()
+    }
+
+    /// Notes that events are being stored after the position at this sequence, without moving it.
     pub fn open(&mut self, after: u64) {
         if self.spans.last().is_none_or(|span| span.end != OPEN) {
             self.spans.push(after..OPEN);
         }
     }
 
-    pub fn hold(&self, event_key: &str) -> bool {
-        self.keys.contains(event_key)
+    /// Forgets the spans that the append's last batch moves the position past.
+    pub fn close(&mut self) {
+        self.spans
+            .retain(|span| span.end != OPEN && !self.repeated.contains(&span.start));
     }
 }

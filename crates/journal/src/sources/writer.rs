@@ -151,23 +151,16 @@ impl Writer {
         let mut new_events = 0;
         let mut still_ahead = self.events_ahead.clone();
         let erasures = self.erasures().await?;
-        let mut ends_long_page = false;
         for mut event in events {
-            if !event.dedupe && self.interrupted.hold(&event.envelope.event_key) {
-                ends_long_page = true;
-                continue;
-            }
-            if event.dedupe && still_ahead.take(&event.envelope.event_key)
+            if self.interrupted.take(&event.envelope.event_key)
+                || event.dedupe && still_ahead.take(&event.envelope.event_key)
                 || !erasures.admit(&mut event.envelope)
             {
                 continue;
             }
             let message = self.prepare(event).await?;
             while !room.admit_bytes(message.payload.len()) {
-                if message.dedupe_id.is_none() {
-                    self.interrupted.open(self.fence);
-                    ends_long_page = true;
-                }
+                self.interrupted.open(self.fence);
                 // Only the last batch may move the position, so this one repeats the old position.
                 let old_position = self.checkpointer.position().ok_or(Error::Fenced)?;
                 new_events += self.store(&batch, old_position).await?;
@@ -177,9 +170,7 @@ impl Writer {
             batch.push(message);
         }
         self.events_ahead = still_ahead;
-        if ends_long_page {
-            self.interrupted.spans.clear();
-        }
+        self.interrupted.close();
         new_events += self.store(&batch, position).await?;
         Ok(new_events)
     }
