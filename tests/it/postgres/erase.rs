@@ -24,6 +24,12 @@ async fn rows_kept_aside_go_and_a_replay_puts_no_row_back() {
     );
     assert_eq!(database.rows(&file).await, json!([{"has_her": true}]));
 
+    let view = "CREATE VIEW removed AS TABLE handoff_removed";
+    database.execute(view).await;
+    // PostgreSQL holds on to deleted rows for as long as any older transaction is open.
+    let reader = database.session().await;
+    let snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT";
+    reader.batch_execute(snapshot).await.unwrap();
     assert_eq!(erase(world, &ids.join(" ")).await["rowsKeptAside"], 1);
     database.client.batch_execute("CHECKPOINT").await.unwrap();
     assert_eq!(database.rows(&file).await, json!([{"has_her": false}]));

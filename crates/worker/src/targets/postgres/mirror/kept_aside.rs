@@ -11,8 +11,12 @@ use super::Verifier;
 const PRUNE: &str = "DELETE FROM handoff_removed WHERE removed_at < now() - interval '30 days'";
 const FIND: &str = "SELECT id FROM handoff_removed WHERE id = ANY($1)";
 const ERASE: &str = "DELETE FROM handoff_removed WHERE id = ANY($1) RETURNING id";
-/// It writes new files without the deleted rows. Unlike `VACUUM FULL`, it runs in a transaction.
-const REWRITE: &str = "CLUSTER handoff_removed USING handoff_removed_pkey";
+/// It writes new files without the deleted rows. `VACUUM FULL` and `CLUSTER` would copy those while any
+/// older transaction is open. Being one statement, it never leaves the table unlogged.
+const REWRITE: &str = "DO $$ BEGIN
+    ALTER TABLE handoff_removed SET UNLOGGED;
+    ALTER TABLE handoff_removed SET LOGGED;
+END $$";
 const FORGET: &str =
     r#"UPDATE handoff_removed SET "row" = "row" - $2 WHERE object = $1 AND "row" ?| $2"#;
 
